@@ -1,0 +1,40 @@
+# make run [SOURCE=PATH] [VALIDATION=PATH] [ARGS="--set seed=1"]    set up, then run the pipeline
+# make test [ARGS="-k ledger"]                                      set up, then run the tests
+# make lint                                                         ruff, mypy and import-linter
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+# Paths reach the shell through the environment, so that no character in them is special.
+export MILEMARK_SOURCE := $(value SOURCE)
+export MILEMARK_VALIDATION := $(value VALIDATION)
+unexport SOURCE VALIDATION
+WORKSPACE := workspaces/$(if $(value SOURCE),logs,demo)
+
+.PHONY: run test lint setup
+
+run: $(INSTALLED)
+	@$(BIN)/milemark init --update $(WORKSPACE)
+	@root="$$PWD"; \
+	whole() { case "$$1" in /* | "~"*) printf %s "$$1" ;; *) printf %s "$$root/$$1" ;; esac; }; \
+	if [ -n "$$MILEMARK_SOURCE" ]; then set -- "$$(whole "$$MILEMARK_SOURCE")"; fi; \
+	if [ -n "$$MILEMARK_VALIDATION" ]; then set -- "$$@" --validation "$$(whole "$$MILEMARK_VALIDATION")"; fi; \
+	cd $(WORKSPACE) && "$$root/$(BIN)/milemark" run "$$@" $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Milemark needs Python 3.11 or newer. Name one with PYTHON=.")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,35 @@
+"""Milemark: from driving logs to a trained, evaluated policy, with every sample accounted for."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from milemark.errors import MilemarkError
+    from milemark.learn.policy import load_policy
+    from milemark.readers.logs import read
+    from milemark.scene import Scene
+    from milemark.sim.config import SimConfig
+    from milemark.sim.simulator import Simulator
+
+__version__ = "0.1.0"
+__all__ = ["MilemarkError", "Scene", "SimConfig", "Simulator", "load_policy", "read"]
+
+# Imported on first use: Numba and PyTorch take seconds, and most commands need neither.
+_HOMES = {
+    "MilemarkError": "milemark.errors",
+    "Scene": "milemark.scene",
+    "SimConfig": "milemark.sim.config",
+    "Simulator": "milemark.sim.simulator",
+    "load_policy": "milemark.learn.policy",
+    "read": "milemark.readers.logs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'milemark' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

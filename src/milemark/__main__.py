@@ -1,0 +1,4 @@
+from milemark.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The milemark command."""

@@ -1,0 +1,175 @@
+"""The commands. Each imports what it needs when it is called, so that --help is quick."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from milemark import __version__
+from milemark.errors import MilemarkError
+
+app = typer.Typer(
+    help="From driving logs to a trained, evaluated policy, with every sample accounted for.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Change a setting, such as filter.min_steps=5."
+    ),
+]
+Sources = Annotated[
+    list[Path], typer.Argument(metavar="SOURCE...", help="Log files, or folders of them.")
+]
+
+
+def _print(lines: Iterable[str]) -> None:
+    print("\n".join(lines), flush=True)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"milemark {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    update: Annotated[
+        bool, typer.Option("--update", help="Replace pipeline code that differs; keep params.yaml.")
+    ] = False,
+) -> None:
+    """Make a workspace: a folder with the pipeline and its settings."""
+    from milemark.workspace.create import create_workspace
+
+    workspace = create_workspace(folder, update=update)
+    print(f"Workspace ready in {workspace.root}")
+    if not update:
+        print("There, run `milemark run SOURCE`, or `milemark run` for synthetic demo logs.")
+
+
+@app.command()
+def run(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SOURCE]...",
+            help="Log files or folders. Default: those saved, or else the demo.",
+        ),
+    ] = None,
+    validation: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SOURCE", help="Score on these logs, not on a share of the sources."),
+    ] = None,
+    overrides: Overrides = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")
+    ] = None,
+) -> None:
+    """Run the stages that are out of date. Sources and settings are saved in params.yaml."""
+    from milemark.tracking.addresses import mlflow_command
+    from milemark.workspace.folder import Workspace
+    from milemark.workspace.funnel import run_funnel, run_scores
+    from milemark.workspace.launch import Request, launch
+
+    def echo(line: str) -> None:
+        print(line, end="", file=sys.stderr, flush=True)
+
+    workspace, started = Workspace.at(Path.cwd()), None
+    request = Request(
+        sources=sources or (), validation=validation or (), overrides=overrides or (), until=until
+    )
+    try:
+        with launch(workspace, request, "milemark") as started:
+            started.repro([until] if until else [], echo, terminal=sys.stderr.isatty())
+    finally:
+        if started:
+            view = started.view()
+            _print(["", *run_funnel(view), *run_scores(view), ""])
+    if (trained := view.stages.get("train")) and trained.has_output:
+        print(f"Policy: {workspace.outputs / 'train' / 'policy.safetensors'}")
+    print(f"Open MLflow: {mlflow_command(workspace.state)}")
+
+
+@app.command()
+def ledger(as_json: AsJson = False) -> None:
+    """Show the funnel of the last run, also of a failed one."""
+    from milemark.workspace.funnel import run_funnel, run_scores
+    from milemark.workspace.history import last_run
+
+    view = last_run(Path.cwd())
+    if as_json:
+        print(json.dumps(view.counts(), indent=2))
+    else:
+        errors = [f"\n{record.error}" for record in view.records if record.error]
+        _print([*run_funnel(view), *run_scores(view), *errors])
+
+
+@app.command()
+def explain(
+    item: Annotated[str, typer.Argument(metavar="ID", help="A file, a scene id or SCENE/AGENT.")],
+) -> None:
+    """Show what became of one file, scene or track, stage by stage, and why."""
+    from milemark.workspace.explain import explain
+    from milemark.workspace.history import last_run
+
+    _print(explain(last_run(Path.cwd()), item))
+
+
+@app.command()
+def inspect(sources: Sources, as_json: AsJson = False) -> None:
+    """Show what is in some logs. Needs no workspace."""
+    from milemark.cli.inspection import describe, inspect_logs
+
+    report = inspect_logs(sources)
+    _print([json.dumps(report, indent=2)] if as_json else describe(report))
+    if not report["scenes"]:
+        first = "".join(f" {p['file']}: {p['detail']}." for p in report["problems"][:1])
+        raise MilemarkError(f"There is no readable scene in {', '.join(map(str, sources))}.{first}")
+
+
+@app.command()
+def evaluate(
+    sources: Sources,
+    policy: Annotated[
+        str, typer.Option(metavar="P", help="A policy file, expert, pursuit or constant-velocity.")
+    ],
+    overrides: Overrides = None,
+    rows: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a Parquet row per agent here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a policy in closed loop on any logs. Needs no workspace, and changes none."""
+    from milemark.cli.scoring import describe, score_logs
+
+    scores = score_logs(sources, policy, overrides or [], rows)
+    _print([json.dumps(scores, indent=2)] if as_json else describe(scores))
+
+
+def main() -> None:
+    try:
+        app()
+    except BrokenPipeError:  # as in `milemark inspect logs | head`
+        os._exit(1)
+    except (MilemarkError, OSError) as error:
+        sys.exit(str(error))

@@ -1,0 +1,101 @@
+"""Episodes: per-step columns of any name, and the folder of shards that stores them."""
+
+import json
+import zlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from milemark.arrays import Array, starts
+from milemark.errors import MilemarkError, check_version
+from milemark.files import write_json
+
+VERSION = 1
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """E episodes of S steps in all, end to end and without padding."""
+
+    ids: list[str]
+    steps: Array  # int64 [E]
+    columns: dict[str, Array]  # each [S, ...]
+
+
+def encode_episodes(episodes: Episodes) -> bytes:
+    """An Arrow file with a row per episode. A column's metadata holds the shape of one step."""
+    fields = [pa.field("id", pa.string()), pa.field("steps", pa.int64())]
+    arrays = [pa.array(episodes.ids, pa.string()), pa.array(episodes.steps, pa.int64())]
+    for name, column in episodes.columns.items():
+        shape = column.shape[1:]
+        offsets = starts(episodes.steps) * int(np.prod(shape))
+        arrays.append(pa.LargeListArray.from_arrays(offsets, column.reshape(-1)))
+        fields.append(pa.field(name, arrays[-1].type, metadata={"shape": json.dumps(shape)}))
+    batch = pa.record_batch(arrays, schema=pa.schema(fields))
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    with pa.ipc.new_file(sink, batch.schema, options=options) as writer:
+        writer.write_batch(batch)
+    return bytes(sink.getvalue())
+
+
+def _decode(content: bytes, names: Collection[str] | None) -> Episodes:
+    schema = pa.ipc.open_file(content).schema
+    wanted = [i for i, name in enumerate(schema.names) if i < 2 or names is None or name in names]
+    options = pa.ipc.IpcReadOptions(included_fields=wanted)
+    batch = pa.ipc.open_file(content, options=options).get_batch(0)
+    steps = batch["steps"].to_numpy()
+    columns = {
+        field.name: batch[field.name]
+        .flatten()
+        .to_numpy(zero_copy_only=False)
+        .reshape(steps.sum(), *json.loads(field.metadata[b"shape"]))
+        for field in list(batch.schema)[2:]
+    }
+    return Episodes(batch["id"].to_pylist(), steps, columns)
+
+
+class EpisodeWriter:
+    """Writes numbered shards, then the manifest that lists them."""
+
+    def __init__(self, folder: Path, about: dict[str, Any]) -> None:
+        folder.mkdir()
+        self._folder, self._about = folder, about
+        self._checksums: dict[str, int] = {}
+
+    def add(self, shard: bytes) -> None:
+        name = f"{len(self._checksums):05d}.arrow"
+        (self._folder / name).write_bytes(shard)
+        self._checksums[name] = zlib.crc32(shard)
+
+    def close(self) -> None:
+        manifest = {"version": VERSION, "about": self._about, "shards": self._checksums}
+        write_json(self._folder / MANIFEST, manifest)
+
+
+class EpisodeStore:
+    """Reads what an `EpisodeWriter` wrote."""
+
+    def __init__(self, folder: Path) -> None:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        check_version(folder, manifest["version"], VERSION)
+        self.about: dict[str, Any] = manifest["about"]
+        self._shards = [(folder / name, crc) for name, crc in manifest["shards"].items()]
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def shard(self, number: int, columns: Collection[str] | None = None) -> Episodes:
+        path, checksum = self._shards[number]
+        content = path.read_bytes()
+        if zlib.crc32(content) != checksum:
+            raise MilemarkError(f"{path} is damaged: its checksum does not match.")
+        return _decode(content, columns)
+
+    def shards(self, columns: Collection[str] | None = None) -> Iterator[Episodes]:
+        return (self.shard(number, columns) for number in range(len(self)))

@@ -1,0 +1,76 @@
+"""Running a stage's batches on local processes, with results in the order of the batches."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Self, TypeVar
+
+from milemark.errors import MilemarkError, SettingError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def worker_count() -> int:
+    """MILEMARK_WORKERS, or else the cores that this process may use."""
+    text = os.environ.get("MILEMARK_WORKERS")
+    if not text:
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+    if not text.isdecimal() or int(text) < 1:
+        raise SettingError(f"MILEMARK_WORKERS is {text!r}, but must be a whole number from 1 up.")
+    return int(text)
+
+
+def _start_worker() -> None:
+    def follow_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+class Executor:
+    """A pool of at most `useful` workers. With one, tasks run in this process."""
+
+    def __init__(self, useful: int) -> None:
+        self._workers = min(worker_count(), useful)
+        self._pool: ProcessPoolExecutor | None = None
+        if self._workers > 1:
+            # Forking a process that has started Arrow's or PyTorch's threads can deadlock.
+            context = multiprocessing.get_context("spawn")
+            self._pool = ProcessPoolExecutor(self._workers, context, _start_worker)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+    def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+        """Like `map`, with only a few tasks ahead of the consumer, so memory stays bounded."""
+        if self._pool is None:
+            yield from map(work, tasks)
+            return
+        ahead: deque[Future[Result]] = deque()
+        try:
+            for task in tasks:
+                ahead.append(self._pool.submit(work, task))
+                if len(ahead) > 3 * self._workers:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+        except BrokenProcessPool as error:
+            raise MilemarkError(
+                "A worker process died. If the machine ran out of memory, lower MILEMARK_WORKERS."
+            ) from error

@@ -1,0 +1,1 @@
+"""Rules that choose controlled agents and demonstrations, and the splits."""

@@ -1,0 +1,1 @@
+"""Contact tests and the spatial grid, as Numba functions."""

@@ -1,0 +1,1 @@
+"""The policy network, its file, and behaviour cloning."""

@@ -1,0 +1,40 @@
+"""Observations as the flat vectors that the network reads, and their mirror images."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from milemark.sim.config import SimConfig
+from milemark.sim.observation import EGO, LATERAL, MASK_OF, PARTNER, RAY, ROAD, observation_shapes
+
+_COLUMNS = {"ego": EGO, "partners": PARTNER, "road": ROAD, "rays": RAY}
+
+
+def input_fields(groups: Sequence[str]) -> list[str]:
+    """The observation fields of these groups. A ray needs no mask: 0 already means 'clear'."""
+    return [name for group in groups for name in (group, MASK_OF.get(group)) if name]
+
+
+def flatten(fields: Sequence[str], observation: Mapping[str, Tensor]) -> Tensor:
+    """float32 [N, inputs]."""
+    return torch.cat([observation[name].flatten(1).float() for name in fields], dim=1)
+
+
+class Mirror:
+    """Swaps left and right in flat inputs."""
+
+    def __init__(self, fields: Sequence[str], config: SimConfig) -> None:
+        shapes = observation_shapes(config)
+        signs, places, size = {}, {}, 0
+        for name in fields:
+            signs[name] = torch.ones(1, *shapes[name])
+            for column, label in enumerate(_COLUMNS.get(name, ())):
+                signs[name][..., column] = -1 if label in LATERAL else 1
+            place = size + torch.arange(signs[name].numel()).view_as(signs[name])
+            places[name] = place.flip(1) if name == "rays" else place
+            size += place.numel()
+        self._sign, self._source = flatten(fields, signs)[0], flatten(fields, places)[0].long()
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return inputs[:, self._source] * self._sign

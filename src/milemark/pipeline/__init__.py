@@ -1,0 +1,1 @@
+"""The work of each stage, free of DVC, Prefect and tracking."""

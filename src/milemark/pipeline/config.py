@@ -1,0 +1,34 @@
+"""Settings of the cache, rollout and evaluate stages."""
+
+from dataclasses import dataclass
+
+from milemark.errors import check_range
+from milemark.readers.config import ReadConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheConfig(ReadConfig):
+    max_failed_share: float = 0.1  # of scenes; a single failure is always tolerated
+
+    def __post_init__(self) -> None:
+        check_range("cache.max_failed_share", self.max_failed_share, 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutConfig:
+    episodes_per_track: int = 4
+    noise: float = 0.3  # standard deviation added to the expert's actions, which span +-1
+    max_episodes: int = 40_000  # tracks beyond this are counted as not_sampled
+
+    def __post_init__(self) -> None:
+        check_range("rollout.episodes_per_track", self.episodes_per_track, 1, 256)
+        check_range("rollout.noise", self.noise, 0, 2)
+        check_range("rollout.max_episodes", self.max_episodes, 1, 10**9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateConfig:
+    max_scenes: int = 2000  # scenes beyond this are counted as not_sampled
+
+    def __post_init__(self) -> None:
+        check_range("evaluate.max_scenes", self.max_scenes, 1, 10**9)

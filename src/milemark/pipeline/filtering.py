@@ -1,0 +1,184 @@
+"""Filter: find the controlled agents, pick the tracks fit to learn from, and assign splits."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from milemark.errors import MilemarkError
+from milemark.executor import Executor
+from milemark.filters.config import FilterConfig
+from milemark.filters.controlled import not_controlled
+from milemark.filters.demonstrations import LONG_ENOUGH, RULES, measure_motion, unfit
+from milemark.filters.splits import Split, assign_splits
+from milemark.filters.verdict import Loss, survivors
+from milemark.ledger import Contents, Row, kept_rows, total_children
+from milemark.pipeline.output import Output, batched
+from milemark.progress import Progress
+from milemark.reasons import Reason, Unit
+from milemark.scene import track_id
+from milemark.store.scenes import SceneRef, SceneStore
+from milemark.store.selection import SELECTION, SELECTION_FILE, read_selection
+from milemark.tables import write_table
+from milemark.validity import FieldStats, Validity, measure, merge
+
+SCENES_PER_TASK, SCENES_PER_WORKER = 32, 256
+_JUDGED = pa.schema([SELECTION.field("controlled"), SELECTION.field("demonstrations")])
+
+
+class _Judged(NamedTuple):
+    """A scene's agents, by id, and what the rules said of them."""
+
+    scene: str
+    agents: list[str]
+    losses: dict[int, Loss]
+    controlled: list[str]
+    validity: Validity
+
+
+@dataclass
+class Selection:
+    """What the checks after filtering need to know."""
+
+    teaching: int = 0  # demonstrations on the training side
+    evaluated: int = 0  # controlled agents on the validation side
+
+
+def _judge(ref: SceneRef, config: FilterConfig) -> _Judged:
+    scene = ref.load()
+    losses = not_controlled(scene)
+    controlled = survivors(losses, len(scene.agents))
+    motion = measure_motion(scene.agents)
+    validity = {"valid_steps": measure(motion.valid_steps)}
+    validity |= {
+        f"controlled.{name}": measure(a, controlled) for name, a in motion._asdict().items()
+    }
+    for agent, (reason, detail) in unfit(motion, controlled, config).items():
+        losses[agent] = Loss(reason, f"{detail}; it is still controlled")
+    ids = scene.agents.id
+    return _Judged(scene.id, ids.tolist(), losses, ids[controlled].tolist(), validity)
+
+
+def _judge_all(refs: list[SceneRef], config: FilterConfig) -> list[_Judged]:
+    return [_judge(ref, config) for ref in refs]
+
+
+def _account_tracks(
+    scenes: SceneStore, leaking: set[str], config: FilterConfig, out: Output
+) -> pa.Table:
+    """Write every track's ledger row. Returns each scene's controlled agents and demonstrations."""
+    progress, tables = Progress("filter", len(scenes), "scenes"), []
+    with Executor(useful=len(scenes) // SCENES_PER_WORKER) as executor:
+        for batch in executor.map(
+            partial(_judge_all, config=config), batched(scenes, SCENES_PER_TASK)
+        ):
+            rows = []
+            for scene, agents, losses, controlled, validity in batch:
+                if scene in leaking:
+                    loss = Loss(Reason.OVERLAPS_VALIDATION, "its scene was dropped")
+                    losses, controlled = dict.fromkeys(range(len(agents)), loss), []
+                merge(out.validity, validity)
+                for index, agent in enumerate(agents):
+                    reason, detail = losses.get(index, (None, "controlled, and a demonstration"))
+                    out.ledger.add(Row(Unit.TRACK, track_id(scene, agent), scene, reason, detail))
+                chosen = [agent for index, agent in enumerate(agents) if index not in losses]
+                rows.append({"controlled": controlled, "demonstrations": chosen})
+            tables.append(pa.Table.from_pylist(rows, _JUDGED))
+            progress.advance(len(batch))
+    return pa.concat_tables(tables)
+
+
+def select(scenes_folder: Path, cache_ledger: Path, config: FilterConfig, out: Output) -> Selection:
+    cached = kept_rows(cache_ledger, Unit.SCENE)
+    out.ledger.expect(Unit.SCENE, len(cached))
+    out.ledger.expect(Unit.TRACK, total_children(cached))
+    scenes = SceneStore(scenes_folder)
+    ids, groups, marked = (scenes.index[name].to_pylist() for name in ("id", "group", "validation"))
+    held_out = {group for group, validation in zip(groups, marked, strict=True) if validation}
+    leaking = {
+        i
+        for i, g, validation in zip(ids, groups, marked, strict=True)
+        if g in held_out and not validation
+    }
+    judged = _account_tracks(scenes, leaking, config, out)
+    controlled, chosen = (
+        judged[name].combine_chunks().value_lengths().to_numpy() for name in _JUDGED.names
+    )
+
+    if held_out:
+        split_of = {g: Split.VALIDATION if g in held_out else Split.TRAIN for g in groups}
+    else:
+        drivable, teachable = ({groups[i] for i in np.flatnonzero(n)} for n in (controlled, chosen))
+        split_of = assign_splits(set(groups), drivable, teachable, config.validation_share)
+
+    selection = Selection()
+    for scene, group, driven, demonstrations in zip(ids, groups, controlled, chosen, strict=True):
+        if scene in leaking:
+            detail = f"it is from recording {group}, as a validation scene is"
+            out.ledger.add(Row(Unit.SCENE, scene, "", Reason.OVERLAPS_VALIDATION, detail))
+            continue
+        split = split_of[group]
+        side = "train and validation (not held out)" if split is Split.BOTH else split
+        detail = f"{side}: {driven} controlled, {demonstrations} of them demonstrations"
+        out.ledger.add(Row(Unit.SCENE, scene, "", None, detail, int(driven)))
+        selection.teaching += demonstrations * (split is not Split.VALIDATION)
+        selection.evaluated += driven * (split is not Split.TRAIN)
+    table = pa.table(
+        [ids, [split_of[group] for group in groups], *judged.columns], schema=SELECTION
+    )
+    kept = table.filter([scene not in leaking for scene in ids]).combine_chunks()
+    write_table(out.folder / SELECTION_FILE, kept)
+    out.metrics["controlled"] = int(controlled.sum())
+    return selection
+
+
+def _advice(config: FilterConfig, out: Output) -> str:
+    """Name the settings that stand between the user and a demonstration."""
+    lost, lines = out.ledger.counts[Unit.TRACK].lost, []
+    controlled = out.validity.get("controlled.valid_steps", FieldStats())
+    longest = controlled.high or out.validity["valid_steps"].high
+    if longest and longest < config.min_steps:
+        which = "controlled track" if controlled.high else "track"
+        lines.append(
+            f"The longest {which} has {LONG_ENOUGH.compare(longest, config)}. "
+            f"Lower it with: milemark run --set filter.min_steps={longest:.0f}"
+        )
+    elif settings := [f"filter.{rule.setting}" for rule in RULES if lost[rule.reason]]:
+        lines.append(f"Relax {' or '.join(settings)} with: milemark run --set {settings[0]}=VALUE")
+    if not controlled.valid:
+        lines.append(
+            "No agent is controlled: that takes a vehicle that is there at the first step, ends "
+            "over 2 m away and touches nothing. No setting changes this; use other logs."
+        )
+    return "\n".join(lines)
+
+
+def require_both_sides(selection: Selection, config: FilterConfig, out: Output) -> None:
+    """Fail now if there is nothing to learn from, or nothing to be scored on."""
+    if not out.ledger.counts[Unit.TRACK].kept:
+        raise out.nothing_left(Unit.TRACK, _advice(config, out))
+    if not selection.teaching:
+        lines = [
+            "filter kept no track to train on: every demonstration is in a validation scene.",
+            *out.ledger.describe_losses(Unit.TRACK),
+            _advice(config, out),
+            "A scene that is in a source and in a validation source counts as validation.",
+        ]
+        raise MilemarkError("\n".join(filter(None, lines)))
+    if not selection.evaluated:
+        raise MilemarkError(
+            "The validation sources hold no controlled agent, so there is nothing to score. "
+            "`milemark explain SCENE` gives each track's reason."
+        )
+
+
+def reopen(folder: Path) -> Contents:
+    scenes, tracks = [], []
+    for batch in batched(read_selection(folder / SELECTION_FILE), 4096):
+        scenes += [row.scene for row in batch]
+        chosen = [track_id(row.scene, agent) for row in batch for agent in row.demonstrations]
+        tracks.append(pa.array(chosen, pa.string()))
+    return Contents({Unit.SCENE: scenes, Unit.TRACK: pa.chunked_array(tracks, pa.string())})

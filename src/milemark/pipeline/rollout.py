@@ -1,0 +1,156 @@
+"""Rollout: the expert drives the training demonstrations in the simulator, and is recorded."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from milemark.episodes import EpisodeStore, EpisodeWriter, encode_episodes
+from milemark.executor import Executor
+from milemark.filters.splits import Split
+from milemark.hashing import rank_of
+from milemark.ledger import Contents, Row, kept_rows
+from milemark.metrics.outcomes import outcomes_of
+from milemark.pipeline.config import RolloutConfig
+from milemark.pipeline.output import Output
+from milemark.progress import Progress, require_space
+from milemark.reasons import Reason, Unit
+from milemark.scene import track_id
+from milemark.sim.config import SimConfig
+from milemark.sim.recording import record_expert
+from milemark.sim.simulator import Simulator
+from milemark.store.scenes import SceneRef, SceneStore
+from milemark.store.selection import read_selection
+from milemark.validity import Validity, merge
+
+EPISODES_FOLDER = "episodes"
+EPISODES_PER_SHARD, SCENES_PER_SHARD = 1024, 64
+EPISODES_PER_WORKER = 8192  # fewer are recorded before a worker has imported PyTorch
+
+Task = list[tuple[SceneRef, list[str]]]  # scenes, and the ids of the agents to drive
+
+
+class _Shard(NamedTuple):
+    content: bytes
+    rows: list[Row]
+    successes: int
+    validity: Validity
+
+
+def _record(task: Task, repeats: int, noise: float, config: SimConfig, seed: int) -> _Shard:
+    torch.set_num_threads(1)
+    scenes = [(ref.load(), agents) for ref, agents in task]
+    worlds = [
+        (scene, scene.agents.index_of(agents)) for scene, agents in scenes for _ in range(repeats)
+    ]
+    sim = Simulator([scene for scene, _ in worlds], config, agents=[agents for _, agents in worlds])
+    tracks = sim.track_ids
+    ids = [f"{track}#{world % repeats}" for track, world in zip(tracks, sim.world, strict=True)]
+    episodes, validity = record_expert(sim, ids, noise, seed)
+    # The steps that each episode should have, by the simulator's clock and not by the recording.
+    logged = np.concatenate([scene.agents.last_valid_step()[agents] for scene, agents in worlds])
+    steps = -(-np.minimum(sim.events().last_step, logged) // config.action_repeat)
+    outcomes = outcomes_of(sim)
+    rows = [
+        Row(Unit.EPISODE, episode, track, None, f"{n} steps; {outcome.describe()}", n)
+        for episode, track, n, outcome in zip(ids, tracks, steps.tolist(), outcomes, strict=True)
+    ]
+    successes = sum(outcome.outcome == "success" for outcome in outcomes)
+    return _Shard(encode_episodes(episodes), rows, successes, validity)
+
+
+def _sample(selection: Path, room: int) -> dict[str, int]:
+    """How many demonstrations to drive in each scene: whole scenes, by id hash, while they fit."""
+    offered = [
+        (rank_of("rollout", row.scene), row.scene, len(row.demonstrations))
+        for row in read_selection(selection)
+        if row.split is not Split.VALIDATION
+    ]
+    taken = {}
+    for _, scene, tracks in sorted(offered):
+        taken[scene] = min(tracks, room)
+        room -= taken[scene]
+    return taken
+
+
+def _plan(
+    selection: Path, repeats: int, config: RolloutConfig, out: Output
+) -> dict[str, list[str]]:
+    """Write every track's ledger row. Returns the agents to drive, by scene."""
+    taken, driven = _sample(selection, config.max_episodes // repeats), {}
+    for row in read_selection(selection):
+        for number, agent in enumerate(row.demonstrations):
+            track = Row(Unit.TRACK, track_id(row.scene, agent), row.scene)
+            if row.split is Split.VALIDATION:
+                track = track._replace(reason=Reason.HELD_OUT, detail="its scene is for validation")
+            elif number >= taken[row.scene]:
+                detail = f"rollout.max_episodes is {config.max_episodes:,}"
+                track = track._replace(reason=Reason.NOT_SAMPLED, detail=detail)
+            else:
+                track = track._replace(detail=f"driven {repeats} times", children=repeats)
+                driven.setdefault(row.scene, []).append(agent)
+            out.ledger.add(track)
+            out.ledger.expect(Unit.EPISODE, track.children)
+    return driven
+
+
+def _tasks(scenes: SceneStore, driven: dict[str, list[str]], repeats: int) -> Iterator[Task]:
+    task: Task = []
+    for ref in scenes.find(list(driven)):
+        task.append((ref, driven[ref.id]))
+        episodes = repeats * sum(len(agents) for _, agents in task)
+        if episodes >= EPISODES_PER_SHARD or len(task) == SCENES_PER_SHARD:
+            yield task
+            task = []
+    if task:
+        yield task
+
+
+def roll_out(
+    scenes_folder: Path,
+    selection: Path,
+    filter_ledger: Path,
+    config: RolloutConfig,
+    sim: SimConfig,
+    seed: int,
+    out: Output,
+) -> None:
+    ledger = out.ledger
+    ledger.expect(Unit.TRACK, len(kept_rows(filter_ledger, Unit.TRACK)))
+    ledger.expect(Unit.EPISODE, 0)
+    ledger.expect(Unit.STEP, 0)
+    repeats = min(config.episodes_per_track, config.max_episodes)
+    driven = _plan(selection, repeats, config, out)
+    if not driven:
+        raise out.nothing_left(Unit.TRACK, "There is no demonstration on the training side.")
+    total, successes = ledger.counts[Unit.EPISODE].given, 0
+    progress = Progress("rollout", total, "episodes")
+    writer = EpisodeWriter(out.folder / EPISODES_FOLDER, {"sim": asdict(sim)})
+    record = partial(_record, repeats=repeats, noise=config.noise, config=sim, seed=seed)
+    with Executor(useful=total // EPISODES_PER_WORKER) as executor:
+        for number, shard in enumerate(
+            executor.map(record, _tasks(SceneStore(scenes_folder), driven, repeats))
+        ):
+            if number == 0:
+                require_space("rollout", out.folder, len(shard.content), len(shard.rows) / total)
+            writer.add(shard.content)
+            ledger.expect(Unit.STEP, sum(row.children for row in shard.rows))
+            ledger.extend(shard.rows)
+            merge(out.validity, shard.validity)
+            successes += shard.successes
+            progress.advance(len(shard.rows))
+    writer.close()
+    out.metrics["noisy_expert_success"] = successes / total
+
+
+def reopen(folder: Path) -> Contents:
+    ids, steps = [], 0
+    for shard in EpisodeStore(folder / EPISODES_FOLDER).shards(columns=["action"]):
+        ids += shard.ids
+        steps += len(shard.columns["action"])
+    tracks = list({episode.rpartition("#")[0] for episode in ids})
+    return Contents({Unit.TRACK: tracks, Unit.EPISODE: ids}, steps)

@@ -1,0 +1,55 @@
+"""Scoring a driver on any logs, by the pipeline's own stages in a temporary folder."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from milemark.filters.config import FilterConfig
+from milemark.ledger import LEDGER_FILE
+from milemark.pipeline import cache, evaluation, filtering, survey
+from milemark.pipeline.config import CacheConfig, EvaluateConfig
+from milemark.pipeline.output import Output
+from milemark.pipeline.surveyed import FILES_FILE
+from milemark.reasons import Unit
+from milemark.store.selection import SELECTION_FILE
+
+
+def evaluate_logs(
+    sources: Sequence[Path],
+    subject: evaluation.Subject,
+    cache_config: CacheConfig,
+    config: EvaluateConfig,
+    rows_file: Path | None = None,
+) -> dict[str, Any]:
+    """The scores, with the counts of each stage under "ledger" and a sample of the "failures"."""
+    with tempfile.TemporaryDirectory(prefix="milemark-") as temporary:
+        root = Path(temporary)
+        stages = [
+            Output.create(name, root / name) for name in ("survey", "cache", "filter", "evaluate")
+        ]
+        surveyed, cached, filtered, scored = stages
+        locations, scenes = root / "locations.json", cached.folder / cache.SCENES_FOLDER
+        with surveyed.audited(survey.reopen):
+            survey.survey([], sources, locations, surveyed, skip={root.resolve()})
+        with cached.audited(cache.reopen):
+            files, ledger = surveyed.folder / FILES_FILE, surveyed.folder / LEDGER_FILE
+            cache.cache(files, ledger, locations, root / "work", "", cache_config, cached)
+        with filtered.audited(filtering.reopen):
+            if not filtering.select(scenes, cached.ledger.path, FilterConfig(), filtered).evaluated:
+                raise filtered.nothing_left(
+                    Unit.TRACK, "No agent is controlled, so there is nothing to score."
+                )
+        with scored.audited(evaluation.reopen):
+            selection = filtered.folder / SELECTION_FILE
+            scores = evaluation.evaluate(
+                scenes, selection, filtered.ledger.path, subject, config, scored
+            )
+        if rows_file:
+            shutil.copyfile(scored.folder / evaluation.AGENTS_FILE, rows_file)
+    del scores["held_out"]  # nothing here knows what a policy was trained on
+    return scores | {
+        "ledger": {out.stage: out.ledger.as_json() for out in stages},
+        "failures": [row._asdict() for out in stages for row in out.ledger.failures],
+    }

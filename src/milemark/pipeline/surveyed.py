@@ -1,0 +1,72 @@
+"""What the survey hands to the cache: the list of files, and apart from it, where they are."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from milemark.files import write_whole
+from milemark.readers.sources import name_hint
+from milemark.tables import read_table, versioned, write_table
+
+VERSION = 1
+FILES_FILE = "files.parquet"
+FILES = versioned(
+    VERSION,
+    id=pa.string(),
+    hash=pa.string(),
+    size=pa.int64(),
+    validation=pa.bool_(),
+    hint=pa.string(),
+)
+
+
+class SurveyedFile(NamedTuple):
+    id: str  # its path within its source
+    hash: str
+    size: int
+    validation: bool
+    hint: str  # the format that its name promises
+
+    @property
+    def content(self) -> tuple[str, str]:
+        """Files that agree in this read alike."""
+        return self.hash, self.hint
+
+
+class Location(NamedTuple):
+    path: str
+    size: int
+    modified: int
+    changed: int  # the inode's time, which tools that preserve the other cannot set back
+    hash: str
+
+    @classmethod
+    def of(cls, path: Path, status: os.stat_result, content_hash: str) -> "Location":
+        return cls(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, content_hash)
+
+    @property
+    def hint(self) -> str:
+        return name_hint(Path(self.path))
+
+    def matches(self, status: os.stat_result) -> bool:
+        return self == Location.of(Path(self.path), status, self.hash)
+
+
+def write_files(path: Path, files: list[SurveyedFile]) -> None:
+    write_table(path, pa.table(list(zip(*files, strict=True)), schema=FILES))
+
+
+def read_files(path: Path) -> list[SurveyedFile]:
+    columns = read_table(path, VERSION).to_pydict().values()
+    return [SurveyedFile(*row) for row in zip(*columns, strict=True)]
+
+
+def write_locations(path: Path, locations: list[Location]) -> None:
+    write_whole(path, json.dumps(locations).encode())
+
+
+def read_locations(path: Path) -> list[Location]:
+    return [Location(*row) for row in json.loads(path.read_bytes())] if path.exists() else []

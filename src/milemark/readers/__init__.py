@@ -1,0 +1,1 @@
+"""One module per log format, and the framing and decoding that they share."""

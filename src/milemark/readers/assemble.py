@@ -1,0 +1,210 @@
+"""From a format's raw arrays to a `Scene`. Sentinels, bad values and large coordinates end here."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from milemark.arrays import Array, owners
+from milemark.readers import problems
+from milemark.readers.problems import check_limit, malformed
+from milemark.reasons import Reason
+from milemark.scene import (
+    TIME_STEP,
+    AgentKind,
+    Agents,
+    RoadMap,
+    Scene,
+    Signals,
+    SignalState,
+    TrackFault,
+    heading32,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class RawTracks:
+    """V valid states in source coordinates, in order of agent and then step.
+
+    Invalid states are left out by the reader, so that nothing can depend on what they hold.
+    """
+
+    id: list[str]  # [A]
+    kind: Array  # [A], AgentKind
+    valid: Array  # bool [A, T]
+    position: Array  # float64 [V, 3]
+    heading: Array  # [V] radians
+    velocity: Array  # [V, 2]
+    size: Array  # [V, 3]
+
+
+def light_table(lane_id: Array, step: Array, state: Array, point: Array, steps: int) -> Signals:
+    """Signals from N observations: lane [N], step [N], state [N] and stop point [N, 3]."""
+    if len(step) and not 0 <= step.min() <= step.max() < steps:
+        raise malformed(f"a traffic light has a state outside the scene's {steps} steps")
+    lanes, first, light = np.unique(lane_id, return_index=True, return_inverse=True)
+    check_limit(len(lanes) * steps, problems.MAX_STATES, "light states")
+    states, valid = np.zeros((len(lanes), steps), np.uint8), np.zeros((len(lanes), steps), bool)
+    states[light, step] = np.where((state >= 0) & (state <= max(SignalState)), state, 0)
+    valid[light, step] = True
+    return Signals(lanes.astype(np.int64), point[first], states, valid)
+
+
+def _origin(tracks: RawTracks, road: RoadMap) -> Array:
+    """Whole metres near the middle of the scene: a median, which a wild track cannot move."""
+    points = road.points if len(road.points) else tracks.position
+    points = points[:: max(1, len(points) // 256)]
+    points = points[np.isfinite(points).all(axis=1)]
+    if not len(points):
+        return np.zeros(3)
+    return np.round(np.sort(points, axis=0)[len(points) // 2]) + 0.0  # no -0.0
+
+
+def _faults(tracks: RawTracks, position: Array) -> list[TrackFault]:
+    fields = (
+        ("position", position, -problems.MAX_DISTANCE, problems.MAX_DISTANCE),
+        ("heading", tracks.heading[:, None], -problems.MAX_ANGLE, problems.MAX_ANGLE),
+        ("velocity", tracks.velocity, -problems.MAX_SPEED, problems.MAX_SPEED),
+        ("size", tracks.size, 0.0, problems.MAX_SIZE),
+    )
+    faults = []
+    for name, values, low, high in fields:
+        if not values.size or (values.min() >= low and values.max() <= high):
+            continue
+        agent, step = np.nonzero(tracks.valid)
+        finite = np.isfinite(values)
+        for reason, bad, limits in (
+            (Reason.NON_FINITE, ~finite, ""),
+            (
+                Reason.OUT_OF_RANGE,
+                finite & ((values < low) | (values > high)),
+                f", outside {low:g} to {high:g}",
+            ),
+        ):
+            row, column = np.nonzero(bad)
+            found = np.unique(agent[row], return_index=True, return_counts=True)
+            for index, first, count in zip(*found, strict=True):
+                value = values[row[first], column[first]]
+                detail = f"{name} is {value:g} at step {step[row[first]]}{limits}"
+                faults.append(TrackFault(int(index), reason, name, int(count), detail))
+    return faults
+
+
+def _median_size(size: Array, valid: Array) -> Array:
+    """[A, 3] from the sizes [V, 3] of the valid states; 0 for an agent that has none."""
+    table = np.full((3, *valid.shape), np.inf, np.float32)
+    table[:, valid] = size.T
+    table.sort(axis=2)
+    count, agent = valid.sum(axis=1), np.arange(len(valid))
+    middle = (table[:, agent, np.maximum(count - 1, 0) // 2] + table[:, agent, count // 2]) / 2
+    return np.ascontiguousarray(np.where(count > 0, middle, np.float32(0)).T)
+
+
+def _unique_ids(ids: list[str]) -> Array:
+    """A repeated id gets the agent's index as a suffix."""
+    seen: dict[str, int] = {}
+    return np.array(
+        [name if seen.setdefault(name, i) == i else f"{name}~{i}" for i, name in enumerate(ids)],
+        dtype=str,
+    )
+
+
+def _agents(tracks: RawTracks, position: Array, faults: list[TrackFault]) -> Agents:
+    valid = tracks.valid.copy()
+    valid[[fault.agent for fault in faults]] = False
+    usable = valid[tracks.valid] if faults else slice(None)
+    slots = np.flatnonzero(valid)
+
+    def spread(values: Array) -> Array:
+        table = np.zeros((valid.size, *values.shape[1:]), np.float32)
+        table[slots] = values
+        return table.reshape(*valid.shape, *values.shape[1:])
+
+    known = (tracks.kind >= 0) & (tracks.kind <= max(AgentKind))
+    return Agents(
+        id=_unique_ids(tracks.id),
+        kind=np.where(known, tracks.kind, AgentKind.UNKNOWN).astype(np.uint8),
+        size=_median_size(tracks.size[usable], valid),
+        position=spread(position[usable]),
+        heading=spread(heading32(tracks.heading[usable].astype(np.float64))),
+        velocity=spread(tracks.velocity[usable]),
+        valid=valid,
+    )
+
+
+def _recentre(points: Array, origin: Array, what: str) -> Array:
+    local = points - origin
+    if (
+        local.size
+        and not -problems.MAX_DISTANCE <= local.min() <= local.max() <= problems.MAX_DISTANCE
+    ):
+        raise malformed(
+            f"{what} is not finite, or lies over {problems.MAX_DISTANCE / 1000:g} km from the rest"
+        )
+    return local.astype(np.float32)
+
+
+def _road(road: RoadMap, origin: Array) -> RoadMap:
+    points = _recentre(road.points, origin, "a map point")
+    move = np.diff(points, axis=0)
+    same_line = np.diff(owners(road.start)) == 0
+    metres = np.sqrt(move[:, 0] ** 2 + move[:, 1] ** 2).sum(where=same_line)
+    check_limit(float(metres), problems.MAX_MAP_METRES, "metres of map")
+    limit = road.speed_limit
+    return RoadMap(
+        id=road.id.astype(np.int64),
+        kind=road.kind.astype(np.uint8),
+        subtype=np.where((road.subtype > 0) & (road.subtype < 256), road.subtype, 0).astype(
+            np.uint8
+        ),
+        speed_limit=np.where((limit > 0) & (limit < problems.MAX_SPEED), limit, 0).astype(
+            np.float32
+        ),
+        start=road.start.astype(np.int64),
+        points=points,
+        links=road.links.astype(np.int32).reshape(-1, 3),
+    )
+
+
+def _content_id(agents: Agents, origin: Array) -> str:
+    """A hash of which states are valid, and of their x and y in source centimetres."""
+    centimetres = np.round((agents.position[agents.valid][:, :2] + origin[:2]) * 100) + 0.0
+    content = repr(agents.valid.shape).encode() + agents.valid.tobytes() + centimetres.tobytes()
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def assemble(
+    *,
+    scene_id: str,
+    format_name: str,
+    dt: float,
+    ego: int | None,
+    tracks: RawTracks,
+    road: RoadMap,
+    signals: Signals,
+    has_heights: bool,
+) -> Scene:
+    """`road` and `signals` hold float64 source coordinates. An empty id becomes a content hash."""
+    count, steps = tracks.valid.shape
+    if not steps:
+        raise malformed("it has no time steps")
+    cached_steps = max(steps, (steps - 1) * dt / TIME_STEP)
+    check_limit(max(count, len(signals), 1) * cached_steps, problems.MAX_STATES, "states")
+    if not scene_id.isprintable() or len(scene_id) > 200:
+        raise malformed(f"its id {scene_id[:40]!r} is not a printable name of up to 200 characters")
+    origin = _origin(tracks, road)
+    position = tracks.position - origin
+    faults = _faults(tracks, position)
+    agents = _agents(tracks, position, faults)
+    return Scene(
+        id=scene_id or _content_id(agents, origin),
+        format=format_name,
+        dt=dt,
+        origin=origin,
+        ego=ego if ego is not None and 0 <= ego < count else None,
+        agents=agents,
+        map=_road(road, origin),
+        signals=replace(signals, stop_point=_recentre(signals.stop_point, origin, "a stop point")),
+        has_heights=has_heights,
+        faults=tuple(faults),
+    )

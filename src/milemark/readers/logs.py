@@ -1,0 +1,78 @@
+"""Reading logs directly, without a workspace."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from milemark.errors import MilemarkError
+from milemark.readers.config import ReadConfig
+from milemark.readers.formats import list_scenes, read_scene
+from milemark.readers.problems import BadInput
+from milemark.readers.sources import source_files
+from milemark.reasons import Outcome, Reason
+from milemark.scene import Scene
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A file, or a record of one, that gave no scene."""
+
+    path: Path
+    record: int | None  # from 0; None if the whole file is meant
+    reason: Reason
+    detail: str
+
+    def __str__(self) -> str:
+        place = "" if self.record is None else f", record {self.record}"
+        return f"{self.path}{place}: {self.detail} ({self.reason})"
+
+
+def scan_file(path: Path, config: ReadConfig) -> Iterator[Scene | Problem]:
+    """Each scene of a file in turn, or what is wrong with it."""
+    try:
+        if path.exists() and not path.is_file():
+            raise BadInput(Reason.NOT_A_LOG, "not a regular file")
+        listing = list_scenes(path)
+        with path.open("rb") as file:
+            for record, span in enumerate(listing.spans):
+                try:
+                    yield read_scene(file, listing.format, span, config)
+                except BadInput as bad:
+                    yield Problem(path, record, bad.reason, bad.detail)
+    except BadInput as bad:
+        yield Problem(path, None, bad.reason, bad.detail)
+    except OSError as error:
+        yield Problem(path, None, Reason.UNREADABLE, str(error.strerror))
+
+
+def read(
+    path: str | os.PathLike[str],
+    config: ReadConfig | None = None,
+    on_problem: Callable[[Problem], object] | None = None,
+) -> Iterator[Scene]:
+    """The scenes of a file or folder, one at a time, as they are logged and duplicates included.
+
+    Files that are no logs are passed over. Damaged files and records raise a `MilemarkError` once
+    all good scenes have been yielded, unless `on_problem` is given: it is then called with each of
+    either kind. A source without any scene always raises.
+    """
+    source = Path(path).expanduser()
+    scenes, faults = 0, 0
+    first: Problem | None = None
+    for file in source_files(source):
+        for item in scan_file(file.path, config or ReadConfig()):
+            if isinstance(item, Scene):
+                scenes += 1
+                yield item
+                continue
+            if on_problem:
+                on_problem(item)
+            is_fault = item.reason.outcome is Outcome.FAILED
+            first = item if first is None or (is_fault and not faults) else first
+            faults += is_fault
+    if faults and not on_problem:
+        more = f", and {faults - 1:,} more could not be read" if faults > 1 else ""
+        raise MilemarkError(f"{first}{more}.")
+    if not scenes:
+        raise MilemarkError(f"{source} holds no scene. {first or 'It has no files'}.")

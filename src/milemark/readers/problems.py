@@ -1,0 +1,33 @@
+"""How a reader says that input cannot be used, and the limits beyond which it is refused."""
+
+from milemark.errors import MilemarkError
+from milemark.reasons import Reason
+
+MAX_SCENE_BYTES = 256 * 2**20
+MAX_FIELDS = 10_000_000  # protobuf fields at one level of a record
+MAX_STATES = 2_000_000  # agents, or lights, times steps
+MAX_MAP_METRES = 2_000_000  # all polylines of a scene, end to end
+MAX_DISTANCE = 100_000.0  # metres from the scene's origin
+MAX_SPEED = 100_000.0  # m/s in a velocity; implausible speeds are for the filter to judge
+MAX_SIZE = 100.0  # metres along a box
+MAX_ANGLE = 1e6  # radians in a heading that was never wrapped
+
+
+class BadInput(MilemarkError):
+    """A file or a scene that cannot be read, with its ledger reason."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
+
+    def __str__(self) -> str:
+        return f"{self.detail} ({self.reason})"
+
+
+def malformed(detail: str) -> BadInput:
+    return BadInput(Reason.MALFORMED, detail)
+
+
+def check_limit(amount: float, limit: int, what: str) -> None:
+    if amount > limit:
+        raise BadInput(Reason.TOO_LARGE, f"it has {amount:,.0f} {what}; the limit is {limit:,}")

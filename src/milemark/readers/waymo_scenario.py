@@ -1,0 +1,153 @@
+"""Waymo Open Motion `Scenario` records. The numbers are the fields of Waymo's proto files."""
+
+import numpy as np
+
+from milemark.arrays import Array, starts
+from milemark.readers.assemble import RawTracks, assemble, light_table
+from milemark.readers.problems import MAX_STATES, check_limit, malformed
+from milemark.readers.wire import BYTES, FIXED32, FIXED64, VARINT, Messages, as_double, as_float
+from milemark.scene import TIME_STEP, Link, MapKind, RoadMap, Scene, Signals
+
+FORMAT = "waymo-scenario"
+MPH = 0.44704  # m/s
+
+# MapFeature's oneof: field -> kind, the field of its points, the field of its type.
+FEATURES: dict[int, tuple[MapKind, int, int | None]] = {
+    3: (MapKind.LANE, 8, 2),
+    4: (MapKind.ROAD_LINE, 2, 1),
+    5: (MapKind.ROAD_EDGE, 2, 1),
+    7: (MapKind.STOP_SIGN, 2, None),
+    8: (MapKind.CROSSWALK, 1, None),
+    9: (MapKind.SPEED_BUMP, 1, None),
+    10: (MapKind.DRIVEWAY, 1, None),
+}
+_LANE = 3
+
+
+def is_scenario(record: Messages) -> bool:
+    """Tell a Scenario from the other things that TFRecords hold: examples and event logs."""
+    tags = record.tags()
+    unpacked_times_and_tracks = {(1, FIXED64), (2, BYTES)} <= tags
+    own_fields = {(6, VARINT), (10, VARINT)} & tags or {(2, BYTES), (5, BYTES)} <= tags
+    return unpacked_times_and_tracks or bool(own_fields)
+
+
+def _points(points: Messages) -> Array:
+    return as_double(points.scalars((1, FIXED64), (2, FIXED64), (3, FIXED64))).T
+
+
+def _time_step(times: Array) -> float:
+    """The clock jitters by a few percent, and that still counts as the nominal step."""
+    if len(times) < 2:
+        return TIME_STEP
+    if not np.isfinite(times).all() or np.abs(times).max() > 1e12:
+        raise malformed("its timestamps are not finite times in seconds")
+    gaps = np.diff(times)
+    dt = float(np.median(gaps))
+    if dt < 1e-3 or np.abs(gaps - dt).max() > dt / 2:
+        raise malformed(f"its timestamps are {gaps.min():g} to {gaps.max():g} s apart, not even")
+    return TIME_STEP if abs(dt - TIME_STEP) < 0.03 * TIME_STEP else round(dt, 4)
+
+
+def _tracks(scenario: Messages, steps: int) -> RawTracks:
+    tracks = scenario.repeated(2)
+    check_limit(tracks.count * steps, MAX_STATES, "states")
+    ids, kinds = tracks.scalars((1, VARINT), (2, VARINT)).astype(np.int32)
+    states = tracks.repeated(3)
+    lengths = np.bincount(states.parent, minlength=tracks.count)
+    for track in np.flatnonzero(lengths != steps)[:1]:
+        raise malformed(f"track {ids[track]} has {lengths[track]} states for {steps} timestamps")
+    bits = states.scalars(
+        *((field, FIXED64) for field in (2, 3, 4)),
+        *((field, FIXED32) for field in (5, 6, 7, 8, 9, 10)),
+        (11, VARINT),
+    )
+    valid = bits[9] != 0
+    bits = bits.compress(valid, axis=1)
+    floats = as_float(bits[3:9])
+    return RawTracks(
+        id=[str(number) for number in ids.tolist()],
+        kind=kinds,
+        valid=valid.reshape(tracks.count, steps),
+        position=as_double(bits[:3]).T,
+        size=floats[:3].T,
+        heading=floats[3],
+        velocity=floats[4:].T,
+    )
+
+
+def _links(lanes: Messages, ids: Array, is_lane: Array, index: Array) -> Array:
+    """[K, 3], sorted. Links to lanes beyond the edge of the map are left out."""
+    index_of = dict(zip(ids[is_lane].tolist(), index[is_lane].tolist(), strict=True))
+
+    def pairs(owner: Array, other_id: Array) -> list[tuple[int, int]]:
+        named = zip(index[owner].tolist(), other_id.tolist(), strict=True)
+        return [(lane, index_of[other]) for lane, other in named if other in index_of]
+
+    links = {
+        (lane, exit_, Link.SUCCESSOR.value) for lane, exit_ in pairs(*lanes.numbers(10, VARINT))
+    }
+    links |= {
+        (entry, lane, Link.SUCCESSOR.value) for lane, entry in pairs(*lanes.numbers(9, VARINT))
+    }
+    for field, side in ((11, Link.LEFT), (12, Link.RIGHT)):
+        beside = lanes.repeated(field)
+        found = pairs(beside.parent, beside.scalars((1, VARINT))[0])
+        links |= {(lane, other, side.value) for lane, other in found}
+    return np.array(sorted(links), np.int32)
+
+
+def _road(scenario: Messages) -> RoadMap:
+    """Polylines come grouped by kind, and in the record's order within a kind."""
+    features = scenario.repeated(8)
+    ids = features.scalars((1, VARINT))[0]
+    which, bodies = features.one_of(*FEATURES)
+    order, kinds, subtypes, lengths, points = [], [], [], [], []
+    for field, (kind, points_field, type_field) in FEATURES.items():
+        body, chosen = bodies[field], np.flatnonzero(which == field)
+        line = body.repeated(points_field)
+        order.append(chosen)
+        kinds.append(np.full(len(chosen), kind))
+        subtype = body.scalars((type_field, VARINT))[0] if type_field else np.zeros_like(ids)
+        subtypes.append(subtype[chosen])
+        lengths.append(np.bincount(line.parent, minlength=features.count)[chosen])
+        points.append(_points(line))
+    feature = np.concatenate(order)
+    index = np.zeros(features.count, np.int64)
+    index[feature] = np.arange(len(feature))
+    return RoadMap(
+        id=ids[feature],
+        kind=np.concatenate(kinds),
+        subtype=np.concatenate(subtypes),
+        speed_limit=as_double(bodies[_LANE].scalars((1, FIXED64)))[0, feature] * MPH,
+        start=starts(np.concatenate(lengths)),
+        points=np.concatenate(points),
+        links=_links(bodies[_LANE], ids, which == _LANE, index),
+    )
+
+
+def _signals(scenario: Messages, steps: int) -> Signals:
+    lights = scenario.repeated(7).repeated(1)
+    lane, state = lights.scalars((1, VARINT), (2, VARINT))
+    return light_table(lane, lights.parent, state, _points(lights.singular(3)), steps)
+
+
+def decode(payload: bytes) -> Scene:
+    scenario = Messages.root(payload)
+    times = as_double(scenario.numbers(1, FIXED64).bits)
+    if not len(times):
+        raise malformed("it has no timestamps" if payload else "the record is empty")
+    try:
+        scene_id = b"".join(scenario.strings(5)[-1:]).decode()
+    except UnicodeDecodeError as error:
+        raise malformed("its scenario_id is not UTF-8") from error
+    return assemble(
+        scene_id=scene_id,
+        format_name=FORMAT,
+        dt=_time_step(times),
+        ego=int(scenario.scalars((6, VARINT), default=-1).astype(np.int32)[0, 0]),
+        tracks=_tracks(scenario, len(times)),
+        road=_road(scenario),
+        signals=_signals(scenario, len(times)),
+        has_heights=True,
+    )

@@ -1,0 +1,64 @@
+"""The ledger's vocabulary: units, outcomes, and the closed list of reasons for a loss."""
+
+from enum import StrEnum
+from typing import Self
+
+
+class Unit(StrEnum):
+    FILE = "file"
+    SCENE = "scene"
+    TRACK = "track"
+    EPISODE = "episode"
+    STEP = "step"
+
+
+class Outcome(StrEnum):
+    KEPT = "kept"
+    DROPPED = "dropped"  # a rule's decision
+    FAILED = "failed"  # a fault in the input
+
+
+class Reason(StrEnum):
+    """Why an item was lost. docs/ledger.md explains each one."""
+
+    outcome: Outcome
+
+    def __new__(cls, value: str, outcome: Outcome = Outcome.DROPPED) -> Self:
+        member = str.__new__(cls, value)
+        member._value_ = value
+        member.outcome = outcome
+        return member
+
+    # Files and scenes
+    NOT_A_LOG = "not_a_log"
+    DUPLICATE = "duplicate"
+    UNREADABLE = "unreadable", Outcome.FAILED
+    EMPTY_FILE = "empty_file", Outcome.FAILED
+    TRUNCATED = "truncated", Outcome.FAILED
+    BAD_CHECKSUM = "bad_checksum", Outcome.FAILED
+    MALFORMED = "malformed", Outcome.FAILED
+    TOO_LARGE = "too_large", Outcome.FAILED
+    OVERLAPS_VALIDATION = "overlaps_validation"
+
+    # Tracks that nobody can use
+    NON_FINITE = "non_finite", Outcome.FAILED
+    OUT_OF_RANGE = "out_of_range", Outcome.FAILED
+
+    # Tracks that are not controlled
+    NOT_A_VEHICLE = "not_a_vehicle"
+    ABSENT_AT_START = "absent_at_start"
+    GOAL_TOO_NEAR = "goal_too_near"
+    LOG_COLLISION = "log_collision"
+    LOG_OFFROAD = "log_offroad"
+
+    # Tracks that are controlled, but are no demonstration
+    TOO_SHORT = "too_short"
+    GAP_TOO_LONG = "gap_too_long"
+    TOO_FAST = "too_fast"
+    HARD_ACCELERATION = "hard_acceleration"
+    HEADING_JUMP = "heading_jump"
+
+    # What rollout and evaluate leave aside
+    HELD_OUT = "held_out"
+    TRAINING_SPLIT = "training_split"
+    NOT_SAMPLED = "not_sampled"

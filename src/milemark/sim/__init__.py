@@ -1,0 +1,1 @@
+"""The simulator: kernels, the CPU launcher, the expert and the baselines."""

@@ -1,0 +1,31 @@
+"""Settings of the simulator. A trained policy carries a copy."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from milemark.errors import SettingError, check_range
+
+OnContact = Literal["remove", "stop", "ignore"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimConfig:
+    max_partners: int = 8  # nearest other agents in the observation; 0 turns them off
+    max_segments: int = 32  # nearest road segments in the observation; 0 turns them off
+    rays: int = 24  # range-finding rays, denser ahead; 0 turns them off
+    action_repeat: int = 3  # ticks of 0.1 s that one step advances
+    radius: float = 50.0  # metres within which partners and road are seen
+    ray_range: float = 60.0  # metres
+    on_contact: OnContact = "remove"  # after a contact: leave, stay as an obstacle, or drive on
+
+    def __post_init__(self) -> None:
+        check_range("sim.max_partners", self.max_partners, 0, 512)
+        check_range("sim.max_segments", self.max_segments, 0, 2048)
+        check_range("sim.rays", self.rays, 0, 512)
+        check_range("sim.action_repeat", self.action_repeat, 1, 20)
+        check_range("sim.radius", self.radius, 1, 500)
+        check_range("sim.ray_range", self.ray_range, 1, 500)
+        if self.on_contact not in get_args(OnContact):
+            raise SettingError(
+                f"sim.on_contact is {self.on_contact!r}, but must be one of {get_args(OnContact)}."
+            )

@@ -1,0 +1,50 @@
+"""What a driven agent sees. docs/simulator.md gives each column's scale."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from milemark.sim.config import SimConfig
+
+EGO = (
+    "speed",
+    "length",
+    "width",
+    "goal_cos",
+    "goal_sin",
+    "goal_distance",
+    "goal_steer",
+    "time_left",
+    "goal_acceleration",
+)
+PARTNER = ("x", "y", "cos", "sin", "vx", "vy", "length", "width", "is_vehicle")
+ROAD = ("x", "y", "cos", "sin", "length", "is_edge", "is_lane")
+RAY = ("edge", "agent", "closing")
+# The columns that change sign when left and right are swapped.
+LATERAL = frozenset({"goal_sin", "goal_steer", "y", "sin", "vy"})
+MASK_OF = {"partners": "partner_mask", "road": "road_mask"}
+
+
+class Observation(NamedTuple):
+    """One row per controlled agent, in its own frame. All within +-1, and 0 where masked."""
+
+    ego: Tensor  # float32 [N, EGO]
+    partners: Tensor  # float32 [N, max_partners, PARTNER], nearest first
+    partner_mask: Tensor  # bool [N, max_partners]
+    road: Tensor  # float32 [N, max_segments, ROAD], the nearest segments
+    road_mask: Tensor  # bool [N, max_segments]
+    rays: Tensor  # float32 [N, rays, RAY], from right to left
+    ray_mask: Tensor  # bool [N, rays, 2]: whether the ray met a road edge; an agent
+
+
+def observation_shapes(config: SimConfig) -> dict[str, tuple[int, ...]]:
+    """The shape of one row of each field."""
+    return {
+        "ego": (len(EGO),),
+        "partners": (config.max_partners, len(PARTNER)),
+        "partner_mask": (config.max_partners,),
+        "road": (config.max_segments, len(ROAD)),
+        "road_mask": (config.max_segments,),
+        "rays": (config.rays, len(RAY)),
+        "ray_mask": (config.rays, 2),
+    }

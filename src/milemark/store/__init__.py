@@ -1,0 +1,1 @@
+"""Scene shards and their index."""

@@ -1,0 +1,109 @@
+"""One scene as compressed bytes.
+
+Lengths are kept to 1 mm, speeds to 1 mm/s and headings to 0.1 mrad, as integers. Each is stored as
+its difference from the one before, with the bytes of like significance together, under zstd.
+"""
+
+import json
+import struct
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from milemark.arrays import Array
+from milemark.reasons import Reason
+from milemark.scene import Agents, RoadMap, Scene, Signals, TrackFault, heading32
+
+PER_METRE, PER_RADIAN = 1000.0, 10_000.0
+_SIZES = struct.Struct("<II")  # of the content once unpacked, and of the JSON header within it
+_ZSTD = pa.Codec("zstd", 1)
+
+
+def _pack(values: Array, scale: float) -> Array:
+    """uint8 [C, 4, N] from [N, C]."""
+    whole = np.rint(np.multiply(values.T, scale, dtype=np.float64, order="C")).astype(np.int32)
+    change = np.diff(whole, axis=1, prepend=np.int32(0))
+    zigzag = ((change << 1) ^ (change >> 31)).astype("<u4")  # small either way: high bytes are 0
+    return zigzag.view(np.uint8).reshape(*zigzag.shape, 4).transpose(0, 2, 1)
+
+
+def _unpack(planes: Array, scale: float) -> Array:
+    zigzag = np.ascontiguousarray(planes.transpose(0, 2, 1)).view("<u4")[..., 0]
+    change = (zigzag >> 1).astype(np.int32) ^ -(zigzag & 1).astype(np.int32)
+    return np.ascontiguousarray((change.cumsum(axis=1, dtype=np.int32) / scale).T, np.float32)
+
+
+def encode_scene(scene: Scene) -> bytes:
+    agents, road, signals = scene.agents, scene.map, scene.signals
+    slots = np.flatnonzero(agents.valid)
+    arrays = {
+        "kind": agents.kind,
+        "size": agents.size,
+        "valid": agents.valid,
+        "position": _pack(agents.position.reshape(-1, 3).take(slots, axis=0), PER_METRE),
+        "heading": _pack(agents.heading.reshape(-1, 1).take(slots, axis=0), PER_RADIAN),
+        "velocity": _pack(agents.velocity.reshape(-1, 2).take(slots, axis=0), PER_METRE),
+        **{f"map.{name}": array for name, array in vars(road).items()},
+        "map.points": _pack(road.points, PER_METRE),
+        **{f"signals.{name}": array for name, array in vars(signals).items()},
+    }
+    header = json.dumps(
+        {
+            "format": scene.format,
+            "dt": scene.dt,
+            "origin": scene.origin.tolist(),
+            "ego": scene.ego,
+            "has_heights": scene.has_heights,
+            "agents": agents.id.tolist(),
+            "faults": [astuple(fault) for fault in scene.faults],
+            "arrays": [(name, array.dtype.str, array.shape) for name, array in arrays.items()],
+        }
+    ).encode()
+    content = b"".join([header, *(array.tobytes() for array in arrays.values())])
+    return _SIZES.pack(len(content), len(header)) + _ZSTD.compress(content, asbytes=True)
+
+
+def decode_scene(blob: bytes, scene_id: str) -> Scene:
+    """The id comes from the index, because the cache may have given it a suffix."""
+    size, offset = _SIZES.unpack_from(blob)
+    content = _ZSTD.decompress(blob[_SIZES.size :], size, asbytes=True)
+    header: dict[str, Any] = json.loads(content[:offset])
+    arrays: dict[str, Array] = {}
+    for name, dtype, shape in header["arrays"]:
+        array = np.frombuffer(content, dtype, int(np.prod(shape)), offset)
+        arrays[name] = array.reshape(shape).copy()
+        offset += array.nbytes
+    valid = arrays["valid"]
+
+    def states(name: str, scale: float) -> Array:
+        values = _unpack(arrays[name], scale)
+        table = np.zeros((valid.size, values.shape[1]), np.float32)
+        table[np.flatnonzero(valid)] = values
+        return table.reshape(*valid.shape, values.shape[1])
+
+    def part(prefix: str) -> dict[str, Array]:
+        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+    arrays["map.points"] = _unpack(arrays["map.points"], PER_METRE)
+    return Scene(
+        id=scene_id,
+        format=header["format"],
+        dt=header["dt"],
+        origin=np.array(header["origin"]),
+        ego=header["ego"],
+        agents=Agents(
+            id=np.array(header["agents"], dtype=str),
+            kind=arrays["kind"],
+            size=arrays["size"],
+            position=states("position", PER_METRE),
+            heading=heading32(states("heading", PER_RADIAN)[..., 0]),
+            velocity=states("velocity", PER_METRE),
+            valid=valid,
+        ),
+        map=RoadMap(**part("map.")),
+        signals=Signals(**part("signals.")),
+        has_heights=header["has_heights"],
+        faults=tuple(TrackFault(a, Reason(why), *rest) for a, why, *rest in header["faults"]),
+    )

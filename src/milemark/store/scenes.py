@@ -1,0 +1,61 @@
+"""The scene store: shards of encoded scenes, and an index in order of id."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from milemark.scene import Scene
+from milemark.store.codec import decode_scene
+from milemark.store.shards import Place, read_blob
+from milemark.tables import read_table, versioned
+
+VERSION = 1
+INDEX_FILE = "index.parquet"
+INDEX = versioned(
+    VERSION,
+    id=pa.string(),
+    group=pa.string(),  # scenes of one recording share it
+    validation=pa.bool_(),  # whether it came from a validation source
+    shard=pa.string(),
+    offset=pa.int64(),
+    size=pa.int64(),
+    checksum=pa.int64(),
+)
+
+
+class SceneRef(NamedTuple):
+    """All that a worker needs to load one scene."""
+
+    id: str
+    shard: Path
+    place: Place
+
+    def load(self) -> Scene:
+        return decode_scene(read_blob(self.shard, self.place), self.id)
+
+
+class SceneStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.index = read_table(folder / INDEX_FILE, VERSION)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __iter__(self) -> Iterator[SceneRef]:
+        return self._refs(self.index)
+
+    def find(self, ids: list[str]) -> list[SceneRef]:
+        """The scenes with these ids, in this order."""
+        rows = pc.index_in(pa.array(ids, pa.string()), self.index["id"])
+        if rows.null_count:
+            raise KeyError(f"{self._folder} has no scene {ids[rows.to_pylist().index(None)]}")
+        return list(self._refs(self.index.take(rows)))
+
+    def _refs(self, rows: pa.Table) -> Iterator[SceneRef]:
+        for batch in rows.select(["id", "shard", *Place._fields]).to_batches(4096):
+            for scene_id, shard, *place in zip(*batch.to_pydict().values(), strict=True):
+                yield SceneRef(scene_id, self._folder / shard, Place(*place))

@@ -1,0 +1,34 @@
+"""The filter's selection: for each scene, its split and the ids of the agents that matter."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from milemark.filters.splits import Split
+from milemark.tables import read_table, versioned
+
+VERSION = 1
+SELECTION_FILE = "selection.parquet"
+SELECTION = versioned(
+    VERSION,
+    scene=pa.string(),
+    split=pa.string(),
+    controlled=pa.list_(pa.string()),
+    demonstrations=pa.list_(pa.string()),
+)
+
+
+class Selected(NamedTuple):
+    scene: str
+    split: Split
+    controlled: list[str]
+    demonstrations: list[str]  # a subset of `controlled`
+
+
+def read_selection(path: Path) -> Iterator[Selected]:
+    """In order of scene id."""
+    for batch in read_table(path, VERSION).to_batches(4096):
+        for scene, split, controlled, chosen in zip(*batch.to_pydict().values(), strict=True):
+            yield Selected(scene, Split(split), controlled, chosen)

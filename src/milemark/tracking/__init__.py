@@ -1,0 +1,1 @@
+"""Run records, and their way into SQL and MLflow."""

@@ -1,0 +1,51 @@
+"""Where run records go, and the switches that keep our tools from calling home."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from urllib.parse import quote
+
+MLFLOW_OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+OFFLINE = MLFLOW_OFFLINE | {
+    "DO_NOT_TRACK": "1",
+    "DVC_NO_ANALYTICS": "1",
+    "NO_GCE_CHECK": "true",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
+
+
+def _sqlite(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
+
+
+def database_url(state: Path) -> str:
+    return os.environ.get("MILEMARK_DATABASE_URL") or _sqlite(state / "milemark.db")
+
+
+def own_mlflow_uri(state: Path) -> str:
+    return _sqlite(state / "mlflow.db")
+
+
+def mlflow_uri(state: Path) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or own_mlflow_uri(state)
+
+
+def without_passwords(text: str) -> str:
+    text = re.sub(r"(://[^/:@\s]*:)\S*@", r"\1***@", text)
+    return re.sub(r"(password=)[^&\s]+", r"\1***", text)
+
+
+def mlflow_command(state: Path) -> str:
+    """What a user types, or opens, to see this workspace's runs."""
+    uri = without_passwords(mlflow_uri(state))
+    if uri.startswith(("http://", "https://")):
+        return uri
+    ours = Path(sys.executable).with_name("mlflow")
+    program = "mlflow" if shutil.which("mlflow") == str(ours) or not ours.exists() else str(ours)
+    # Without its job runner and spare workers the server takes a sixth of the memory.
+    switches = MLFLOW_OFFLINE | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    words = [program, "ui", "--workers", "1", "--backend-store-uri", uri]
+    return " ".join([*(f"{name}={value}" for name, value in switches.items()), shlex.join(words)])

@@ -1,0 +1,127 @@
+"""Runs in MLflow: a parent for the pipeline run, and a child for each stage."""
+
+import logging
+import os
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from milemark.tracking.addresses import OFFLINE, mlflow_uri, own_mlflow_uri
+from milemark.tracking.records import RunRecord, StageRecord, Status, count_metrics
+from milemark.workspace.params import leaves
+
+# MLflow reads these as it is imported. By default it waits minutes for a server that is down.
+os.environ.update(OFFLINE)
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+
+logging.getLogger("mlflow").setLevel(logging.WARNING)
+
+_ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
+_RUN_TAG, _STAGE_TAG = "milemark.run", "milemark.stage"
+_LONGEST_VALUE = 5000
+
+
+def _milliseconds(time: datetime) -> int:
+    return int(time.timestamp() * 1000)
+
+
+def _create_own_store(state: Path) -> None:
+    """Create it aside: a process killed in MLflow's migrations leaves a store that never opens."""
+    aside = state / "new"
+    aside.mkdir(exist_ok=True)
+    (aside / "mlflow.db").unlink(missing_ok=True)
+    MlflowClient(own_mlflow_uri(aside))
+    (aside / "mlflow.db").replace(state / "mlflow.db")
+
+
+class MlflowLog:
+    def __init__(self, state: Path) -> None:
+        uri = mlflow_uri(state)
+        if uri == own_mlflow_uri(state) and not (state / "mlflow.db").exists():
+            _create_own_store(state)
+        self._client = MlflowClient(uri)
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "milemark"
+        artifacts = None if uri.startswith("http") else (state / "mlartifacts").as_uri()
+        found = self._client.get_experiment_by_name(name)
+        self._experiment = (
+            found.experiment_id if found else self._client.create_experiment(name, artifacts)
+        )
+
+    def write_run(
+        self, run: RunRecord, stages: Mapping[str, StageRecord]
+    ) -> tuple[str, dict[str, str]]:
+        """Log what is not there yet. Returns the ids of the parent and, by stage, the children."""
+        query = f"tags.`{_RUN_TAG}` = '{run.id}'"
+        known = {
+            found.data.tags.get(_STAGE_TAG): found.info
+            for found in self._client.search_runs([self._experiment], query)
+        }
+        tags = {_RUN_TAG: run.id, "milemark.launcher": run.launcher}
+        tags["milemark.data"] = "synthetic" if run.is_synthetic else "logs"
+        parent = known.get(None) or self._create(run.id, run.started, tags)
+        children = {}
+        for name, record in stages.items():
+            if record.status is Status.RUNNING:
+                continue
+            own = {
+                _STAGE_TAG: name,
+                "milemark.status": record.status,
+                "mlflow.parentRunId": parent.run_id,
+            }
+            child = known.get(name) or self._create(name, record.started, tags | own)
+            if child.status == "RUNNING":
+                self._write_stage(child.run_id, parent.run_id, record)
+            children[name] = child.run_id
+        if run.ended and parent.status == "RUNNING":
+            self._log(
+                parent.run_id,
+                run.ended,
+                {"seconds": (run.ended - run.started).total_seconds()},
+                run.params,
+            )
+            self._end(parent.run_id, run.status, _milliseconds(run.ended))
+        return parent.run_id, children
+
+    def _write_stage(self, child: str, parent: str, record: StageRecord) -> None:
+        summary, time = record.summary, record.started
+        headline = count_metrics(summary) | summary.metrics
+        validity = {f"validity.{name}": value for name, value in summary.validity.items()}
+        self._log(child, time, headline | validity | {"seconds": record.seconds}, summary.settings)
+        self._log(
+            parent, time, {f"{record.stage}.{name}": value for name, value in headline.items()}, {}
+        )
+        for name, points in summary.curves.items():
+            self._client.log_batch(
+                child, [Metric(name, y, _milliseconds(time), x) for x, y in points]
+            )
+        self._client.log_dict(child, summary.counts, "counts.json")
+        if summary.failures:
+            self._client.log_dict(
+                child, {"sample": msgspec.to_builtins(summary.failures)}, "failures.json"
+            )
+        if record.error:
+            self._client.set_tag(child, "mlflow.note.content", record.error[:_LONGEST_VALUE])
+        self._end(child, record.status, _milliseconds(time) + int(record.seconds * 1000))
+
+    def _create(self, name: str, started: datetime, tags: dict[str, str]) -> Any:
+        return self._client.create_run(self._experiment, _milliseconds(started), tags, name).info
+
+    def _log(
+        self, run_id: str, time: datetime, metrics: Mapping[str, float], settings: Mapping[str, Any]
+    ) -> None:
+        self._client.log_batch(
+            run_id,
+            [Metric(name, float(value), _milliseconds(time), 0) for name, value in metrics.items()],
+            [Param(name, str(value)[:_LONGEST_VALUE]) for name, value in leaves(settings)],  # type: ignore[no-untyped-call]
+        )
+
+    def _end(self, run_id: str, status: Status, time: int) -> None:
+        self._client.set_terminated(run_id, _ENDINGS.get(status, "FINISHED"), time)

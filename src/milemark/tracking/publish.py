@@ -1,0 +1,67 @@
+"""Sending journals on to SQL and MLflow."""
+
+import urllib.error
+import urllib.request
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from milemark.files import remove_tree
+from milemark.progress import say
+from milemark.tracking import sql
+from milemark.tracking.addresses import database_url, mlflow_uri, own_mlflow_uri
+from milemark.tracking.records import Journal, Status
+from milemark.tracking.sql import CONNECT_SECONDS, TrackingError
+
+
+def check_reachable(state: Path) -> None:
+    """Fail before any work is done if its records would have nowhere to go."""
+    with sql.transaction(database_url(state)):
+        pass
+    uri = mlflow_uri(state)
+    if uri.startswith(("http://", "https://")):
+        parts = urlsplit(uri.rstrip("/") + "/health")
+        health = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        try:
+            urllib.request.urlopen(health, timeout=CONNECT_SECONDS).close()
+        except OSError as error:
+            if not (isinstance(error, urllib.error.HTTPError) and error.code < 500):
+                raise TrackingError("MLflow", uri, error) from error
+    elif uri != own_mlflow_uri(state):
+        with sql.transaction(uri, "MLflow", migrate=False):
+            pass
+
+
+def _publish(state: Path, journal: Journal) -> None:
+    run, stages = journal.run(), journal.stages()
+    with sql.transaction(database_url(state)) as connection:
+        sql.write_run(connection, state.parent, run, stages)
+    idle = (Status.UP_TO_DATE, Status.RUNNING)
+    if any(
+        r.status not in idle and (r.stage != "survey" or not r.has_output) for r in stages.values()
+    ):
+        from milemark.tracking.mlflow_runs import MlflowLog  # seconds that an idle run is spared
+
+        try:
+            parent, children = MlflowLog(state).write_run(run, stages)
+        except Exception as error:  # MLflow passes on whatever its stores and transports raise
+            raise TrackingError("MLflow", mlflow_uri(state), error) from error
+        with sql.transaction(database_url(state)) as connection:
+            sql.link_mlflow(connection, run.id, parent, children)
+    if run.ended:
+        (journal.folder / "published").touch()
+
+
+def publish(state: Path) -> bool:
+    """Send what has not been sent. If that fails, say so: the journals keep it for the next try."""
+    journals = Journal.all_in(state)
+    try:
+        for journal in journals:
+            if not (journal.folder / "published").exists():
+                _publish(state, journal)
+    except TrackingError as error:
+        say(f"Warning: {error}\nThe records are kept, and will be sent with the next run.")
+        return False
+    for journal in journals[:-1]:
+        (journal.folder / "run.json").unlink()
+        remove_tree(journal.folder)
+    return True

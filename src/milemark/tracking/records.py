@@ -1,0 +1,154 @@
+"""What is known of a run and its stages, and the journal that holds it until it is published."""
+
+import secrets
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from milemark.errors import check_version
+from milemark.files import write_whole
+
+VERSION = 1
+SUMMARY_FILE = "summary.json"
+
+Record = TypeVar("Record", "Summary", "StageRecord", "RunRecord")
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    FINISHED = "finished"
+    UP_TO_DATE = "up_to_date"  # DVC skipped or restored the stage
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+
+
+class Failure(msgspec.Struct):
+    unit: str
+    id: str
+    reason: str
+    detail: str
+
+
+class Summary(msgspec.Struct):
+    """What a stage did. It is stored with the output, so it holds no times and no run ids."""
+
+    version: int = VERSION
+    counts: dict[str, dict[str, Any]] = {}
+    failures: list[Failure] = []  # a capped sample
+    validity: dict[str, float] = {}
+    metrics: dict[str, float | bool] = {}
+    curves: dict[str, list[tuple[int, float]]] = {}
+    settings: dict[str, Any] = {}
+    inputs: dict[str, str] = {}  # hashes by path
+    outputs: dict[str, str] = {}
+
+
+def count_rows(summary: Summary) -> Iterator[tuple[str, str, str, int]]:
+    """Unit, outcome (or "in"), reason (empty if there is none) and count."""
+    for unit, count in summary.counts.items():
+        yield from ((unit, outcome, "", count[outcome]) for outcome in ("in", "kept"))
+        for outcome in ("dropped", "failed"):
+            yield from ((unit, outcome, reason, n) for reason, n in count[outcome].items())
+
+
+def count_metrics(summary: Summary) -> dict[str, int]:
+    """Counts by dotted name, such as scene.failed and scene.failed.bad_checksum."""
+    metrics = {
+        f"{unit}.{end}": 0 for unit in summary.counts for end in ("in", "kept", "dropped", "failed")
+    }
+    for unit, outcome, reason, count in count_rows(summary):
+        metrics[f"{unit}.{outcome}"] += count
+        if reason:
+            metrics[f"{unit}.{outcome}.{reason}"] = count
+    return metrics
+
+
+class StageRecord(msgspec.Struct):
+    stage: str
+    status: Status
+    started: datetime
+    seconds: float = 0.0
+    error: str = ""
+    summary: Summary = msgspec.field(default_factory=Summary)
+    version: int = VERSION
+
+    @property
+    def has_output(self) -> bool:
+        return self.status in (Status.FINISHED, Status.UP_TO_DATE)
+
+
+class Owner(msgspec.Struct, frozen=True):
+    """The process that drives a run. The start time tells it from a later one with the same id."""
+
+    pid: int
+    started: float
+
+
+class RunRecord(msgspec.Struct):
+    id: str
+    launcher: str  # milemark, prefect or dvc
+    owner: Owner
+    params: dict[str, Any]
+    started: datetime
+    status: Status = Status.RUNNING
+    ended: datetime | None = None
+    version: int = VERSION
+
+    @property
+    def is_synthetic(self) -> bool:
+        return not self.params.get("sources")
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def save(path: Path, record: Record) -> None:
+    write_whole(path, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+
+
+def load(path: Path, kind: type[Record]) -> Record:
+    fields = msgspec.json.decode(path.read_bytes())
+    check_version(path, fields.get("version"), VERSION)
+    return msgspec.convert(fields, kind)
+
+
+class Journal:
+    """One run's records, a file each, so that they outlive a crash or a server that is down."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def all_in(cls, state: Path) -> list["Journal"]:
+        """Oldest first."""
+        return [cls(path.parent) for path in sorted(state.glob("runs/*/run.json"))]
+
+    @classmethod
+    def begin(cls, state: Path, launcher: str, owner: Owner, params: dict[str, Any]) -> "Journal":
+        started = now()
+        run = RunRecord(
+            f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", launcher, owner, params, started
+        )
+        number = max((int(journal.folder.name) for journal in cls.all_in(state)), default=0) + 1
+        journal = cls(state / "runs" / f"{number:08d}")
+        journal.save_run(run)
+        return journal
+
+    def run(self) -> RunRecord:
+        return load(self.folder / "run.json", RunRecord)
+
+    def save_run(self, run: RunRecord) -> None:
+        save(self.folder / "run.json", run)
+
+    def stages(self) -> dict[str, StageRecord]:
+        """In the order that they started."""
+        records = [load(path, StageRecord) for path in self.folder.glob("stages/*.json")]
+        return {record.stage: record for record in sorted(records, key=lambda r: r.started)}
+
+    def save_stage(self, record: StageRecord) -> None:
+        save(self.folder / "stages" / f"{record.stage}.json", record)

@@ -1,0 +1,122 @@
+"""Run metadata in SQL: SQLite by default, or any database that MILEMARK_DATABASE_URL names."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from milemark.errors import MilemarkError
+from milemark.tracking import schema
+from milemark.tracking.addresses import without_passwords
+from milemark.tracking.records import RunRecord, StageRecord, Status, count_rows
+
+CONNECT_SECONDS = 4
+_MIGRATION_LOCK = 0x4D494C45
+
+
+class TrackingError(MilemarkError):
+    """The database or MLflow cannot be used."""
+
+    def __init__(self, what: str, address: str, cause: object) -> None:
+        first_line = str(cause).strip().partition("\n")[0]
+        super().__init__(without_passwords(f"{what} at {address} cannot be used: {first_line}"))
+
+
+def _migrate(connection: sa.Connection) -> None:
+    if sa.inspect(connection).has_table(schema.VERSION_TABLE):
+        found = connection.scalar(
+            sa.select(sa.column("version_num")).select_from(sa.table(schema.VERSION_TABLE))
+        )
+        if found == schema.REVISION:
+            return
+        if found and found > schema.REVISION:
+            raise MilemarkError(f"The run database has schema {found}, from a newer Milemark.")
+    from alembic import command, config  # slow, and needed once
+
+    if connection.dialect.name == "postgresql":  # workspaces that share it may start together
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    elif connection.dialect.name == "sqlite":  # whose driver would commit each table by itself
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    settings = config.Config(attributes={"connection": connection})
+    folder = Path(__file__).with_name("migrations")
+    settings.set_main_option("script_location", str(folder).replace("%", "%%"))
+    command.upgrade(settings, "head")
+
+
+@contextmanager
+def transaction(
+    address: str, what: str = "The run database", *, migrate: bool = True
+) -> Iterator[sa.Connection]:
+    try:
+        url = sa.make_url(address.replace("postgres://", "postgresql://", 1))
+        options = (
+            {"connect_timeout": CONNECT_SECONDS} if url.get_backend_name() == "postgresql" else {}
+        )
+        with sa.create_engine(
+            url, connect_args=options, poolclass=sa.NullPool
+        ).begin() as connection:
+            if migrate:
+                _migrate(connection)
+            yield connection
+    except (sa.exc.SQLAlchemyError, ModuleNotFoundError) as error:
+        raise TrackingError(what, address, getattr(error, "orig", error)) from error
+
+
+def _put(
+    connection: sa.Connection, table: sa.Table, key: dict[str, str], values: dict[str, Any]
+) -> None:
+    if not connection.execute(table.update().filter_by(**key).values(values)).rowcount:
+        connection.execute(table.insert().values(key | values))
+
+
+def _write_stage(connection: sa.Connection, run_id: str, record: StageRecord) -> None:
+    key, summary = {"run_id": run_id, "stage": record.stage}, record.summary
+    values = {name: getattr(record, name) for name in ("status", "started", "seconds", "error")}
+    values |= {name: getattr(summary, name) for name in ("settings", "metrics", "validity")}
+    _put(connection, schema.stage_runs, key, values)
+    paths = {"input": summary.inputs, "output": summary.outputs}
+    details: dict[sa.Table, list[tuple[Any, ...]]] = {
+        schema.counts: list(count_rows(summary)),
+        schema.failures: [
+            (i, f.unit, f.id, f.reason, f.detail) for i, f in enumerate(summary.failures)
+        ],
+        schema.hashes: [(role, *item) for role, hashes in paths.items() for item in hashes.items()],
+    }
+    for table, rows in details.items():
+        if rows:
+            names = table.columns.keys()[len(key) :]
+            connection.execute(
+                table.insert(), [key | dict(zip(names, row, strict=True)) for row in rows]
+            )
+
+
+def write_run(
+    connection: sa.Connection, workspace: Path, run: RunRecord, stages: Mapping[str, StageRecord]
+) -> None:
+    """Bring the database up to the journal. Doing it twice changes nothing."""
+    values = {name: getattr(run, name) for name in ("launcher", "status", "started", "ended")}
+    _put(
+        connection,
+        schema.runs,
+        {"id": run.id},
+        values | {"workspace": str(workspace), "settings": run.params},
+    )
+    table = schema.stage_runs
+    ended = sa.select(table.c.stage).where(
+        table.c.run_id == run.id, table.c.status != Status.RUNNING
+    )
+    written = set(connection.scalars(ended))
+    for record in stages.values():
+        if record.stage not in written:
+            _write_stage(connection, run.id, record)
+
+
+def link_mlflow(
+    connection: sa.Connection, run_id: str, parent: str, children: Mapping[str, str]
+) -> None:
+    connection.execute(schema.runs.update().filter_by(id=run_id).values(mlflow_run_id=parent))
+    for stage, child in children.items():
+        update = schema.stage_runs.update().filter_by(run_id=run_id, stage=stage)
+        connection.execute(update.values(mlflow_run_id=child))

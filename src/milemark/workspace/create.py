@@ -1,0 +1,96 @@
+"""Making a workspace from the template, and fitting DVC to the folder that it is in."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from configobj import ConfigObj
+
+from milemark.errors import MilemarkError
+from milemark.files import write_whole
+from milemark.workspace.folder import Workspace
+from milemark.workspace.params import load_params, save_params
+from milemark.workspace.settings import Settings, fill_in
+
+_CODE = ("dvc.yaml", "prefect.yaml", "stages/*.py", "flows/*.py")
+_IGNORED = {
+    ".gitignore": ("/outputs/", "/.milemark/", "__pycache__/"),
+    ".dvcignore": ("/.milemark/", "__pycache__/"),
+    ".dvc/.gitignore": ("/config.local", "/tmp", "/cache"),
+}
+_DVC_SETTINGS = {
+    "core": {"analytics": "false", "check_update": "false"},
+    "cache": {"type": "hardlink,copy"},  # so that DVC's cache takes no second copy
+}
+
+
+def template() -> Path:
+    """The wheel's copy of the pipeline files, or in an editable install the checkout's own."""
+    packaged = Path(__file__).with_name("template")
+    return packaged if packaged.exists() else Path(__file__).parents[3]
+
+
+def _add_lines(path: Path, lines: tuple[str, ...]) -> None:
+    present = path.read_bytes().splitlines() if path.exists() else []
+    missing = [line.encode() for line in lines if line.encode() not in present]
+    if missing:
+        write_whole(path, b"\n".join([*present, *missing, b""]))
+
+
+def _git_tracks(folder: Path) -> bool:
+    if not shutil.which("git"):
+        return any((parent / ".git").exists() for parent in (folder, *folder.parents))
+    check = subprocess.run(
+        ["git", "check-ignore", "-q", "dvc.yaml"], cwd=folder, capture_output=True
+    )
+    return check.returncode == 1  # 0 is "ignored" and 128 is "no repository"
+
+
+def _set_defaults(path: Path, sections: dict[str, dict[str, str]]) -> None:
+    config = ConfigObj(str(path), encoding="utf-8", indent_type="    ")
+    before = config.dict()
+    for name, values in sections.items():
+        config[name] = values | dict(config.get(name, {}))
+    if config.dict() != before:
+        config.write()
+
+
+def configure_dvc(workspace: Workspace) -> None:
+    """Done before every run, since a folder can be copied out of git, or put under it."""
+    for name, lines in _IGNORED.items():
+        _add_lines(workspace.root / name, lines)
+    _set_defaults(workspace.root / ".dvc/config", _DVC_SETTINGS)
+    local = ConfigObj(
+        str(workspace.root / ".dvc/config.local"), encoding="utf-8", indent_type="    "
+    )
+    no_scm = "false" if _git_tracks(workspace.root) else "true"
+    if local.setdefault("core", {}).get("no_scm", "false") != no_scm:
+        local["core"]["no_scm"] = no_scm
+        local.write()
+
+
+def create_workspace(folder: Path, *, update: bool = False) -> Workspace:
+    """Nothing of the user's is overwritten, but for pipeline code when `update` asks for it."""
+    workspace, source = Workspace(folder.resolve()), template()
+    code = {
+        workspace.root / p.relative_to(source): p.read_bytes()
+        for name in _CODE
+        for p in source.glob(name)
+    }
+    differing = [
+        path for path, content in code.items() if path.exists() and path.read_bytes() != content
+    ]
+    if differing and not update:
+        raise MilemarkError(
+            f"{differing[0]} exists and differs from Milemark's. Choose another folder, or replace "
+            "the pipeline code with `milemark init --update`, which keeps params.yaml."
+        )
+    for path, content in code.items():
+        if path in differing or not path.exists():
+            write_whole(path, content)
+    if not workspace.params.exists():
+        params = load_params(source / "params.yaml", keep_comments=True)
+        fill_in(params, Settings())  # a run in the checkout may have saved its own
+        save_params(workspace.params, params)
+    configure_dvc(workspace)
+    return workspace

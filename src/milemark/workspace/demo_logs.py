@@ -1,0 +1,27 @@
+"""A workspace's synthetic logs, generated once for each setting and version of the generator."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from milemark import demo
+from milemark.demo.config import DemoConfig
+from milemark.files import remove_tree
+from milemark.hashing import value_hash
+from milemark.pipeline.fingerprint import fingerprint
+from milemark.progress import say
+from milemark.workspace.folder import Workspace
+
+
+def demo_logs(workspace: Workspace, config: DemoConfig) -> Path:
+    say("survey: no source is set, so this run uses synthetic demo logs")
+    folder, stamp = workspace.state / "demo", workspace.state / "demo.key"
+    generator = Path(demo.__file__).with_name("logs.py")
+    key = value_hash([asdict(config), fingerprint(generator, generator.parent)])
+    if not (folder.exists() and stamp.exists() and stamp.read_text() == key):
+        from milemark.demo.logs import write_demo
+
+        stamp.unlink(missing_ok=True)
+        remove_tree(folder)
+        write_demo(folder, config)
+        stamp.write_text(key)
+    return folder

@@ -1,0 +1,178 @@
+"""Starting a run and driving DVC through it. The command line and the Prefect flow share this."""
+
+import io
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from milemark.errors import MilemarkError
+from milemark.executor import worker_count
+from milemark.progress import TERMINAL_VARIABLE
+from milemark.readers.sources import check_exists, printable
+from milemark.tracking.addresses import OFFLINE
+from milemark.tracking.publish import check_reachable, publish
+from milemark.tracking.records import Journal, Status
+from milemark.workspace import processes, runs
+from milemark.workspace.create import configure_dvc
+from milemark.workspace.folder import Workspace
+from milemark.workspace.graph import read_graph, stages_until
+from milemark.workspace.params import load_params, save_params
+from milemark.workspace.settings import apply_overrides, assign, checked, fill_in, source_paths
+
+POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What to change before running. New `sources` replace the saved validation sources too."""
+
+    sources: Sequence[str] = ()
+    validation: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    until: str | None = None
+
+
+def _saved_form(source: str, root: Path) -> str:
+    """Relative within the workspace, so that the two can move together; otherwise absolute."""
+    if not source or printable(source) != source:
+        raise MilemarkError(f"The source path '{printable(source)}' is empty or is not UTF-8.")
+    path = Path(os.path.abspath(root / Path(source).expanduser()))  # noqa: PTH100 (keeps links)
+    relative = path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
+    return f"./{relative}" if relative.startswith("~") else relative
+
+
+@contextmanager
+def _new_settings(workspace: Workspace, request: Request) -> Iterator[None]:
+    """Check the request, and save it only if the block succeeds too."""
+    params = load_params(workspace.params, keep_comments=True)
+    if request.sources:
+        assign(params, "sources", [_saved_form(s, workspace.root) for s in request.sources])
+    if request.sources or request.validation:
+        assign(params, "validation", [_saved_form(s, workspace.root) for s in request.validation])
+    apply_overrides(params, request.overrides)
+    settings = checked(
+        params,
+        "params.yaml, with this command's changes" if request.overrides else workspace.params,
+    )
+    for source in source_paths([*settings.sources, *settings.validation], workspace.root):
+        check_exists(source)
+    fill_in(params, settings)
+    yield
+    if params != load_params(workspace.params):
+        save_params(workspace.params, params)
+
+
+class Launch:
+    """A run in progress."""
+
+    def __init__(self, workspace: Workspace, journal: Journal, stages: list[str]) -> None:
+        self.workspace, self.journal, self.stages = workspace, journal, stages
+        self._published: set[tuple[str, Status]] | None = set()
+
+    def repro(
+        self, arguments: Sequence[str], echo: Callable[[str], object], *, terminal: bool = False
+    ) -> None:
+        """Run `dvc repro`, passing on what the stages say. Raises if one fails."""
+        environment = os.environ | OFFLINE | ({TERMINAL_VARIABLE: "1"} if terminal else {})
+        environment[processes.RUN_VARIABLE] = str(self.journal.folder)
+        environment["PATH"] = os.pathsep.join(
+            [str(Path(sys.executable).parent), *os.get_exec_path()]
+        )
+        environment["SHELL"] = (
+            "/bin/sh"  # a login shell's start-up files could put another python first
+        )
+        complaints: list[str] = []
+        with (
+            (self.workspace.state / "dvc.log").open("w") as log,
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", "dvc", "repro", *arguments],
+                cwd=self.workspace.root,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.PIPE,
+            ) as dvc,
+        ):
+            forward = threading.Thread(
+                target=_forward, args=(dvc.stderr, echo, complaints), daemon=True
+            )
+            forward.start()
+            try:
+                while forward.is_alive():
+                    self._publish_news()
+                    forward.join(POLL_SECONDS)
+            except BaseException:
+                _stop(dvc)
+                forward.join(POLL_SECONDS * 4)
+                raise
+        if dvc.returncode:
+            raise MilemarkError(self._cause(complaints, dvc.returncode))
+
+    def view(self) -> runs.RunView:
+        return runs.view(self.workspace, self.journal)
+
+    def _publish_news(self) -> None:
+        news = {(name, record.status) for name, record in self.journal.stages().items()}
+        if self._published is not None and news != self._published:
+            self._published = news if publish(self.workspace.state) else None
+
+    def _cause(self, complaints: list[str], code: int) -> str:
+        for record in self.journal.stages().values():
+            if record.error:
+                return record.error
+            if record.status is Status.RUNNING:
+                return runs.failure_message(
+                    self.workspace, record.stage, "it was killed, perhaps for lack of memory."
+                )
+        return "".join(complaints).strip() or f"DVC ended with status {code}."
+
+
+def _forward(stream: IO[bytes], echo: Callable[[str], object], complaints: list[str]) -> None:
+    """DVC's closing error is held back, because a stage's own says more."""
+    for line in io.TextIOWrapper(stream, errors="replace", newline=""):
+        if complaints or line.startswith("ERROR: "):
+            complaints.append(line)
+        elif line.strip():
+            echo(line)
+
+
+def _stop(dvc: "subprocess.Popen[bytes]") -> None:
+    """Give DVC a moment to end by itself, as after Ctrl-C. Its stage ends when it does."""
+    dvc.send_signal(signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        dvc.wait(2)
+    dvc.kill()
+
+
+@contextmanager
+def launch(workspace: Workspace, request: Request, launcher: str) -> Iterator[Launch]:
+    """Check everything, save the settings and open a run; close and publish it afterwards."""
+    stages = stages_until(read_graph(workspace), request.until)
+    worker_count()
+    with workspace.lock("run"):
+        with _new_settings(workspace, request):
+            runs.close_abandoned(workspace)
+            if runs.open_journal(workspace):
+                raise workspace.busy()
+            check_reachable(workspace.state)
+        configure_dvc(workspace)
+        journal = Journal.begin(
+            workspace.state, launcher, processes.this_process(), load_params(workspace.params)
+        )
+        status = Status.INTERRUPTED
+        try:
+            yield Launch(workspace, journal, stages)
+            status = Status.FINISHED
+        except Exception:
+            status = Status.FAILED
+            raise
+        finally:
+            runs.close_run(workspace, journal, status)
+            publish(workspace.state)

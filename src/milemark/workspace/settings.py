@@ -1,0 +1,95 @@
+"""All of a workspace's settings, and changing them from the command line."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from ruamel.yaml.comments import CommentedSeq
+
+from milemark.demo.config import DemoConfig
+from milemark.errors import SettingError, check_range
+from milemark.filters.config import FilterConfig
+from milemark.learn.config import TrainConfig
+from milemark.pipeline.config import CacheConfig, EvaluateConfig, RolloutConfig
+from milemark.sim.config import SimConfig
+from milemark.workspace.params import convert, leaves, parse_yaml, setting_types, unknown_setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    sources: tuple[str, ...] = ()
+    validation: tuple[str, ...] = ()
+    seed: int = 0
+    demo: DemoConfig = field(default_factory=DemoConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    filter: FilterConfig = field(default_factory=FilterConfig)
+    sim: SimConfig = field(default_factory=SimConfig)
+    rollout: RolloutConfig = field(default_factory=RolloutConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
+
+    def __post_init__(self) -> None:
+        check_range("seed", self.seed, 0, 2**63 - 1)
+        if self.validation and not self.sources:
+            raise SettingError("A validation source needs a source to train on as well.")
+        if "" in (*self.sources, *self.validation):
+            raise SettingError("A source is the empty text. Give a file or a folder.")
+
+
+def checked(params: dict[str, Any], origin: object) -> Settings:
+    """The settings in `params`. An error names the `origin` that they came from."""
+    try:
+        return convert(Settings, msgspec.to_builtins(params, enc_hook=_plain))
+    except SettingError as error:
+        raise SettingError(f"{origin}: {error}") from error
+
+
+def _plain(value: object) -> object:
+    """ruamel's comment-keeping scalars as the types that they stand for."""
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    return str(value)
+
+
+def assign(params: dict[str, Any], name: str, value: object) -> None:
+    """Set a dotted name. Lists stay on one line, so that their comment stays beside them."""
+    *sections, key = name.split(".")
+    for section in sections:
+        if not isinstance(params.get(section), dict):
+            params[section] = {}
+        params = params[section]
+    if isinstance(value, list | tuple):
+        value = CommentedSeq(value)
+        value.fa.set_flow_style()
+    params[key] = value
+
+
+def apply_overrides(params: dict[str, Any], overrides: Sequence[str]) -> None:
+    """Each is KEY=VALUE, with the value in YAML."""
+    types = setting_types(Settings)
+    for override in overrides:
+        name, equals, text = (part.strip() for part in override.partition("="))
+        if not equals:
+            raise SettingError(
+                f"--set takes KEY=VALUE, as in filter.min_steps=5, not {override!r}."
+            )
+        if name not in types:
+            raise unknown_setting(name, types)
+        assign(params, name, convert(types[name], parse_yaml(text, f"The value of {name}"), name))
+
+
+def fill_in(params: dict[str, Any], settings: Settings) -> None:
+    """Write out the values that are missing or differ from `settings`, so that DVC sees all."""
+    present = dict(leaves(msgspec.to_builtins(params, enc_hook=_plain)))
+    for name, value in leaves(msgspec.to_builtins(settings)):
+        if name not in present or present[name] != (
+            list(value) if isinstance(value, tuple) else value
+        ):
+            assign(params, name, value)
+
+
+def source_paths(names: Sequence[str], root: Path) -> list[Path]:
+    """Saved sources as paths. A relative one starts from the workspace."""
+    return [root / Path(name).expanduser() for name in names]

@@ -1,0 +1,25 @@
+"""Survey: check the settings, list the source files, and fingerprint each stage's code."""
+
+from milemark.pipeline.fingerprint import fingerprint
+from milemark.pipeline.survey import reopen, survey
+from milemark.workspace.demo_logs import demo_logs
+from milemark.workspace.settings import checked, source_paths
+from milemark.workspace.stage import StageRun, run_stage
+
+
+def work(run: StageRun) -> None:
+    workspace = run.workspace
+    settings = checked(run.params, workspace.params)
+    survey(
+        source_paths(settings.sources, workspace.root) or [demo_logs(workspace, settings.demo)],
+        source_paths(settings.validation, workspace.root),
+        workspace.locations,
+        run.out,
+        skip=workspace.own_paths(),
+    )
+    for script in workspace.root.glob("stages/*.py"):
+        (run.out.folder / f"{script.stem}.code").write_text(fingerprint(script, workspace.root))
+
+
+if __name__ == "__main__":
+    run_stage("survey", work, reopen)
