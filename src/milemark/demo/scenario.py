@@ -12,7 +12,7 @@ from milemark.readers.waymo_scenario import FEATURES, MPH
 from milemark.readers.wire import BYTES, FIXED32, FIXED64, VARINT
 from milemark.scene import TIME_STEP, MapKind
 
-_FIELDS = {kind: (field, *rest) for field, (kind, *rest) in FEATURES.items()}
+_FIELDS = {kind: (field, points, subtype) for field, (kind, points, subtype) in FEATURES.items()}
 _WIRE_OF = {"<f8": FIXED64, "<f4": FIXED32, "u1": VARINT}
 
 
@@ -72,7 +72,6 @@ def _track(scene: SyntheticScene, number: int, track: Track) -> bytes:
 
 def _feature(scene: SyntheticScene, feature: Feature) -> bytes:
     field, points_field, type_field = _FIELDS[feature.kind]
-    assert points_field is not None
     parts = [_points(points_field, scene.on_ground(feature.points))]
     if type_field:
         parts.append(_integer(type_field, feature.subtype))

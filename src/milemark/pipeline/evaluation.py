@@ -134,7 +134,7 @@ def evaluate(
             progress.advance(len(task))
 
     by_driver = board.scores()
-    scores = {
+    scores: dict[str, Any] = {
         "version": VERSION,
         "driver": subject.driver,
         "scenes": len(sampled),

@@ -73,7 +73,7 @@ def scene_validity(scene: Scene) -> Validity:
         "position": measure(agents.position, agents.valid),
         "heading": measure(agents.heading, agents.valid),
         "velocity": measure(agents.velocity, agents.valid),
-        "size": measure(agents.size, agents.valid.any(axis=1)),
+        "size": measure(agents.size, agents.valid.sum(axis=1) > 0),
         "map_points": measure(scene.map.points),
         "signal_state": measure(scene.signals.state, scene.signals.valid),
     }

@@ -81,7 +81,8 @@ def _plan(
     selection: Path, repeats: int, config: RolloutConfig, out: Output
 ) -> dict[str, list[str]]:
     """Write every track's ledger row. Returns the agents to drive, by scene."""
-    taken, driven = _sample(selection, config.max_episodes // repeats), {}
+    taken = _sample(selection, config.max_episodes // repeats)
+    driven: dict[str, list[str]] = {}
     for row in read_selection(selection):
         for number, agent in enumerate(row.demonstrations):
             track = Row(Unit.TRACK, track_id(row.scene, agent), row.scene)

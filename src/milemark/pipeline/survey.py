@@ -70,7 +70,7 @@ def survey(
     out.ledger.expect(Unit.FILE, len(found))
     known = {location.path: location for location in read_locations(locations_file)}
     progress = Progress("survey", len(found), "files")
-    located = []
+    located: list[Location | tuple[Reason, str]] = []
     with ThreadPoolExecutor(worker_count()) as pool:
         for batch in batched(found, 64):
             located += pool.map(lambda item: _locate(item[0].path, known), batch)

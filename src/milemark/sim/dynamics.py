@@ -78,8 +78,9 @@ def move(traffic: Traffic, state: State, n: int, push: float, steer: float) -> N
     norm = f32(math.sqrt(new_cos * new_cos + new_sin * new_sin))
     new_cos, new_sin = new_cos / norm, new_sin / norm
     axle = REAR_AXLE * bodies[n, HALF_LENGTH]
-    bodies[n, X] += distance * mid_cos + axle * (new_cos - cos)
-    bodies[n, Y] += distance * mid_sin + axle * (new_sin - sin)
+    chord = distance * (ONE - half_turn * half_turn / f32(6))
+    bodies[n, X] += chord * mid_cos + axle * (new_cos - cos)
+    bodies[n, Y] += chord * mid_sin + axle * (new_sin - sin)
     bodies[n, COS], bodies[n, SIN] = new_cos, new_sin
     bodies[n, VX] = speed * (new_cos - axle * curvature * new_sin)
     bodies[n, VY] = speed * (new_sin + axle * curvature * new_cos)

@@ -54,7 +54,7 @@ class Events(NamedTuple):
 
 def _drivable(scene: Scene, chosen: ArrayLike) -> Array:
     agents = np.unique(np.asarray(chosen, np.int64))
-    present = np.flatnonzero(scene.agents.valid[:, 0]) if scene.steps > 1 else []
+    present = np.flatnonzero(scene.agents.valid[:, 0] & (scene.steps > 1))
     for agent in np.setdiff1d(agents, present)[:1]:
         raise SimulatorError(
             f"Agent {agent} of scene {scene.id} cannot be driven: it must be valid at the first "
@@ -174,7 +174,7 @@ class Simulator:
             state.error_ticks, state.error_sum / np.maximum(state.error_ticks, 1), np.nan
         )
         ticks = (state.tick, state.goal_tick, state.collision_tick, state.offroad_tick)
-        return Events(*(a.copy() for a in (*ticks, state.hit_agent, state.hit_edge)), ade)
+        return Events._make(a.copy() for a in (*ticks, state.hit_agent, state.hit_edge, ade))
 
     def _start(self) -> State:
         traffic, count = self._traffic, len(self)

@@ -120,7 +120,7 @@ class MlflowLog:
         self._client.log_batch(
             run_id,
             [Metric(name, float(value), _milliseconds(time), 0) for name, value in metrics.items()],
-            [Param(name, str(value)[:_LONGEST_VALUE]) for name, value in leaves(settings)],  # type: ignore[no-untyped-call]
+            [Param(name, str(value)[:_LONGEST_VALUE]) for name, value in leaves(settings)],
         )
 
     def _end(self, run_id: str, status: Status, time: int) -> None:

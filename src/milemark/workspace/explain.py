@@ -10,7 +10,8 @@ from milemark.reasons import Unit
 from milemark.workspace.funnel import table
 from milemark.workspace.runs import RunView
 
-SHOWN_CHILDREN = 12  # beyond this, only their counts
+SHOWN_CHILDREN = 12  # beyond this, their counts by reason
+SHOWN_EXAMPLES = 3
 Found = dict[str, list[Row]]
 
 
@@ -46,9 +47,12 @@ def _children(stage: str, rows: list[Row]) -> list[list[str]]:
         return [[stage, f"  {row.unit} {row.id}", _verdict(row), row.detail] for row in rows]
     lines = []
     for verdict, amount in Counter(map(_verdict, rows)).most_common():
-        first = [row.id for row in rows if _verdict(row) == verdict][:3]
-        examples = ", ".join(first) + (", ..." if amount > len(first) else "")
-        lines.append([stage, f"  {amount:,} {rows[0].unit}{'s' * (amount > 1)}", verdict, examples])
+        first = [row for row in rows if _verdict(row) == verdict][:SHOWN_EXAMPLES]
+        if amount == len(first):
+            lines += _children(stage, first)
+        else:
+            examples = ", ".join(row.id for row in first)
+            lines.append([stage, f"  {amount:,} {rows[0].unit}s", verdict, f"{examples}, ..."])
     return lines
 
 

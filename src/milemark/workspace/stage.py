@@ -104,13 +104,14 @@ def _deliver(workspace: Workspace, out: Output, summary: Summary) -> None:
     shutil.move(out.folder, workspace.outputs / out.stage)
 
 
-def _work(
+def perform(
     workspace: Workspace,
     spec: StageSpec,
     work: Callable[[StageRun], None],
     reopen: Reopen,
     summary: Summary,
 ) -> None:
+    """Work aside and audit. `summary` is filled in as far as the stage gets."""
     aside, failed_ledger = workspace.state / "unfinished", workspace.failed_ledger(spec.name)
     for folder in (aside, workspace.outputs / spec.name):
         remove_tree(folder)
@@ -144,7 +145,7 @@ def _run(
     record, started = StageRecord(name, Status.RUNNING, records.now()), time.monotonic()
     journal.save_stage(record)
     try:
-        _work(workspace, graph[name], work, reopen, record.summary)
+        perform(workspace, graph[name], work, reopen, record.summary)
         record.status = Status.FINISHED
     except (MilemarkError, OSError) as error:
         record.status, record.error = Status.FAILED, runs.failure_message(workspace, name, error)

@@ -1,0 +1,19 @@
+# One image for the MLflow server, the Prefect server and the worker in docker-compose.yml.
+FROM python:3.11-slim
+
+COPY constraints.txt pyproject.toml README.md LICENSE dvc.yaml params.yaml prefect.yaml /source/
+COPY src /source/src
+COPY stages /source/stages
+COPY flows /source/flows
+RUN pip install --no-cache-dir --constraint /source/constraints.txt /source \
+    && useradd --create-home --uid 1000 milemark \
+    && install -d -o milemark /workspace /artifacts
+
+ENV DO_NOT_TRACK=1 \
+    DVC_NO_ANALYTICS=1 \
+    MLFLOW_DISABLE_TELEMETRY=true \
+    MLFLOW_MODEL_CATALOG_URI="" \
+    NO_GCE_CHECK=true \
+    PREFECT_SERVER_ANALYTICS_ENABLED=false
+USER milemark
+WORKDIR /workspace

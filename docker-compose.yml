@@ -1,0 +1,102 @@
+# Postgres, MLflow, a Prefect server and a worker. docs/running.md says how to start them.
+name: milemark
+
+x-milemark: &milemark
+  build: .
+  restart: unless-stopped
+
+x-password: &password ${POSTGRES_PASSWORD:?choose a password of letters and digits}
+
+x-patience: &patience
+  interval: 5s
+  timeout: 5s
+  retries: 30
+
+services:
+  postgres:
+    image: postgres:17
+    user: postgres
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: milemark
+      POSTGRES_PASSWORD: *password
+    configs:
+      - source: databases
+        target: /docker-entrypoint-initdb.d/databases.sql
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    ports:
+      - 127.0.0.1:5432:5432
+    healthcheck:
+      <<: *patience
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, milemark]
+
+  mlflow:
+    <<: *milemark
+    command: >-
+      mlflow server --host 0.0.0.0 --port 5000 --workers 1 --artifacts-destination /artifacts
+      --backend-store-uri postgresql+psycopg://milemark@postgres/mlflow
+      --allowed-hosts mlflow:5000,localhost:5000,127.0.0.1:5000
+    environment:
+      PGPASSWORD: *password
+      MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
+    volumes:
+      - artifacts:/artifacts
+    ports:
+      - 127.0.0.1:5000:5000
+    depends_on:
+      postgres: {condition: service_healthy}
+    healthcheck:
+      <<: *patience
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:5000/health')"]
+
+  prefect:
+    <<: *milemark
+    command: prefect server start --host 0.0.0.0 --port 4200
+    environment:
+      PGPASSWORD: *password
+      PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://milemark@postgres/prefect
+      PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
+      PREFECT_UI_STATIC_DIRECTORY: /home/milemark/ui
+    ports:
+      - 127.0.0.1:4200:4200
+    depends_on:
+      postgres: {condition: service_healthy}
+    healthcheck:
+      <<: *patience
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4200/api/health')"]
+
+  worker:
+    <<: *milemark
+    command:
+      - sh
+      - -c
+      - >-
+        milemark init --update . &&
+        prefect worker start --pool milemark --type process --run-once &&
+        prefect --no-prompt deploy --all &&
+        exec prefect worker start --pool milemark --type process
+    environment:
+      PGPASSWORD: *password
+      MILEMARK_DATABASE_URL: postgresql://milemark@postgres/milemark
+      MLFLOW_TRACKING_URI: http://mlflow:5000
+      PREFECT_API_URL: http://prefect:4200/api
+    volumes:
+      - workspace:/workspace
+      - ${MILEMARK_LOGS:-logs}:/logs:ro
+    depends_on:
+      mlflow: {condition: service_healthy}
+      prefect: {condition: service_healthy}
+
+configs:
+  databases:
+    # One each: Prefect's and MLflow's migrations collide in a shared database.
+    content: |
+      CREATE DATABASE mlflow;
+      CREATE DATABASE prefect;
+
+volumes:
+  postgres:
+  artifacts:
+  workspace:
+  logs:

@@ -1,0 +1,236 @@
+"""One workspace outside git, used through the commands."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+
+from support.commands import (
+    BIN,
+    SET_TINY,
+    command,
+    environment,
+    ledger,
+    milemark,
+    query,
+    stages_that_ran,
+    wait_for,
+)
+from support.logs import street
+from support.protos import write_records
+from support.real_data import ROOT
+from support.stages import contents
+
+pytestmark = pytest.mark.xdist_group("run")
+STAGES = ["survey", "cache", "filter", "rollout", "train", "evaluate"]
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run") / "my wörk 100%"
+    milemark("init", folder, cwd=ROOT)
+    return folder, milemark("run", *SET_TINY, cwd=folder)
+
+
+@pytest.fixture
+def folder(first_run, tmp_path):
+    """A copy to change. Its records still name the original."""
+    return shutil.copytree(first_run[0], tmp_path / "copy")
+
+
+def test_a_run_shows_progress_and_ends_with_the_funnel_the_scores_and_mlflow(first_run):
+    folder, done = first_run
+    assert "MB/s" in done.stderr
+    assert "Warning" not in done.stderr
+    for text in (
+        "synthetic",
+        "1 duplicate",
+        "bad_checksum",
+        "self play",
+        "constant-velocity",
+        "mlflow ui",
+    ):
+        assert text in done.stdout
+    assert (folder / "outputs/train/policy.safetensors").exists()
+
+
+def test_counts_are_equal_in_the_ledger_sql_and_mlflow(first_run):
+    folder, _ = first_run
+    expected = {}
+    for stage, units in ledger(folder).items():
+        for unit, count in units.items():
+            expected |= {(stage, f"{unit}.{key}"): count[key] for key in ("in", "kept")}
+            expected |= {
+                (stage, f"{unit}.{o}.{r}"): n
+                for o in ("dropped", "failed")
+                for r, n in count[o].items()
+            }
+    rows = query(
+        folder,
+        "select stage, rtrim(unit || '.' || outcome || '.' || reason, '.'), count from counts",
+    )
+    assert {(stage, key): n for stage, key, n in rows} == expected
+    metrics = query(
+        folder, "select name, key, value from metrics join runs using (run_uuid)", "mlflow.db"
+    )
+    logged = {(stage, key): value for stage, key, value in metrics}
+    assert expected.items() <= logged.items()
+    assert logged["cache", "validity.position.non_finite"] == 2  # one x, and the z that follows it
+    assert query(folder, "select distinct status from runs", "mlflow.db") == [("FINISHED",)]
+    assert (
+        len(query(folder, "select * from tags where key = 'mlflow.parentRunId'", "mlflow.db")) == 6
+    )
+    assert ("cache", "awkward.tfrecord#4", "bad_checksum") in query(
+        folder, "select stage, item, reason from failures"
+    )
+    hashes = query(
+        folder, "select hash from hashes where path = 'outputs/train/policy.safetensors'"
+    )
+    assert len(hashes) == 2
+    assert hashes[0] == hashes[1]
+
+
+def test_explain_follows_a_file_a_scene_and_a_track(first_run):
+    def explain(item, **options):
+        return milemark("explain", item, cwd=first_run[0], **options)
+
+    assert "failed (bad_checksum)" in explain(".milemark/demo/awkward.tfrecord").stdout
+    assert "dropped (duplicate)" in explain("synthetic-0000").stdout
+    assert "position is nan at step 40" in explain("synthetic-nan").stdout
+    track = explain("synthetic-ego-only/1").stdout
+    assert "controlled, and a demonstration" in track
+    assert "rollout" in track
+    assert "no item 'nobody'" in explain("nobody", ok=False).stderr
+
+
+def test_evaluate_on_any_logs_agrees_with_the_stage_and_needs_no_workspace(first_run, tmp_path):
+    folder, rows = first_run[0], tmp_path / "rows.parquet"
+    policy, logs = folder / "outputs/train/policy.safetensors", folder / ".milemark/demo"
+    scores = json.loads(
+        milemark(
+            "evaluate", logs, "--policy", policy, "--json", "--rows", rows, cwd=tmp_path
+        ).stdout
+    )
+    assert scores["scenes"] == 8
+    assert scores["baselines"]["expert"]["log_replay"]["success"] == 1
+
+    def outcomes(path):
+        return {
+            (r["driver"], r["mode"], r["track"]): r["outcome"]
+            for r in pq.read_table(path).to_pylist()
+        }
+
+    assert len(outcomes(rows)) == scores["agents"] * 8
+    assert outcomes(folder / "outputs/evaluate/agents.parquet").items() <= outcomes(rows).items()
+    assert list(tmp_path.iterdir()) == [rows]
+
+
+def test_a_second_run_does_no_work_and_a_setting_reruns_the_stages_that_read_it(folder):
+    before, counts = contents(folder / "outputs"), ledger(folder)
+    milemark("run", cwd=folder)
+    assert stages_that_ran(folder) == ["survey"]
+    assert (contents(folder / "outputs"), ledger(folder)) == (before, counts)
+    assert len(query(folder, "select * from runs", "mlflow.db")) == 7
+    milemark("run", "--set", "train.network.width=16", cwd=folder)
+    assert stages_that_ran(folder) == ["survey", "train", "evaluate"]
+    milemark("run", "--set", "filter.min_steps=4", "--until", "filter", cwd=folder)
+    assert stages_that_ran(folder) == ["survey", "filter"]
+
+
+def test_editing_a_module_reruns_the_stages_that_import_it(folder, tmp_path):
+    package = shutil.copytree(ROOT / "src/milemark", tmp_path / "src/milemark")
+    for module, stages in (
+        ("learn/cloning.py", ["train"]),
+        ("readers/gpudrive_json.py", ["cache"]),
+    ):
+        with (package / module).open("a") as file:
+            file.write("EDITED = True\n")
+        milemark("run", cwd=folder, env={"PYTHONPATH": str(package.parent)})
+        assert stages_that_ran(folder) == ["survey", *stages]
+
+
+def test_a_failed_run_says_why_and_shows_no_earlier_counts(folder):
+    done = milemark("run", "--set", "filter.min_steps=92", cwd=folder, ok=False)
+    assert "has 91 steps and filter.min_steps is 92" in done.stderr
+    assert "policy in outputs/train is older" in done.stderr
+    assert "ERROR" not in done.stderr
+    assert "rollout (not run)" in done.stdout
+    assert "self play" not in done.stdout
+    counts = ledger(folder)
+    assert (list(counts), counts["filter"]["track"]["kept"]) == (STAGES[:3], 0)
+    assert not (folder / "outputs/filter").exists()
+    assert "too_short" in milemark("explain", "synthetic-ego-only/1", cwd=folder).stdout
+    assert len(query(folder, "select * from runs where status = 'FAILED'", "mlflow.db")) == 2
+    milemark("run", "--set", "filter.min_steps=3", cwd=folder)
+    assert list(ledger(folder)) == STAGES
+
+
+def test_killing_the_launcher_ends_its_stage_and_the_next_run_recovers(folder):
+    words = [BIN / "milemark", "run", "--set", "train.cloning.updates=10000000"]
+    with subprocess.Popen(
+        words, cwd=folder, env=environment(), stderr=subprocess.DEVNULL
+    ) as launcher:
+        wait_for((folder / ".milemark/unfinished/train").exists)
+        family = psutil.Process(launcher.pid).children(recursive=True)
+        launcher.kill()
+    wait_for(
+        lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in family), 30
+    )
+    assert list(ledger(folder)) == STAGES[:4]
+    milemark("run", "--set", "train.cloning.updates=5", cwd=folder)
+    assert [status for (status,) in query(folder, "select status from runs order by started")] == [
+        "finished",
+        "interrupted",
+        "finished",
+    ]
+
+
+def test_bare_dvc_in_a_git_folder_gives_the_same_outputs_and_records(first_run, tmp_path):
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    milemark("init", ".", cwd=tmp_path)
+    shutil.copy(first_run[0] / "params.yaml", tmp_path)
+    assert "synthetic" in command("dvc", "repro", cwd=tmp_path).stderr
+    assert contents(tmp_path / "outputs") == contents(first_run[0] / "outputs")
+    assert stages_that_ran(tmp_path) == STAGES
+    assert "self_play.success" in command("dvc", "metrics", "show", cwd=tmp_path).stdout
+    assert '"train" -> "evaluate"' in command("dvc", "dag", "--dot", cwd=tmp_path).stdout
+    command("dvc", "repro", cwd=tmp_path)
+    assert ledger(tmp_path) == ledger(first_run[0])
+    assert query(tmp_path, "select count(*) from stage_runs where status = 'up_to_date'") == [(5,)]
+    untracked = subprocess.check_output(["git", "status", "-suall"], cwd=tmp_path, text=True)
+    assert "dvc.lock" in untracked
+    assert "outputs" not in untracked
+    assert ".milemark" not in untracked
+
+
+def test_mistakes_get_one_paragraph_and_no_traceback(tmp_path):
+    logs = write_records(tmp_path / "a.tfrecord", street("a"))
+    (tmp_path / "cut.json").write_text('{"objects": [{"x"')
+    milemark("init", "w", cwd=tmp_path)
+    for words, folder, complaint in [
+        (["run"], tmp_path, "milemark init"),
+        (["run", "nowhere"], tmp_path / "w", "nowhere does not exist"),
+        (["run", "--until", "flter"], tmp_path / "w", "no stage 'flter'"),
+        (["run", "--validation", logs], tmp_path / "w", "needs a source"),
+        (["ledger"], tmp_path / "w", "Nothing has run"),
+        (["init", logs], tmp_path, "a.tfrecord"),
+        (["inspect", "cut.json"], tmp_path, "cut.json: the JSON is cut off"),
+        (["evaluate", logs, "--policy", "exprt"], tmp_path, "neither a file nor one of expert"),
+    ]:
+        message = milemark(*words, cwd=folder, ok=False).stderr
+        assert complaint in message
+        assert message.count(os.linesep) == 1
+
+
+def test_inspect_lists_scenes_and_problems(tmp_path):
+    write_records(tmp_path / "a.tfrecord", street("a"), b"\xff")
+    report = json.loads(milemark("inspect", ".", "--json", cwd=tmp_path).stdout)
+    assert (report["scenes"], report["agents"], report["valid"]) == (1, 4, 4 * 31 - 10)
+    assert [(p["file"], p["record"], p["reason"]) for p in report["problems"]] == [
+        ("a.tfrecord", 1, "malformed")
+    ]
+    assert "a.tfrecord, record 1: malformed" in milemark("inspect", ".", cwd=tmp_path).stdout

@@ -1,0 +1,114 @@
+"""Throw-away servers on loopback."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+import pytest
+
+from support.commands import wait_for
+
+PASSWORD = "s3cret-of-the-tests"
+
+
+def free_port():
+    """Below the range that the kernel hands to clients, which could take it before the server."""
+    while True:
+        port = 20_000 + secrets.randbelow(10_000)
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+def answers(url):
+    with suppress(OSError), urllib.request.urlopen(url, timeout=2):
+        return True
+    return False
+
+
+@contextmanager
+def running(words, log, **options):
+    """A process that is ended, with all that it started, when the block is."""
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            words, stdout=file, stderr=file, stdin=subprocess.DEVNULL, **options
+        )
+    try:
+        yield process
+    finally:
+        family = []
+        with suppress(psutil.NoSuchProcess):
+            family = psutil.Process(process.pid).children(recursive=True)
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(3)
+        for member in [process, *family]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+
+
+def _postgres_programs():
+    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
+    for initdb in filter(None, found):
+        return Path(initdb).parent
+    assert not os.environ.get("CI"), "CI must install Postgres"
+    pytest.skip("Postgres is not installed")
+
+
+@contextmanager
+def postgres(*databases):
+    """Yields the server's URL, to which a database's name is added."""
+    programs, port = _postgres_programs(), free_port()
+    user = {"user": "nobody"} if os.geteuid() == 0 else {}  # Postgres refuses to run as root
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        (folder / "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, **user)
+        create = [
+            "-D",
+            "data",
+            "-U",
+            "milemark",
+            "--pwfile=password",
+            "-A",
+            "scram-sha-256",
+            "-N",
+            "-E",
+            "UTF8",
+        ]
+        subprocess.run(
+            [programs / "initdb", *create], cwd=folder, check=True, capture_output=True, **user
+        )
+        serve = [
+            programs / "postgres",
+            "-D",
+            "data",
+            "-F",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            "-k",
+            "",
+        ]
+        url = f"postgresql://milemark:{PASSWORD}@127.0.0.1:{port}/"
+
+        def connect():
+            with suppress(psycopg.OperationalError):
+                return psycopg.connect(url + "postgres", autocommit=True)
+
+        with running(serve, folder / "log", cwd=folder, **user):
+            with wait_for(connect) as connection:
+                for name in databases:
+                    connection.execute(f"create database {name}")
+            yield url

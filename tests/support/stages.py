@@ -1,0 +1,63 @@
+"""Running a workspace's own stage scripts in this process, without DVC or tracking."""
+
+import runpy
+
+from milemark.ledger import read_rows
+from milemark.tracking.records import Summary
+from milemark.workspace.create import create_workspace
+from milemark.workspace.graph import read_graph, stages_until
+from milemark.workspace.params import load_params, save_params
+from milemark.workspace.settings import apply_overrides, assign
+from milemark.workspace.stage import perform
+
+QUICK = ["train.cloning.updates=5", "rollout.episodes_per_track=2"]
+
+
+class Pipeline:
+    def __init__(self, folder, sources, validation=(), settings=()):
+        self.workspace = create_workspace(folder)
+        self.outputs = self.workspace.outputs
+        self.summaries = {}
+        params = load_params(self.workspace.params)
+        assign(params, "sources", [str(source) for source in sources])
+        assign(params, "validation", [str(source) for source in validation])
+        apply_overrides(params, [*QUICK, *settings])
+        save_params(self.workspace.params, params)
+
+    def script(self, stage):
+        return runpy.run_path(str(self.workspace.script(stage)))
+
+    def run_stage(self, stage):
+        script, self.summaries[stage] = self.script(stage), Summary()
+        spec = read_graph(self.workspace)[stage]
+        perform(self.workspace, spec, script["work"], script["reopen"], self.summaries[stage])
+
+    def run(self, until=None):
+        for stage in stages_until(read_graph(self.workspace), until):
+            self.run_stage(stage)
+        return self
+
+    @property
+    def counts(self):
+        return {stage: summary.counts for stage, summary in self.summaries.items()}
+
+    def rows(self, stage, unit):
+        path = self.outputs / stage / "ledger.parquet"
+        return read_rows(
+            path if path.exists() else self.workspace.failed_ledger(stage), [("unit", "=", unit)]
+        )
+
+
+def count(given, kept, dropped=None, failed=None):
+    return {"in": given, "kept": kept, "dropped": dropped or {}, "failed": failed or {}}
+
+
+def contents(folder):
+    """Every file's bytes, by relative path."""
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def rewrite(path, content):
+    """Outputs may be hard links, which must not be written through."""
+    path.unlink()
+    path.write_bytes(content)
