@@ -10,8 +10,39 @@ demo:
 cache:
   max_failed_share: 0.1     # stop if more than this share of scenes, and more than one, is unreadable
   json_headings: auto       # unit of headings in JSON scenes: auto, radians or degrees
+  limit: 0                  # read only this many scenes, to try a large corpus; 0 reads all
+  readers: []               # import paths of your own readers
+  features: [ego_history, agents, vector_map, signals, ego_future] # these, or module:function
+  anchor_step: 10           # the first step that features call "now"
+  anchor_stride: 0          # steps to each further anchor; 0 for none
+  history_steps: 10         # in a feature, before the anchor
+  future_steps: 80          # in ego_future, after the anchor
+  max_agents: 32            # nearest agents in a feature
+  max_segments: 256         # nearest map segments in a feature
+  max_signals: 16           # nearest traffic lights in a feature
+  radius: 80.0              # metres within which features look
+  assumed_sizes:
+    vehicle: [4.5, 1.9, 1.6]    # length, width and height for Argoverse 2, which logs none
+    bus: [11.5, 2.6, 3.2]       # likewise
+    cyclist: [1.9, 0.7, 1.6]    # motorcycles and riderless bicycles too
+    pedestrian: [0.7, 0.7, 1.7] # likewise
+    other: [0.7, 0.7, 1.0]      # static, background, construction and unknown objects
+  nuplan:
+    windows: stride         # cut logs one window after another (stride), or around tags (tags)
+    seconds: 15.0           # of a window
+    stride: 15.0            # seconds between windows; with tags, the least between two of one tag
+    lead: 3.0               # seconds of a window before its tagged frame
+    map_margin: 120.0       # metres of map kept around the ego's path
 
 filter:
+  scenes:
+    tags: []                # keep scenes with any of these tags; empty keeps all
+    locations: []           # keep scenes from these places; empty keeps all
+    ids: []                 # keep these scenes; empty keeps all
+    min_ego_displacement: 0.0 # metres from the ego's first position to its last
+    lights: any             # keep scenes with traffic lights, without, or any
+    count: 0                # then keep at most this many, by id hash; 0 keeps all
+    share: 1.0              # or this share of them, whichever is fewer
   min_steps: 3              # a demonstration has at least this many valid steps
   max_gap: 5                # and at most this many invalid steps in a row
   max_speed: 60.0           # m/s, from successive positions

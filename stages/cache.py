@@ -1,7 +1,7 @@
-"""Cache: read each source file once into scenes, drop duplicates, and store the rest in shards."""
+"""Cache: read each source file once into shards of scenes, drop duplicates, and build features."""
 
-from milemark.pipeline.cache import cache, reopen
-from milemark.pipeline.config import CacheConfig
+from milemark.pipeline.cache.config import CacheConfig
+from milemark.pipeline.cache.stage import cache, reopen
 from milemark.workspace.stage import StageRun, run_stage
 
 
@@ -10,8 +10,7 @@ def work(run: StageRun) -> None:
         files_file=run.input("outputs/survey/files.parquet"),
         survey_ledger=run.input("outputs/survey/ledger.parquet"),
         locations_file=run.workspace.locations,
-        work_folder=run.workspace.state / "work",
-        code=run.input("outputs/survey/cache.code").read_text(),
+        work_folder=run.workspace.work,
         config=run.setting("cache", CacheConfig),
         out=run.out,
     )

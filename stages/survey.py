@@ -3,8 +3,9 @@
 from milemark.pipeline.fingerprint import fingerprint
 from milemark.pipeline.survey import reopen, survey
 from milemark.workspace.demo_logs import demo_logs
-from milemark.workspace.settings import checked, source_paths
+from milemark.workspace.settings import checked, plugins, source_paths
 from milemark.workspace.stage import StageRun, run_stage
+from milemark.workspace.upkeep import purge_damaged
 
 
 def work(run: StageRun) -> None:
@@ -18,7 +19,9 @@ def work(run: StageRun) -> None:
         skip=workspace.own_paths(),
     )
     for script in workspace.root.glob("stages/*.py"):
-        (run.out.folder / f"{script.stem}.code").write_text(fingerprint(script, workspace.root))
+        code = fingerprint(script, workspace.root, plugins(settings).get(script.stem, ()))
+        (run.out.folder / f"{script.stem}.code").write_text(code)
+    purge_damaged(workspace)
 
 
 if __name__ == "__main__":

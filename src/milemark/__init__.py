@@ -5,14 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from milemark.errors import MilemarkError
+    from milemark.features.dataset import FeatureDataset
     from milemark.learn.policy import load_policy
+    from milemark.readers.custom import build_scene
     from milemark.readers.logs import read
     from milemark.scene import Scene
     from milemark.sim.config import SimConfig
     from milemark.sim.simulator import Simulator
 
 __version__ = "0.1.0"
-__all__ = ["MilemarkError", "Scene", "SimConfig", "Simulator", "load_policy", "read"]
+__all__ = [
+    "FeatureDataset",
+    "MilemarkError",
+    "Scene",
+    "SimConfig",
+    "Simulator",
+    "build_scene",
+    "load_policy",
+    "read",
+]
 
 # Imported on first use: Numba and PyTorch take seconds, and most commands need neither.
 _HOMES = {
@@ -20,6 +31,8 @@ _HOMES = {
     "Scene": "milemark.scene",
     "SimConfig": "milemark.sim.config",
     "Simulator": "milemark.sim.simulator",
+    "FeatureDataset": "milemark.features.dataset",
+    "build_scene": "milemark.readers.custom",
     "load_policy": "milemark.learn.policy",
     "read": "milemark.readers.logs",
 }

@@ -1,7 +1,6 @@
 """Episodes: per-step columns of any name, and the folder of shards that stores them."""
 
 import json
-import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from milemark.arrays import Array, starts
-from milemark.errors import MilemarkError, check_version
+from milemark.errors import check_version
 from milemark.files import write_json
+from milemark.shards import Place, ShardWriter, read_blob
 
 VERSION = 1
 MANIFEST = "manifest.json"
@@ -61,20 +61,20 @@ def _decode(content: bytes, names: Collection[str] | None) -> Episodes:
 
 
 class EpisodeWriter:
-    """Writes numbered shards, then the manifest that lists them."""
+    """Writes shards, then the manifest that lists them."""
 
     def __init__(self, folder: Path, about: dict[str, Any]) -> None:
         folder.mkdir()
         self._folder, self._about = folder, about
-        self._checksums: dict[str, int] = {}
+        self._shards: list[tuple[str, Place]] = []
 
     def add(self, shard: bytes) -> None:
-        name = f"{len(self._checksums):05d}.arrow"
-        (self._folder / name).write_bytes(shard)
-        self._checksums[name] = zlib.crc32(shard)
+        with ShardWriter(self._folder) as writer:
+            place = writer.add(shard)
+            self._shards.append((writer.finish().name, place))
 
     def close(self) -> None:
-        manifest = {"version": VERSION, "about": self._about, "shards": self._checksums}
+        manifest = {"version": VERSION, "about": self._about, "shards": self._shards}
         write_json(self._folder / MANIFEST, manifest)
 
 
@@ -85,17 +85,13 @@ class EpisodeStore:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         check_version(folder, manifest["version"], VERSION)
         self.about: dict[str, Any] = manifest["about"]
-        self._shards = [(folder / name, crc) for name, crc in manifest["shards"].items()]
+        self._shards = [(folder / name, Place(*place)) for name, place in manifest["shards"]]
 
     def __len__(self) -> int:
         return len(self._shards)
 
     def shard(self, number: int, columns: Collection[str] | None = None) -> Episodes:
-        path, checksum = self._shards[number]
-        content = path.read_bytes()
-        if zlib.crc32(content) != checksum:
-            raise MilemarkError(f"{path} is damaged: its checksum does not match.")
-        return _decode(content, columns)
+        return _decode(read_blob(*self._shards[number]), columns)
 
     def shards(self, columns: Collection[str] | None = None) -> Iterator[Episodes]:
         return (self.shard(number, columns) for number in range(len(self)))

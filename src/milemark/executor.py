@@ -43,9 +43,13 @@ class Executor:
     """A pool of at most `useful` workers. With one, tasks run in this process."""
 
     def __init__(self, useful: int) -> None:
-        self._workers = min(worker_count(), useful)
         self._pool: ProcessPoolExecutor | None = None
-        if self._workers > 1:
+        self.grow(useful)
+
+    def grow(self, useful: int) -> None:
+        """Start a pool if there is none yet, and the work to come is worth one."""
+        if self._pool is None and min(worker_count(), useful) > 1:
+            self._workers = min(worker_count(), useful)
             # Forking a process that has started Arrow's or PyTorch's threads can deadlock.
             context = multiprocessing.get_context("spawn")
             self._pool = ProcessPoolExecutor(self._workers, context, _start_worker)

@@ -7,6 +7,7 @@ from typing import Self
 class Unit(StrEnum):
     FILE = "file"
     SCENE = "scene"
+    FEATURE = "feature"
     TRACK = "track"
     EPISODE = "episode"
     STEP = "step"
@@ -38,6 +39,20 @@ class Reason(StrEnum):
     BAD_CHECKSUM = "bad_checksum", Outcome.FAILED
     MALFORMED = "malformed", Outcome.FAILED
     TOO_LARGE = "too_large", Outcome.FAILED
+    MISSING_MAP = "missing_map", Outcome.FAILED
+    UNUSED_MAP = "unused_map"
+    NO_WINDOW = "no_window"
+
+    # Features
+    NO_ANCHOR = "no_anchor"
+    FEATURE_ERROR = "feature_error", Outcome.FAILED
+
+    # Scenes that the filter does not select
+    TAG_NOT_CHOSEN = "tag_not_chosen"
+    LOCATION_NOT_CHOSEN = "location_not_chosen"
+    ID_NOT_CHOSEN = "id_not_chosen"
+    EGO_TOO_STILL = "ego_too_still"
+    LIGHTS_NOT_CHOSEN = "lights_not_chosen"
     OVERLAPS_VALIDATION = "overlaps_validation"
 
     # Tracks that nobody can use
@@ -50,6 +65,7 @@ class Reason(StrEnum):
     GOAL_TOO_NEAR = "goal_too_near"
     LOG_COLLISION = "log_collision"
     LOG_OFFROAD = "log_offroad"
+    OFF_MAP = "off_map"
 
     # Tracks that are controlled, but are no demonstration
     TOO_SHORT = "too_short"

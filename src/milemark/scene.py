@@ -29,6 +29,9 @@ class MapKind(IntEnum):
     DRIVEWAY = 7
 
 
+POLYGONS = (MapKind.CROSSWALK, MapKind.SPEED_BUMP, MapKind.DRIVEWAY)
+
+
 class Link(IntEnum):
     """What the second lane of a link is to the first."""
 
@@ -88,6 +91,7 @@ class RoadMap:
     start: Array  # int64 [L + 1], offsets into points
     points: Array  # float32 [P, 3], from the scene's origin
     links: Array  # int32 [K, 3]: polyline index, polyline index, Link
+    on_route: Array  # bool [L]: the lanes of the ego's route, in a format that has one
 
     def __len__(self) -> int:
         return len(self.id)
@@ -137,10 +141,23 @@ class Scene:
     signals: Signals
     has_heights: bool  # whether agents and map both have z
     faults: tuple[TrackFault, ...] = ()
+    off_map: tuple[int, ...] = ()  # agents never on a drivable area, in a format that has areas
+    assumed_sizes: bool = False  # the format has no box sizes, so they come from settings
+    recording: str = ""  # shared by scenes that were cut from one log
+    location: str = ""
+    tags: tuple[str, ...] = ()
 
     @property
     def steps(self) -> int:
         return int(self.agents.valid.shape[1])
+
+    def main_agent(self) -> int | None:
+        """The ego, or in its absence the vehicle with the longest log from the first step."""
+        if self.ego is not None:
+            return self.ego
+        agents = self.agents
+        steps = agents.valid.sum(axis=1) * (agents.valid[:, 0] & (agents.kind == AgentKind.VEHICLE))
+        return int(steps.argmax()) if steps.any() else None
 
     def __repr__(self) -> str:
         return (

@@ -33,7 +33,11 @@ Validity = dict[str, FieldStats]
 
 def measure(values: Array, valid: Array | None = None) -> FieldStats:
     """Statistics of `values` where `valid`, a mask over its leading axes, is true."""
-    data = values if valid is None else values[valid]
+    data = values
+    if valid is not None:  # as values[valid], which is several times slower
+        data = values.reshape(valid.size, *values.shape[valid.ndim :]).compress(
+            valid.ravel(), axis=0
+        )
     if not data.size:
         return FieldStats(values.size)
     low, high = float(data.min()), float(data.max())

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from milemark.readers.config import ReadConfig
-from milemark.readers.logs import Problem, scan_file
+from milemark.readers.logs import Problem, scan
 from milemark.readers.sources import printable, source_files
 from milemark.scene import AgentKind, MapKind, Scene
 from milemark.workspace.funnel import table
+from milemark.workspace.settings import current_settings
 
 SHOWN = 20  # scenes and problems in the text; the JSON has them all
 
@@ -35,26 +35,25 @@ def _facts(scene: Scene, file: str) -> dict[str, Any]:
         "kinds": _kinds(agents.kind.tolist(), AgentKind),
         "map": _kinds(scene.map.kind.tolist(), MapKind),
         "lane_links": len(scene.map.links),
+        "location": scene.location,
+        "tags": scene.tags,
+        "assumed_sizes": scene.assumed_sizes,
         "lights": len(scene.signals),
         "faulty_tracks": {str(agents.id[fault.agent]): fault.detail for fault in scene.faults},
     }
 
 
 def inspect_logs(sources: Sequence[Path]) -> dict[str, Any]:
-    files = [file for source in sources for file in source_files(source)]
+    """Within a workspace, its readers and their settings are used."""
+    files = list(dict.fromkeys(file.path for source in sources for file in source_files(source)))
     scenes, problems = [], []
-    for file in files:
-        name = printable(str(file.path))
-        for item in scan_file(file.path, ReadConfig()):
-            if isinstance(item, Problem):
-                fate = {
-                    "outcome": item.reason.outcome,
-                    "reason": item.reason,
-                    "detail": item.detail,
-                }
-                problems.append({"file": name, "record": item.record} | fate)
-            else:
-                scenes.append(_facts(item, name))
+    for path, item in scan(files, current_settings([]).cache):
+        name = printable(str(path))
+        if isinstance(item, Problem):
+            fate = {"outcome": item.reason.outcome, "reason": item.reason, "detail": item.detail}
+            problems.append({"file": name, "record": item.record} | fate)
+        else:
+            scenes.append(_facts(item, name))
     return {
         "files": len(files),
         "scenes": len(scenes),

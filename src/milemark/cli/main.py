@@ -166,6 +166,20 @@ def evaluate(
     _print([json.dumps(scores, indent=2)] if as_json else describe(scores))
 
 
+@app.command()
+def gc() -> None:
+    """Free the disk space of earlier runs. Outputs, and what git commits refer to, stay."""
+    from milemark.workspace.folder import Workspace
+    from milemark.workspace.gc import collect_garbage, disk_use
+
+    workspace = Workspace.at(Path.cwd())
+    stores = [workspace.state, workspace.root / ".dvc", workspace.outputs]
+    before = disk_use(*stores)
+    collect_garbage(workspace)
+    after = disk_use(*stores)
+    print(f"Freed {max(before - after, 0) / 1e6:,.1f} MB; {after / 1e6:,.1f} MB are in use.")
+
+
 def main() -> None:
     try:
         app()

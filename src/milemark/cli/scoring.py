@@ -6,20 +6,14 @@ from typing import Any
 
 from milemark.errors import MilemarkError, SettingError
 from milemark.readers.sources import check_exists
-from milemark.workspace.folder import Workspace
 from milemark.workspace.funnel import failure_lines, funnel, score_lines, total_failed
-from milemark.workspace.params import load_params
-from milemark.workspace.settings import apply_overrides, checked
+from milemark.workspace.settings import current_settings
 
 
 def score_logs(
     sources: Sequence[Path], policy: str, overrides: list[str], rows: Path | None
 ) -> dict[str, Any]:
-    """Settings are those of the workspace in the current folder, if there is one."""
-    workspace = Workspace(Path.cwd())
-    params = load_params(workspace.params) if workspace.exists() else {}
-    apply_overrides(params, overrides)
-    settings = checked(params, "The settings")
+    settings = current_settings(overrides)
     for source in sources:
         check_exists(source)
     if rows and (rows.exists() or not rows.parent.is_dir()):

@@ -9,7 +9,7 @@ from milemark.arrays import Array
 from milemark.demo.town import Feature, Town
 from milemark.demo.traffic import Track
 from milemark.readers.waymo_scenario import FEATURES, MPH
-from milemark.readers.wire import BYTES, FIXED32, FIXED64, VARINT
+from milemark.readers.wire_kernels import BYTES, FIXED32, FIXED64, VARINT
 from milemark.scene import TIME_STEP, MapKind
 
 _FIELDS = {kind: (field, points, subtype) for field, (kind, points, subtype) in FEATURES.items()}

@@ -1,14 +1,34 @@
 """Settings of the filter stage."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from milemark.errors import check_range
 
 
 @dataclass(frozen=True, kw_only=True)
-class FilterConfig:
-    """Every limit is inclusive. They choose demonstrations, and never who is evaluated."""
+class SceneChoice:
+    """Which scenes go on. An empty list chooses all."""
 
+    tags: tuple[str, ...] = ()  # any one of them
+    locations: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
+    min_ego_displacement: float = 0.0  # metres from its first position to its last
+    lights: Literal["any", "with", "without"] = "any"
+    count: int = 0  # at most this many of those; 0 for all
+    share: float = 1.0  # of those
+
+    def __post_init__(self) -> None:
+        check_range("filter.scenes.min_ego_displacement", self.min_ego_displacement, 0, 10**9)
+        check_range("filter.scenes.count", self.count, 0, 10**12)
+        check_range("filter.scenes.share", self.share, 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilterConfig:
+    """The limits on tracks are inclusive. They choose demonstrations, never who is evaluated."""
+
+    scenes: SceneChoice = field(default_factory=SceneChoice)
     min_steps: int = 3  # valid steps
     max_gap: int = 5  # invalid steps in a row, between valid ones
     max_speed: float = 60.0  # m/s, from successive positions

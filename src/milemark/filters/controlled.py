@@ -53,6 +53,11 @@ def no_logged_offroad(scene: Scene, contacts: LogContacts) -> Verdict:
     return Verdict(contacts.offroad_step == NOTHING, Reason.LOG_OFFROAD, detail)
 
 
+def on_map(scene: Scene) -> Verdict:
+    keep = np.isin(np.arange(len(scene.agents)), scene.off_map, invert=True)
+    return Verdict(keep, Reason.OFF_MAP, lambda _: "its log lies wholly off the drivable area")
+
+
 def not_controlled(scene: Scene) -> dict[int, Loss]:
     """Why each agent that replays its log is not controlled."""
     agents = scene.agents
@@ -61,7 +66,11 @@ def not_controlled(scene: Scene) -> dict[int, Loss]:
     losses |= first_losses(moves, survivors(losses, len(agents)))
     movers = survivors(losses, len(agents))
     contacts = log_contacts(scene, movers)
-    clean = [no_logged_collision(agents, contacts), no_logged_offroad(scene, contacts)]
+    clean = [
+        no_logged_collision(agents, contacts),
+        no_logged_offroad(scene, contacts),
+        on_map(scene),
+    ]
     return losses | first_losses(clean, movers)
 
 

@@ -32,6 +32,11 @@ def shared(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
 
 
+def helper(function: Function) -> Function:
+    """A piece of a CPU kernel that LLVM inlines, which is quicker to compile than `shared`."""
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
+
+
 def _compile(function: Function, **options: bool) -> Function:
     previous = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(_cache_folder(Path(inspect.getfile(function)).parent))

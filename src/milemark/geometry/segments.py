@@ -48,12 +48,12 @@ def map_segments(
     road = scene.map
     line = owners(road.start)
     wanted = np.isin(road.kind, list(kinds))
-    points, line = road.points[wanted[line]].astype(np.float64), line[wanted[line]]
+    points, line = road.points.compress(wanted[line], axis=0).astype(np.float64), line[wanted[line]]
     if not scene.has_heights:
         points[:, 2] = 0
     if tolerance:
         keep = _corners(points, starts(np.diff(road.start)[wanted]), tolerance)
-        points, line = points[keep], line[keep]
+        points, line = points.compress(keep, axis=0), line[keep]
     move = np.diff(points, axis=0)
     length = np.hypot(move[:, 0], move[:, 1])
     pieces = np.where(np.diff(line) == 0, np.ceil(length / max_length), 0).astype(np.int64)

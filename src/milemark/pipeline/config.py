@@ -1,17 +1,8 @@
-"""Settings of the cache, rollout and evaluate stages."""
+"""Settings of the rollout and evaluate stages."""
 
 from dataclasses import dataclass
 
 from milemark.errors import check_range
-from milemark.readers.config import ReadConfig
-
-
-@dataclass(frozen=True, kw_only=True)
-class CacheConfig(ReadConfig):
-    max_failed_share: float = 0.1  # of scenes; a single failure is always tolerated
-
-    def __post_init__(self) -> None:
-        check_range("cache.max_failed_share", self.max_failed_share, 0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -118,7 +118,9 @@ def evaluate(
         raise out.nothing_left(
             Unit.TRACK, "No scene has a controlled agent, so there is nothing to score."
         )
-    work = [(ref, driven[ref.id]) for ref in SceneStore(scenes_folder).find(list(driven))]
+    store = SceneStore(scenes_folder)
+    work = [(ref, driven[ref.id]) for ref in store.find(list(driven))]
+    assumed = store.index["id"].filter(store.index["assumed_sizes"]).to_pylist()
     tasks = list(batched(work, SCENES_PER_TASK))
     board, progress = Scoreboard(), Progress("evaluate", len(work), "scenes")
     with (
@@ -140,11 +142,14 @@ def evaluate(
         "scenes": len(sampled),
         "agents": out.ledger.counts[Unit.TRACK].kept,
         "held_out": all(row.split is Split.VALIDATION for row in sampled),
+        "assumed_sizes": len(driven.keys() & assumed),  # scenes whose contacts are approximate
         **by_driver[subject.driver],
         "baselines": {name: by_driver[name] for name in BUILT_IN},
     }
     write_json(out.folder / SCORES_FILE, scores | {"scene_ids": [row.scene for row in sampled]})
-    out.metrics |= {name: scores[name] for name in ("scenes", "agents", "held_out")}
+    out.metrics |= {
+        name: scores[name] for name in ("scenes", "agents", "held_out", "assumed_sizes")
+    }
     for driver, modes in by_driver.items():
         prefix = "" if driver == subject.driver else f"{driver}."
         for mode, values in modes.items():

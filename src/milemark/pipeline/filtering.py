@@ -1,5 +1,6 @@
 """Filter: find the controlled agents, pick the tracks fit to learn from, and assign splits."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -7,18 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from milemark.errors import MilemarkError
 from milemark.executor import Executor
 from milemark.filters.config import FilterConfig
 from milemark.filters.controlled import not_controlled
 from milemark.filters.demonstrations import LONG_ENOUGH, RULES, measure_motion, unfit
+from milemark.filters.scenes import SETTINGS, not_selected, unmatched_names
 from milemark.filters.splits import Split, assign_splits
 from milemark.filters.verdict import Loss, survivors
 from milemark.ledger import Contents, Row, kept_rows, total_children
 from milemark.pipeline.output import Output, batched
 from milemark.progress import Progress
-from milemark.reasons import Reason, Unit
+from milemark.reasons import Unit
 from milemark.scene import track_id
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import SELECTION, SELECTION_FILE, read_selection
@@ -67,19 +70,16 @@ def _judge_all(refs: list[SceneRef], config: FilterConfig) -> list[_Judged]:
 
 
 def _account_tracks(
-    scenes: SceneStore, leaking: set[str], config: FilterConfig, out: Output
+    refs: Iterator[SceneRef], count: int, config: FilterConfig, out: Output
 ) -> pa.Table:
     """Write every track's ledger row. Returns each scene's controlled agents and demonstrations."""
-    progress, tables = Progress("filter", len(scenes), "scenes"), []
-    with Executor(useful=len(scenes) // SCENES_PER_WORKER) as executor:
+    progress, tables = Progress("filter", count, "scenes"), []
+    with Executor(useful=count // SCENES_PER_WORKER) as executor:
         for batch in executor.map(
-            partial(_judge_all, config=config), batched(scenes, SCENES_PER_TASK)
+            partial(_judge_all, config=config), batched(refs, SCENES_PER_TASK)
         ):
             rows = []
             for scene, agents, losses, controlled, validity in batch:
-                if scene in leaking:
-                    loss = Loss(Reason.OVERLAPS_VALIDATION, "its scene was dropped")
-                    losses, controlled = dict.fromkeys(range(len(agents)), loss), []
                 merge(out.validity, validity)
                 for index, agent in enumerate(agents):
                     reason, detail = losses.get(index, (None, "controlled, and a demonstration"))
@@ -88,49 +88,57 @@ def _account_tracks(
                 rows.append({"controlled": controlled, "demonstrations": chosen})
             tables.append(pa.Table.from_pylist(rows, _JUDGED))
             progress.advance(len(batch))
-    return pa.concat_tables(tables)
+    return pa.concat_tables(tables).combine_chunks()
+
+
+def _choose_scenes(index: pa.Table, config: FilterConfig, out: Output) -> pa.Table:
+    """Write the rows of the scenes that are not selected. Returns the index rows of the others."""
+    out.notes += unmatched_names(index, config.scenes)
+    losses = not_selected(index, config.scenes)
+    out.ledger.extend(
+        Row(Unit.SCENE, index["id"][i].as_py(), "", *losses[i]) for i in sorted(losses)
+    )
+    if len(losses) == len(index):
+        settings = " or ".join(
+            SETTINGS[reason] for reason in out.ledger.counts[Unit.SCENE].lost if reason in SETTINGS
+        )
+        raise out.nothing_left(Unit.SCENE, " ".join([*out.notes, f"Change {settings}."]))
+    return index.filter(survivors(losses, len(index)))
 
 
 def select(scenes_folder: Path, cache_ledger: Path, config: FilterConfig, out: Output) -> Selection:
-    cached = kept_rows(cache_ledger, Unit.SCENE)
+    cached, scenes = kept_rows(cache_ledger, Unit.SCENE), SceneStore(scenes_folder)
     out.ledger.expect(Unit.SCENE, len(cached))
-    out.ledger.expect(Unit.TRACK, total_children(cached))
-    scenes = SceneStore(scenes_folder)
-    ids, groups, marked = (scenes.index[name].to_pylist() for name in ("id", "group", "validation"))
-    held_out = {group for group, validation in zip(groups, marked, strict=True) if validation}
-    leaking = {
-        i
-        for i, g, validation in zip(ids, groups, marked, strict=True)
-        if g in held_out and not validation
-    }
-    judged = _account_tracks(scenes, leaking, config, out)
-    controlled, chosen = (
-        judged[name].combine_chunks().value_lengths().to_numpy() for name in _JUDGED.names
+    index = _choose_scenes(scenes.index, config, out)
+    out.ledger.expect(
+        Unit.TRACK, total_children(cached.filter(pc.is_in(cached["id"], index["id"])))
     )
+    judged = _account_tracks(scenes.refs(index), len(index), config, out)
+    controlled, chosen = (pc.list_value_length(column).to_numpy() for column in judged.columns)
 
-    if held_out:
-        split_of = {g: Split.VALIDATION if g in held_out else Split.TRAIN for g in groups}
+    ids, groups = index["id"].to_pylist(), index["group"].to_pylist()
+    if pc.any(scenes.index["validation"]).as_py():
+        splits = [
+            Split.VALIDATION if held else Split.TRAIN for held in index["validation"].to_pylist()
+        ]
     else:
         drivable, teachable = ({groups[i] for i in np.flatnonzero(n)} for n in (controlled, chosen))
         split_of = assign_splits(set(groups), drivable, teachable, config.validation_share)
+        splits = [split_of[group] for group in groups]
 
     selection = Selection()
-    for scene, group, driven, demonstrations in zip(ids, groups, controlled, chosen, strict=True):
-        if scene in leaking:
-            detail = f"it is from recording {group}, as a validation scene is"
-            out.ledger.add(Row(Unit.SCENE, scene, "", Reason.OVERLAPS_VALIDATION, detail))
-            continue
-        split = split_of[group]
+    for scene, group, split, driven, fit in zip(
+        ids, groups, splits, controlled, chosen, strict=True
+    ):
         side = "train and validation (not held out)" if split is Split.BOTH else split
-        detail = f"{side}: {driven} controlled, {demonstrations} of them demonstrations"
+        company = f", in the group of {group}" if group != scene else ""
+        detail = f"{side}{company}: {driven} controlled, {fit} of them demonstrations"
         out.ledger.add(Row(Unit.SCENE, scene, "", None, detail, int(driven)))
-        selection.teaching += demonstrations * (split is not Split.VALIDATION)
-        selection.evaluated += driven * (split is not Split.TRAIN)
-    table = pa.table(
-        [ids, [split_of[group] for group in groups], *judged.columns], schema=SELECTION
+        selection.teaching += int(fit) * (split is not Split.VALIDATION)
+        selection.evaluated += int(driven) * (split is not Split.TRAIN)
+    write_table(
+        out.folder / SELECTION_FILE, pa.table([ids, splits, *judged.columns], schema=SELECTION)
     )
-    kept = table.filter([scene not in leaking for scene in ids]).combine_chunks()
-    write_table(out.folder / SELECTION_FILE, kept)
     out.metrics["controlled"] = int(controlled.sum())
     return selection
 
@@ -163,6 +171,7 @@ def require_both_sides(selection: Selection, config: FilterConfig, out: Output) 
     if not selection.teaching:
         lines = [
             "filter kept no track to train on: every demonstration is in a validation scene.",
+            *out.ledger.describe_losses(Unit.SCENE),
             *out.ledger.describe_losses(Unit.TRACK),
             _advice(config, out),
             "A scene that is in a source and in a validation source counts as validation.",
@@ -170,7 +179,7 @@ def require_both_sides(selection: Selection, config: FilterConfig, out: Output) 
         raise MilemarkError("\n".join(filter(None, lines)))
     if not selection.evaluated:
         raise MilemarkError(
-            "The validation sources hold no controlled agent, so there is nothing to score. "
+            "The validation sources hold no controlled agent that is selected: nothing to score. "
             "`milemark explain SCENE` gives each track's reason."
         )
 

@@ -23,6 +23,7 @@ class Output:
     ledger: Ledger
     validity: Validity = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # shown under the funnel
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
     @classmethod

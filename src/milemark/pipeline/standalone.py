@@ -3,16 +3,20 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from milemark.filters.config import FilterConfig
 from milemark.ledger import LEDGER_FILE
-from milemark.pipeline import cache, evaluation, filtering, survey
-from milemark.pipeline.config import CacheConfig, EvaluateConfig
+from milemark.pipeline import evaluation, filtering, survey
+from milemark.pipeline.cache import stage as cache
+from milemark.pipeline.cache.config import CacheConfig
+from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.output import Output
 from milemark.pipeline.surveyed import FILES_FILE
 from milemark.reasons import Unit
+from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.selection import SELECTION_FILE
 
 
@@ -30,12 +34,14 @@ def evaluate_logs(
             Output.create(name, root / name) for name in ("survey", "cache", "filter", "evaluate")
         ]
         surveyed, cached, filtered, scored = stages
-        locations, scenes = root / "locations.json", cached.folder / cache.SCENES_FOLDER
+        locations, scenes = root / "locations.json", cached.folder / SCENES_FOLDER
         with surveyed.audited(survey.reopen):
             survey.survey([], sources, locations, surveyed, skip={root.resolve()})
         with cached.audited(cache.reopen):
             files, ledger = surveyed.folder / FILES_FILE, surveyed.folder / LEDGER_FILE
-            cache.cache(files, ledger, locations, root / "work", "", cache_config, cached)
+            cache.cache(
+                files, ledger, locations, root / "work", replace(cache_config, features=()), cached
+            )
         with filtered.audited(filtering.reopen):
             if not filtering.select(scenes, cached.ledger.path, FilterConfig(), filtered).evaluated:
                 raise filtered.nothing_left(

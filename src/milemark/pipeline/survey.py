@@ -35,7 +35,7 @@ def _find(
     found: dict[tuple[str, str], Found] = {}
     for is_validation, group in ((True, validation), (False, sources)):
         for source in group:
-            files = list(source_files(source, skip))
+            files = source_files(source, skip)
             if not files:
                 raise MilemarkError(f"The source {source} holds no files.")
             real = {folder: os.path.realpath(folder) for folder in {f.path.parent for f in files}}
@@ -85,7 +85,7 @@ def survey(
         uses[file.name] += 1
         name = file.name if uses[file.name] == 1 else f"{file.name}~{uses[file.name]}"
         if isinstance(result, Location):
-            files.append(SurveyedFile(name, result.hash, result.size, is_validation, result.hint))
+            files.append(SurveyedFile(name, result.hash, result.size, is_validation, result.name))
             out.ledger.add(Row(Unit.FILE, name, detail=f"{result.size:,} bytes"))
         else:
             out.ledger.add(Row(Unit.FILE, name, "", *result))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from milemark.files import write_whole
-from milemark.readers.sources import name_hint
+from milemark.readers.maps import map_name
+from milemark.readers.sources import printable
 from milemark.tables import read_table, versioned, write_table
 
 VERSION = 1
@@ -19,7 +20,7 @@ FILES = versioned(
     hash=pa.string(),
     size=pa.int64(),
     validation=pa.bool_(),
-    hint=pa.string(),
+    name=pa.string(),
 )
 
 
@@ -28,12 +29,11 @@ class SurveyedFile(NamedTuple):
     hash: str
     size: int
     validation: bool
-    hint: str  # the format that its name promises
+    name: str  # as much of its path as a reader may go by
 
     @property
-    def content(self) -> tuple[str, str]:
-        """Files that agree in this read alike."""
-        return self.hash, self.hint
+    def is_map(self) -> bool:
+        return bool(map_name(Path(self.name)))
 
 
 class Location(NamedTuple):
@@ -48,8 +48,9 @@ class Location(NamedTuple):
         return cls(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, content_hash)
 
     @property
-    def hint(self) -> str:
-        return name_hint(Path(self.path))
+    def name(self) -> str:
+        path = Path(self.path)
+        return printable(map_name(path) or path.name)
 
     def matches(self, status: os.stat_result) -> bool:
         return self == Location.of(Path(self.path), status, self.hash)

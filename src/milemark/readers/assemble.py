@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from milemark.arrays import Array, owners
+from milemark.arrays import Array
 from milemark.readers import problems
 from milemark.readers.problems import check_limit, malformed
 from milemark.reasons import Reason
@@ -38,6 +38,22 @@ class RawTracks:
     size: Array  # [V, 3]
 
 
+def tracks_from_rows(
+    ids: list[str], kind: Array, steps: int, agent: Array, step: Array, columns: Array
+) -> RawTracks:
+    """From a row per valid state, in any order. `columns` [V, 9] holds x, y, z, heading, vx, vy,
+    length, width and height."""
+    check_limit(len(ids) * steps, problems.MAX_STATES, "states")
+    if len(step) and not 0 <= step.min() <= step.max() < steps:
+        raise malformed(f"a state lies outside the scene's {steps} steps")
+    valid = np.zeros((len(ids), steps), bool)
+    valid[agent, step] = True
+    if valid.sum() != len(step):
+        raise malformed("a track has two states at one step")
+    rows = columns[np.argsort(agent * steps + step)]
+    return RawTracks(ids, kind, valid, rows[:, :3], rows[:, 3], rows[:, 4:6], rows[:, 6:])
+
+
 def light_table(lane_id: Array, step: Array, state: Array, point: Array, steps: int) -> Signals:
     """Signals from N observations: lane [N], step [N], state [N] and stop point [N, 3]."""
     if len(step) and not 0 <= step.min() <= step.max() < steps:
@@ -48,6 +64,11 @@ def light_table(lane_id: Array, step: Array, state: Array, point: Array, steps: 
     states[light, step] = np.where((state >= 0) & (state <= max(SignalState)), state, 0)
     valid[light, step] = True
     return Signals(lanes.astype(np.int64), point[first], states, valid)
+
+
+def no_lights(steps: int) -> Signals:
+    nothing = np.zeros(0, np.int64)
+    return light_table(nothing, nothing, nothing, np.zeros((0, 3)), steps)
 
 
 def _origin(tracks: RawTracks, road: RoadMap) -> Array:
@@ -92,8 +113,9 @@ def _faults(tracks: RawTracks, position: Array) -> list[TrackFault]:
 
 def _median_size(size: Array, valid: Array) -> Array:
     """[A, 3] from the sizes [V, 3] of the valid states; 0 for an agent that has none."""
-    table = np.full((3, *valid.shape), np.inf, np.float32)
-    table[:, valid] = size.T
+    table, slots = np.full((3, *valid.shape), np.inf, np.float32), np.flatnonzero(valid)
+    for plane, column in zip(table, size.T, strict=True):
+        plane.reshape(-1)[slots] = column
     table.sort(axis=2)
     count, agent = valid.sum(axis=1), np.arange(len(valid))
     middle = (table[:, agent, np.maximum(count - 1, 0) // 2] + table[:, agent, count // 2]) / 2
@@ -117,7 +139,8 @@ def _agents(tracks: RawTracks, position: Array, faults: list[TrackFault]) -> Age
 
     def spread(values: Array) -> Array:
         table = np.zeros((valid.size, *values.shape[1:]), np.float32)
-        table[slots] = values
+        for target, column in zip(np.atleast_2d(table.T), np.atleast_2d(values.T), strict=True):
+            target[slots] = column  # a column at a time is several times quicker
         return table.reshape(*valid.shape, *values.shape[1:])
 
     known = (tracks.kind >= 0) & (tracks.kind <= max(AgentKind))
@@ -146,10 +169,10 @@ def _recentre(points: Array, origin: Array, what: str) -> Array:
 
 def _road(road: RoadMap, origin: Array) -> RoadMap:
     points = _recentre(road.points, origin, "a map point")
-    move = np.diff(points, axis=0)
-    same_line = np.diff(owners(road.start)) == 0
-    metres = np.sqrt(move[:, 0] ** 2 + move[:, 1] ** 2).sum(where=same_line)
-    check_limit(float(metres), problems.MAX_MAP_METRES, "metres of map")
+    x, y, _ = points.T
+    moves = np.sqrt(np.diff(x, prepend=x[:1]) ** 2 + np.diff(y, prepend=y[:1]) ** 2)
+    moves[road.start[road.start < len(moves)]] = 0  # from one polyline to the next
+    check_limit(float(moves.sum()), problems.MAX_MAP_METRES, "metres of map")
     limit = road.speed_limit
     return RoadMap(
         id=road.id.astype(np.int64),
@@ -163,6 +186,7 @@ def _road(road: RoadMap, origin: Array) -> RoadMap:
         start=road.start.astype(np.int64),
         points=points,
         links=road.links.astype(np.int32).reshape(-1, 3),
+        on_route=road.on_route.astype(bool),
     )
 
 

@@ -13,6 +13,7 @@ from milemark.arrays import Array, starts
 from milemark.readers.assemble import RawTracks, assemble, light_table
 from milemark.readers.config import HeadingUnit
 from milemark.readers.problems import MAX_STATES, BadInput, check_limit, malformed
+from milemark.readers.waymo_example import POINT_TYPES
 from milemark.reasons import Reason
 from milemark.scene import (
     TIME_STEP,
@@ -27,8 +28,6 @@ from milemark.scene import (
 
 FORMAT = "gpudrive-json"
 EGO_SIZE = (5.286, 2.332)  # Waymo's own car, which is the last object where nothing names it
-# `map_element_id` of a kind's subtype 0, and how many subtypes the kind has.
-_ELEMENTS = {MapKind.LANE: (0, 4), MapKind.ROAD_LINE: (5, 9), MapKind.ROAD_EDGE: (14, 3)}
 _AGENT_KINDS = {kind.name.lower(): kind for kind in AgentKind}
 _MAP_KINDS = {kind.name.lower(): kind for kind in MapKind}
 _SIGNAL_STATES = {state.name.lower(): state for state in SignalState}
@@ -171,11 +170,6 @@ def _tracks(objects: list[_Object], steps: int, unit: HeadingUnit) -> tuple[RawT
     return tracks, has_z
 
 
-def _subtype(road: _Road) -> int:
-    first, count = _ELEMENTS.get(_MAP_KINDS[road.type], (0, 0))
-    return road.map_element_id - first if 0 <= road.map_element_id - first < count else 0
-
-
 def _road(roads: list[_Road]) -> tuple[RoadMap, bool]:
     for road in roads:
         if road.type not in _MAP_KINDS:
@@ -184,11 +178,12 @@ def _road(roads: list[_Road]) -> tuple[RoadMap, bool]:
     road_map = RoadMap(
         id=np.array([i if road.id is None else road.id for i, road in enumerate(roads)], np.int64),
         kind=np.array([_MAP_KINDS[road.type] for road in roads], int),
-        subtype=np.array([_subtype(road) for road in roads], int),
+        subtype=np.array([POINT_TYPES.get(road.map_element_id, (0, 0))[1] for road in roads], int),
         speed_limit=np.zeros(len(roads)),
         start=starts([len(road.geometry) for road in roads]),
         points=points,
         links=np.zeros((0, 3)),
+        on_route=np.zeros(len(roads), bool),
     )
     return road_map, has_z
 

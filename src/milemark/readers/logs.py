@@ -1,13 +1,15 @@
 """Reading logs directly, without a workspace."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from milemark.errors import MilemarkError
 from milemark.readers.config import ReadConfig
-from milemark.readers.formats import list_scenes, read_scene
+from milemark.readers.formats import list_scenes, open_scenes
+from milemark.readers.listing import LogFile
+from milemark.readers.maps import Atlas, map_name
 from milemark.readers.problems import BadInput
 from milemark.readers.sources import source_files
 from milemark.reasons import Outcome, Reason
@@ -28,22 +30,32 @@ class Problem:
         return f"{self.path}{place}: {self.detail} ({self.reason})"
 
 
-def scan_file(path: Path, config: ReadConfig) -> Iterator[Scene | Problem]:
-    """Each scene of a file in turn, or what is wrong with it."""
+def _scan_file(log: LogFile, config: ReadConfig) -> Iterator[Scene | Problem]:
+    path = log.path
     try:
         if path.exists() and not path.is_file():
             raise BadInput(Reason.NOT_A_LOG, "not a regular file")
-        listing = list_scenes(path)
-        with path.open("rb") as file:
-            for record, span in enumerate(listing.spans):
-                try:
-                    yield read_scene(file, listing.format, span, config)
-                except BadInput as bad:
-                    yield Problem(path, record, bad.reason, bad.detail)
+        listing = list_scenes(log, config)
+        with open_scenes(log, listing, config) as attempt:
+            for record, item in enumerate(map(attempt, listing.spans)):
+                yield (
+                    item
+                    if isinstance(item, Scene)
+                    else Problem(path, record, item.reason, item.detail)
+                )
     except BadInput as bad:
         yield Problem(path, None, bad.reason, bad.detail)
     except OSError as error:
         yield Problem(path, None, Reason.UNREADABLE, str(error.strerror))
+
+
+def scan(paths: Sequence[Path], config: ReadConfig) -> Iterator[tuple[Path, Scene | Problem]]:
+    """Each scene of these files in turn, or what is wrong with it. Maps go with their scenes."""
+    atlas = Atlas((map_name(path), path) for path in paths)
+    for path in paths:
+        if not map_name(path):
+            log = LogFile(path, atlas.for_log(path.name))
+            yield from ((path, item) for item in _scan_file(log, config))
 
 
 def read(
@@ -60,19 +72,18 @@ def read(
     source = Path(path).expanduser()
     scenes, faults = 0, 0
     first: Problem | None = None
-    for file in source_files(source):
-        for item in scan_file(file.path, config or ReadConfig()):
-            if isinstance(item, Scene):
-                scenes += 1
-                yield item
-                continue
-            if on_problem:
-                on_problem(item)
-            is_fault = item.reason.outcome is Outcome.FAILED
-            first = item if first is None or (is_fault and not faults) else first
-            faults += is_fault
+    for _, item in scan([file.path for file in source_files(source)], config or ReadConfig()):
+        if isinstance(item, Scene):
+            scenes += 1
+            yield item
+            continue
+        if on_problem:
+            on_problem(item)
+        is_fault = item.reason.outcome is Outcome.FAILED
+        first = item if first is None or (is_fault and not faults) else first
+        faults += is_fault
     if faults and not on_problem:
         more = f", and {faults - 1:,} more could not be read" if faults > 1 else ""
         raise MilemarkError(f"{first}{more}.")
     if not scenes:
-        raise MilemarkError(f"{source} holds no scene. {first or 'It has no files'}.")
+        raise MilemarkError(f"{source} holds no scene. {first or 'It has no log files'}.")

@@ -1,11 +1,16 @@
 """How a reader says that input cannot be used, and the limits beyond which it is refused."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from milemark.errors import MilemarkError
 from milemark.reasons import Reason
 
 MAX_SCENE_BYTES = 256 * 2**20
+MAX_UNPACKED_BYTES = 16 * 2**30  # of a gzip file
 MAX_FIELDS = 10_000_000  # protobuf fields at one level of a record
 MAX_STATES = 2_000_000  # agents, or lights, times steps
+MAX_LOG_ROWS = 30_000_000  # boxes, poses or light states in a nuPlan log
 MAX_MAP_METRES = 2_000_000  # all polylines of a scene, end to end
 MAX_DISTANCE = 100_000.0  # metres from the scene's origin
 MAX_SPEED = 100_000.0  # m/s in a velocity; implausible speeds are for the filter to judge
@@ -22,6 +27,15 @@ class BadInput(MilemarkError):
 
     def __str__(self) -> str:
         return f"{self.detail} ({self.reason})"
+
+
+@contextmanager
+def parsing(what: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn a parser's complaints into `malformed`."""
+    try:
+        yield
+    except errors as error:
+        raise malformed(f"{what}: {' '.join(str(error).split())}") from error
 
 
 def malformed(detail: str) -> BadInput:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from milemark.errors import MilemarkError
+from milemark.readers import maps
 
 _TFRECORD_NAME = re.compile(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$")
 
@@ -16,9 +17,11 @@ class SourceFile(NamedTuple):
     path: Path
 
 
-def name_hint(path: Path) -> Literal["tfrecord", "json", ""]:
-    """The format that a name promises. It tells a damaged log from an unrelated file."""
-    name = path.name.lower()
+def name_hint(name: str) -> Literal["tfrecord", "json", "argoverse2", ""]:
+    """The format that a file's name promises. It tells a damaged log from an unrelated file."""
+    if maps.argoverse2_map(name):
+        return "argoverse2"
+    name = name.lower()
     if name.startswith("._"):  # the attributes that macOS stores beside a copied file
         return ""
     if name.endswith(".json"):
@@ -36,7 +39,14 @@ def check_exists(source: Path) -> None:
         raise MilemarkError(f"The source {source} does not exist.")
 
 
-def source_files(source: Path, skip: Collection[Path] = ()) -> Iterator[SourceFile]:
+def source_files(source: Path, skip: Collection[Path] = ()) -> list[SourceFile]:
+    """A source's files, and the maps that its logs keep outside it."""
+    files = list(_walk(source, skip))
+    outside = maps.outside_maps(source, [file.path for file in files])
+    return files + [SourceFile(printable(name), path) for name, path in outside.items()]
+
+
+def _walk(source: Path, skip: Collection[Path]) -> Iterator[SourceFile]:
     """In order of name, through links, and past hidden folders and the resolved paths in `skip`."""
 
     def refuse(error: OSError) -> None:

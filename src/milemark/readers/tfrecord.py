@@ -1,26 +1,25 @@
 """TFRecord framing: length, its checksum, payload, its checksum."""
 
+import gzip
 import os
 import struct
+import tempfile
+import zlib
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
 
 import google_crc32c
 import numpy as np
 
-from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, check_limit
+from milemark.readers.listing import Span
+from milemark.readers.problems import MAX_SCENE_BYTES, MAX_UNPACKED_BYTES, BadInput, check_limit
 from milemark.reasons import Reason
 
 HEADER = struct.Struct("<QI")
 FOOTER = struct.Struct("<I")
 _SEARCH_BYTES = 2**20
-
-
-class Span(NamedTuple):
-    """The bytes of a file that hold one scene, or that should have."""
-
-    offset: int
-    size: int
 
 
 def masked_crc(data: bytes) -> int:
@@ -39,6 +38,40 @@ def payload_length(header: bytes) -> int | None:
         return None
     length, checksum = HEADER.unpack_from(header)
     return length if checksum == masked_crc(header[:8]) else None
+
+
+def is_gzip(head: bytes) -> bool:
+    return head.startswith(b"\x1f\x8b\x08") and payload_length(head) is None
+
+
+def _unpacked(file: BinaryIO) -> Iterator[bytes]:
+    """Where the stream breaks, what was sound and then one stray byte, so that a tail is counted."""
+    try:
+        with gzip.open(file) as stream:
+            while chunk := stream.read1(_SEARCH_BYTES):
+                check_limit(stream.tell(), MAX_UNPACKED_BYTES, "bytes once unpacked")
+                yield chunk
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        yield b"\0"
+
+
+def starts_with_record(path: Path, head: bytes) -> bool:
+    if is_gzip(head):
+        with path.open("rb") as file:
+            head = next(_unpacked(file), b"")
+    return payload_length(head) is not None
+
+
+@contextmanager
+def open_records(path: Path) -> Iterator[BinaryIO]:
+    """A gzip file is unpacked to a temporary one, since finding records takes seeking."""
+    with path.open("rb") as file:
+        if not is_gzip(file.peek(HEADER.size)):
+            yield file
+            return
+        with tempfile.TemporaryFile() as plain:
+            plain.writelines(_unpacked(file))
+            yield plain
 
 
 def _next_header(file: BinaryIO, offset: int, end: int) -> int:

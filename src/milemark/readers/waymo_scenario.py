@@ -4,8 +4,9 @@ import numpy as np
 
 from milemark.arrays import Array, starts
 from milemark.readers.assemble import RawTracks, assemble, light_table
-from milemark.readers.problems import MAX_STATES, check_limit, malformed
-from milemark.readers.wire import BYTES, FIXED32, FIXED64, VARINT, Messages, as_double, as_float
+from milemark.readers.problems import MAX_STATES, check_limit, malformed, parsing
+from milemark.readers.wire import Column, Messages, as_double, as_float
+from milemark.readers.wire_kernels import BYTES, FIXED32, FIXED64, VARINT
 from milemark.scene import TIME_STEP, Link, MapKind, RoadMap, Scene, Signals
 
 FORMAT = "waymo-scenario"
@@ -22,18 +23,18 @@ FEATURES: dict[int, tuple[MapKind, int, int | None]] = {
     10: (MapKind.DRIVEWAY, 1, None),
 }
 _LANE = 3
+_ENTRY = -1  # a successor link, named from its far end
+_POINT = ((1, FIXED64), (2, FIXED64), (3, FIXED64))
+# x, y, z; length, width, height, heading, vx, vy; valid
+_STATE = (*((n, FIXED64) for n in range(2, 5)), *((n, FIXED32) for n in range(5, 11)), (11, VARINT))
 
 
 def is_scenario(record: Messages) -> bool:
     """Tell a Scenario from the other things that TFRecords hold: examples and event logs."""
-    tags = record.tags()
+    tags = record.has((1, FIXED64), (2, BYTES), (5, BYTES), (6, VARINT), (10, VARINT))
     unpacked_times_and_tracks = {(1, FIXED64), (2, BYTES)} <= tags
     own_fields = {(6, VARINT), (10, VARINT)} & tags or {(2, BYTES), (5, BYTES)} <= tags
     return unpacked_times_and_tracks or bool(own_fields)
-
-
-def _points(points: Messages) -> Array:
-    return as_double(points.scalars((1, FIXED64), (2, FIXED64), (3, FIXED64))).T
 
 
 def _time_step(times: Array) -> float:
@@ -53,17 +54,9 @@ def _tracks(scenario: Messages, steps: int) -> RawTracks:
     tracks = scenario.repeated(2)
     check_limit(tracks.count * steps, MAX_STATES, "states")
     ids, kinds = tracks.scalars((1, VARINT), (2, VARINT)).astype(np.int32)
-    states = tracks.repeated(3)
-    lengths = np.bincount(states.parent, minlength=tracks.count)
+    lengths, valid, bits = tracks.table(3, *_STATE, only_if_last=True)
     for track in np.flatnonzero(lengths != steps)[:1]:
         raise malformed(f"track {ids[track]} has {lengths[track]} states for {steps} timestamps")
-    bits = states.scalars(
-        *((field, FIXED64) for field in (2, 3, 4)),
-        *((field, FIXED32) for field in (5, 6, 7, 8, 9, 10)),
-        (11, VARINT),
-    )
-    valid = bits[9] != 0
-    bits = bits.compress(valid, axis=1)
     floats = as_float(bits[3:9])
     return RawTracks(
         id=[str(number) for number in ids.tolist()],
@@ -78,23 +71,22 @@ def _tracks(scenario: Messages, steps: int) -> RawTracks:
 
 def _links(lanes: Messages, ids: Array, is_lane: Array, index: Array) -> Array:
     """[K, 3], sorted. Links to lanes beyond the edge of the map are left out."""
-    index_of = dict(zip(ids[is_lane].tolist(), index[is_lane].tolist(), strict=True))
-
-    def pairs(owner: Array, other_id: Array) -> list[tuple[int, int]]:
-        named = zip(index[owner].tolist(), other_id.tolist(), strict=True)
-        return [(lane, index_of[other]) for lane, other in named if other in index_of]
-
-    links = {
-        (lane, exit_, Link.SUCCESSOR.value) for lane, exit_ in pairs(*lanes.numbers(10, VARINT))
-    }
-    links |= {
-        (entry, lane, Link.SUCCESSOR.value) for lane, entry in pairs(*lanes.numbers(9, VARINT))
-    }
-    for field, side in ((11, Link.LEFT), (12, Link.RIGHT)):
+    named = [lanes.numbers(9, VARINT), lanes.numbers(10, VARINT)]
+    for field in (11, 12):
         beside = lanes.repeated(field)
-        found = pairs(beside.parent, beside.scalars((1, VARINT))[0])
-        links |= {(lane, other, side.value) for lane, other in found}
-    return np.array(sorted(links), np.int32)
+        named.append(Column(beside.parent, beside.scalars((1, VARINT))[0]))
+    relation = np.repeat(
+        [_ENTRY, Link.SUCCESSOR, Link.LEFT, Link.RIGHT], [len(c.owner) for c in named]
+    )
+    owner, other_id = (np.concatenate(parts) for parts in zip(*named, strict=True))
+    by_id = np.flatnonzero(is_lane)[np.argsort(ids[is_lane], kind="stable")]
+    other = by_id.take(np.searchsorted(ids[by_id], other_id), mode="clip")
+    ends = np.where(relation == _ENTRY, (other, owner), (owner, other))
+    shape = (len(ids) + 1, len(ids) + 1, len(Link))
+    codes = np.ravel_multi_index(
+        (*index[ends], np.where(relation == _ENTRY, Link.SUCCESSOR, relation)), shape
+    )
+    return np.stack(np.unravel_index(np.unique(codes[ids[other] == other_id]), shape), axis=1)
 
 
 def _road(scenario: Messages) -> RoadMap:
@@ -105,13 +97,13 @@ def _road(scenario: Messages) -> RoadMap:
     order, kinds, subtypes, lengths, points = [], [], [], [], []
     for field, (kind, points_field, type_field) in FEATURES.items():
         body, chosen = bodies[field], np.flatnonzero(which == field)
-        line = body.repeated(points_field)
+        line = body.table(points_field, *_POINT)
         order.append(chosen)
         kinds.append(np.full(len(chosen), kind))
         subtype = body.scalars((type_field, VARINT))[0] if type_field else np.zeros_like(ids)
         subtypes.append(subtype[chosen])
-        lengths.append(np.bincount(line.parent, minlength=features.count)[chosen])
-        points.append(_points(line))
+        lengths.append(line.lengths[chosen])
+        points.append(line.bits)
     feature = np.concatenate(order)
     index = np.zeros(features.count, np.int64)
     index[feature] = np.arange(len(feature))
@@ -121,15 +113,17 @@ def _road(scenario: Messages) -> RoadMap:
         subtype=np.concatenate(subtypes),
         speed_limit=as_double(bodies[_LANE].scalars((1, FIXED64)))[0, feature] * MPH,
         start=starts(np.concatenate(lengths)),
-        points=np.concatenate(points),
+        points=as_double(np.concatenate(points, axis=1)).T,
         links=_links(bodies[_LANE], ids, which == _LANE, index),
+        on_route=np.zeros(len(feature), bool),
     )
 
 
 def _signals(scenario: Messages, steps: int) -> Signals:
     lights = scenario.repeated(7).repeated(1)
     lane, state = lights.scalars((1, VARINT), (2, VARINT))
-    return light_table(lane, lights.parent, state, _points(lights.singular(3)), steps)
+    point = as_double(lights.singular(3).scalars(*_POINT)).T
+    return light_table(lane, lights.parent, state, point, steps)
 
 
 def decode(payload: bytes) -> Scene:
@@ -137,10 +131,8 @@ def decode(payload: bytes) -> Scene:
     times = as_double(scenario.numbers(1, FIXED64).bits)
     if not len(times):
         raise malformed("it has no timestamps" if payload else "the record is empty")
-    try:
-        scene_id = b"".join(scenario.strings(5)[-1:]).decode()
-    except UnicodeDecodeError as error:
-        raise malformed("its scenario_id is not UTF-8") from error
+    with parsing("its scenario_id is not UTF-8", UnicodeDecodeError):
+        scene_id = scenario.strings(5).get(0, b"").decode()
     return assemble(
         scene_id=scene_id,
         format_name=FORMAT,

@@ -5,6 +5,7 @@ its difference from the one before, with the bytes of like significance together
 """
 
 import json
+import math
 import struct
 from dataclasses import astuple
 from typing import Any
@@ -18,6 +19,8 @@ from milemark.scene import Agents, RoadMap, Scene, Signals, TrackFault, heading3
 
 PER_METRE, PER_RADIAN = 1000.0, 10_000.0
 _SIZES = struct.Struct("<II")  # of the content once unpacked, and of the JSON header within it
+_PLAIN = ("format", "dt", "ego", "has_heights", "assumed_sizes", "recording", "location")
+_TUPLES = ("off_map", "tags")
 _ZSTD = pa.Codec("zstd", 1)
 
 
@@ -30,9 +33,9 @@ def _pack(values: Array, scale: float) -> Array:
 
 
 def _unpack(planes: Array, scale: float) -> Array:
-    zigzag = np.ascontiguousarray(planes.transpose(0, 2, 1)).view("<u4")[..., 0]
+    zigzag = sum((planes[:, k].astype(np.uint32) << 8 * k for k in (1, 2, 3)), planes[:, 0])
     change = (zigzag >> 1).astype(np.int32) ^ -(zigzag & 1).astype(np.int32)
-    return np.ascontiguousarray((change.cumsum(axis=1, dtype=np.int32) / scale).T, np.float32)
+    return np.stack(list(change.cumsum(axis=1, dtype=np.int32) / scale), axis=1, dtype=np.float32)
 
 
 def encode_scene(scene: Scene) -> bytes:
@@ -51,11 +54,8 @@ def encode_scene(scene: Scene) -> bytes:
     }
     header = json.dumps(
         {
-            "format": scene.format,
-            "dt": scene.dt,
+            **{name: getattr(scene, name) for name in (*_PLAIN, *_TUPLES)},
             "origin": scene.origin.tolist(),
-            "ego": scene.ego,
-            "has_heights": scene.has_heights,
             "agents": agents.id.tolist(),
             "faults": [astuple(fault) for fault in scene.faults],
             "arrays": [(name, array.dtype.str, array.shape) for name, array in arrays.items()],
@@ -72,7 +72,7 @@ def decode_scene(blob: bytes, scene_id: str) -> Scene:
     header: dict[str, Any] = json.loads(content[:offset])
     arrays: dict[str, Array] = {}
     for name, dtype, shape in header["arrays"]:
-        array = np.frombuffer(content, dtype, int(np.prod(shape)), offset)
+        array = np.frombuffer(content, dtype, math.prod(shape), offset)
         arrays[name] = array.reshape(shape).copy()
         offset += array.nbytes
     valid = arrays["valid"]
@@ -89,10 +89,7 @@ def decode_scene(blob: bytes, scene_id: str) -> Scene:
     arrays["map.points"] = _unpack(arrays["map.points"], PER_METRE)
     return Scene(
         id=scene_id,
-        format=header["format"],
-        dt=header["dt"],
         origin=np.array(header["origin"]),
-        ego=header["ego"],
         agents=Agents(
             id=np.array(header["agents"], dtype=str),
             kind=arrays["kind"],
@@ -104,6 +101,6 @@ def decode_scene(blob: bytes, scene_id: str) -> Scene:
         ),
         map=RoadMap(**part("map.")),
         signals=Signals(**part("signals.")),
-        has_heights=header["has_heights"],
+        **{name: header[name] for name in _PLAIN} | {name: tuple(header[name]) for name in _TUPLES},
         faults=tuple(TrackFault(a, Reason(why), *rest) for a, why, *rest in header["faults"]),
     )

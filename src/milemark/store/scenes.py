@@ -8,21 +8,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from milemark.scene import Scene
+from milemark.shards import Place, read_blob
 from milemark.store.codec import decode_scene
-from milemark.store.shards import Place, read_blob
 from milemark.tables import read_table, versioned
 
 VERSION = 1
-INDEX_FILE = "index.parquet"
+SCENES_FOLDER, INDEX_FILE = "scenes", "index.parquet"
+PLACE_COLUMNS = {"shard": pa.string()} | dict.fromkeys(Place._fields, pa.int64())
 INDEX = versioned(
     VERSION,
     id=pa.string(),
     group=pa.string(),  # scenes of one recording share it
     validation=pa.bool_(),  # whether it came from a validation source
-    shard=pa.string(),
-    offset=pa.int64(),
-    size=pa.int64(),
-    checksum=pa.int64(),
+    location=pa.string(),
+    tags=pa.list_(pa.string()),
+    ego_displacement=pa.float64(),
+    lights=pa.int64(),
+    assumed_sizes=pa.bool_(),
+    **PLACE_COLUMNS,
 )
 
 
@@ -46,16 +49,17 @@ class SceneStore:
         return len(self.index)
 
     def __iter__(self) -> Iterator[SceneRef]:
-        return self._refs(self.index)
+        return self.refs(self.index)
 
     def find(self, ids: list[str]) -> list[SceneRef]:
         """The scenes with these ids, in this order."""
         rows = pc.index_in(pa.array(ids, pa.string()), self.index["id"])
         if rows.null_count:
             raise KeyError(f"{self._folder} has no scene {ids[rows.to_pylist().index(None)]}")
-        return list(self._refs(self.index.take(rows)))
+        return list(self.refs(self.index.take(rows)))
 
-    def _refs(self, rows: pa.Table) -> Iterator[SceneRef]:
+    def refs(self, rows: pa.Table) -> Iterator[SceneRef]:
+        """The scenes of some rows of the index."""
         for batch in rows.select(["id", "shard", *Place._fields]).to_batches(4096):
             for scene_id, shard, *place in zip(*batch.to_pydict().values(), strict=True):
                 yield SceneRef(scene_id, self._folder / shard, Place(*place))

@@ -27,6 +27,12 @@ class Selected(NamedTuple):
     demonstrations: list[str]  # a subset of `controlled`
 
 
+def scenes_of(path: Path, side: Split) -> pa.ChunkedArray:
+    """The ids of the scenes that serve one side."""
+    filters = [("split", "in", [side.value, Split.BOTH.value])]
+    return read_table(path, VERSION, columns=["scene"], filters=filters)["scene"]
+
+
 def read_selection(path: Path) -> Iterator[Selected]:
     """In order of scene id."""
     for batch in read_table(path, VERSION).to_batches(4096):

@@ -39,6 +39,7 @@ class Summary(msgspec.Struct):
     version: int = VERSION
     counts: dict[str, dict[str, Any]] = {}
     failures: list[Failure] = []  # a capped sample
+    notes: list[str] = []
     validity: dict[str, float] = {}
     metrics: dict[str, float | bool] = {}
     curves: dict[str, list[tuple[int, float]]] = {}

@@ -37,7 +37,7 @@ def _add_lines(path: Path, lines: tuple[str, ...]) -> None:
         write_whole(path, b"\n".join([*present, *missing, b""]))
 
 
-def _git_tracks(folder: Path) -> bool:
+def git_tracks(folder: Path) -> bool:
     if not shutil.which("git"):
         return any((parent / ".git").exists() for parent in (folder, *folder.parents))
     check = subprocess.run(
@@ -63,7 +63,7 @@ def configure_dvc(workspace: Workspace) -> None:
     local = ConfigObj(
         str(workspace.root / ".dvc/config.local"), encoding="utf-8", indent_type="    "
     )
-    no_scm = "false" if _git_tracks(workspace.root) else "true"
+    no_scm = "false" if git_tracks(workspace.root) else "true"
     if local.setdefault("core", {}).get("no_scm", "false") != no_scm:
         local["core"]["no_scm"] = no_scm
         local.write()

@@ -46,6 +46,10 @@ class Workspace:
     def locations(self) -> Path:
         return self.state / "locations.json"
 
+    @property
+    def work(self) -> Path:
+        return self.state / "work"
+
     def script(self, stage: str) -> Path:
         return self.root / "stages" / f"{stage}.py"
 

@@ -78,6 +78,8 @@ def score_lines(scores: Mapping[str, Any], caveats: Sequence[str] = ()) -> list[
             )
             rates = (f"{values[rate]:.1%}" for rate in _RATES)
             rows.append(["" if number else mode.replace("_", " "), driver, *rates, *errors])
+    if scores["assumed_sizes"]:
+        caveats = [*caveats, f"box sizes are assumed in {scores['assumed_sizes']:,} of the scenes"]
     title = f"Scores of {scores['agents']:,} agents in {scores['scenes']:,} scenes"
     return [title + (f" ({', '.join(caveats)})" if caveats else ""), *table(rows, left=2)]
 
@@ -98,7 +100,8 @@ def run_funnel(view: RunView) -> list[str]:
         msgspec.structs.asdict(f) for record in view.records for f in record.summary.failures
     )
     title = f"Run {view.run.id} on {data}: {view.run.status}"
-    return [title, *funnel(stages, notes), *failure_lines(failures, total_failed(stages))]
+    remarks = [f"Note: {note}" for record in view.records for note in record.summary.notes]
+    return [title, *funnel(stages, notes), *remarks, *failure_lines(failures, total_failed(stages))]
 
 
 def run_scores(view: RunView) -> list[str]:

@@ -25,6 +25,7 @@ from milemark.workspace.folder import Workspace
 from milemark.workspace.graph import read_graph, stages_until
 from milemark.workspace.params import load_params, save_params
 from milemark.workspace.settings import apply_overrides, assign, checked, fill_in, source_paths
+from milemark.workspace.upkeep import recover_dvc
 
 POLL_SECONDS = 0.5
 
@@ -92,7 +93,7 @@ class Launch:
         with (
             (self.workspace.state / "dvc.log").open("w") as log,
             subprocess.Popen(
-                [sys.executable, "-P", "-m", "dvc", "repro", *arguments],
+                [sys.executable, "-P", "-m", "milemark.workspace.dvc_main", "repro", *arguments],
                 cwd=self.workspace.root,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -163,6 +164,7 @@ def launch(workspace: Workspace, request: Request, launcher: str) -> Iterator[La
                 raise workspace.busy()
             check_reachable(workspace.state)
         configure_dvc(workspace)
+        recover_dvc(workspace)
         journal = Journal.begin(
             workspace.state, launcher, processes.this_process(), load_params(workspace.params)
         )

@@ -14,7 +14,12 @@ from ruamel.yaml.error import YAMLError
 from milemark.errors import SettingError
 from milemark.files import write_whole
 
-_WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_WANTED = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text (put it in quotes)",
+}
 
 
 def parse_yaml(source: Path | str, what: object, *, keep_comments: bool = False) -> Any:
@@ -70,6 +75,8 @@ def unknown_setting(name: str, known: Mapping[str, Any]) -> SettingError:
 def _wanted(kind: Any) -> str:
     if get_origin(kind) is Literal:
         return "one of " + ", ".join(get_args(kind))
+    if get_origin(kind) is tuple and ... not in get_args(kind):
+        return f"a list of {len(get_args(kind))} numbers"
     if get_origin(kind) is tuple:
         return f"a list, as in [a, b], with each item {_wanted(get_args(kind)[0])}"
     return _WANTED[kind]

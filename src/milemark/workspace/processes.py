@@ -11,6 +11,7 @@ import psutil
 from milemark.tracking.records import Owner
 
 RUN_VARIABLE = "MILEMARK_RUN"  # a launcher's journal, for the stages that it starts
+_DVC = ("dvc", "milemark.workspace.dvc_main")
 
 
 def _owner(process: psutil.Process) -> Owner:
@@ -25,7 +26,7 @@ def calling_dvc() -> Owner:
     """The DVC process that started this stage, or the stage itself if it was run by hand."""
     for parent in psutil.Process().parents()[:3]:
         with suppress(psutil.Error):
-            if any(Path(word).stem == "dvc" for word in parent.cmdline()[:3]):
+            if any(Path(word).name in _DVC for word in parent.cmdline()[:4]):
                 return _owner(parent)
     return this_process()
 

@@ -12,9 +12,18 @@ from milemark.demo.config import DemoConfig
 from milemark.errors import SettingError, check_range
 from milemark.filters.config import FilterConfig
 from milemark.learn.config import TrainConfig
-from milemark.pipeline.config import CacheConfig, EvaluateConfig, RolloutConfig
+from milemark.pipeline.cache.config import CacheConfig
+from milemark.pipeline.config import EvaluateConfig, RolloutConfig
 from milemark.sim.config import SimConfig
-from milemark.workspace.params import convert, leaves, parse_yaml, setting_types, unknown_setting
+from milemark.workspace.folder import Workspace
+from milemark.workspace.params import (
+    convert,
+    leaves,
+    load_params,
+    parse_yaml,
+    setting_types,
+    unknown_setting,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +99,24 @@ def fill_in(params: dict[str, Any], settings: Settings) -> None:
             assign(params, name, value)
 
 
+def current_settings(overrides: Sequence[str]) -> Settings:
+    """For commands that need no workspace: those of the one in this folder, or else the defaults."""
+    workspace = Workspace(Path.cwd())
+    params = load_params(workspace.params) if workspace.exists() else {}
+    apply_overrides(params, overrides)
+    return checked(params, "The settings")
+
+
 def source_paths(names: Sequence[str], root: Path) -> list[Path]:
     """Saved sources as paths. A relative one starts from the workspace."""
     return [root / Path(name).expanduser() for name in names]
+
+
+def plugins(settings: Settings) -> dict[str, list[str]]:
+    """By stage: the import paths of the user's own code that its settings name."""
+    return {
+        "cache": [
+            *settings.cache.readers,
+            *(name for name in settings.cache.features if ":" in name),
+        ]
+    }

@@ -80,7 +80,7 @@ def _input_hashes(workspace: Workspace, spec: StageSpec) -> dict[str, str]:
 
 
 def _summarise(out: Output, summary: Summary) -> None:
-    summary.counts = out.ledger.as_json()
+    summary.counts, summary.notes = out.ledger.as_json(), out.notes
     summary.failures = [
         Failure(r.unit.value, r.id, str(r.reason), r.detail) for r in out.ledger.failures
     ]

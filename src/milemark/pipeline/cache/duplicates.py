@@ -1,10 +1,12 @@
 """Telling copies of a scene from different scenes that share an id."""
 
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
 
 from milemark.scene import Scene
+from milemark.shards import read_blob
 from milemark.store.scenes import SceneRef
 
 TOLERANCE = 0.01  # metres
@@ -17,7 +19,6 @@ class Copy(NamedTuple):
     file_hash: str
     file: str
     record: int
-    scene_hash: str
     ref: SceneRef
 
 
@@ -36,16 +37,17 @@ def same_tracks(a: Scene, b: Scene) -> bool:
 def rule_on(copies: list[Copy]) -> dict[tuple[str, int], Ruling]:
     """By file and record: what becomes of each of the scenes that have one id."""
     rulings = {}
-    kept: dict[str, tuple[str, Copy]] = {}  # by scene hash
+    kept: dict[str, tuple[str, Copy]] = {}  # by the hash of the encoded scene
     for copy in sorted(copies):
-        match = kept.get(copy.scene_hash)
+        content = hashlib.sha256(read_blob(copy.ref.shard, copy.ref.place)).hexdigest()
+        match = kept.get(content)
         if match is None and kept:
             scene = copy.ref.load()
             match = next((k for k in kept.values() if same_tracks(scene, k[1].ref.load())), None)
         if match:
             rulings[copy.file, copy.record] = Ruling(*match)
         else:
-            name = f"{copy.ref.id}~{copy.scene_hash[:8]}" if kept else copy.ref.id
-            kept[copy.scene_hash] = name, copy
+            name = f"{copy.ref.id}~{content[:8]}" if kept else copy.ref.id
+            kept[content] = name, copy
             rulings[copy.file, copy.record] = Ruling(name, None)
     return rulings

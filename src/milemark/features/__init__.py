@@ -1,0 +1,1 @@
+"""Fixed-size, agent-centred arrays for training your own models."""

@@ -1,0 +1,64 @@
+"""Running the chosen builders on a frame. The cache and the closed loop both come through here."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from milemark.errors import MilemarkError, SettingError
+from milemark.features import builders
+from milemark.features.builders import Arrays
+from milemark.features.config import BUILT_IN
+from milemark.features.frame import Frame
+from milemark.plugins import describe, load_plugin
+
+RESERVED = ("scene_id", "step")  # what a dataset adds to each sample
+
+
+class FeatureError(MilemarkError):
+    """A builder of the user's own raised, or returned something that cannot be stored."""
+
+
+def _checked(name: str, result: Any) -> Arrays:
+    """A bare array takes its function's name. Doubles become float32, as models want."""
+    named = result if isinstance(result, Mapping) else {name.rpartition(":")[2]: result}
+    arrays = {}
+    for key, value in named.items():
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf" or not isinstance(key, str):
+            raise TypeError(f"{key!r} is not a name with an array of numbers")
+        with np.errstate(over="ignore"):
+            arrays[key] = array.astype(
+                np.float32 if array.dtype.kind == "f" else array.dtype, order="C"
+            )
+        if not np.isfinite(arrays[key]).all():
+            raise ValueError(f"{key} is not finite")
+    return arrays
+
+
+def _guarded(name: str) -> Callable[[Frame], Arrays]:
+    function = load_plugin(name, "cache.features")
+    if not callable(function):
+        raise SettingError(f"cache.features names {name}, which is not a function.")
+
+    def build(frame: Frame) -> Arrays:
+        try:
+            return _checked(name, function(frame))
+        except Exception as error:
+            raise FeatureError(f"{name} at step {frame.step}: {describe(error)}") from error
+
+    return build
+
+
+class Builders:
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._builders = {n: getattr(builders, n) if n in BUILT_IN else _guarded(n) for n in names}
+
+    def __call__(self, frame: Frame) -> Arrays:
+        sample: Arrays = {}
+        for name, builder in self._builders.items():
+            arrays = builder(frame)
+            for key in arrays.keys() & {*sample, *RESERVED}:
+                raise SettingError(f"The builder {name} returns {key}, a name that is taken.")
+            sample |= arrays
+        return sample

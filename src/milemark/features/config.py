@@ -1,0 +1,43 @@
+"""Settings of the feature builders."""
+
+from dataclasses import dataclass
+
+from milemark.errors import SettingError, check_range
+
+BUILT_IN = ("ego_history", "agents", "vector_map", "signals", "ego_future")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureConfig:
+    features: tuple[str, ...] = BUILT_IN  # these names, or module:function
+    anchor_step: int = 10  # the first step that is "now"
+    anchor_stride: int = 0  # steps to each further anchor; 0 for none
+    history_steps: int = 10  # before the anchor
+    future_steps: int = 80  # after the anchor
+    max_agents: int = 32
+    max_segments: int = 256
+    max_signals: int = 16
+    radius: float = 80.0  # metres
+
+    def __post_init__(self) -> None:
+        for name in self.features:
+            if name not in BUILT_IN and ":" not in name:
+                raise SettingError(
+                    f"cache.features names {name}, which is neither module:function nor one of "
+                    f"{', '.join(BUILT_IN)}."
+                )
+        if len(set(self.features)) < len(self.features):
+            raise SettingError("cache.features names a builder twice.")
+        check_range("cache.anchor_step", self.anchor_step, 0, 10**6)
+        check_range("cache.anchor_stride", self.anchor_stride, 0, 10**6)
+        check_range("cache.history_steps", self.history_steps, 0, 1000)
+        check_range("cache.future_steps", self.future_steps, 1, 1000)
+        check_range("cache.max_agents", self.max_agents, 1, 1024)
+        check_range("cache.max_segments", self.max_segments, 1, 16384)
+        check_range("cache.max_signals", self.max_signals, 1, 1024)
+        check_range("cache.radius", self.radius, 1, 2000)
+
+    def anchors(self, steps: int) -> range:
+        """Never empty: a scene that ends before the first anchor still has that one to account for."""
+        stop = max(steps, self.anchor_step + 1) if self.anchor_stride else self.anchor_step + 1
+        return range(self.anchor_step, stop, self.anchor_stride or 1)

@@ -1,0 +1,115 @@
+"""The cache's ledger rows, and the index rows of what it keeps."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from milemark.features.config import FeatureConfig
+from milemark.ledger import Row
+from milemark.pipeline.cache.duplicates import Ruling
+from milemark.pipeline.cache.facts import SceneFacts
+from milemark.pipeline.cache.featurising import FeatureResult
+from milemark.pipeline.cache.plan import Log
+from milemark.pipeline.cache.reading import CachedScene, FileResult, Refusal
+from milemark.pipeline.output import Output
+from milemark.reasons import Reason, Unit
+from milemark.shards import Place
+from milemark.store.features import feature_id
+from milemark.validity import merge
+
+Rulings = dict[tuple[str, int], Ruling]  # by file and record
+
+
+class Kept(NamedTuple):
+    id: str
+    validation: bool
+    facts: SceneFacts
+    place: Place
+
+    def index_row(self, shard: str) -> dict[str, Any]:
+        facts = {
+            name: getattr(self.facts, name)
+            for name in ("location", "tags", "ego_displacement", "lights", "assumed_sizes")
+        }
+        return (
+            {"id": self.id, "validation": self.validation, "shard": shard}
+            | self.place._asdict()
+            | facts
+        )
+
+
+def scenes_in(result: FileResult) -> Iterator[tuple[int, CachedScene]]:
+    return ((i, item) for i, item in enumerate(result.records) if isinstance(item, CachedScene))
+
+
+def account_log(
+    log: Log, result: FileResult, rulings: Rulings, limit: int, out: Output
+) -> Iterator[Kept]:
+    """Write the rows of a file and its scenes, and yield the scenes that stay."""
+    file, ledger = log.file.id, out.ledger
+    if result.refusal:
+        ledger.add(Row(Unit.FILE, file, "", result.refusal.reason, result.refusal.detail))
+    else:
+        ledger.add(Row(Unit.FILE, file, detail=result.format, children=result.listed))
+    ledger.expect(Unit.SCENE, result.listed)
+    beyond = [Refusal(Reason.NOT_SAMPLED, f"cache.limit is {limit:,}")] * (
+        result.listed - (log.take or result.listed)
+    )
+    for record, scene in enumerate([*result.records, *beyond]):
+        place = f"record {record} of {file}"
+        if isinstance(scene, Refusal):
+            ledger.add(
+                Row(Unit.SCENE, f"{file}#{record}", file, scene.reason, f"{place}: {scene.detail}")
+            )
+            continue
+        facts = scene.facts
+        name, original = rulings.get((file, record), (facts.id, None))
+        if original:
+            detail = f"{place} repeats record {original.record} of {original.file}"
+            ledger.add(Row(Unit.SCENE, name, file, Reason.DUPLICATE, detail))
+            continue
+        detail = f"{place}: {facts.agents:,} agents, {facts.steps:,} steps"
+        ledger.add(Row(Unit.SCENE, name, file, None, detail, facts.agents))
+        merge(out.validity, facts.validity)
+        yield Kept(name, log.file.validation, facts, scene.place)
+
+
+class FeatureAccounts:
+    """A feature is one builder's arrays at one anchor."""
+
+    def __init__(self, config: FeatureConfig, out: Output) -> None:
+        self._config, self._out = config, out
+        self.failed_scenes = 0
+
+    def account(self, scene: Kept, result: FeatureResult) -> list[dict[str, Any]]:
+        """Write the rows of a scene's features. Returns the index rows of its samples."""
+        builders, ledger = self._config.features, self._out.ledger
+        anchors, features = (
+            self._config.anchors(scene.facts.steps),
+            result.scenes[scene.place.offset],
+        )
+        ledger.expect(Unit.FEATURE, len(anchors) * len(builders))
+        self.failed_scenes += bool(features.error)
+        merge(self._out.validity, features.validity)
+        for step in anchors:
+            reason, detail = None, ""
+            if features.error:
+                reason, detail = Reason.FEATURE_ERROR, features.error
+            elif step >= scene.facts.steps:
+                reason, detail = (
+                    Reason.NO_ANCHOR,
+                    f"it has {scene.facts.steps} steps and cache.anchor_step is {step}",
+                )
+            elif step not in features.samples:
+                reason, detail = (
+                    Reason.NO_ANCHOR,
+                    f"it has no ego, or none that is valid at step {step}",
+                )
+            ledger.extend(
+                Row(Unit.FEATURE, feature_id(scene.id, step, b), scene.id, reason, detail)
+                for b in builders
+            )
+        return [
+            {"scene": scene.id, "step": step, "builders": builders, "shard": result.shard}
+            | place._asdict()
+            for step, place in features.samples.items()
+        ]

@@ -1,0 +1,65 @@
+"""What the index, the ledger and the statistics need to know of a scene."""
+
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from milemark.pipeline.cache.groups import group_keys
+from milemark.reasons import Reason
+from milemark.scene import Scene
+from milemark.validity import Validity, measure
+
+
+class SceneFacts(msgspec.Struct):
+    id: str
+    agents: int
+    steps: int
+    location: str
+    tags: tuple[str, ...]
+    ego_displacement: float
+    lights: int
+    assumed_sizes: bool
+    group_keys: bytes
+    validity: Validity
+
+
+def _validity(scene: Scene) -> Validity:
+    """Non-finite values are those found in the source's valid states; the scene holds none."""
+    agents = scene.agents
+    validity = {
+        "position": measure(agents.position, agents.valid),
+        "heading": measure(agents.heading, agents.valid),
+        "velocity": measure(agents.velocity, agents.valid),
+        "size": measure(agents.size, agents.valid.sum(axis=1) > 0),
+        "map_points": measure(scene.map.points),
+        "signal_state": measure(scene.signals.state, scene.signals.valid),
+    }
+    for fault in scene.faults:
+        if fault.reason is Reason.NON_FINITE:
+            stats = validity[fault.field]
+            validity[fault.field] = replace(stats, non_finite=stats.non_finite + fault.values)
+    return validity
+
+
+def _ego_displacement(scene: Scene) -> float:
+    ego = scene.main_agent()
+    path = (
+        np.zeros((0, 2)) if ego is None else scene.agents.position[ego, scene.agents.valid[ego], :2]
+    )
+    return round(float(np.linalg.norm(path[-1] - path[0])), 3) if len(path) else 0.0
+
+
+def facts_of(scene: Scene) -> SceneFacts:
+    return SceneFacts(
+        id=scene.id,
+        agents=len(scene.agents),
+        steps=scene.steps,
+        location=scene.location,
+        tags=scene.tags,
+        ego_displacement=_ego_displacement(scene),
+        lights=len(scene.signals),
+        assumed_sizes=scene.assumed_sizes,
+        group_keys=group_keys(scene).tobytes(),
+        validity=_validity(scene),
+    )

@@ -1,0 +1,115 @@
+"""Building shards of features from shards of scenes. No source file is opened."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, fields
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from milemark.executor import Executor
+from milemark.features.building import Builders, FeatureError
+from milemark.features.config import BUILT_IN, FeatureConfig
+from milemark.features.frame import Frame
+from milemark.pipeline.cache.work import Result, WorkStore
+from milemark.pipeline.fingerprint import fingerprint
+from milemark.pipeline.output import batched
+from milemark.progress import Progress, require_space
+from milemark.shards import Place, ShardWriter
+from milemark.store.features import encode_sample
+from milemark.store.scenes import SceneRef
+from milemark.validity import Validity, measure, merge
+
+SCENES_PER_TASK = 16
+
+
+class SceneFeatures(msgspec.Struct):
+    """Either an error, or a sample for each anchor at which the ego is valid."""
+
+    error: str = ""
+    samples: dict[int, Place] = {}  # by step
+    validity: Validity = {}
+
+
+class FeatureResult(Result):
+    scenes: dict[int, SceneFeatures]  # by offset in the shard of scenes
+
+
+class _Built(NamedTuple):
+    features: SceneFeatures
+    blobs: dict[int, bytes]
+
+
+def _build_scene(ref: SceneRef, builders: Builders, config: FeatureConfig) -> _Built:
+    scene, built = ref.load(), _Built(SceneFeatures(), {})
+    ego = scene.main_agent()
+    for step in config.anchors(scene.steps):
+        if ego is None or step >= scene.steps or not scene.agents.valid[ego, step]:
+            continue
+        sample = builders(Frame(scene, ego, step, config))
+        built.blobs[step] = encode_sample(sample)
+        masked = {name: sample.get(f"{name}_mask") if name in BUILT_IN else None for name in sample}
+        floats = (name for name, array in sample.items() if array.dtype.kind == "f")
+        merge(
+            built.features.validity,
+            {f"feature.{name}": measure(sample[name], masked[name]) for name in floats},
+        )
+    return built
+
+
+def _build(refs: list[SceneRef], config: FeatureConfig) -> list[_Built]:
+    builders, results = Builders(config.features), []
+    for ref in refs:
+        try:
+            results.append(_build_scene(ref, builders, config))
+        except FeatureError as error:
+            results.append(_Built(SceneFeatures(error=str(error)), {}))
+    return results
+
+
+class FeatureWork:
+    def __init__(self, folder: Path, settings: FeatureConfig) -> None:
+        self._config = FeatureConfig(
+            **{f.name: getattr(settings, f.name) for f in fields(FeatureConfig)}
+        )
+        Builders(self._config.features)  # a wrong import path fails before any file is read
+        plugins = [name for name in self._config.features if name not in BUILT_IN]
+        code = fingerprint(Path(__file__), Path.cwd(), plugins)
+        self._store = WorkStore(folder, FeatureResult, [code, asdict(self._config)])
+
+    def result(self, refs: list[SceneRef]) -> FeatureResult:
+        return self._store.get(_inputs(refs))
+
+    def has(self, refs: list[SceneRef]) -> bool:
+        return self._store.has(_inputs(refs))
+
+    def complete(
+        self,
+        missing: Mapping[int, int],
+        refs_of: Callable[[int], list[SceneRef]],
+        executor: Executor,
+    ) -> None:
+        """`missing` gives the number of scenes in each bucket that is to be built."""
+        total = sum(missing.values())
+        progress = Progress("cache features", total, "scenes")
+        for number, bucket in enumerate(missing):
+            refs, scenes = refs_of(bucket), {}
+            tasks = list(batched(refs, SCENES_PER_TASK))
+            with ShardWriter(self._store.folder) as shard:
+                for task, results in zip(
+                    tasks, executor.map(partial(_build, config=self._config), tasks), strict=True
+                ):
+                    for ref, (features, blobs) in zip(task, results, strict=True):
+                        features.samples = {step: shard.add(blob) for step, blob in blobs.items()}
+                        scenes[ref.place.offset] = features
+                    progress.advance(len(task))
+                path = shard.finish()
+            self._store.put(_inputs(refs), FeatureResult(path.name, scenes))
+            if number == 0:
+                require_space("cache features", path.parent, path.stat().st_size, len(refs) / total)
+
+
+def _inputs(refs: list[SceneRef]) -> object:
+    """A shard is named by its content, but holds no ids, and a builder may use those."""
+    return [refs[0].shard.name, [ref.id for ref in refs]]

@@ -1,0 +1,56 @@
+"""The work store: finished shards and what they hold, kept outside the outputs for later runs."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from milemark.files import write_whole
+from milemark.hashing import value_hash
+from milemark.shards import is_sound
+
+_SUFFIX = ".result"
+
+
+class Result(msgspec.Struct):
+    shard: str
+
+
+Kind = TypeVar("Kind", bound=Result)
+
+
+class WorkStore(Generic[Kind]):
+    """Results by their inputs and a `recipe`: the code and settings that made them."""
+
+    def __init__(self, folder: Path, kind: type[Kind], recipe: object) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self._kind, self._recipe = folder, kind, value_hash(recipe)
+
+    def get(self, inputs: object) -> Kind:
+        return msgspec.msgpack.decode(self._path(inputs).read_bytes(), type=self._kind)
+
+    def put(self, inputs: object, result: Kind) -> None:
+        """After its shard is in place: this is what marks the work as done."""
+        write_whole(self._path(inputs), msgspec.msgpack.encode(result))
+
+    def has(self, inputs: object) -> bool:
+        try:
+            return is_sound(self.folder / self.get(inputs).shard)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return False
+
+    def _path(self, inputs: object) -> Path:
+        return self.folder / f"{value_hash([self._recipe, inputs])[:32]}{_SUFFIX}"
+
+
+def prune(folder: Path, shards: Collection[str]) -> None:
+    """Remove everything but these shards and their results."""
+    for path in folder.glob("*"):
+        shard = path.name
+        if path.suffix == _SUFFIX:
+            with suppress(msgspec.DecodeError):
+                shard = msgspec.msgpack.decode(path.read_bytes(), type=Result).shard
+        if shard not in shards:
+            path.unlink()

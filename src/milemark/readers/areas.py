@@ -1,0 +1,70 @@
+"""Road edges for formats that give areas: the outline of their union, open where roads run on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import shapely
+
+from milemark.arrays import Array
+from milemark.readers.polylines import Polyline
+from milemark.readers.problems import MAX_DISTANCE, malformed
+from milemark.scene import MapKind, Scene
+
+SLIVER = 0.1  # metres: neighbouring areas this far from touching, each, are joined
+SMALLEST_ISLAND = 1.0  # square metres; a smaller hole is a flaw in the drawing
+ROAD_END = 0.3  # metres around a lane's open end in which there is no edge
+BOUNDARY = 1  # Waymo's subtype
+
+Geometry = Any  # Shapely's
+
+
+def polygons(rings: Sequence[Array]) -> list[Geometry]:
+    """From outlines [n, 2]. Those that enclose nothing are left out."""
+    if rings and not np.ptp(np.concatenate(rings), axis=0).max(initial=0) <= 2 * MAX_DISTANCE:
+        raise malformed("a map point is not finite, or lies far from the rest")
+    return [shapely.Polygon(ring) for ring in rings if len(ring) >= 3]
+
+
+class DrivableArea:
+    def __init__(self, areas: Sequence[Geometry]) -> None:
+        grown = shapely.buffer(
+            shapely.make_valid(np.array(areas, object)), SLIVER, join_style="mitre"
+        )
+        union = shapely.buffer(shapely.union_all(grown), -SLIVER, join_style="mitre")
+        parts = [
+            shapely.Polygon(
+                part.exterior,
+                [h for h in part.interiors if shapely.Polygon(h).area >= SMALLEST_ISLAND],
+            )
+            for part in shapely.get_parts(union)
+            if not part.is_empty
+        ]
+        self._area = shapely.orient_polygons(shapely.MultiPolygon(parts))
+        shapely.prepare(self._area)
+
+    def edges(self, open_ends: Sequence[Array] = ()) -> list[Polyline]:
+        """With the road on their left. Each of `open_ends` [2, 2] lies across a lane that runs on."""
+        outline = self._area.boundary
+        if open_ends and not self._area.is_empty:
+            gaps = shapely.union_all(shapely.buffer(shapely.linestrings(open_ends), ROAD_END))
+            outline = shapely.line_merge(outline.difference(gaps), directed=True)
+        lines = (shapely.get_coordinates(line) for line in shapely.get_parts(outline))
+        return [
+            Polyline(MapKind.ROAD_EDGE, points, subtype=BOUNDARY) for points in lines if len(points)
+        ]
+
+    def mark_off_map(self, scene: Scene) -> Scene:
+        """Flag the agents whose centre is never on the area. Without any area, nobody is."""
+        agents = scene.agents
+        x, y, _ = (agents.position[agents.valid] + scene.origin).T
+        on_map = np.nonzero(agents.valid)[0][shapely.contains_xy(self._area, x, y)]
+        off_map = np.setdiff1d(np.flatnonzero(agents.valid.any(axis=1)), on_map)
+        return scene if self._area.is_empty else replace(scene, off_map=tuple(off_map.tolist()))
+
+
+def open_ends(left: Array, right: Array, *, has_entry: bool, has_exit: bool) -> list[Array]:
+    """The ends of a lane, given by its bounds, at which the map has no continuation."""
+    ends = ((0, has_entry), (-1, has_exit))
+    return [np.array([left[end], right[end]]) for end, continues in ends if not continues]

@@ -1,0 +1,119 @@
+"""The user's own readers, and `build_scene`, which they make their scenes with.
+
+A reader is a module or object with `count(path)`, the number of scenes in a file (0 if the file is
+not its own), and `read(path, index)`.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from milemark.errors import SettingError
+from milemark.plugins import describe, load_plugin
+from milemark.readers.assemble import RawTracks, assemble, no_lights
+from milemark.readers.config import ReadConfig
+from milemark.readers.listing import Listing, ReadSpan, Span
+from milemark.readers.polylines import Polyline, road_map, with_height
+from milemark.readers.problems import MAX_LOG_ROWS, BadInput, check_limit, malformed
+from milemark.scene import TIME_STEP, AgentKind, Scene, Signals
+
+
+def build_scene(
+    scene_id: str,
+    *,
+    position: ArrayLike,
+    heading: ArrayLike,
+    velocity: ArrayLike,
+    valid: ArrayLike,
+    size: ArrayLike,
+    kind: ArrayLike = AgentKind.VEHICLE,
+    agent_ids: Sequence[object] | None = None,
+    dt: float = TIME_STEP,
+    ego: int | None = None,
+    polylines: Sequence[Polyline] = (),
+    signals: Signals | None = None,
+    **labels: Any,
+) -> Scene:
+    """A checked `Scene` from arrays in source coordinates. Invalid states may hold anything.
+
+    position is [A, T, 2 or 3], heading and valid [A, T], velocity [A, T, 2], and size, for all or
+    [A], length, width and perhaps height. `labels` are recording, location, tags and assumed_sizes.
+    """
+    mask = np.asarray(valid, bool)
+    count, steps = mask.shape
+    ids = [str(name) for name in (range(count) if agent_ids is None else agent_ids)]
+    if len(ids) != count or not dt >= 0.001:
+        raise ValueError(f"got {len(ids)} agent ids for {count} agents, and a dt of {dt} s")
+    tracks = RawTracks(
+        id=ids,
+        kind=np.broadcast_to(kind, count),
+        valid=mask,
+        position=with_height(position).reshape(count, steps, 3)[mask],
+        heading=np.asarray(heading, np.float64)[mask],
+        velocity=np.asarray(velocity, np.float64)[mask].reshape(mask.sum(), 2),
+        size=np.repeat(np.broadcast_to(with_height(size), (count, 3)), mask.sum(axis=1), axis=0),
+    )
+    if signals is not None and signals.state.shape != (len(signals), steps):
+        raise ValueError(f"signals.state has the shape {signals.state.shape} for {steps} steps")
+    with np.errstate(invalid="ignore", over="ignore"):
+        scene = assemble(
+            scene_id=scene_id,
+            format_name="custom",
+            dt=float(dt),
+            ego=None if ego is None else int(ego),
+            tracks=tracks,
+            road=road_map(polylines),
+            signals=no_lights(steps) if signals is None else signals,
+            has_heights=all(
+                np.shape(a)[-1] == 3 for a in (position, size, *(p.points for p in polylines))
+            ),
+        )
+    return replace(scene, **labels | {"tags": tuple(labels.get("tags", ()))})
+
+
+def _load(name: str) -> Any:
+    plugin = load_plugin(name, "cache.readers")
+    if not all(callable(getattr(plugin, function, None)) for function in ("count", "read")):
+        raise SettingError(
+            f"cache.readers names {name}, which needs count(path) and read(path, index)."
+        )
+    return plugin() if isinstance(plugin, type) else plugin
+
+
+@contextmanager
+def _their_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput:
+        raise
+    except Exception as error:  # we cannot tell the file's faults from the reader's, so count both
+        raise malformed(f"{name} raised {describe(error)}") from error
+
+
+def list_scenes(path: Path, config: ReadConfig) -> Listing | None:
+    for name in config.readers:
+        plugin = _load(name)
+        with _their_errors(name):
+            count = int(plugin.count(path) or 0)
+        if count > 0:
+            check_limit(count, MAX_LOG_ROWS, "scenes")
+            return Listing(name, [Span(index, 1) for index in range(count)])
+    return None
+
+
+def reader(path: Path, name: str) -> ReadSpan:
+    plugin = _load(name)
+
+    def read(span: Span) -> Scene:
+        with _their_errors(name):
+            scene = plugin.read(path, span.offset)
+        if not isinstance(scene, Scene):
+            raise SettingError(f"The reader {name} must return what milemark.build_scene does.")
+        return replace(scene, format=name)
+
+    return read

@@ -1,0 +1,180 @@
+"""A nuPlan city map, read once from its GeoPackage and then cut to each scene."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Collection
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from milemark.arrays import Array
+from milemark.errors import MilemarkError
+from milemark.readers.areas import DrivableArea, Geometry, open_ends
+from milemark.readers.polylines import Polyline
+from milemark.readers.problems import malformed, parsing
+from milemark.readers.sqlite import read_only, table_names
+from milemark.scene import MapKind
+
+_AREAS = ("road_segments", "intersections", "generic_drivable_areas", "carpark_areas")
+_ENVELOPE_BYTES = (0, 32, 48, 48, 64, 0, 0, 0)
+_STOP_SIGN = 1
+EDGE_POINTS = 50  # in a piece of an edge, which may otherwise run round a whole city
+
+Record = dict[str, Any]
+
+
+def _projection(source: str, target: str) -> Any:
+    try:
+        import pyproj
+    except ModuleNotFoundError as error:
+        raise MilemarkError(
+            'Reading nuPlan needs pyproj. In Milemark\'s checkout, run: pip install ".[nuplan]"'
+        ) from error
+    with parsing("its map's coordinate system", pyproj.exceptions.ProjError):
+        return pyproj.Transformer.from_crs(source, target, always_xy=True)
+
+
+class _GeoPackage:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        database.row_factory = sqlite3.Row
+        self._database = database
+        systems = database.execute(
+            "select value from meta where key = 'projectedCoordSystem'"
+        ).fetchall()
+        if not systems:
+            raise malformed("its map names no projectedCoordSystem")
+        self._system = systems[0][0]
+
+    def layer(self, name: str, *, required: bool = True) -> dict[int, Record]:
+        """Rows by fid, each with its `shape` in the metres of the logs."""
+        if not required and name not in table_names(self._database):
+            return {}
+        query = """select column_name, organization || ':' || organization_coordsys_id
+            from gpkg_geometry_columns join gpkg_spatial_ref_sys using (srs_id) where table_name = ?"""
+        if not (found := self._database.execute(query, [name]).fetchone()):
+            raise malformed(f"its map has no layer {name}")
+        column, projection = found[0], _projection(found[1], self._system)
+        rows = [
+            dict(row)
+            for row in self._database.execute(f"select rowid as fid, * from {name} order by 1")
+        ]
+        rows = [row for row in rows if row[column]]
+        blobs = [row[column][8 + _ENVELOPE_BYTES[row[column][3] >> 1 & 7] :] for row in rows]
+        shapes = shapely.transform(
+            shapely.from_wkb(np.array(blobs, object)), projection.transform, interleaved=False
+        )
+        if not np.isfinite(shapely.get_coordinates(shapes)).all():
+            raise malformed(f"its map's layer {name} has a point that cannot be projected")
+        pairs = zip(rows, shapes, strict=True)
+        return {row["fid"]: row | {"shape": shape} for row, shape in pairs if not shape.is_empty}
+
+
+def _fid(value: Any) -> int | None:
+    """A reference to another row may be stored as an integer, a float or text."""
+    return None if value in (None, "") else int(float(value))
+
+
+def _xy(shape: Geometry) -> Array:
+    return shapely.get_coordinates(shape)
+
+
+def _lanes(package: _GeoPackage) -> tuple[list[Polyline], dict[int, int | None], list[Array]]:
+    """Lanes and connectors with their painted lines, each one's roadblock, and the open ends."""
+    lanes, connectors, bounds = map(
+        package.layer, ("lanes_polygons", "lane_connectors", "boundaries")
+    )
+    centres = {
+        (column, _fid(path[column])): _xy(path["shape"])
+        for path in package.layer("baseline_paths").values()
+        for column in ("lane_fid", "lane_connector_fid")
+    }
+    onward, entered = defaultdict(list), set()
+    lines, roadblock, ends = [], {}, []
+    for fid, row in connectors.items():
+        # A connector comes from its *exit* lane and leads to its *entry* lane.
+        source, target = _fid(row["exit_lane_fid"]), _fid(row["entry_lane_fid"])
+        onward[source].append(fid)
+        entered.add(target)
+        roadblock[fid] = _fid(row["lane_group_connector_fid"])
+        limit, centre = float(row.get("speed_limit_mps") or 0), centres["lane_connector_fid", fid]
+        lines.append(
+            Polyline(MapKind.LANE, centre, fid, 0, limit, [] if target is None else [target])
+        )
+    by_place = {
+        (_fid(row["lane_group_fid"]), _fid(row["lane_index"])): fid for fid, row in lanes.items()
+    }
+    painted = {}
+    for fid, row in lanes.items():
+        roadblock[fid], index = _fid(row["lane_group_fid"]), _fid(row["lane_index"]) or 0
+        left, right = (
+            [by_place[p]] if (p := (roadblock[fid], index + side)) in by_place else []
+            for side in (-1, 1)
+        )
+        limit = float(row.get("speed_limit_mps") or 0)
+        lines.append(
+            Polyline(
+                MapKind.LANE, centres["lane_fid", fid], fid, 0, limit, onward[fid], left, right
+            )
+        )
+        sides = [bounds[int(float(row[f"{side}_boundary_fid"]))] for side in ("left", "right")]
+        painted |= {side["fid"]: _xy(side["shape"]) for side in sides}
+        ends += open_ends(
+            *(painted[side["fid"]] for side in sides),
+            has_entry=fid in entered,
+            has_exit=bool(onward[fid]),
+        )
+    return (
+        lines + [Polyline(MapKind.ROAD_LINE, xy, fid) for fid, xy in painted.items()],
+        roadblock,
+        ends,
+    )
+
+
+class CityMap:
+    def __init__(self, package: _GeoPackage) -> None:
+        lines, self._roadblock, ends = _lanes(package)
+        layers = (package.layer(name, required=name in _AREAS[:2]) for name in _AREAS)
+        self.area = DrivableArea([row["shape"] for layer in layers for row in layer.values()])
+        for edge in self.area.edges(ends):
+            xy = np.asarray(edge.points)
+            lines += [
+                edge._replace(points=xy[i : i + EDGE_POINTS + 1])
+                for i in range(0, len(xy) - 1, EDGE_POINTS)
+            ]
+        for fid, row in package.layer("crosswalks", required=False).items():
+            outline = shapely.get_exterior_ring(shapely.get_parts(row["shape"])[0])
+            lines.append(Polyline(MapKind.CROSSWALK, _xy(outline)[:-1], fid))
+        for fid, row in package.layer("stop_polygons", required=False).items():
+            if _fid(row["stop_polygon_type_fid"]) == _STOP_SIGN:
+                lines.append(Polyline(MapKind.STOP_SIGN, _xy(row["shape"].centroid), fid))
+        self._lines = lines
+        corners = [(*np.min(line.points, axis=0), *np.max(line.points, axis=0)) for line in lines]
+        self._tree = shapely.STRtree(shapely.box(*np.array(corners).reshape(-1, 4).T))
+
+    def around(self, path: Array, margin: float, route: Collection[int]) -> list[Polyline]:
+        """The whole polylines near any point of `path` [n, 2]. `route` holds roadblock ids."""
+        near = self._tree.query(shapely.box(*(path - margin).T, *(path + margin).T))[1]
+        lines = [self._lines[index] for index in np.unique(near)]
+        return [
+            line._replace(
+                on_route=line.kind == MapKind.LANE and self._roadblock[line.id or 0] in route
+            )
+            for line in lines
+        ]
+
+
+@lru_cache(maxsize=4)  # nuPlan has four cities
+def _load(path: Path, _modified: int) -> CityMap:
+    what = f"its map, {'/'.join(path.parts[-3:])}"
+    with (
+        read_only(path, what) as database,
+        parsing(f"{what}, lacks or garbles", LookupError, shapely.errors.ShapelyError),
+    ):
+        return CityMap(_GeoPackage(database))
+
+
+def city_map(path: Path) -> CityMap:
+    return _load(path, path.stat().st_mtime_ns)

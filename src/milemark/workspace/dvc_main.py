@@ -1,0 +1,14 @@
+"""DVC as a launcher starts it: it ends with the launcher, however that ends."""
+
+import os
+import sys
+from pathlib import Path
+
+from milemark.tracking.records import Journal
+from milemark.workspace.processes import RUN_VARIABLE, exit_with
+
+if __name__ == "__main__":
+    exit_with(Journal(Path(os.environ[RUN_VARIABLE])).run().owner)
+    from dvc.cli import main
+
+    sys.exit(main(sys.argv[1:]))
