@@ -9,6 +9,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
+from milemark.workspace.gc import disk_use
 from support.commands import (
     BIN,
     SET_TINY,
@@ -234,3 +235,60 @@ def test_inspect_lists_scenes_and_problems(tmp_path):
         ("a.tfrecord", 1, "malformed")
     ]
     assert "a.tfrecord, record 1: malformed" in milemark("inspect", ".", cwd=tmp_path).stdout
+
+
+def test_a_damaged_shard_is_named_purged_from_dvc_too_and_rebuilt(folder):
+    milemark("run", cwd=folder)
+    before = contents(folder / "outputs")
+    (shard,) = (folder / "outputs/cache/scenes").glob("*.shard")
+    sound, at = (
+        shard.read_bytes(),
+        pq.read_table(shard.with_name("index.parquet"))["offset"][0].as_py(),
+    )
+    for copy in [
+        path for path in folder.rglob("*") if path.is_file() and path.read_bytes() == sound
+    ]:
+        status = copy.stat()
+        copy.chmod(0o644)
+        with copy.open("r+b") as file:  # as a failing disk would: in place, and unnoticed
+            file.seek(at)
+            file.write(b"rot")
+        copy.chmod(status.st_mode)
+        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+    done = milemark("run", "--set", "filter.min_steps=4", cwd=folder, ok=False)
+    assert f"{shard.name} is missing or damaged" in done.stderr
+    assert (
+        f"{shard.name} is damaged"
+        in milemark("run", "--set", "filter.min_steps=3", cwd=folder).stderr
+    )
+    assert contents(folder / "outputs") == before
+    assert not [
+        path
+        for path in folder.rglob("*")
+        if path.is_file() and path.read_bytes()[at : at + 3] == b"rot"
+    ]
+
+
+def test_gc_frees_earlier_runs_and_keeps_what_the_next_needs(tmp_path, demo_folder):
+    milemark("init", ".", cwd=tmp_path)
+    for stride in (1, 2, 3, 4):
+        milemark(
+            "run",
+            demo_folder,
+            "--set",
+            f"cache.anchor_stride={stride}",
+            "--until",
+            "cache",
+            cwd=tmp_path,
+        )
+    before = contents(tmp_path / "outputs")
+    assert disk_use(tmp_path) > 3 * disk_use(tmp_path / "outputs")
+    milemark("gc", cwd=tmp_path)
+    assert disk_use(tmp_path) < 2 * disk_use(tmp_path / "outputs")
+    assert contents(tmp_path / "outputs") == before
+    assert (
+        "MB/s"
+        not in milemark(
+            "run", "--set", "cache.anchor_stride=1", "--until", "cache", cwd=tmp_path
+        ).stderr
+    )

@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from milemark import MilemarkError
-from milemark.pipeline import buckets, evaluation, filtering, reading, rollout
+from milemark.pipeline import evaluation, filtering, rollout
+from milemark.pipeline.cache import reading, stage
 from milemark.store.scenes import SceneStore
 from milemark.store.selection import read_selection
 from support.logs import car, json_scene, scenario, street
@@ -145,7 +146,7 @@ def test_outputs_do_not_depend_on_the_workers_or_on_where_the_logs_live(
     tmp_path, monkeypatch, demo_folder
 ):
     for module, name, value in [
-        (buckets, "BYTES_PER_WORKER", 1),
+        (stage, "BYTES_PER_WORKER", 1),
         (reading, "PART_BYTES", 500_000),
         (filtering, "SCENES_PER_WORKER", 1),
         (filtering, "SCENES_PER_TASK", 3),

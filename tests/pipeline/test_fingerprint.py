@@ -10,6 +10,7 @@ STAGES = ["cache", "filter", "rollout", "train", "evaluate"]
     ("module", "readers"),
     [
         ("readers.gpudrive_json", ["cache"]),
+        ("features.builders", ["cache"]),
         ("filters.demonstrations", ["filter"]),
         ("learn.cloning", ["train"]),
         ("learn.policy", ["train", "evaluate"]),

@@ -143,6 +143,7 @@ def drop_steps(whole_episode):
     [
         ("survey", drop_row("files.parquet"), "cache"),
         ("cache", drop_row("scenes/index.parquet"), "filter"),
+        ("cache", drop_row("features/index.parquet"), None),
         ("filter", drop_row("selection.parquet"), "rollout"),
         ("rollout", drop_steps(True), "train"),
         ("rollout", drop_steps(False), "train"),
@@ -207,7 +208,7 @@ def test_a_damaged_episode_shard_stops_training(tmp_path):
     run = Pipeline(tmp_path / "w", [write_records(tmp_path / "a.tfrecord", street("a"))]).run(
         "rollout"
     )
-    shard = run.outputs / "rollout/episodes/00000.arrow"
+    (shard,) = (run.outputs / "rollout/episodes").glob("*.shard")
     rewrite(shard, shard.read_bytes()[:-1])
-    with pytest.raises(MilemarkError, match=r"00000\.arrow is .*damaged"):
+    with pytest.raises(MilemarkError, match=f"{shard.name} is missing or damaged"):
         run.run_stage("train")

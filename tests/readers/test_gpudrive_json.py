@@ -5,14 +5,14 @@ import pytest
 
 import milemark
 from milemark.readers.config import ReadConfig
-from milemark.readers.logs import scan_file
+from milemark.readers.logs import scan as scan_files
 from support.logs import KERBS, car, json_scene
 
 
 def scan(tmp_path, content, name="scene.json", **settings):
     path = tmp_path / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    (item,) = scan_file(path, ReadConfig(**settings))
+    ((_, item),) = scan_files([path], ReadConfig(**settings))
     return item
 
 

@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 import milemark
+from milemark.metrics.outcomes import outcomes_of
 from milemark.scene import MapKind, wrap_angle
+from milemark.sim.drivers import BUILT_IN, drive
+from milemark.store.scenes import SceneStore
 from support.real_data import SHARED, WAYMO, listed, needs_samples, needs_waymo
+from support.stages import Pipeline, count
 
 
 def assert_true_figures(scene, truth):
@@ -70,3 +74,51 @@ def test_the_same_scene_in_two_dialects_has_the_same_headings():
             milemark.read(WAYMO / "validation" / path.name.removeprefix("B__")),
         )
         assert np.abs(wrap_angle(a.agents.heading - b.agents.heading)).max() < 1e-5
+
+
+@needs_samples
+def test_every_sample_reads_to_its_true_figures():
+    entries = [entry for entry in listed("files.jsonl") if "agents" in entry["truth"]]
+    assert len(entries) == 17
+    for entry in entries:
+        (scene,), truth = milemark.read(SHARED / entry["file"]), entry["truth"]
+        assert_true_figures(scene, truth)
+        assert (scene.steps, scene.id) == (
+            truth.get("steps", 91),
+            truth.get("scenario_id", scene.id),
+        )
+        assert polylines(scene)["lane"] == truth.get("lanelets", polylines(scene)["lane"])
+        if "sdc_index" in truth:
+            assert (scene.ego, len(scene.signals)) == (truth["sdc_index"], truth["tl_lanes"])
+
+
+@needs_samples
+@pytest.mark.parametrize(("folder", "least"), [("commonroad", 0.8 * 223), ("argoverse2", 15)])
+def test_most_moving_vehicles_are_controlled_and_the_expert_drives_them(folder, least):
+    sim = milemark.Simulator(milemark.read(SHARED / folder))
+    drive(sim, BUILT_IN["expert"])
+    assert len(sim) >= least
+    assert np.mean([outcome.outcome == "success" for outcome in outcomes_of(sim)]) >= 0.9
+
+
+@needs_samples
+def test_the_mixed_folder_goes_through_to_a_policy_and_equal_traffic_is_one_group(tmp_path):
+    run = Pipeline(tmp_path, [SHARED]).run()
+    assert run.counts["cache"]["scene"] == count(17, 17)
+    assert run.counts["cache"]["file"] == count(24, 21, {"not_a_log": 3})
+    index = SceneStore(run.outputs / "cache/scenes").index.to_pylist()
+    assert {row["id"]: row["group"] for row in index if row["id"] != row["group"]} == {
+        "USA_US101-4_3_T-1": "USA_US101-4_1_T-1"
+    }
+    assert max(row["size"] for row in index) <= 100_000
+
+
+@needs_waymo
+def test_two_windows_of_one_waymo_drive_are_one_group(tmp_path):
+    names = (
+        "tfrecord-00138-of-01000_326",
+        "tfrecord-00441-of-01000_20",
+        "tfrecord-00000-of-01000_325",
+    )
+    run = Pipeline(tmp_path, [WAYMO / "train" / f"{name}.json" for name in names]).run("cache")
+    assert len(SceneStore(run.outputs / "cache/scenes").index["group"].unique()) == 2

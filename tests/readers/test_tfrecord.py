@@ -1,3 +1,4 @@
+import gzip
 import struct
 
 import pytest
@@ -74,3 +75,14 @@ def test_a_missing_path_and_a_folder_without_logs_are_errors(tmp_path):
     write_records(tmp_path / "events.out.tfevents.1", event)
     with pytest.raises(MilemarkError, match=r"holds no scene.*not_a_log"):
         list(milemark.read(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["x.tfrecord.gz", "x.tfrecord", "x"])
+def test_gzip_is_recognised_by_content(tmp_path, name):
+    assert read(tmp_path / name, gzip.compress(A + B) + gzip.compress(C)) == (["a", "b", "c"], [])
+
+
+def test_a_cut_off_gzip_file_keeps_its_whole_records_and_counts_its_tail(tmp_path):
+    first = gzip.compress(A)
+    for content in (first + gzip.compress(B)[:200], first[:-4]):
+        assert read(tmp_path / "x.tfrecord.gz", content) == (["a"], [(1, "truncated")])

@@ -32,9 +32,9 @@ def test_a_scene_survives_encoding_to_the_millimetre(demo_folder):
 
 
 def test_a_damaged_or_missing_shard_is_named(tmp_path):
-    writer = ShardWriter(tmp_path)
-    first, second = writer.add(b"one"), writer.add(b"two")
-    path = writer.finish()
+    with ShardWriter(tmp_path) as writer:
+        first, second = writer.add(b"one"), writer.add(b"two")
+        path = writer.finish()
     path.write_bytes(path.read_bytes().replace(b"two", b"twO"))
     assert read_blob(path, first) == b"one"
     with pytest.raises(DamagedShard, match=path.name):

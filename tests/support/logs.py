@@ -2,6 +2,7 @@
 
 import json
 import math
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -103,11 +104,12 @@ KERBS = ([(-50, -6), (150, -6)], [(150, 10), (-50, 10)])
 
 
 def street(name, steps=31, **options):
-    """Two controlled cars, a parked one and a pedestrian. Each name drives at its own speed."""
-    speed = 8 + sum(i * byte for i, byte in enumerate(name.encode(), 1)) % 97 / 20
+    """Two controlled cars, a parked one and a pedestrian. Each name has its own tracks."""
+    draw = zlib.crc32(name.encode())
+    speed, aside = 8 + draw % 97 / 20, draw % 89 / 100
     movers = [
-        car(speed=speed, steps=steps),
-        car(5, 4, speed=speed - 2, steps=steps, invalid=[4, 5]),
+        car(y=aside, speed=speed, steps=steps),
+        car(5, 4 + aside, speed=speed - 2, steps=steps, invalid=[4, 5]),
         car(20, -4, speed=0, steps=steps, invalid=range(20, 25)),
         car(10, 12, speed=1, steps=steps, kind=2, size=(1, 1, 2), invalid=range(3)),
     ]

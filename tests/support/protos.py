@@ -77,3 +77,15 @@ def payloads(content):
         (length,) = struct.unpack_from("<Q", content, at)
         yield content[at + 12 : at + 12 + length]
         at += 16 + length
+
+
+_EXAMPLE = {
+    "Bytes": "value 1 *bytes",
+    "Floats": "value 1 *float",
+    "Integers": "value 1 *int64",
+    "Feature": "text 1 |Bytes, floats 2 |Floats, integers 3 |Integers",
+    "Entry": "key 1 bytes, value 2 Feature",
+    "Features": "entries 1 *Entry",
+    "Example": "features 1 Features",
+}
+Example = message_classes(_EXAMPLE, "tf")["Example"]

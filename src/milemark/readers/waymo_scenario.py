@@ -98,6 +98,11 @@ def _road(scenario: Messages) -> RoadMap:
     for field, (kind, points_field, type_field) in FEATURES.items():
         body, chosen = bodies[field], np.flatnonzero(which == field)
         line = body.table(points_field, *_POINT)
+        if kind is MapKind.STOP_SIGN:  # its one point may come in several pieces
+            present = line.lengths > 0
+            line = line._replace(
+                lengths=present, bits=body.singular(points_field).scalars(*_POINT)[:, present]
+            )
         order.append(chosen)
         kinds.append(np.full(len(chosen), kind))
         subtype = body.scalars((type_field, VARINT))[0] if type_field else np.zeros_like(ids)

@@ -35,10 +35,8 @@ def _publish(state: Path, journal: Journal) -> None:
     run, stages = journal.run(), journal.stages()
     with sql.transaction(database_url(state)) as connection:
         sql.write_run(connection, state.parent, run, stages)
-    idle = (Status.UP_TO_DATE, Status.RUNNING)
-    if any(
-        r.status not in idle and (r.stage != "survey" or not r.has_output) for r in stages.values()
-    ):
+    ran = [record for record in stages.values() if record.status is not Status.UP_TO_DATE]
+    if any(record.stage != "survey" or record.error for record in ran):
         from milemark.tracking.mlflow_runs import MlflowLog  # seconds that an idle run is spared
 
         try:

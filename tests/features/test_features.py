@@ -1,0 +1,155 @@
+import math
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from milemark import FeatureDataset, MilemarkError
+from milemark.features.building import Builders
+from milemark.features.config import FeatureConfig
+from milemark.features.frame import Frame
+from milemark.pipeline.cache import reading
+from milemark.readers.waymo_scenario import decode
+from milemark.scene import MapKind
+from support.logs import car, scenario, scene, street
+from support.protos import write_records
+from support.stages import Pipeline, count
+
+
+def build(log, step=10, **settings):
+    config = FeatureConfig(**settings)
+    return Builders(config.features)(Frame(log, 0, step, config))
+
+
+def test_features_are_in_the_egos_frame_nearest_first_and_masked():
+    north = math.pi / 2
+    movers = [
+        car(100, 200, north, invalid=[9, 12]),  # at (100, 210) at step 10
+        car(100, 240, 0, speed=0, kind=2),
+        car(97, 210, math.pi, speed=0, invalid=[8]),
+        car(100, 212, speed=0, invalid=[10]),
+        car(100, 400, speed=0),
+    ]
+    message = scenario("s", movers, edges=[[(105, 212), (105, 218)]])
+    message.features.add(id=1, stop_sign={"position": {"x": 100, "y": 211}})
+    message.features.add(
+        id=2, crosswalk={"points": [{"x": x, "y": y} for x, y in ((90, 230), (94, 230), (90, 233))]}
+    )
+    for step in range(11):
+        message.frames.add().lights.add(
+            lane=5, state=4 if step < 10 else 6, stop_point={"x": 99, "y": 220}
+        )
+    f = build(
+        decode(message.SerializeToString()),
+        history_steps=2,
+        future_steps=25,
+        max_agents=3,
+        max_segments=6,
+    )
+
+    def close(actual, expected):
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+    close(f["ego_history"], [[-2, 0, 1, 0, 10, 0, 4, 2], [0] * 8, [0, 0, 1, 0, 10, 0, 4, 2]])
+    assert f["agents_mask"].tolist() == [[False, True, True], [True] * 3, [False] * 3]
+    close(f["agents"][:, -1, :4], [[0, 3, 0, 1], [30, 0, 0, -1], [0] * 4])
+    assert f["agents_kind"].tolist() == [1, 2, 0]
+    close(f["vector_map"][:2], [[1, 0, 1, 0], [2, -5, 8, -5]])
+    assert f["vector_map_kind"].tolist() == [
+        MapKind.STOP_SIGN,
+        MapKind.ROAD_EDGE,
+        *[MapKind.CROSSWALK] * 3,
+        0,
+    ]
+    close(f["signals"][:2], [[10, 1], [0, 0]])
+    assert (f["signals_state"][0], f["signals_mask"].sum()) == (6, 1)
+    close(f["ego_future"][:3], [[1, 0, 0, 10], [0] * 4, [3, 0, 0, 10]])
+    assert f["ego_future_mask"].tolist() == [True, False] + [True] * 18 + [False] * 5
+
+
+def test_no_agents_and_no_map_is_a_valid_masked_feature_of_the_same_shape(demo_scenes):
+    alone, busy = build(scene([car()]), step=0), build(demo_scenes[0], step=0)
+    assert {k: (v.shape, v.dtype) for k, v in alone.items()} == {
+        k: (v.shape, v.dtype) for k, v in busy.items()
+    }
+    assert {v.dtype for v in alone.values() if v.dtype.kind == "f"} == {np.dtype("float32")}
+    assert not any(v.any() for k, v in alone.items() if not k.startswith("ego"))
+    assert alone["ego_history_mask"].tolist() == [False] * 10 + [True]
+
+
+def test_scenes_and_features_are_counted_apart_and_a_loader_serves_a_split(tmp_path):
+    train = write_records(
+        tmp_path / "t.tfrecord", *(street(f"t{i}") for i in range(5)), street("short", steps=8)
+    )
+    held = write_records(tmp_path / "v.tfrecord", scenario("v", [car(invalid=[20])]))
+    run = Pipeline(tmp_path / "w", [train], [held], ["cache.anchor_stride=10"]).run("filter")
+    assert run.counts["cache"]["scene"] == count(7, 7)
+    assert run.counts["cache"]["feature"] == count(5 * (6 * 3 + 1), 5 * 17, {"no_anchor": 5 * 2})
+    data = FeatureDataset(tmp_path / "w", "train")
+    loader = DataLoader(
+        data,
+        4,
+        shuffle=True,
+        num_workers=2,
+        multiprocessing_context="spawn",
+        generator=torch.manual_seed(0),
+    )
+    batches = list(loader)
+    served = [
+        (name, int(step))
+        for batch in batches
+        for name, step in zip(batch["scene_id"], batch["step"], strict=True)
+    ]
+    assert served != sorted(served) == [(f"t{i}", step) for i in range(5) for step in (10, 20, 30)]
+    assert batches[0]["agents"].shape == (4, 32, 11, 8)
+    sample = FeatureDataset(tmp_path / "w", "validation")[-2]
+    assert (sample["scene_id"], sample["ego_future"][0].tolist()) == ("v", [1, 0, 0, 10])
+
+
+BUILDER = """
+def speed(frame):
+    if frame.scene.id.startswith("bad") and frame.step == 20:
+        return 1 / 0
+    return frame.scene.agents.velocity[frame.agent, frame.step] * {factor}
+"""
+
+
+def test_a_users_builder_is_stored_whole_or_not_at_all_and_editing_it_opens_no_source(
+    tmp_path, monkeypatch
+):
+    logs = write_records(tmp_path / "a.tfrecord", scenario("good", [car()]), street("bad"))
+    settings = ["cache.features=[ego_history, 'my_builder:speed']", "cache.anchor_stride=10"]
+    run = Pipeline(tmp_path / "w", [logs], settings=settings)
+    monkeypatch.chdir(tmp_path / "w")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    codes = set()
+    for factor in (1, 20):
+        (tmp_path / "w/my_builder.py").write_text(BUILDER.format(factor=factor))
+        sys.modules.pop("my_builder", None)
+        run.run("cache")
+        codes.add((run.outputs / "survey/cache.code").read_text())
+        assert run.counts["cache"]["feature"] == count(12, 6, failed={"feature_error": 6})
+        assert [(s["scene_id"], s["speed"][0]) for s in FeatureDataset(split="all")] == [
+            ("good", 10 * factor)
+        ] * 3
+        monkeypatch.setattr(reading, "list_scenes", None)
+    assert len(codes) == 2
+    assert (
+        "ZeroDivisionError: division by zero (my_builder.py, line 4)"
+        in run.summaries["cache"].failures[0].detail
+    )
+
+
+def test_an_empty_split_or_a_missing_stage_is_an_error(tmp_path):
+    run = Pipeline(
+        tmp_path / "w",
+        [write_records(tmp_path / "a.tfrecord", street("a"))],
+        settings=["cache.features=[]"],
+    )
+    with pytest.raises(MilemarkError, match="milemark run --until cache"):
+        FeatureDataset(tmp_path / "w")
+    assert run.run("filter").counts["cache"]["feature"] == count(0, 0)
+    with pytest.raises(MilemarkError, match=r"cache\.features"):
+        FeatureDataset(tmp_path / "w")
