@@ -1,42 +1,35 @@
-"""Bodies: agents at one instant, as the rows of a float32 table that kernels read."""
-
-from typing import NamedTuple
+"""Bodies: a scene's agents at one instant, as a float32 table [BODY_FIELDS, A] that kernels read."""
 
 import numpy as np
 
-from milemark.arrays import Array, starts
+from milemark.arrays import Array
+from milemark.geometry.simd import padded
 from milemark.scene import AgentKind, Scene
 
-# Columns. BOTTOM is 0 throughout a scene without heights. AGENT is the index in the scene.
-X, Y, BOTTOM, COS, SIN, HALF_LENGTH, HALF_WIDTH, VX, VY, IS_VEHICLE, AGENT, RADIUS = range(12)
-BODY_COLUMNS = 12
+# The first MOVING fields change with time. BOTTOM is 0 throughout a scene without heights.
+X, Y, BOTTOM, COS, SIN, VX, VY, HALF_LENGTH, HALF_WIDTH, RADIUS, IS_VEHICLE = range(11)
+MOVING, BODY_FIELDS = 7, 11
+ABSENT = np.float32(1e9)  # as X: so far off that every search for neighbours passes it by
 
 
-class LoggedBodies(NamedTuple):
-    """A scene's valid states and no others, in order of step and then agent."""
-
-    table: Array  # float32 [V, BODY_COLUMNS]
-    start: Array  # [T + 1], offsets of each step
-
-
-def bottoms(scene: Scene) -> Array:
-    """[A, T]: the height of each box's underside; 0 where it is unknown."""
+def moving_fields(scene: Scene) -> Array:
+    """[T, MOVING, A in whole packs]: the log. The agents that fill the last pack are absent."""
     agents = scene.agents
-    known = agents.valid & scene.has_heights
-    return np.where(known, agents.position[..., 2] - agents.size[:, 2:] / 2, np.float32(0))
+    x, y, z = agents.position.T
+    table = np.zeros((scene.steps, MOVING, padded(len(agents))), np.float32)
+    table[:, X], real = ABSENT, table[..., : len(agents)]
+    real[:, X], real[:, Y] = np.where(agents.valid.T, x, ABSENT), y
+    real[:, BOTTOM] = (z - agents.size[:, 2] / 2) * (agents.valid.T & scene.has_heights)
+    real[:, COS], real[:, SIN] = np.cos(agents.heading.T), np.sin(agents.heading.T)
+    real[:, VX], real[:, VY] = agents.velocity.T
+    return table
 
 
-def logged_bodies(scene: Scene) -> LoggedBodies:
+def blank_bodies(scene: Scene) -> Array:
+    """[BODY_FIELDS, A in whole packs], with the fields that never change filled in."""
     agents = scene.agents
-    step, agent = np.nonzero(agents.valid.T)
-    heading = agents.heading[agent, step]
-    table = np.empty((len(agent), BODY_COLUMNS), np.float32)
-    table[:, X : Y + 1] = agents.position[agent, step, :2]
-    table[:, BOTTOM] = bottoms(scene)[agent, step]
-    table[:, COS], table[:, SIN] = np.cos(heading), np.sin(heading)
-    table[:, HALF_LENGTH : HALF_WIDTH + 1] = agents.size[agent, :2] / 2
-    table[:, VX : VY + 1] = agents.velocity[agent, step]
-    table[:, IS_VEHICLE] = agents.kind[agent] == AgentKind.VEHICLE
-    table[:, AGENT] = agent
-    table[:, RADIUS] = np.hypot(table[:, HALF_LENGTH], table[:, HALF_WIDTH])
-    return LoggedBodies(table, starts(agents.valid.sum(axis=0)))
+    table = np.zeros((BODY_FIELDS, padded(len(agents))), np.float32)
+    table[HALF_LENGTH : HALF_WIDTH + 1, : len(agents)] = agents.size.T[:2] / 2
+    table[IS_VEHICLE, : len(agents)] = agents.kind == AgentKind.VEHICLE
+    table[RADIUS] = np.hypot(table[HALF_LENGTH], table[HALF_WIDTH])
+    return table

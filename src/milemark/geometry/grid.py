@@ -1,72 +1,69 @@
-"""A uniform grid over each scene's segments, for finding those near a point."""
+"""Uniform grids over segments, for finding those near a point."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from milemark.arrays import Array, starts
-from milemark.geometry.jit import ONE, ZERO, f32, shared
+from milemark.geometry.jit import ONE, ZERO, f32, natural, shared
 from milemark.geometry.segments import HALF_SPAN, MID_X, MID_Y
+from milemark.geometry.simd import WIDTH
 
 MAX_CELLS_ACROSS = 256  # a wider map gets larger cells
-_LEFT, _LOWER, _PER_METRE, _OVERHANG = range(4)
-_FIRST_CELL, _COLUMNS, _ROWS = range(3)
+_LEFT, _LOWER, _COLUMNS_PER_METRE, _ROWS_PER_METRE, _OVERHANG = range(5)
+FIRST_CELL, FIRST_SEGMENT, _COLUMNS, _ROWS = range(4)
 
 
 class Grid(NamedTuple):
-    """Segments sorted by the cell of their midpoint, so a run of cells is a run of segments."""
+    """G grids. Segments go by the cell of their midpoint, so a run of cells is a run of segments."""
 
-    segments: Array  # float32 [S, SEGMENT_COLUMNS]
-    cell_start: Array  # int32 [cells + 1], scene by scene and row by row
-    frame: Array  # float32 [scenes, 4]: left, lower, cells per metre, longest half segment
-    shape: Array  # int32 [scenes, 3]: first cell, columns, rows
+    segments: Array  # float32 [SEGMENT_COLUMNS, S + WIDTH]
+    cell_start: Array  # int32: for each grid, row by row, offsets from its first segment
+    frame: Array  # float32 [5, G]
+    shape: Array  # int64 [4, G]
 
 
-def build_grid(tables: Sequence[Array], cell_size: float) -> Grid:
-    """One grid over the segment tables of several scenes."""
-    segments, counts, frames, shapes = [], [], [], []
-    first_cell = 0
-    for table in tables:
-        middle = table[:, MID_X : MID_Y + 1] if len(table) else np.zeros((1, 2), np.float32)
-        low = middle.min(axis=0)
-        per_metre = f32(1 / max(cell_size, (middle - low).max() / MAX_CELLS_ACROSS))
-        place = ((middle - low) * per_metre).astype(np.int64)
-        columns, rows = place.max(axis=0) + 1
-        cell = (place[:, 1] * columns + place[:, 0])[: len(table)]
-        segments.append(table[np.argsort(cell, kind="stable")])
-        counts.append(np.bincount(cell, minlength=columns * rows))
-        # The extra centimetre covers rounding at a cell's border.
-        frames.append((*low, per_metre, table[:, HALF_SPAN].max(initial=0) + 0.01))
-        shapes.append((first_cell, columns, rows))
-        first_cell += columns * rows
+def build_grid(table: Array, width: float, height: float) -> Grid:
+    """One grid over segments [S, SEGMENT_COLUMNS], with cells of this many metres."""
+    middle = table[:, MID_X : MID_Y + 1] if len(table) else np.zeros((1, 2), np.float32)
+    x, y = middle.T
+    low, extent = np.array([x.min(), y.min()]), np.array([np.ptp(x), np.ptp(y)])
+    per_metre = (1 / np.maximum((width, height), extent / MAX_CELLS_ACROSS)).astype(np.float32)
+    column, row = (((v - low[k]) * per_metre[k]).astype(np.int64) for k, v in enumerate((x, y)))
+    columns, rows = column.max() + 1, row.max() + 1
+    cell = (row * columns + column)[: len(table)]
+    overhang = table[:, HALF_SPAN].max(initial=0) + 0.01  # a centimetre for rounding at a border
     return Grid(
-        np.concatenate(segments),
-        starts(np.concatenate(counts)).astype(np.int32),
-        np.array(frames, np.float32),
-        np.array(shapes, np.int32),
+        np.pad(table.take(np.argsort(cell, kind="stable"), axis=0), ((0, WIDTH), (0, 0))).T.copy(),
+        starts(np.bincount(cell, minlength=columns * rows)).astype(np.int32),
+        np.array([[*low, *per_metre, overhang]], np.float32).T.copy(),
+        np.array([[0, 0, columns, rows]], np.int64).T.copy(),
     )
 
 
 @shared
-def _cell_range(low: float, high: float, cells: int) -> tuple[int, int]:
-    return int(min(max(low, ZERO), f32(cells))), int(min(max(high + ONE, ZERO), f32(cells)))
+def _cell_range(place: float, span: float, cells: int) -> tuple[int, int]:
+    first, stop = max(place - span, ZERO), max(place + span + ONE, ZERO)
+    return int(min(first, f32(cells))), int(min(stop, f32(cells)))
 
 
 @shared
-def window(grid: Grid, scene: int, x: float, y: float, reach: float) -> tuple[int, int, int, int]:
+def window(grids: Grid, g: int, x: float, y: float, reach: float) -> tuple[int, int, int, int]:
     """The rows and columns (each first and stop) that hold every segment within `reach` of x, y."""
-    per_metre = grid.frame[scene, _PER_METRE]
-    span = (reach + grid.frame[scene, _OVERHANG]) * per_metre
-    column = (x - grid.frame[scene, _LEFT]) * per_metre
-    row = (y - grid.frame[scene, _LOWER]) * per_metre
-    first_row, stop_row = _cell_range(row - span, row + span, grid.shape[scene, _ROWS])
-    first, stop = _cell_range(column - span, column + span, grid.shape[scene, _COLUMNS])
+    frame, span = grids.frame, reach + grids.frame[_OVERHANG, g]
+    across, up = frame[_COLUMNS_PER_METRE, g], frame[_ROWS_PER_METRE, g]
+    first_row, stop_row = _cell_range((y - frame[_LOWER, g]) * up, span * up, grids.shape[_ROWS, g])
+    first, stop = _cell_range(
+        (x - frame[_LEFT, g]) * across, span * across, grids.shape[_COLUMNS, g]
+    )
     return first_row, stop_row, first, stop
 
 
 @shared
-def row_segments(grid: Grid, scene: int, row: int, first: int, stop: int) -> tuple[int, int]:
+def row_segments(grids: Grid, g: int, row: int, first: int, stop: int) -> tuple[int, int]:
     """The first and stop segment of some columns in one row of cells."""
-    cell = grid.shape[scene, _FIRST_CELL] + row * grid.shape[scene, _COLUMNS]
-    return grid.cell_start[cell + first], grid.cell_start[cell + stop]
+    cell = grids.shape[FIRST_CELL, g] + row * grids.shape[_COLUMNS, g]
+    base = grids.shape[FIRST_SEGMENT, g]
+    return base + grids.cell_start[natural(cell + first)], base + grids.cell_start[
+        natural(cell + stop)
+    ]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 from milemark.hashing import file_hash, value_hash
 
@@ -16,25 +17,27 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A bare literal would turn float32 arithmetic into float64, which is slow on a GPU.
 f32: Any = np.float32
+i32: Any = np.int32
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
 
 
 @cache
 def _cache_folder(package: Path) -> Path:
     """Numba misses edits to inlined functions in other files, so hash all that it could inline."""
-    sources = sorted({*package.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    sources = sorted({*package.rglob("*.py"), *Path(__file__).parent.glob("*.py")})
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return home / "milemark" / "kernels" / value_hash([file_hash(path) for path in sources])[:16]
 
 
 def shared(function: Function) -> Function:
     """A piece of a kernel. It allocates nothing, so that it compiles for the CPU and for CUDA."""
-    return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
+    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
 
 
-def helper(function: Function) -> Function:
-    """A piece of a CPU kernel that LLVM inlines, which is quicker to compile than `shared`."""
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
+@shared
+def natural(number: int) -> int:
+    """The same index. Known not to be negative, it spares Numba its wrap-around test at each use."""
+    return int(number) & 0x7FFFFFFF
 
 
 def _compile(function: Function, **options: bool) -> Function:

@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from milemark.arrays import Array
-from milemark.geometry.bodies import AGENT, logged_bodies
-from milemark.geometry.contact import NOTHING, boxes_overlap, edge_touched
+from milemark.geometry.bodies import ABSENT, MOVING, X, blank_bodies, moving_fields
+from milemark.geometry.contact import NOTHING, body_hit, edge_touched
 from milemark.geometry.grid import Grid, build_grid
 from milemark.geometry.jit import kernel
-from milemark.geometry.segments import edge_segments
-from milemark.scene import Scene
-
-EDGE_CELL = 4.0  # metres
+from milemark.geometry.segments import map_segments
+from milemark.geometry.simd import full_ramp
+from milemark.scene import MapKind, Scene
 
 
 class LogContacts(NamedTuple):
@@ -25,30 +24,38 @@ class LogContacts(NamedTuple):
 
 
 @kernel
-def _find(bodies: Array, start: Array, edges: Grid, tested: Array, found: LogContacts) -> None:
-    for step in range(len(start) - 1):
-        for a in range(start[step], start[step + 1]):
-            agent = int(bodies[a, AGENT])
-            if not tested[agent]:
+def _find(log: Array, bodies: Array, edges: Grid, tested: Array, found: LogContacts) -> None:
+    for step in range(len(log)):
+        for field in range(MOVING):
+            for agent in range(bodies.shape[1]):
+                bodies[field, agent] = log[step, field, agent]
+        for agent in tested:
+            if bodies[X, agent] == ABSENT:
                 continue
-            for b in range(start[step], start[step + 1]):
-                if (
-                    found.collision_step[agent] == NOTHING
-                    and b != a
-                    and boxes_overlap(bodies, a, b)
-                ):
+            if found.collision_step[agent] == NOTHING:
+                found.other_agent[agent] = body_hit(full_ramp(), bodies, agent, 0, bodies.shape[1])
+                if found.other_agent[agent] != NOTHING:
                     found.collision_step[agent] = step
-                    found.other_agent[agent] = int(bodies[b, AGENT])
             if found.offroad_step[agent] == NOTHING:
-                found.edge[agent] = edge_touched(bodies, a, edges, 0)
+                found.edge[agent] = edge_touched(full_ramp(), bodies, agent, edges, 0)
                 if found.edge[agent] != NOTHING:
                     found.offroad_step[agent] = step
+
+
+def edge_grid(scene: Scene) -> Grid:
+    """The road edges for contact tests: exactly as mapped."""
+    return build_grid(map_segments(scene, [MapKind.ROAD_EDGE], max_length=2.0), 1.0, 4.0)
 
 
 def log_contacts(scene: Scene, tested: Array) -> LogContacts:
     """Contacts of the agents where `tested` [A] is true, with anyone and with any road edge."""
     found = LogContacts(*np.full((4, len(scene.agents)), NOTHING))
     if tested.any():
-        bodies, edges = logged_bodies(scene), build_grid([edge_segments(scene)], EDGE_CELL)
-        _find(bodies.table, bodies.start, edges, tested, found)
+        _find(
+            moving_fields(scene),
+            blank_bodies(scene),
+            edge_grid(scene),
+            np.flatnonzero(tested),
+            found,
+        )
     return found

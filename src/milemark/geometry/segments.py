@@ -1,4 +1,4 @@
-"""Polylines as short straight segments, the rows of a float32 table that kernels read."""
+"""Polylines as short straight segments, in a float32 table with a row for each."""
 
 import math
 from collections.abc import Collection
@@ -10,8 +10,8 @@ from milemark.geometry.jit import compiled
 from milemark.scene import MapKind, Scene
 
 # Columns. MID_Z and SLOPE (rise per metre) are 0 without heights. LINE indexes the scene's map.
-MID_X, MID_Y, DIR_X, DIR_Y, HALF_SPAN, MID_Z, SLOPE, KIND, LINE = range(9)
-SEGMENT_COLUMNS = 9
+MID_X, MID_Y, DIR_X, DIR_Y, HALF_SPAN, MID_Z, SLOPE, KIND, LIMIT, LINE = range(10)
+SEGMENT_COLUMNS = 10
 
 
 @compiled
@@ -67,9 +67,5 @@ def map_segments(
     table[:, HALF_SPAN] = length / count / 2
     table[:, LINE] = line[whole]
     table[:, KIND] = road.kind[line[whole]]
+    table[:, LIMIT] = road.speed_limit[line[whole]]
     return table
-
-
-def edge_segments(scene: Scene) -> Array:
-    """The road edges for contact tests: exactly as mapped."""
-    return map_segments(scene, [MapKind.ROAD_EDGE], max_length=2.0)

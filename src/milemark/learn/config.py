@@ -5,7 +5,7 @@ from typing import Literal
 
 from milemark.errors import SettingError, check_range
 
-Input = Literal["ego", "partners", "road", "rays"]
+Input = Literal["ego", "partners", "road", "lights", "rays"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,18 @@ import torch
 from torch import Tensor
 
 from milemark.sim.config import SimConfig
-from milemark.sim.observation import EGO, LATERAL, MASK_OF, PARTNER, RAY, ROAD, observation_shapes
+from milemark.sim.observation import (
+    EGO,
+    LATERAL,
+    LIGHT,
+    MASK_OF,
+    PARTNER,
+    RAY,
+    ROAD,
+    observation_shapes,
+)
 
-_COLUMNS = {"ego": EGO, "partners": PARTNER, "road": ROAD, "rays": RAY}
+_COLUMNS = {"ego": EGO, "partners": PARTNER, "road": ROAD, "lights": LIGHT, "rays": RAY}
 
 
 def input_fields(groups: Sequence[str]) -> list[str]:

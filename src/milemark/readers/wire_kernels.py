@@ -3,7 +3,7 @@
 import numpy as np
 
 from milemark.arrays import Array
-from milemark.geometry.jit import helper, kernel, shared
+from milemark.geometry.jit import kernel, shared
 
 VARINT, FIXED64, BYTES, GROUP_START, GROUP_END, FIXED32 = range(6)
 BAD = -1  # in place of a position or a count: the bytes are not protobuf
@@ -15,7 +15,7 @@ def _byte(data: Array, at: int) -> int:
     return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
 
 
-@helper
+@shared
 def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     """The varint at `at` as a signed 64-bit number, and the position after it."""
     if at < end and _byte(data, at) < 0x80:
@@ -30,13 +30,13 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     return 0, BAD
 
 
-@helper
+@shared
 def _word(data: Array, at: int) -> int:
     low = _byte(data, at) | _byte(data, at + 1) << 8
     return low | _byte(data, at + 2) << 16 | _byte(data, at + 3) << 24
 
 
-@helper
+@shared
 def _value(data: Array, at: int, end: int, wire: int) -> tuple[int, int]:
     """A field's bits (its length, for BYTES), and the position after the field."""
     if wire == FIXED64:
@@ -51,7 +51,7 @@ def _value(data: Array, at: int, end: int, wire: int) -> tuple[int, int]:
     return value, at
 
 
-@helper
+@shared
 def _any_field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     tag, at = _varint(data, at, end)
     if at == BAD or not 8 <= tag <= _MAX_TAG:
@@ -60,7 +60,7 @@ def _any_field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     return tag, value, at
 
 
-@helper
+@shared
 def _field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     """The next field's tag and value, and the position after it. A group is skipped whole."""
     tag, value, at = _any_field(data, at, end)
@@ -73,7 +73,7 @@ def _field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     return tag, value, at
 
 
-@helper
+@shared
 def _scalars(data: Array, at: int, end: int, column_of: Array, bits: Array, row: int) -> bool:
     while at < end:
         tag, value, at = _field(data, at, end)

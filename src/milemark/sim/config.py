@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from milemark.errors import SettingError, check_range
 
 OnContact = Literal["remove", "stop", "ignore"]
+Traffic = Literal["replay", "idm"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,10 +14,14 @@ class SimConfig:
     max_partners: int = 8  # nearest other agents in the observation; 0 turns them off
     max_segments: int = 32  # nearest road segments in the observation; 0 turns them off
     rays: int = 24  # range-finding rays, denser ahead; 0 turns them off
+    max_lights: int = 2  # nearest traffic lights ahead in the observation; 0 turns them off
     action_repeat: int = 3  # ticks of 0.1 s that one step advances
     radius: float = 50.0  # metres within which partners and road are seen
     ray_range: float = 60.0  # metres
     on_contact: OnContact = "remove"  # after a contact: leave, stay as an obstacle, or drive on
+    traffic: Traffic = "replay"  # with idm, other vehicles brake for what is in their way
+    start_step: int = 0  # of the scene; the steps before it are logged history
+    action_bins: tuple[int, int] = (7, 13)  # accelerations and curvatures of the discrete actions
 
     def __post_init__(self) -> None:
         check_range("sim.max_partners", self.max_partners, 0, 512)
@@ -25,7 +30,11 @@ class SimConfig:
         check_range("sim.action_repeat", self.action_repeat, 1, 20)
         check_range("sim.radius", self.radius, 1, 500)
         check_range("sim.ray_range", self.ray_range, 1, 500)
-        if self.on_contact not in get_args(OnContact):
-            raise SettingError(
-                f"sim.on_contact is {self.on_contact!r}, but must be one of {get_args(OnContact)}."
-            )
+        check_range("sim.max_lights", self.max_lights, 0, 64)
+        check_range("sim.start_step", self.start_step, 0, 10**6)
+        object.__setattr__(self, "action_bins", tuple(self.action_bins))  # JSON gives a list
+        for bins in self.action_bins:
+            check_range("sim.action_bins", bins, 2, 1001)
+        for name, kind in (("on_contact", OnContact), ("traffic", Traffic)):
+            if (value := getattr(self, name)) not in get_args(kind):
+                raise SettingError(f"sim.{name} is {value!r}, but must be one of {get_args(kind)}.")

@@ -1,103 +1,184 @@
-"""The CPU launcher. Worlds are independent, so each thread takes a run of them through a step."""
+"""The CPU back end. Worlds are independent, so each thread takes a run of them through a step."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from milemark.arrays import Array
 from milemark.geometry.grid import Grid
-from milemark.geometry.jit import kernel
-from milemark.sim.controllers import expert_action, pursuit_action
-from milemark.sim.dynamics import move
-from milemark.sim.observe import observe_ego, observe_partners, observe_road
-from milemark.sim.rays import observe_rays
-from milemark.sim.tables import STOP_PEER, Feedback, Seen, Sensors, State, Traffic
-from milemark.sim.task import begin_step, find_contacts, settle
+from milemark.geometry.jit import kernel, natural, shared
+from milemark.geometry.simd import full_ramp
+from milemark.sim import tables
+from milemark.sim.backend import Arguments, Blueprint, Stepping
+from milemark.sim.kernels import phases
+from milemark.sim.kernels.controllers import control
+from milemark.sim.kernels.task import is_running, rewind
+from milemark.sim.kernels.traffic import record, replay
+from milemark.sim.tables import Feedback, Layout, Library, Seen, Sensors, State, Traffic
 
-MIN_ROWS_PER_THREAD = 64  # below this, waking a thread costs more than it saves
+MIN_ROWS_PER_THREAD = 128  # below this, waking a thread costs more than it saves
+ALL_SLOTS = 1 << 20
+SPARE_OUTPUTS = 3
 
 
-@kernel
-def advance(
-    first: int,
-    stop: int,
+@shared
+def _tick(
+    library: Library,
+    grids: Grid,
+    layout: Layout,
     traffic: Traffic,
-    edges: Grid,
     state: State,
     feedback: Feedback,
     actions: Array,
-    repeat: int,
     on_contact: int,
+    last: bool,
+    w: int,
 ) -> None:
-    while first < stop:
-        world = range(first, traffic.rows[first, STOP_PEER])
-        for n in world:
-            begin_step(traffic, state, feedback, n)
-        for tick in range(repeat):
-            for n in world:
-                if state.active[n]:
-                    move(traffic, state, n, actions[n, 0], actions[n, 1])
-            for n in world:
-                if state.active[n]:
-                    find_contacts(traffic, edges, state, n)
-            for n in world:
-                if state.active[n]:
-                    settle(traffic, state, feedback, n, on_contact, tick == repeat - 1)
-        first = world.stop
+    phases.pace_all(library, layout, traffic, w, 0, 1)
+    traffic.tick[w] += 1
+    replay(full_ramp(), library, layout, traffic, w, 0, 1)
+    phases.move_all(full_ramp(), library, layout, traffic, state, actions, w, 0, 1)
+    record(full_ramp(), layout, traffic, w, 0, 1)
+    phases.judge_all(full_ramp(), library, grids, layout, traffic, state, feedback, w, 0, 1)
+    phases.settle_all(library, layout, traffic, state, feedback, on_contact, last, w, 0, 1)
 
 
 @kernel
-def observe(
+def _step(
+    t: int,
     first: int,
     stop: int,
+    library: Library,
+    grids: Grid,
+    layout: Layout,
     traffic: Traffic,
-    road: Grid,
-    walls: Grid,
     state: State,
     sensors: Sensors,
     seen: Seen,
+    feedback: Feedback,
+    actions: Array,
+    resets: Array,
+    ticks: int,
+    on_contact: int,
+    restart: bool,
 ) -> None:
-    """`seen` comes in zeroed."""
-    for n in range(first, stop):
-        if state.active[n]:
-            observe_ego(traffic, state, seen, n)
-            if seen.partners.shape[1]:
-                observe_partners(traffic, state, sensors, seen, n)
-            if seen.road.shape[1]:
-                observe_road(traffic, road, sensors, seen, n)
-            if seen.rays.shape[1]:
-                observe_rays(traffic, walls, state, sensors, seen, n)
+    for w in range(first, stop):
+        phases.begin_all(library, layout, traffic, state, feedback, w, 0, 1)
+        for tick in range(ticks):
+            if is_running(layout, state, w):
+                _tick(
+                    library,
+                    grids,
+                    layout,
+                    traffic,
+                    state,
+                    feedback,
+                    actions,
+                    on_contact,
+                    tick == ticks - 1,
+                    w,
+                )
+        if resets[w] or (restart and not is_running(layout, state, w)):
+            rewind(layout, traffic, w)
+            replay(full_ramp(), library, layout, traffic, w, 0, 1)
+            phases.follow_all(library, layout, traffic, w, 0, 1)
+            phases.start_all(library, layout, traffic, state, w, 0, 1)
+        for row in phases.rows_of(layout, w, 0, 1):
+            n, t = natural(row), natural(t)
+            feedback.active[n] = state.active[n]
+            phases.look_around(
+                full_ramp(), library, grids, layout, traffic, state, sensors, seen, n, t
+            )
+            phases.fill_slots(
+                full_ramp(),
+                library,
+                grids,
+                layout,
+                traffic,
+                state,
+                sensors,
+                seen,
+                n,
+                t,
+                0,
+                ALL_SLOTS,
+            )
 
 
 @kernel
-def expert(
-    first: int, stop: int, traffic: Traffic, state: State, actions: Array, repeat: int
+def _control(
+    library: Library,
+    layout: Layout,
+    traffic: Traffic,
+    state: State,
+    plans: Array,
+    actions: Array,
+    kind: int,
+    repeat: int,
 ) -> None:
-    for n in range(first, stop):
-        if state.active[n]:
-            actions[n, 0], actions[n, 1] = expert_action(traffic, state, n, repeat)
+    for n in range(len(actions)):
+        control(library, layout, traffic, state, plans, actions, kind, repeat, n)
 
 
-@kernel
-def pursuit(first: int, stop: int, traffic: Traffic, state: State, actions: Array) -> None:
-    for n in range(first, stop):
-        if state.active[n]:
-            actions[n, 0], actions[n, 1] = pursuit_action(traffic, state, n)
-
-
-class Launcher:
-    """Runs a kernel over all rows, cut at the borders of worlds into a run per thread."""
-
-    def __init__(self, first_row: Array, threads: int) -> None:
-        rows = int(first_row[-1])
-        threads = max(1, min(threads, rows // MIN_ROWS_PER_THREAD))
-        cuts = first_row[np.searchsorted(first_row, np.linspace(0, rows, threads + 1))]
-        self._runs = list(pairwise(cuts.tolist()))
+class CpuBackend:
+    def __init__(self, threads: int) -> None:
+        self.device, self._threads = torch.device("cpu"), threads
         self._pool = ThreadPoolExecutor(max(1, threads - 1))
+        self._runs = [(0, 0, 0)]
+        self._outputs: list[tuple[list[Array], list[weakref.ref[Array]]]] = []
 
-    def __call__(self, function: Callable[..., None], *arguments: object) -> None:
+    def plan(self, worlds: Array) -> int:
+        first_row, rows = worlds[:, tables.FIRST_ROW], int(worlds[-1, tables.STOP_ROW])
+        threads = max(1, min(self._threads, rows // MIN_ROWS_PER_THREAD))
+        cuts = [
+            *np.searchsorted(first_row, np.arange(threads) * rows / threads).tolist(),
+            len(worlds),
+        ]
+        self._runs = [(t, cuts[t], cuts[t + 1]) for t in range(threads)]
+        self._outputs.clear()
+        return threads
+
+    def view(self, tensor: Tensor) -> Array:
+        return tensor.numpy()
+
+    def outputs(self, blueprints: Sequence[Blueprint]) -> tuple[list[Tensor], list[Array]]:
+        """Memory is used again once the caller has let go of it, so a step allocates none."""
+        free = (
+            i for i, (_, users) in enumerate(self._outputs) if all(user() is None for user in users)
+        )
+        if (place := next(free, None)) is None:
+            arrays = [
+                np.empty(shape, bool if dtype == torch.bool else np.float32)
+                for shape, dtype in blueprints
+            ]
+        else:
+            arrays, _ = self._outputs.pop(place)
+        lent = [
+            array.view() for array in arrays
+        ]  # a tensor, and any view of it, keeps its own alive
+        self._outputs = [
+            *self._outputs[1 - SPARE_OUTPUTS :],
+            (arrays, [weakref.ref(a) for a in lent]),
+        ]
+        return [torch.from_numpy(array) for array in lent], arrays
+
+    def step(
+        self, arguments: Arguments, seen: Seen, feedback: Feedback, stepping: Stepping
+    ) -> None:
+        self._launch(_step, *arguments, seen, feedback, *stepping)
+
+    def control(
+        self, arguments: Arguments, plans: Array, actions: Array, kind: int, repeat: int
+    ) -> None:
+        library, _, layout, traffic, state, _ = arguments
+        _control(library, layout, traffic, state, plans, actions, kind, repeat)
+
+    def _launch(self, function: Callable[..., None], *arguments: Any) -> None:
         others = [self._pool.submit(function, *run, *arguments) for run in self._runs[1:]]
         function(*self._runs[0], *arguments)
         for other in others:

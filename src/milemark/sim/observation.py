@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
+from milemark.arrays import Array
 from milemark.sim.config import SimConfig
 
 EGO = (
@@ -18,11 +20,12 @@ EGO = (
     "goal_acceleration",
 )
 PARTNER = ("x", "y", "cos", "sin", "vx", "vy", "length", "width", "is_vehicle")
-ROAD = ("x", "y", "cos", "sin", "length", "is_edge", "is_lane")
+ROAD = ("x", "y", "cos", "sin", "length", "is_edge", "is_lane", "speed_limit")
+LIGHT = ("x", "y", "cos", "sin", "stop", "caution", "go")
 RAY = ("edge", "agent", "closing")
 # The columns that change sign when left and right are swapped.
 LATERAL = frozenset({"goal_sin", "goal_steer", "y", "sin", "vy"})
-MASK_OF = {"partners": "partner_mask", "road": "road_mask"}
+MASK_OF = {"partners": "partner_mask", "road": "road_mask", "lights": "light_mask"}
 
 
 class Observation(NamedTuple):
@@ -33,6 +36,8 @@ class Observation(NamedTuple):
     partner_mask: Tensor  # bool [N, max_partners]
     road: Tensor  # float32 [N, max_segments, ROAD], the nearest segments
     road_mask: Tensor  # bool [N, max_segments]
+    lights: Tensor  # float32 [N, max_lights, LIGHT], nearest first
+    light_mask: Tensor  # bool [N, max_lights]
     rays: Tensor  # float32 [N, rays, RAY], from right to left
     ray_mask: Tensor  # bool [N, rays, 2]: whether the ray met a road edge; an agent
 
@@ -45,6 +50,15 @@ def observation_shapes(config: SimConfig) -> dict[str, tuple[int, ...]]:
         "partner_mask": (config.max_partners,),
         "road": (config.max_segments, len(ROAD)),
         "road_mask": (config.max_segments,),
+        "lights": (config.max_lights, len(LIGHT)),
+        "light_mask": (config.max_lights,),
         "rays": (config.rays, len(RAY)),
         "ray_mask": (config.rays, 2),
     }
+
+
+def ray_directions(count: int) -> Array:
+    """float32 [2, count], from behind on the right to behind on the left, and denser ahead."""
+    spread = (2 * np.arange(count) + 1) / max(count, 1) - 1
+    angle = np.pi * spread * (0.2 + 0.8 * spread**2)
+    return np.stack([np.cos(angle), np.sin(angle)], dtype=np.float32)

@@ -1,7 +1,7 @@
 """The simulator's public face."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, get_args
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -9,23 +9,24 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from milemark.arrays import Array
-from milemark.errors import MilemarkError
-from milemark.executor import worker_count
-from milemark.filters.controlled import controlled_agents
 from milemark.geometry import bodies
+from milemark.geometry.grid import Grid
 from milemark.geometry.jit import f32
-from milemark.resample import resample
-from milemark.scene import Scene, track_id
-from milemark.sim import cpu, tables
+from milemark.geometry.simd import WIDTH
+from milemark.scene import TIME_STEP, Scene, track_id
+from milemark.sim import tables
+from milemark.sim.backend import Arguments, Blueprint, Stepping
+from milemark.sim.casting import SimulatorError, cast_worlds
 from milemark.sim.config import OnContact, SimConfig
-from milemark.sim.observation import Observation, observation_shapes
-from milemark.sim.rays import ray_directions
-from milemark.sim.tables import NEVER, Feedback, Seen, Sensors, State
-from milemark.sim.worlds import World, build_roads, pack_traffic
-
-
-class SimulatorError(MilemarkError, ValueError):
-    """The simulator was given something that it cannot run."""
+from milemark.sim.devices import open_backend
+from milemark.sim.kernels.controllers import EXPERT, PLAN, PURSUIT
+from milemark.sim.kernels.nearest import SPARE_ROOM
+from milemark.sim.observation import Observation, observation_shapes, ray_directions
+from milemark.sim.plans import plans_as_paths
+from milemark.sim.shelves import Shelves
+from milemark.sim.tables import NEVER, Feedback, Layout, Library, Seen, Sensors, State, Traffic
+from milemark.sim.trails import played_scene
+from milemark.sim.worlds import Arrangement, World
 
 
 class StepResult(NamedTuple):
@@ -35,202 +36,307 @@ class StepResult(NamedTuple):
     reward: Tensor
     terminated: Tensor  # its episode ended in this step, at the goal or by a contact
     truncated: Tensor  # its scene ended in this step, and nothing terminated it
-    active: Tensor  # it is still being driven after this step
+    active: Tensor  # it is being driven after this step
     collision: Tensor  # at some tick of this step
     offroad: Tensor
+    red_light: Tensor
 
 
 class Events(NamedTuple):
-    """What has happened to each row since `reset`, [N]. A step is the scene's; -1 is never."""
+    """What has happened to each row since its reset, [N]. A step is the scene's; -1 is never."""
 
     last_step: Array
     goal_step: Array
     collision_step: Array
     offroad_step: Array
+    red_light_step: Array
     hit_agent: Array  # an index into the scene's agents
     hit_edge: Array  # an index into the scene's map
     ade: Array  # metres; NaN while it has shared no step with its log, the first aside
-
-
-def _drivable(scene: Scene, chosen: ArrayLike) -> Array:
-    agents = np.unique(np.asarray(chosen, np.int64))
-    present = np.flatnonzero(scene.agents.valid[:, 0] & (scene.steps > 1))
-    for agent in np.setdiff1d(agents, present)[:1]:
-        raise SimulatorError(
-            f"Agent {agent} of scene {scene.id} cannot be driven: it must be valid at the first "
-            "step of a scene of two steps or more."
-        )
-    return agents
 
 
 class Simulator:
     """Steps a batch of worlds, one for each of `scenes`, which may repeat.
 
     `agents` gives, for each world, the indices of the agents to drive; by default the scene's
-    controlled agents. Everyone else replays the log. Rows go by world and then by agent.
+    controlled agents. Rows go by world and then by agent. `record` keeps what `played` needs.
     """
 
     def __init__(
         self,
         scenes: Iterable[Scene],
         config: SimConfig | None = None,
-        device: str = "cpu",
+        device: str | torch.device = "cpu",
         *,
         agents: Sequence[ArrayLike] | None = None,
         threads: int | None = None,
+        record: bool = False,
     ) -> None:
-        if str(device) != "cpu":
-            raise SimulatorError(f"The simulator runs on the device 'cpu', not on {device!r}.")
-        self.config = config or SimConfig()
-        given = list(scenes)
-        if not given:
-            raise SimulatorError("The simulator needs at least one scene.")
-        if agents is not None and len(agents) != len(given):
-            raise SimulatorError(f"`agents` has {len(agents)} entries for {len(given)} scenes.")
-        number = {scene: i for i, scene in enumerate(dict.fromkeys(given))}
-        distinct = [resample(scene) for scene in number]
-        self.scenes = [distinct[number[scene]] for scene in given]
-        if agents is None:
-            controlled = [controlled_agents(scene) for scene in distinct]
-            agents = [controlled[number[scene]] for scene in given]
-        worlds = [
-            World(number[scene], _drivable(distinct[number[scene]], chosen))
-            for scene, chosen in zip(given, agents, strict=True)
-        ]
-        self._traffic, first_row, self._start_body = pack_traffic(distinct, worlds)
-        self._roads = build_roads(distinct, self.config)
-        self._launch = cpu.Launcher(first_row, threads or worker_count())
-        self.world: Array = np.repeat(np.arange(len(worlds)), np.diff(first_row))
-        self.agent: Array = np.concatenate([world.agents for world in worlds])
-        room = (len(self), max(self.config.max_partners, self.config.max_segments))
-        self._sensors = Sensors(
-            radius=f32(self.config.radius),
-            ray_range=f32(self.config.ray_range),
-            ray_direction=ray_directions(self.config.rays),
-            ray_hits=np.zeros((len(self), 3, self.config.rays), np.float32),
-            nearest=np.zeros(room, np.int32),
-            nearest_distance=np.zeros(room, np.float32),
+        self.config, self._record = config or SimConfig(), record
+        self._backend = open_backend(str(device), threads)
+        self.device = self._backend.device
+        self._shelves = Shelves(self.config, self.device)
+        grid = torch.cartesian_prod(
+            *(torch.linspace(-1, 1, bins) for bins in self.config.action_bins)
         )
-        self._state = self._start()
+        self.action_table, self._choices = grid.to(self.device), grid.numpy()
+        self._arrange(cast_worlds(list(scenes), agents, self.config))
+        self.reset()
 
     def __len__(self) -> int:
         return len(self.agent)
 
     @property
+    def scenes(self) -> list[Scene]:
+        return [world.scene for world in self._worlds]
+
+    @property
     def track_ids(self) -> list[str]:
-        scenes = (self.scenes[world] for world in self.world)
-        return [track_id(s.id, s.agents.id[a]) for s, a in zip(scenes, self.agent, strict=True)]
+        return [
+            track_id(s.id, s.agents.id[agent]) for s, agents in self._worlds for agent in agents
+        ]
 
     @property
     def active(self) -> Tensor:
-        return torch.tensor(self._state.active)
+        return self._now.state["active"].clone()
+
+    @property
+    def steps(self) -> Tensor:
+        """[W]: the step of its scene that each world is at."""
+        return self._now.traffic["tick"].clone()
+
+    @property
+    def start_steps(self) -> Tensor:
+        """[W]: where each world's next reset puts it. Write to it for other start times."""
+        return self._now.traffic["start_tick"]
 
     @property
     def pose(self) -> Tensor:
         """[N, 4]: x and y from the scene's origin, heading and speed, as last driven."""
-        body = self._traffic.bodies[: len(self)].T
-        heading = np.arctan2(body[bodies.SIN], body[bodies.COS])
-        return torch.tensor(
-            np.stack([body[bodies.X], body[bodies.Y], heading, self._state.speed], 1)
-        )
+        body, state = self._now.traffic["bodies"][:, self._rows[:, tables.SLOT]], self._now.state
+        heading = torch.atan2(body[bodies.SIN], body[bodies.COS])
+        return torch.stack([state["x"], body[bodies.Y], heading, state["speed"]], dim=1)
 
-    def reset(self) -> Observation:
-        self._state = self._start()
-        return self._observe()
+    def reset(self, worlds: Tensor | ArrayLike | None = None) -> Observation:
+        """Start all worlds again, or those given by index or mask. The others go on as they were."""
+        resets = torch.zeros_like(self._no_resets)
+        resets[slice(None) if worlds is None else self._world_index(worlds)] = True
+        return self._launch(self._no_actions, self._backend.view(resets), 0, restart=False).obs
 
-    def step(self, actions: Tensor | ArrayLike) -> StepResult:
-        """Advance `action_repeat` ticks. `actions` [N, 2] are clipped to +-1."""
-        state, count = self._state, len(self)
-        feedback = Feedback(
-            np.empty(count, np.float32), np.empty(count, bool), np.empty(count, bool)
-        )
-        self._launch(
-            cpu.advance,
-            self._traffic,
-            self._roads.edges,
-            state,
-            feedback,
-            self._checked(actions),
-            self.config.action_repeat,
-            get_args(OnContact).index(self.config.on_contact),
-        )
-        flags = (state.active.copy(), state.colliding.copy(), state.offroad.copy())
-        return StepResult(self._observe(), *map(torch.from_numpy, (*feedback, *flags)))
+    def swap(
+        self,
+        worlds: Sequence[int],
+        scenes: Sequence[Scene],
+        agents: Sequence[ArrayLike] | None = None,
+    ) -> Observation:
+        """Start other scenes in some worlds. The rest keep their state, though their rows may move."""
+        replaced = self._world_index(worlds).tolist()
+        if len(set(replaced)) != len(scenes):
+            raise SimulatorError(f"swap got {len(scenes)} scenes for {len(set(replaced))} worlds.")
+        cast, old = list(self._worlds), self._now
+        for world, new in zip(
+            replaced, cast_worlds(scenes, agents, self.config) if replaced else [], strict=True
+        ):
+            cast[world] = new
+        kept = np.ones(len(cast), bool)
+        kept[replaced] = False
+        self._arrange(cast)
+        self._now.carry_over(old, kept)
+        return self.reset(replaced)
+
+    def step(self, actions: Tensor | ArrayLike, *, restart: bool = False) -> StepResult:
+        """Advance `action_repeat` ticks, by actions [N, 2] within +-1 or indices [N] of `action_table`.
+
+        With `restart`, a world in which nobody is active any more is reset at once, and `obs` and
+        `active` are then those of its new episodes.
+        """
+        checked = self._checked(actions)
+        return self._launch(checked, self._no_resets_view, self.config.action_repeat, restart)
 
     def expert_actions(self) -> Tensor:
         """[N, 2]: what tracks each agent's own log from where it is now."""
-        return self._actions(cpu.expert, self.config.action_repeat)
+        return self._control(EXPERT, self._arguments.library.paths)
 
     def pursuit_actions(self) -> Tensor:
-        return self._actions(cpu.pursuit)
+        return self._control(PURSUIT, self._arguments.library.paths)
+
+    def track(self, trajectories: Tensor | ArrayLike) -> Tensor:
+        """[N, 2]: what follows trajectories [N, H, 2 to 4], in the form of the `ego_future` feature."""
+        plans = torch.as_tensor(trajectories).detach().to("cpu", torch.float32).numpy()
+        if (
+            plans.ndim != 3
+            or len(plans) != len(self)
+            or not plans.shape[1]
+            or not 2 <= plans.shape[2] <= 4
+        ):
+            raise SimulatorError(
+                f"Trajectories must have the shape ({len(self)}, H, 2 to 4), not {plans.shape}."
+            )
+        self._require_finite(plans, "trajectory")
+        paths = torch.from_numpy(plans_as_paths(plans, self.pose.cpu().numpy())).to(self.device)
+        return self._control(PLAN, self._backend.view(paths))
 
     def has_log(self) -> Tensor:
         """bool [N]: whether the agent's own log goes on past now."""
-        return torch.from_numpy(self._state.tick < self._traffic.rows[:, tables.LAST_LOGGED])
+        return self._now.state["last_tick"] < self._rows[:, tables.LAST_LOGGED]
 
     def events(self) -> Events:
-        state = self._state
+        """Read back to the host. On CUDA, this is where a NaN action is reported."""
+        state = State(*(tensor.to("cpu", copy=True).numpy() for tensor in self._now.state.values()))
+        for row in np.flatnonzero(state.bad_action_tick != NEVER)[:1]:
+            self._now.state["bad_action_tick"].fill_(NEVER)
+            raise self._bad(row, f"action at step {state.bad_action_tick[row]}")
         ade = np.where(
             state.error_ticks, state.error_sum / np.maximum(state.error_ticks, 1), np.nan
         )
-        ticks = (state.tick, state.goal_tick, state.collision_tick, state.offroad_tick)
-        return Events._make(a.copy() for a in (*ticks, state.hit_agent, state.hit_edge, ade))
+        ticks = (
+            state.last_tick,
+            state.goal_tick,
+            state.collision_tick,
+            state.offroad_tick,
+            state.red_light_tick,
+        )
+        return Events._make([*ticks, state.hit_agent, state.hit_edge, ade])
 
-    def _start(self) -> State:
-        traffic, count = self._traffic, len(self)
-        traffic.bodies[:count] = traffic.bodies[self._start_body]
-        return State(
-            tick=np.zeros(count, np.int32),
-            speed=traffic.path[traffic.rows[:, tables.FIRST_PATH], tables.PATH_SPEED],
-            active=np.ones(count, bool),
-            present=np.ones(count, bool),
-            colliding=np.zeros(count, bool),
-            offroad=np.zeros(count, bool),
-            collision_tick=np.full(count, NEVER, np.int32),
-            offroad_tick=np.full(count, NEVER, np.int32),
-            goal_tick=np.full(count, NEVER, np.int32),
-            hit_agent=np.full(count, NEVER, np.int32),
-            hit_edge=np.full(count, NEVER, np.int32),
-            error_sum=np.zeros(count, np.float32),
-            error_ticks=np.zeros(count, np.int32),
+    def played(self, world: int) -> Scene:
+        """The world's scene with what has happened since its reset in place of the log."""
+        if not self._record:
+            raise SimulatorError("played() needs a simulator that was made with record=True.")
+        traffic, (first, stop) = self._now.traffic, self._now.first["trail"][world : world + 2]
+        ticks = range(int(traffic["start_tick"][world]) + 1, int(traffic["tick"][world]) + 1)
+        return played_scene(
+            self._worlds[world].scene, traffic["trail"][first:stop].cpu().numpy(), ticks
         )
 
-    def _checked(self, actions: Tensor | ArrayLike) -> Array:
-        if isinstance(actions, Tensor):
-            actions = actions.detach().to("cpu", torch.float32).numpy()
-        values = np.ascontiguousarray(actions, np.float32)
-        if values.shape != (len(self), 2):
+    def _arrange(self, worlds: list[World]) -> None:
+        config, backend = self.config, self._backend
+        self._shelves.stock(dict.fromkeys(world.scene for world in worlds))
+        places = [self._shelves.scenes[world.scene] for world in worlds]
+        self._worlds, self._now = (
+            worlds,
+            Arrangement(worlds, places, config, self._record, self.device),
+        )
+        self.world: Array = self._now.layout.rows[:, tables.WORLD]
+        self.agent: Array = np.concatenate([world.agents for world in worlds])
+        layout = [
+            torch.from_numpy(np.ascontiguousarray(table)).to(self.device)
+            for table in self._now.layout
+        ]
+        self._rows = layout[1]
+
+        def zeros(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
+            return torch.zeros(shape, dtype=dtype, device=self.device)
+
+        threads = backend.plan(self._now.layout.worlds)
+        slots = max(config.max_partners, config.max_segments, config.max_lights)
+        # The spare room takes a pack's overrun, and keeps threads out of each other's cache lines.
+        scratch = [
+            torch.from_numpy(np.pad(ray_directions(config.rays), ((0, 0), (0, WIDTH)))).to(
+                self.device
+            ),
+            zeros(threads, 3, config.rays + 4 * WIDTH, dtype=torch.float32),
+            zeros(threads, 2, slots + SPARE_ROOM),
+            zeros(threads, 3, slots + 4 * WIDTH),
+            zeros(threads, 4 * WIDTH),
+        ]
+        settings = map(f32, (config.radius, config.ray_range, config.action_repeat * TIME_STEP))
+        groups = (
+            *self._shelves.tensors(),
+            layout,
+            self._now.traffic.values(),
+            self._now.state.values(),
+            scratch,
+        )
+        library, grids, where, traffic, state, room = (
+            [backend.view(t) for t in group] for group in groups
+        )
+        self._arguments = Arguments(
+            Library(*library),
+            Grid(*grids),
+            Layout(*where),
+            Traffic(*traffic),
+            State(*state),
+            Sensors._make([*settings, *room]),
+        )
+        self._no_resets = zeros(len(worlds), dtype=torch.bool)
+        self._no_resets_view = backend.view(self._no_resets)
+        self._no_actions = backend.view(zeros(len(self), 2, dtype=torch.float32))
+        shapes = observation_shapes(config) | dict.fromkeys(Feedback._fields, ())
+        real = ("ego", "partners", "road", "lights", "rays", "reward")
+        self._blueprints: list[Blueprint] = [
+            ((len(self), *shape), torch.float32 if name in real else torch.bool)
+            for name, shape in shapes.items()
+        ]
+
+    def _launch(self, actions: Array, resets: Array, ticks: int, restart: bool) -> StepResult:
+        (tensors, views), cut = self._backend.outputs(self._blueprints), len(Seen._fields)
+        stepping = Stepping(
+            actions, resets, ticks, get_args(OnContact).index(self.config.on_contact), restart
+        )
+        self._backend.step(self._arguments, Seen(*views[:cut]), Feedback(*views[cut:]), stepping)
+        return StepResult(Observation(*tensors[:cut]), *tensors[cut:])
+
+    def _control(self, kind: int, plans: Array) -> Tensor:
+        actions = torch.empty((len(self), 2), dtype=torch.float32, device=self.device)
+        self._backend.control(
+            self._arguments, plans, self._backend.view(actions), kind, self.config.action_repeat
+        )
+        return actions
+
+    def _world_index(self, worlds: Any) -> Tensor:
+        index = torch.as_tensor(worlds)
+        if index.dtype != torch.bool:
+            index = index.long()
+        fits = (
+            index.shape == self._no_resets.shape
+            if index.dtype == torch.bool
+            else index.is_cuda or bool((index.abs() < len(self._worlds)).all())
+        )
+        if not fits:
             raise SimulatorError(
-                f"Actions must have the shape {(len(self), 2)}, not {values.shape}."
+                f"There are {len(self._worlds)} worlds, which {worlds} does not fit."
             )
-        if not np.isfinite(values).all():
-            for row in np.flatnonzero(~np.isfinite(values).all(axis=1) & self._state.active)[:1]:
-                raise SimulatorError(
-                    f"The action of row {row} (track {self.track_ids[row]}) is "
-                    f"{values[row].tolist()}: NaN and infinity are no actions."
+        return index.to(self.device)
+
+    def _checked(self, actions: Any) -> Array:
+        """As kernels take them. Those on a GPU are not looked at, for that would mean waiting."""
+        if isinstance(actions, Tensor) and actions.is_cuda:
+            values = actions.detach()
+            if values.shape == (len(self),) and not values.is_floating_point():
+                inside = values.clamp(0, len(self.action_table) - 1)
+                values = self.action_table[inside.long()].masked_fill_(
+                    (values != inside)[:, None], torch.nan
                 )
-        return values
+            self._require_shape(values.shape)
+        else:
+            array = np.asarray(actions.detach() if isinstance(actions, Tensor) else actions)
+            if array.shape == (len(self),) and array.dtype.kind in "iu":
+                if len(array) and not 0 <= array.min() <= array.max() < len(self._choices):
+                    raise SimulatorError(
+                        f"A discrete action must be from 0 to {len(self._choices) - 1}."
+                    )
+                array = self._choices.take(array, axis=0)
+            self._require_shape(array.shape)
+            array = np.array(array, np.float32, order="C")
+            self._require_finite(array, "action")
+            if self.device.type == "cpu":
+                return array
+            values = torch.from_numpy(array)
+        return self._backend.view(values.to(self.device, torch.float32).contiguous())
 
-    def _actions(self, controller: Callable[..., None], *arguments: object) -> Tensor:
-        actions = np.zeros((len(self), 2), np.float32)
-        self._launch(controller, self._traffic, self._state, actions, *arguments)
-        return torch.from_numpy(actions)
-
-    def _observe(self) -> Observation:
-        seen = Seen(
-            *(
-                np.zeros((len(self), *shape), bool if name.endswith("mask") else np.float32)
-                for name, shape in observation_shapes(self.config).items()
+    def _require_shape(self, shape: Sequence[int]) -> None:
+        if shape != (len(self), 2):
+            raise SimulatorError(
+                f"Actions must have the shape {(len(self), 2)}, not {tuple(shape)}."
             )
+
+    def _require_finite(self, values: Array, what: str) -> None:
+        if not np.isfinite(values).all():
+            bad = ~np.isfinite(values).reshape(len(self), -1).all(axis=1)
+            for row in np.flatnonzero(bad & self.active.cpu().numpy())[:1]:
+                raise self._bad(row, what)
+
+    def _bad(self, row: int, what: str) -> SimulatorError:
+        return SimulatorError(
+            f"The {what} of row {row} (track {self.track_ids[row]}) holds NaN or infinity."
         )
-        roads = self._roads
-        self._launch(
-            cpu.observe,
-            self._traffic,
-            roads.observed,
-            roads.walls,
-            self._state,
-            self._sensors,
-            seen,
-        )
-        return Observation(*map(torch.from_numpy, seen))

@@ -1,117 +1,131 @@
-"""Packing scenes into the simulator's tables."""
+"""Laying worlds out in the simulator's tables, and carrying their state over when some are swapped."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from milemark.arrays import Array, owners, starts
-from milemark.geometry.bodies import AGENT, BODY_COLUMNS, bottoms, logged_bodies
-from milemark.geometry.grid import Grid, build_grid
-from milemark.geometry.log_contacts import EDGE_CELL
-from milemark.geometry.segments import KIND, edge_segments, map_segments
-from milemark.scene import MapKind, Scene
+from milemark.scene import Scene
 from milemark.sim.config import SimConfig
-from milemark.sim.tables import Traffic
+from milemark.sim.shelves import Shelved
+from milemark.sim.tables import NEVER, Layout, State, Traffic
 
-ROAD_KINDS = (MapKind.ROAD_EDGE, MapKind.LANE, MapKind.ROAD_LINE)
-SEGMENT_LENGTH = 10.0  # metres: the longest observed segment
-SEGMENT_TOLERANCE = 0.1  # metres between an observed segment and the map
-ROAD_CELL = 10.0
+_FLAGS, _REALS = ("active", "waits"), ("x", "speed", "error_sum", "partner_reach", "road_reach")
+# The last axis of each array of Traffic.
+_AXES = {
+    "tick": "world",
+    "start_tick": "world",
+    "bodies": "slot",
+    "replayed": "slot",
+    "arc": "follower",
+    "pace": "follower",
+    "trail": "trail",
+}
 
 
 class World(NamedTuple):
-    scene: int  # an index into the scenes
+    scene: Scene
     agents: Array  # the indices of the driven agents, ascending
 
 
-class Roads(NamedTuple):
-    edges: Grid  # exact, for contacts
-    observed: Grid  # simplified edges, lanes and lines
-    walls: Grid  # simplified edges, for rays
-
-
-def build_roads(scenes: Sequence[Scene], config: SimConfig) -> Roads:
-    kinds = ROAD_KINDS if config.max_segments else ROAD_KINDS[: bool(config.rays)]
-    simple = [
-        map_segments(scene, kinds, max_length=SEGMENT_LENGTH, tolerance=SEGMENT_TOLERANCE)
-        for scene in scenes
-    ]
-    return Roads(
-        edges=build_grid([edge_segments(scene) for scene in scenes], EDGE_CELL),
-        observed=build_grid(simple, ROAD_CELL),
-        walls=build_grid(
-            [table[table[:, KIND] == MapKind.ROAD_EDGE] for table in simple], ROAD_CELL
-        ),
+def _members(
+    worlds: Sequence[World], places: list[Shelved], chosen: list[Array], first_slot: Array
+) -> Array:
+    """The table of rows, or of followers."""
+    world, agent = owners(starts([len(agents) for agents in chosen])), np.concatenate(chosen)
+    steps, first_path = np.array(
+        [(w.scene.steps, p.paths) for w, p in zip(worlds, places, strict=True)]
+    ).T
+    logged = np.concatenate(
+        [place.packed.logged[agents] for place, agents in zip(places, chosen, strict=True)]
+    )
+    return np.column_stack(
+        [world, first_slot[world] + agent, first_path[world] + agent * steps[world], logged]
     )
 
 
-def _path(scene: Scene, agent: int, bottom: Array) -> Array:
-    """[last logged step + 1, 7], in the PATH_ columns."""
-    agents = scene.agents
-    logged = np.flatnonzero(agents.valid[agent])
-    ticks = np.arange(logged[-1] + 1)
-    angle = np.unwrap(agents.heading[agent, logged])
-    vx, vy = agents.velocity[agent, logged].T
-    columns = (
-        *agents.position[agent, logged, :2].T,
-        bottom[logged],
-        angle,
-        vx * np.cos(angle) + vy * np.sin(angle),
-    )
-    x, y, z, heading, speed = (np.interp(ticks, logged, column) for column in columns)
-    valid = agents.valid[agent, ticks]
-    return np.stack([x, y, z, np.cos(heading), np.sin(heading), speed, valid], 1, dtype=np.float32)
+class Arrangement:
+    """The layout on the host, and the tensors that change as worlds are played."""
 
+    def __init__(
+        self,
+        worlds: Sequence[World],
+        places: list[Shelved],
+        config: SimConfig,
+        record: bool,
+        device: torch.device,
+    ) -> None:
+        driven = [world.agents for world in worlds]
+        following = [
+            np.setdiff1d(place.packed.movers, agents) if config.traffic == "idm" else agents[:0]
+            for place, agents in zip(places, driven, strict=True)
+        ]
+        self.first = first = {
+            "world": np.arange(len(worlds) + 1),
+            "slot": starts([place.packed.bodies.shape[1] for place in places]),
+            "row": starts([len(agents) for agents in driven]),
+            "follower": starts([len(agents) for agents in following]),
+            "trail": starts([len(place.packed.library.log) * record for place in places]),
+        }
+        slot, row, follower = first["slot"], first["row"], first["follower"]
+        scenes = [
+            (
+                world.scene.steps - 1,
+                p.log,
+                p.grid,
+                p.lights,
+                p.packed.library.lights.shape[1],
+                p.phases,
+            )
+            for world, p in zip(worlds, places, strict=True)
+        ]
+        spans = [
+            slot[:-1],
+            np.diff(slot),
+            row[:-1],
+            row[1:],
+            follower[:-1],
+            follower[1:],
+            first["trail"][:-1],
+        ]
+        self.layout = Layout(
+            np.column_stack([*spans, scenes]),
+            *(_members(worlds, places, who, slot) for who in (driven, following)),
+        )
 
-class Packed(NamedTuple):
-    traffic: Traffic
-    first_row: Array  # int64 [worlds + 1]
-    start_body: Array  # [N]: the logged body that each row starts as
+        def filled(axis: str, dtype: torch.dtype, value: int = 0) -> Tensor:
+            return torch.full((int(first[axis][-1]),), value, dtype=dtype, device=device)
 
+        self.traffic = {
+            "tick": filled("world", torch.int32),
+            "start_tick": filled("world", torch.int32, config.start_step),
+            "bodies": torch.from_numpy(
+                np.concatenate([p.packed.bodies for p in places], axis=1)
+            ).to(device),
+            "replayed": filled("slot", torch.int32),
+            **{name: filled(_AXES[name], torch.float32) for name in Traffic._fields[4:]},
+        }
+        self.state = {
+            name: filled("row", torch.bool)
+            if name in _FLAGS
+            else filled("row", torch.float32 if name in _REALS else torch.int32, NEVER)
+            for name in State._fields
+        }
 
-def pack_traffic(scenes: Sequence[Scene], worlds: Sequence[World]) -> Packed:
-    first_row = starts([len(world.agents) for world in worlds])
-    world_of = owners(first_row)
-    scene_of = np.array([world.scene for world in worlds])[world_of]
-    agent_of = np.concatenate([world.agents for world in worlds])
-    count = len(world_of)
-
-    logs = [logged_bodies(scene) for scene in scenes]
-    first_body = count + starts([len(log.table) for log in logs])
-    first_tick = starts([len(log.start) for log in logs])
-    first_slot = starts([len(scenes[world.scene].agents) for world in worlds])
-    driven = np.zeros(first_slot[-1], bool)
-    driven[first_slot[world_of] + agent_of] = True
-
-    tracks, track_of = np.unique(np.stack([scene_of, agent_of], 1), axis=0, return_inverse=True)
-    heights = [bottoms(scene) for scene in scenes]
-    paths = [_path(scenes[scene], agent, heights[scene][agent]) for scene, agent in tracks]
-    first_path = starts([len(path) for path in paths])
-    start_body = [
-        first_body[scene] + np.searchsorted(logs[scene].table[: logs[scene].start[1], AGENT], agent)
-        for scene, agent in tracks
-    ]
-    rows = (
-        scene_of,
-        first_row[world_of],
-        first_row[world_of + 1],
-        first_slot[world_of],
-        first_tick[scene_of],
-        np.array([scene.steps - 1 for scene in scenes])[scene_of],
-        first_path[track_of],
-        np.diff(first_path)[track_of] - 1,
-    )
-    traffic = Traffic(
-        bodies=np.concatenate(
-            [np.zeros((count, BODY_COLUMNS), np.float32), *(log.table for log in logs)]
-        ),
-        tick_start=np.concatenate(
-            [first + log.start for first, log in zip(first_body, logs, strict=False)],
-            dtype=np.int32,
-        ),
-        driven=driven,
-        rows=np.stack(rows, 1, dtype=np.int32),
-        path=np.concatenate([np.zeros((0, 7), np.float32), *paths]),
-    )
-    return Packed(traffic, first_row, np.array(start_body, np.int64)[track_of])
+    def carry_over(self, old: "Arrangement", kept: Array) -> None:
+        """Take the state of the worlds in the mask `kept` from the arrangement before a swap."""
+        device = self.traffic["tick"].device
+        moves = {
+            axis: [
+                torch.from_numpy(np.flatnonzero(kept.repeat(np.diff(a.first[axis])))).to(device)
+                for a in (old, self)
+            ]
+            for axis in self.first
+        }
+        for mine, theirs in ((self.traffic, old.traffic), (self.state, old.state)):
+            for name, tensor in mine.items():
+                source, target = moves[_AXES.get(name, "row")]
+                tensor.index_copy_(-1, target, theirs[name].index_select(-1, source))

@@ -14,7 +14,7 @@ from milemark.readers.maps import Atlas
 from milemark.readers.problems import BadInput
 from milemark.readers.sources import name_hint
 
-BUCKET_BYTES = 512 * 2**20  # of source, unless one file is larger
+BUCKET_BYTES = 2**30  # of source, unless one file is larger
 
 
 @dataclass(frozen=True)

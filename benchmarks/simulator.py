@@ -1,0 +1,139 @@
+"""Controlled-agent steps a second, with observations, rewards and resets, under random actions.
+
+A step is one 0.1 s advance of one active agent with a fresh observation. As in PufferDrive, actions
+are drawn from 7 x 13 discrete ones, the radius is 50 m, and agents drive on after a contact.
+It needs only NumPy, Numba, PyTorch, PyArrow and safetensors, and numba-cuda for a GPU.
+"""
+
+import argparse
+import itertools
+import shlex
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from milemark.scene import Scene
+from milemark.sim.casting import World, cast_worlds
+from milemark.sim.config import SimConfig
+from milemark.sim.parity import compare, known_answer_check
+from milemark.sim.simulator import Simulator
+from milemark.store.scenes import INDEX_FILE, SceneStore
+
+SIZES = {
+    "peer": {"max_partners": 31, "max_segments": 128, "rays": 0, "max_lights": 0},
+    "small": {"max_partners": 8, "max_segments": 32, "rays": 0, "max_lights": 0},
+    "default": {},
+    "none": {"max_partners": 0, "max_segments": 0, "rays": 0, "max_lights": 0},
+}
+
+
+def load(source: Path) -> list[Scene]:
+    if (source / INDEX_FILE).exists():
+        return [ref.load() for ref in SceneStore(source)]
+    from milemark.readers.logs import read
+
+    return list(read(source))
+
+
+def batch_of(worlds: list[World], agents: int) -> list[World]:
+    """The worlds in turn, and round again, until they have that many agents."""
+    batch, cycle = [], itertools.cycle(world for world in worlds if len(world.agents))
+    while agents > 0:
+        batch.append(next(cycle))
+        agents -= len(batch[-1].agents)
+    return batch
+
+
+def rate(sim: Simulator, seconds: float) -> float:
+    actions = torch.randint(len(sim.action_table), (97, len(sim)), device=sim.device).unbind()
+    stepped = torch.zeros(len(sim), dtype=torch.int64, device=sim.device)
+    sim.reset()
+    active, started = sim.active, time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        for action in actions[:91]:  # whole episodes: their early and late steps differ in cost
+            stepped += active
+            active = sim.step(action, restart=True).active
+        actions = actions[1:] + actions[:1]
+    return int(stepped.sum()) / (time.perf_counter() - started)
+
+
+def filled_slots(sim: Simulator) -> tuple[float, float]:
+    sim.reset()
+    totals = torch.zeros(3)
+    for _ in range(91):
+        result = sim.step(torch.randint(len(sim.action_table), (len(sim),)), restart=True)
+        totals += torch.stack(
+            [result.obs.partner_mask.sum(), result.obs.road_mask.sum(), result.active.sum()]
+        ).cpu()
+    return float(totals[0] / totals[2]), float(totals[1] / totals[2])
+
+
+def peer_rate(command: str, agents: int, seconds: float) -> float:
+    words = [*shlex.split(command), str(agents), str(seconds)]
+    return float(subprocess.check_output(words, text=True).split()[-1])
+
+
+def check_parity(scenes: list[Scene], device: str) -> None:
+    if objection := known_answer_check(device):
+        sys.exit(objection)
+    rows, differing, first = compare(scenes, SimConfig(traffic="idm"), device, steps=30)
+    print(
+        f"parity with the CPU: {differing:,} of {rows:,} agent steps differ{first and f', first in {first}'}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path, help="logs, or a workspace's outputs/cache/scenes")
+    parser.add_argument("--agents", type=int, nargs="+", default=[1000, 16000])
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["peer", "small", "default"])
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--device", default="cpu", help="with cuda, parity is checked first")
+    parser.add_argument("--seconds", type=float, default=1.0, help="of one measurement")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--peer", help="a command that takes AGENTS SECONDS, and prints its steps a second last"
+    )
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    scenes = load(arguments.source)
+    if arguments.device != "cpu":
+        check_parity(scenes, arguments.device)
+    worlds = cast_worlds(scenes, None, SimConfig())
+    threads = arguments.threads if arguments.device == "cpu" else [1]
+    for agents, size in itertools.product(arguments.agents, arguments.sizes):
+        config = SimConfig(action_repeat=1, on_contact="ignore", **SIZES[size])
+        batch, driven = zip(*batch_of(worlds, agents), strict=True)
+        sims = [
+            Simulator(batch, config, arguments.device, agents=driven, threads=n) for n in threads
+        ]
+        partners, segments = filled_slots(sims[0])
+        print(
+            f"{len(sims[0]):,} agents in {len(batch):,} worlds; {partners:.1f} of {config.max_partners} partners, "
+            f"{segments:.1f} of {config.max_segments} segments, {config.rays} rays"
+        )
+        rounds = [
+            [rate(sim, arguments.seconds) for sim in sims]
+            + ([peer_rate(arguments.peer, agents, arguments.seconds)] if arguments.peer else [])
+            for _ in range(arguments.rounds)
+        ]
+        labels = [f"{n} threads" for n in threads] + ["the peer"] * bool(arguments.peer)
+        for column, label in enumerate(labels):
+            ratio = statistics.median(row[column] / row[0] for row in rounds)
+            versus = (
+                f"; ours is {1 / ratio:.2f}x"
+                if label == "the peer"
+                else f"; {ratio:.2f}x the first" * bool(column)
+            )
+            print(
+                f"  {label}: {statistics.median(row[column] for row in rounds):,.0f} a second{versus}"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""The kinematic bicycle, and the meaning of an action."""
+
+import math
+
+from milemark.arrays import Array
+from milemark.geometry.bodies import BOTTOM, COS, HALF_LENGTH, SIN, VX, VY, X, Y
+from milemark.geometry.jit import HALF, ONE, TWO, ZERO, f32, i32, natural, shared
+from milemark.geometry.simd import Pack, least, least_of, load, pick, root, spread, truncate, width
+from milemark.sim import tables
+from milemark.sim.kernels.frames import DT, clip, length, place_of
+from milemark.sim.tables import Layout, Library, State, Traffic
+
+MAX_ACCELERATION, MAX_BRAKING = f32(4.0), f32(6.0)  # m/s2
+MAX_CURVATURE = f32(0.3)  # 1/m
+MAX_LATERAL = f32(6.0)  # m/s2
+REAR_AXLE = f32(0.6)  # behind the centre, in half lengths
+PER_METRE, FURTHEST, BEYOND = f32(1000), f32(2e9), i32(2**31 - 1)
+
+
+@shared
+def curvature_limit(speed: float) -> float:
+    """What a curvature action of 1 means: full lock when slow, a lateral limit when fast."""
+    return min(MAX_CURVATURE, MAX_LATERAL / max(speed * speed, ONE))
+
+
+@shared
+def acceleration_action(acceleration: float) -> float:
+    return clip(acceleration / (MAX_ACCELERATION if acceleration > ZERO else MAX_BRAKING))
+
+
+@shared
+def steer_action(ahead: float, left: float, half_length: float, speed: float) -> float:
+    """The action whose arc takes the rear axle through a point given from the box's centre."""
+    ahead += REAR_AXLE * half_length
+    return clip(TWO * left / max(ahead * ahead + left * left, f32(0.01)) / curvature_limit(speed))
+
+
+@shared
+def path_height(ramp: Pack, paths: Array, first: int, stop: int, x: float, y: float) -> float:
+    """The underside's height at the nearest point of a path, to the millimetre; the first of equals."""
+    best, nearest = spread(ramp, BEYOND), ramp + first
+    for point in range(first, stop, width(ramp)):
+        dx, dy = (
+            load(ramp, paths, (tables.PATH_X, point)) - x,
+            load(ramp, paths, (tables.PATH_Y, point)) - y,
+        )
+        distance = truncate(least(root(dx * dx + dy * dy) * PER_METRE, FURTHEST))
+        nearer = (distance < best) & (ramp + point < stop)
+        best, nearest = pick(nearer, distance, best), pick(nearer, ramp + point, nearest)
+    return paths[
+        tables.PATH_BOTTOM, natural(least_of(pick(best == least_of(best), nearest, BEYOND)))
+    ]
+
+
+@shared
+def bicycle(bodies: Array, a: int, before: float, push: float, steer: float) -> float:
+    """One tick. The rear axle follows an arc, and the box goes with it. Returns the new speed."""
+    speed = before + clip(push) * (MAX_ACCELERATION if push > ZERO else MAX_BRAKING) * DT
+    distance = HALF * (before + speed) * DT
+    curvature = clip(steer) * curvature_limit(before)
+    # Half a tick's turn is under 0.08 rad, where these series are exact in float32.
+    angle = HALF * curvature * distance
+    square = angle * angle
+    shortening = ONE - square * (f32(1 / 6) - square * f32(1 / 120))
+    turn_cos, turn_sin = ONE - square * (HALF - square * f32(1 / 24)), angle * shortening
+    cos, sin = bodies[COS, a], bodies[SIN, a]
+    mid_cos, mid_sin = cos * turn_cos - sin * turn_sin, sin * turn_cos + cos * turn_sin
+    new_cos, new_sin = (
+        mid_cos * turn_cos - mid_sin * turn_sin,
+        mid_sin * turn_cos + mid_cos * turn_sin,
+    )
+    norm = length(new_cos, new_sin)
+    new_cos, new_sin = new_cos / norm, new_sin / norm
+    axle = REAR_AXLE * bodies[HALF_LENGTH, a]
+    bodies[X, a] += distance * shortening * mid_cos + axle * (new_cos - cos)
+    bodies[Y, a] += distance * shortening * mid_sin + axle * (new_sin - sin)
+    bodies[COS, a], bodies[SIN, a] = new_cos, new_sin
+    bodies[VX, a] = speed * (new_cos - axle * curvature * new_sin)
+    bodies[VY, a] = speed * (new_sin + axle * curvature * new_cos)
+    return speed
+
+
+@shared
+def move(
+    ramp: Pack,
+    library: Library,
+    layout: Layout,
+    traffic: Traffic,
+    state: State,
+    actions: Array,
+    n: int,
+) -> None:
+    (w, a), bodies = place_of(layout, n), traffic.bodies
+    push, steer = actions[n, 0], actions[n, 1]
+    if not (math.isfinite(push) and math.isfinite(steer)):
+        state.bad_action_tick[n], push, steer = traffic.tick[w], ZERO, ZERO
+    state.speed[n] = bicycle(bodies, a, state.speed[n], push, steer)
+    first = layout.rows[n, tables.FIRST_PATH]
+    stop = first + layout.rows[n, tables.LAST_LOGGED] + 1
+    bodies[BOTTOM, a] = path_height(ramp, library.paths, first, stop, bodies[X, a], bodies[Y, a])

@@ -1,0 +1,221 @@
+"""The phases of a reset, a tick and an observation, over a share of one world or one row.
+
+A launcher calls them in order. Thread `t` of `threads` takes its share of the items: the CPU gives
+a world one thread, and CUDA a block of them with a barrier between phases.
+"""
+
+from milemark.arrays import Array
+from milemark.geometry.grid import Grid
+from milemark.geometry.jit import natural, shared
+from milemark.geometry.simd import Pack, load, width
+from milemark.sim import tables
+from milemark.sim.kernels import choose, observe
+from milemark.sim.kernels.choose import LIGHTS, PARTNERS, ROAD
+from milemark.sim.kernels.dynamics import move
+from milemark.sim.kernels.frames import place_of
+from milemark.sim.kernels.rays import observe_rays
+from milemark.sim.kernels.task import begin_step, find_faults, settle, start_row
+from milemark.sim.kernels.traffic import choose_pace, follow
+from milemark.sim.tables import Feedback, Layout, Library, Seen, Sensors, State, Traffic
+
+
+@shared
+def rows_of(layout: Layout, w: int, t: int, threads: int) -> range:
+    return range(
+        natural(layout.worlds[w, tables.FIRST_ROW] + t), layout.worlds[w, tables.STOP_ROW], threads
+    )
+
+
+@shared
+def followers_of(layout: Layout, w: int, t: int, threads: int) -> range:
+    return range(
+        layout.worlds[w, tables.FIRST_FOLLOWER] + t,
+        layout.worlds[w, tables.STOP_FOLLOWER],
+        threads,
+    )
+
+
+@shared
+def start_all(
+    library: Library, layout: Layout, traffic: Traffic, state: State, w: int, t: int, threads: int
+) -> None:
+    for n in rows_of(layout, w, t, threads):
+        start_row(library, layout, traffic, state, n)
+
+
+@shared
+def begin_all(
+    library: Library,
+    layout: Layout,
+    traffic: Traffic,
+    state: State,
+    feedback: Feedback,
+    w: int,
+    t: int,
+    threads: int,
+) -> None:
+    for n in rows_of(layout, w, t, threads):
+        begin_step(library, layout, traffic, state, feedback, n)
+
+
+@shared
+def pace_all(
+    library: Library, layout: Layout, traffic: Traffic, w: int, t: int, threads: int
+) -> None:
+    for f in followers_of(layout, w, t, threads):
+        choose_pace(library, layout, traffic, f)
+
+
+@shared
+def follow_all(
+    library: Library, layout: Layout, traffic: Traffic, w: int, t: int, threads: int
+) -> None:
+    for f in followers_of(layout, w, t, threads):
+        follow(library, layout, traffic, f)
+
+
+@shared
+def move_all(
+    ramp: Pack,
+    library: Library,
+    layout: Layout,
+    traffic: Traffic,
+    state: State,
+    actions: Array,
+    w: int,
+    t: int,
+    threads: int,
+) -> None:
+    follow_all(library, layout, traffic, w, t, threads)
+    for n in rows_of(layout, w, t, threads):
+        if state.active[n]:
+            move(ramp, library, layout, traffic, state, actions, n)
+
+
+@shared
+def judge_all(
+    ramp: Pack,
+    library: Library,
+    grids: Grid,
+    layout: Layout,
+    traffic: Traffic,
+    state: State,
+    feedback: Feedback,
+    w: int,
+    t: int,
+    threads: int,
+) -> None:
+    for n in rows_of(layout, w, t, threads):
+        if state.active[n]:
+            find_faults(ramp, library, grids, layout, traffic, state, feedback, n)
+
+
+@shared
+def settle_all(
+    library: Library,
+    layout: Layout,
+    traffic: Traffic,
+    state: State,
+    feedback: Feedback,
+    on_contact: int,
+    last: bool,
+    w: int,
+    t: int,
+    threads: int,
+) -> None:
+    for n in rows_of(layout, w, t, threads):
+        if state.active[n]:
+            settle(library, layout, traffic, state, feedback, n, on_contact, last)
+
+
+@shared
+def look_around(
+    ramp: Pack,
+    library: Library,
+    grids: Grid,
+    layout: Layout,
+    traffic: Traffic,
+    state: State,
+    sensors: Sensors,
+    seen: Seen,
+    n: int,
+    t: int,
+) -> None:
+    """The part of an observation that is done once for a row: the ego, and choosing the nearest."""
+    for group in range(3):
+        sensors.found[t, group] = 0
+    if state.active[n]:
+        observe.observe_ego(library, layout, traffic, state, seen, n)
+        if seen.partners.shape[1]:
+            choose.choose_partners(
+                ramp, layout, traffic, state, sensors, n, t, seen.partners.shape[1]
+            )
+        if seen.road.shape[1]:
+            choose.choose_road(
+                ramp, grids, layout, traffic, state, sensors, n, t, seen.road.shape[1]
+            )
+        if seen.lights.shape[1]:
+            choose.choose_lights(library, layout, traffic, sensors, n, t, seen.lights.shape[1])
+    else:
+        for column in range(seen.ego.shape[1]):
+            seen.ego[n, column] = 0
+
+
+@shared
+def _filled(out: Array, mask: Array, n: int, found: int, first: int, stop: int) -> range:
+    """Set the mask of some slots and zero the empty ones, which come last. Returns the others."""
+    stop = min(stop, mask.shape[1])
+    filled = max(min(found, stop), first)
+    row = mask[n]
+    for slot in range(first, stop):
+        row[slot] = slot < filled
+    observe.clear(out, n, filled, stop)
+    return range(first, filled)
+
+
+@shared
+def fill_slots(
+    ramp: Pack,
+    library: Library,
+    grids: Grid,
+    layout: Layout,
+    traffic: Traffic,
+    state: State,
+    sensors: Sensors,
+    seen: Seen,
+    n: int,
+    t: int,
+    first: int,
+    stop: int,
+) -> None:
+    """Slots `first` to `stop` of each list that has them."""
+    (w, a), chosen, found, radius = (
+        place_of(layout, n),
+        sensors.chosen,
+        sensors.found,
+        sensors.radius,
+    )
+    me, tick = observe.pose_of(traffic.bodies, a), traffic.tick[w]
+    for slot in _filled(seen.partners, seen.partner_mask, n, found[t, PARTNERS], first, stop):
+        observe.write_partner(
+            seen.partners, n, slot, me, traffic.bodies, natural(chosen[t, PARTNERS, slot]), radius
+        )
+    road = _filled(seen.road, seen.road_mask, n, found[t, ROAD], first, stop)
+    in_packs = road.stop - len(road) % width(ramp)
+    for slot in range(first, in_packs, width(ramp)):
+        items = load(ramp, chosen, (t, ROAD, slot))
+        observe.write_segments(seen.road, n, slot, me, grids.segments, items, radius)
+    for slot in range(in_packs, road.stop):
+        observe.write_segments(
+            seen.road, n, slot, me, grids.segments, chosen[t, ROAD, slot], radius
+        )
+    for slot in _filled(seen.lights, seen.light_mask, n, found[t, LIGHTS], first, stop):
+        observe.write_light(
+            seen.lights, n, slot, me, library, layout, w, tick, chosen[t, LIGHTS, slot], radius
+        )
+    stop = min(stop, seen.rays.shape[1])
+    if state.active[n] and first < stop:
+        observe_rays(ramp, grids, layout, traffic, sensors, seen, n, t, first, stop)
+    else:
+        observe.clear(seen.rays, n, first, stop)
+        observe.clear(seen.ray_mask, n, first, stop)

@@ -1,0 +1,107 @@
+"""One scene in the form that kernels read, worked out on the host."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from milemark.arrays import Array
+from milemark.filters.controlled import GOAL_RADIUS
+from milemark.geometry import bodies as body
+from milemark.geometry.grid import Grid, build_grid
+from milemark.geometry.jit import compiled
+from milemark.geometry.log_contacts import edge_grid
+from milemark.geometry.segments import KIND, map_segments
+from milemark.scene import AgentKind, MapKind, Scene, SignalState
+from milemark.sim import tables
+from milemark.sim.config import SimConfig
+from milemark.sim.tables import PATH_FIELDS, SEGMENT_LENGTH, Library
+
+ROAD_KINDS = (MapKind.ROAD_EDGE, MapKind.LANE, MapKind.ROAD_LINE)
+SEGMENT_TOLERANCE = 0.1  # metres between an observed segment and the map
+# Flashing lights let traffic through after a look, so they count as amber.
+_PHASES = np.full(len(SignalState), tables.AMBER, np.uint8)
+_PHASES[SignalState.UNKNOWN] = tables.DARK
+_PHASES[[SignalState.STOP, SignalState.ARROW_STOP]] = tables.RED
+_PHASES[[SignalState.GO, SignalState.ARROW_GO]] = tables.GREEN
+
+
+class PackedScene(NamedTuple):
+    library: Library
+    grids: tuple[Grid, Grid, Grid]  # exact edges, the observed road, and simplified edges for rays
+    bodies: Array  # [BODY_FIELDS, A]
+    logged: Array  # int64 [A, 2]: each agent's first and last valid tick
+    movers: Array  # the vehicles that can be IDM followers
+
+
+@compiled
+def _paths(log: Array) -> Array:
+    """[PATH_FIELDS, A, T] from [T, MOVING, A]. Gaps are interpolated, and the ends are held."""
+    steps, _, agents = log.shape
+    paths = np.zeros((PATH_FIELDS, agents, steps), np.float32)
+    for agent in range(agents):
+        own, path = log[:, :, agent], paths[:, agent]
+        logged = np.flatnonzero(own[:, body.X] != body.ABSENT)
+        index = 0
+        for tick in range(steps if len(logged) else 0):
+            index += index + 1 < len(logged) and logged[index + 1] <= tick
+            before, after = logged[index], logged[min(index + 1, len(logged) - 1)]
+            share = min(max((tick - before) / max(after - before, 1), 0.0), 1.0)
+            x, y, z, cos, sin, vx, vy = [
+                own[before, k] + (own[after, k] - own[before, k]) * share for k in range(7)
+            ]
+            norm = max(math.sqrt(cos * cos + sin * sin), 1e-6)
+            path[:, tick] = (
+                x,
+                y,
+                z,
+                cos / norm,
+                sin / norm,
+                (vx * cos + vy * sin) / norm,
+                1.0 * (before == tick),
+                0.0,
+            )
+            if tick:
+                dx, dy = x - path[tables.PATH_X, tick - 1], y - path[tables.PATH_Y, tick - 1]
+                path[tables.PATH_ARC, tick] = path[tables.PATH_ARC, tick - 1] + math.sqrt(
+                    dx * dx + dy * dy
+                )
+    return paths
+
+
+def _lights(scene: Scene) -> tuple[Array, Array]:
+    """Stop points with their lane's direction, [4, S], and phases [T, S]. A lane must be known."""
+    road, signals = scene.map, scene.signals
+    lanes = {
+        road.id[i]: i
+        for i in np.flatnonzero((road.kind == MapKind.LANE) & (np.diff(road.start) > 1))
+    }
+    known, table = [], []
+    for light, lane in enumerate(signals.lane_id):
+        if lane in lanes:
+            line, stop = road.polyline(lanes[lane])[:, :2], signals.stop_point[light, :2]
+            nearest = np.linalg.norm(line[:-1] - stop, axis=1).argmin()
+            way = line[nearest + 1] - line[nearest]
+            known.append(light)
+            table.append([*stop, *way / max(np.linalg.norm(way), 1e-6)])
+    return np.array(table, np.float32).reshape(-1, 4).T, _PHASES[signals.state[known].T]
+
+
+def pack_scene(scene: Scene, config: SimConfig) -> PackedScene:
+    agents, log = scene.agents, body.moving_fields(scene)
+    kinds = ROAD_KINDS if config.max_segments else ROAD_KINDS[: bool(config.rays)]
+    road = map_segments(scene, kinds, max_length=SEGMENT_LENGTH, tolerance=SEGMENT_TOLERANCE)
+    walls = road[road[:, KIND] == MapKind.ROAD_EDGE]
+    lights, phases = _lights(scene)
+    first = agents.valid.argmax(axis=1)
+    travel = np.linalg.norm(
+        agents.goal() - agents.position[np.arange(len(agents)), first, :2], axis=1
+    )
+    return PackedScene(
+        Library(log.ravel(), _paths(log).reshape(PATH_FIELDS, -1), lights, phases.ravel()),
+        # Tall cells make long runs of segments, which are measured several at a time.
+        (edge_grid(scene), build_grid(road, 2.0, 12.0), build_grid(walls, 5.0, 15.0)),
+        body.blank_bodies(scene),
+        np.stack([first, agents.last_valid_step()], axis=1),
+        np.flatnonzero((agents.kind == AgentKind.VEHICLE) & (travel > GOAL_RADIUS)),
+    )
