@@ -38,6 +38,8 @@ stages:
     cmd: python stages/train.py
     deps:
       - outputs/survey/train.code
+      - outputs/cache/scenes
+      - outputs/filter/selection.parquet
       - outputs/rollout/episodes
       - outputs/rollout/ledger.parquet
     params: [seed, train]
@@ -51,6 +53,12 @@ stages:
       - outputs/filter/selection.parquet
       - outputs/filter/ledger.parquet
       - outputs/train/policy.safetensors
+      # For the report:
+      - outputs/survey/account.json
+      - outputs/cache/account.json
+      - outputs/filter/account.json
+      - outputs/rollout/account.json
+      - outputs/train/account.json
     params: [evaluate]
     outs:
       - outputs/evaluate
@@ -61,3 +69,16 @@ metrics:
   - outputs/rollout/metrics.json
   - outputs/train/metrics.json
   - outputs/evaluate/metrics.json
+
+plots:
+  - outputs/train/cloning.csv:
+      x: step
+      y: loss
+  - PPO outcomes:
+      x: step
+      y:
+        outputs/train/ppo.csv: [success, collision, offroad]
+  - PPO learning:
+      x: step
+      y:
+        outputs/train/ppo.csv: [policy_loss, value_loss, cloning_loss, kl, clip_share, entropy]

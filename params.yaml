@@ -54,10 +54,14 @@ sim:
   max_partners: 8           # nearest other agents in the observation; 0 turns them off
   max_segments: 32          # nearest road segments in the observation; 0 turns them off
   rays: 24                  # range-finding rays, denser ahead; 0 turns them off
+  max_lights: 2             # nearest traffic lights ahead in the observation; 0 turns them off
   action_repeat: 3          # ticks of 0.1 s between decisions
   radius: 50.0              # metres within which partners and road are seen
   ray_range: 60.0           # metres that a ray reaches
   on_contact: remove        # after a contact an agent does: remove, stop or ignore
+  traffic: replay           # in rollout and PPO the others replay, or with idm they brake for you
+  start_step: 0             # of the scene, in PPO and evaluation; earlier steps are logged history
+  action_bins: [7, 13]      # accelerations and curvatures that discrete actions choose from
 
 rollout:
   episodes_per_track: 4     # times that each demonstration is driven, with new noise
@@ -65,15 +69,38 @@ rollout:
   max_episodes: 40000       # tracks beyond this are counted as not_sampled
 
 train:
+  mirror: true              # swap left and right in half of each batch
   network:
-    inputs: [ego, rays]     # observation groups to read: ego and any of partners, road, rays
+    kind: mlp               # mlp, sets (a masked set encoder) or module:Class
+    inputs: [ego, rays]     # observation groups to read: ego and any of partners, road, lights, rays
     width: 128              # units in a hidden layer
     depth: 2                # hidden layers
   cloning:
     updates: 6000           # gradient steps; raised if one pass over the episodes needs more
     batch_size: 512         # steps in an update
     learning_rate: 0.003    # at its peak
-    mirror: true            # swap left and right in half of each batch
+  dagger:
+    rounds: 0               # in which the policy drives and the expert corrects it
+    updates: 1000           # gradient steps in each round
+  ppo:
+    steps: 1000000          # decisions of active agents; 0 turns PPO off
+    scenes: 128             # worlds in self-play at a time
+    replay_worlds: 512      # further worlds, each with one driven agent
+    late_starts: 0.7        # share of episodes that start part-way through their scene
+    stretch: 0.25           # most by which a scene, and each box in it, is scaled at random
+    horizon: 16             # decisions of each agent between updates
+    batch_size: 2048        # decisions in an update
+    epochs: 1               # passes over each batch of experience
+    learning_rate: 0.001    # at its peak
+    weight_decay: 0.2       # of the policy, as in AdamW
+    exploration: 0.25       # standard deviation of the action noise at the start
+    clip: 0.2               # of the probability ratio
+    gamma: 0.99             # discount for each decision
+    gae_lambda: 0.9         # of the advantage estimate
+    cloning_weight: 1.0     # of the cloning loss, which keeps it near the demonstrations
+    acceleration_cost: 0.02 # for each decision, times the square of the acceleration action
+    red_light_cost: 0.0     # for running a red light; needs lights among the network's inputs
 
 evaluate:
   max_scenes: 2000          # validation scenes beyond this are counted as not_sampled
+  agents: controlled        # who is driven: controlled, or ego (the ego alone, even standing)

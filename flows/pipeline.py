@@ -23,10 +23,15 @@ def pipeline(
     validation: list[str] | None = None,
     overrides: list[str] | None = None,
     until: str | None = None,
+    preset: str | None = None,
 ) -> None:
     """Run this workspace. The parameters are those of `milemark run`; an override is KEY=VALUE."""
     request = Request(
-        sources=sources or (), validation=validation or (), overrides=overrides or (), until=until
+        sources=sources or (),
+        validation=validation or (),
+        overrides=overrides or (),
+        until=until,
+        preset=preset,
     )
     run = None
     try:

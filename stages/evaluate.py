@@ -1,19 +1,26 @@
 """Evaluate: score the policy in closed loop on the validation scenes, beside the baselines."""
 
 from milemark.pipeline.config import EvaluateConfig
-from milemark.pipeline.evaluation import Subject, evaluate, reopen
+from milemark.pipeline.evaluation import AGENTS_FILE, evaluate, reopen
+from milemark.pipeline.pictures import example_pictures
+from milemark.pipeline.reporting import write_report
+from milemark.pipeline.subject import Subject
 from milemark.workspace.stage import StageRun, run_stage
 
 
 def work(run: StageRun) -> None:
-    evaluate(
-        scenes_folder=run.input("outputs/cache/scenes"),
+    scenes = run.input("outputs/cache/scenes")
+    subject = Subject.trained(run.input("outputs/train/policy.safetensors"))
+    scores = evaluate(
+        scenes_folder=scenes,
         selection=run.input("outputs/filter/selection.parquet"),
         filter_ledger=run.input("outputs/filter/ledger.parquet"),
-        subject=Subject.trained(run.input("outputs/train/policy.safetensors")),
+        subject=subject,
         config=run.setting("evaluate", EvaluateConfig),
         out=run.out,
     )
+    pictures = example_pictures(run.out.folder / AGENTS_FILE, scenes, subject)
+    write_report(run.accounts(), scores, pictures, run.out)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from milemark.workspace.upkeep import purge_damaged
 def work(run: StageRun) -> None:
     workspace = run.workspace
     settings = checked(run.params, workspace.params)
+    if not settings.sources:
+        run.out.notes.append("These are synthetic demo logs: generated, not recorded.")
     survey(
         source_paths(settings.sources, workspace.root) or [demo_logs(workspace, settings.demo)],
         source_paths(settings.validation, workspace.root),

@@ -1,7 +1,8 @@
-"""Train: clone the expert from the recorded episodes."""
+"""Train: clone the expert from the recorded episodes, then improve on it with PPO."""
 
 from milemark.learn.config import TrainConfig
-from milemark.pipeline.training import reopen, train
+from milemark.pipeline.learned import reopen
+from milemark.pipeline.training import train
 from milemark.workspace.stage import StageRun, run_stage
 
 
@@ -9,6 +10,10 @@ def work(run: StageRun) -> None:
     train(
         episodes_folder=run.input("outputs/rollout/episodes"),
         rollout_ledger=run.input("outputs/rollout/ledger.parquet"),
+        scenes_folder=run.input("outputs/cache/scenes"),
+        selection=run.input("outputs/filter/selection.parquet"),
+        checkpoints=run.workspace.state / "checkpoints",
+        recipe_key=run.input_hashes,
         config=run.setting("train", TrainConfig),
         seed=run.setting("seed", int),
         out=run.out,

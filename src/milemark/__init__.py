@@ -39,6 +39,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("envs", "tf"):
+        return import_module(f"milemark.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'milemark' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from milemark.files import write_json
 from milemark.shards import Place, ShardWriter, read_blob
 
 VERSION = 1
-MANIFEST = "manifest.json"
+EPISODES_FOLDER, MANIFEST = "episodes", "manifest.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,12 @@ class Episodes:
     ids: list[str]
     steps: Array  # int64 [E]
     columns: dict[str, Array]  # each [S, ...]
+
+    def only(self, ids: Collection[str]) -> "Episodes":
+        keep = np.array([episode in ids for episode in self.ids])
+        steps = np.repeat(keep, self.steps)
+        columns = {name: column.compress(steps, axis=0) for name, column in self.columns.items()}
+        return Episodes(list(compress(self.ids, keep)), self.steps[keep], columns)
 
 
 def encode_episodes(episodes: Episodes) -> bytes:
@@ -49,15 +56,15 @@ def _decode(content: bytes, names: Collection[str] | None) -> Episodes:
     wanted = [i for i, name in enumerate(schema.names) if i < 2 or names is None or name in names]
     options = pa.ipc.IpcReadOptions(included_fields=wanted)
     batch = pa.ipc.open_file(content, options=options).get_batch(0)
-    steps = batch["steps"].to_numpy()
+    steps = batch.column(1).to_numpy()
     columns = {
-        field.name: batch[field.name]
+        field.name: batch.column(place)
         .flatten()
         .to_numpy(zero_copy_only=False)
         .reshape(steps.sum(), *json.loads(field.metadata[b"shape"]))
-        for field in list(batch.schema)[2:]
+        for place, field in list(enumerate(batch.schema))[2:]
     }
-    return Episodes(batch["id"].to_pylist(), steps, columns)
+    return Episodes(batch.column(0).to_pylist(), steps, columns)
 
 
 class EpisodeWriter:

@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -28,3 +31,12 @@ def link_or_copy(source: Path, target: Path) -> None:
 def remove_tree(folder: Path) -> None:
     if folder.exists():
         shutil.rmtree(folder)
+
+
+@contextmanager
+def written_aside(folder: Path) -> Iterator[Path]:
+    """Yields a path to make a folder at, which becomes `folder` only if the block succeeds."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as temporary:
+        yield Path(temporary, "new")
+        Path(temporary, "new").rename(folder)

@@ -74,6 +74,13 @@ class Reason(StrEnum):
     HARD_ACCELERATION = "hard_acceleration"
     HEADING_JUMP = "heading_jump"
 
+    # Episodes of traces
+    EMPTY_RECORD = "empty_record"
+    RAGGED = "ragged"
+    MISSING_KEY = "missing_key"
+    NON_FINITE_REWARD = "non_finite_reward"
+    BAD_ACTION = "bad_action"
+
     # What rollout and evaluate leave aside
     HELD_OUT = "held_out"
     TRAINING_SPLIT = "training_split"

@@ -4,11 +4,15 @@ import json
 import os
 import shutil
 import subprocess
+from xml.etree import ElementTree
 
+import mlflow
 import psutil
 import pyarrow.parquet as pq
 import pytest
 
+from milemark import Simulator, load_policy
+from milemark.tracking.addresses import mlflow_uri
 from milemark.workspace.gc import disk_use
 from support.commands import (
     BIN,
@@ -21,7 +25,7 @@ from support.commands import (
     stages_that_ran,
     wait_for,
 )
-from support.logs import street
+from support.logs import car, scene, street
 from support.protos import write_records
 from support.real_data import ROOT
 from support.stages import contents
@@ -125,7 +129,7 @@ def test_evaluate_on_any_logs_agrees_with_the_stage_and_needs_no_workspace(first
             for r in pq.read_table(path).to_pylist()
         }
 
-    assert len(outcomes(rows)) == scores["agents"] * 8
+    assert len(outcomes(rows)) == scores["agents"] * 12
     assert outcomes(folder / "outputs/evaluate/agents.parquet").items() <= outcomes(rows).items()
     assert list(tmp_path.iterdir()) == [rows]
 
@@ -145,7 +149,7 @@ def test_a_second_run_does_no_work_and_a_setting_reruns_the_stages_that_read_it(
 def test_editing_a_module_reruns_the_stages_that_import_it(folder, tmp_path):
     package = shutil.copytree(ROOT / "src/milemark", tmp_path / "src/milemark")
     for module, stages in (
-        ("learn/cloning.py", ["train"]),
+        ("learn/ppo.py", ["train"]),
         ("readers/gpudrive_json.py", ["cache"]),
     ):
         with (package / module).open("a") as file:
@@ -292,3 +296,33 @@ def test_gc_frees_earlier_runs_and_keeps_what_the_next_needs(tmp_path, demo_fold
             "run", "--set", "cache.anchor_stride=1", "--until", "cache", cwd=tmp_path
         ).stderr
     )
+
+
+def test_the_policy_is_registered_with_its_datas_hashes_and_loads_back_without_a_pickle(first_run):
+    folder = first_run[0]
+    mlflow.set_tracking_uri(mlflow_uri(folder / ".milemark"))
+    (version,) = mlflow.MlflowClient().search_model_versions("name = 'milemark-policy'")
+    inputs = json.loads((folder / "outputs/train/summary.json").read_text())["inputs"]
+    assert version.tags["hash.rollout/episodes"] == inputs["outputs/rollout/episodes"]
+    policy = load_policy(folder / "outputs/train/policy.safetensors")
+    obs = Simulator([scene([car()])], policy.sim).reset()
+    actions = mlflow.pyfunc.load_model("models:/milemark-policy/1").predict(
+        {"ego": obs.ego.numpy(), "rays": obs.rays.numpy()}
+    )
+    assert actions.tolist() == policy(obs).tolist()
+    stored = [path.name for path in (folder / ".milemark/mlartifacts").rglob("*")]
+    assert (stored.count("report.html"), [name for name in stored if name.endswith(".pkl")]) == (
+        2,
+        [],
+    )
+    assert query(folder, "select count(*) from metrics where key = 'ppo.kl'", "mlflow.db") > [(1,)]
+
+
+def test_render_draws_a_scene_as_logged_and_as_driven_and_dvc_plots_the_curves(folder):
+    milemark("render", "synthetic-gap", cwd=folder)
+    assert "<animateTransform" in (folder / "synthetic-gap.svg").read_text()
+    still = ["synthetic-ego-only/1", "--policy", "constant-velocity", "--step", "9", "-o", "a.svg"]
+    assert "of 1 succeed" in milemark("render", *still, cwd=folder).stdout
+    assert ElementTree.parse(folder / "a.svg").find(".//{*}animateTransform") is None
+    assert "no scene or track" in milemark("render", "nobody", cwd=folder, ok=False).stderr
+    assert "clip_share" in command("dvc", "plots", "show", "--json", cwd=folder).stdout

@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -12,6 +14,10 @@ from milemark.learn.policy import Policy, save_policy
 from support.logs import car, scene, street
 from support.protos import write_records
 from support.stages import Pipeline
+
+
+def both(columns):
+    return columns["ego"], columns["action"]
 
 
 def numbered_steps(folder, shards):
@@ -34,10 +40,12 @@ def test_a_pass_serves_every_step_once_whatever_the_batch_and_pool_size(
 ):
     monkeypatch.setattr(batches, "POOL_VALUES", pool)
     steps = batches.StepBatches(
-        numbered_steps(tmp_path / "e", [[3, 4], [1], [5, 2, 6]]), ["ego"], batch_size
+        numbered_steps(tmp_path / "e", [[3, 4], [1], [5, 2, 6]]),
+        ["ego", "action"],
+        both,
+        batch_size,
     )
-    served = list(steps.one_pass(torch.manual_seed(0)))
-    assert len(served) == len(steps)
+    served = list(islice(steps.passes(torch.manual_seed(0)), len(steps)))
     assert sorted(torch.cat([batch.inputs for batch in served]).flatten().tolist()) == list(
         range(21)
     )
@@ -46,7 +54,7 @@ def test_a_pass_serves_every_step_once_whatever_the_batch_and_pool_size(
 
 def test_no_steps_is_an_error_and_not_a_hang(tmp_path):
     with pytest.raises(MilemarkError, match="no steps"):
-        batches.StepBatches(numbered_steps(tmp_path / "e", []), ["ego"], 4)
+        batches.StepBatches(numbered_steps(tmp_path / "e", []), ["ego"], both, 4)
 
 
 def test_mirrored_inputs_are_those_of_the_mirrored_scene():
@@ -57,7 +65,7 @@ def test_mirrored_inputs_are_those_of_the_mirrored_scene():
         sim = Simulator([scene(movers, edges=[[(3, -9 * side), (9, -4 * side)]])], agents=[[0]])
         return flatten(fields, sim.reset()._asdict())
 
-    fields = input_fields(["ego", "partners", "road", "rays"])
+    fields = input_fields(["ego", "partners", "road", "lights", "rays"])
     assert not torch.allclose(inputs(1), inputs(-1), atol=0.01)
     torch.testing.assert_close(
         Mirror(fields, SimConfig())(inputs(1)), inputs(-1), atol=1e-5, rtol=0

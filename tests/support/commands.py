@@ -11,6 +11,7 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 TINY = ["demo.scenes=4", "train.cloning.updates=5", "rollout.episodes_per_track=1"]
+TINY += ["train.ppo.steps=1000", "train.ppo.scenes=4", "train.ppo.replay_worlds=4"]
 SET_TINY = [word for setting in TINY for word in ("--set", setting)]
 
 

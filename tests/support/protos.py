@@ -87,5 +87,9 @@ _EXAMPLE = {
     "Entry": "key 1 bytes, value 2 Feature",
     "Features": "entries 1 *Entry",
     "Example": "features 1 Features",
+    "List": "steps 1 *Feature",
+    "ListEntry": "key 1 bytes, value 2 List",
+    "Lists": "entries 1 *ListEntry",
+    "SequenceExample": "context 1 Features, lists 2 Lists",
 }
-Example = message_classes(_EXAMPLE, "tf")["Example"]
+Example, SequenceExample = map(message_classes(_EXAMPLE, "tf").get, ("Example", "SequenceExample"))

@@ -9,7 +9,8 @@ from shapely import LineString, Point, Polygon
 
 from milemark.geometry import segments as columns
 from milemark.scene import MapKind
-from milemark.sim.worlds import ROAD_KINDS, SEGMENT_LENGTH, SEGMENT_TOLERANCE
+from milemark.sim.packing import ROAD_KINDS, SEGMENT_TOLERANCE
+from milemark.sim.tables import SEGMENT_LENGTH
 
 TOUCH = 0.001  # metres within which float32 and float64 may disagree on a contact
 
@@ -235,6 +236,7 @@ class World:
                 *body.local(way),
                 line.length / 10,
                 *kinds,
+                segment[columns.LIMIT] / 40,
             ]
             rows.append((line.distance(Point(body.xy)), clip(values)))
         return sorted((row for row in rows if row[0] <= radius), key=lambda row: row[0])

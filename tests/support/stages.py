@@ -10,18 +10,18 @@ from milemark.workspace.params import load_params, save_params
 from milemark.workspace.settings import apply_overrides, assign
 from milemark.workspace.stage import perform
 
-QUICK = ["train.cloning.updates=5", "rollout.episodes_per_track=2"]
+QUICK = ["train.cloning.updates=5", "train.ppo.steps=0", "rollout.episodes_per_track=2"]
 
 
 class Pipeline:
-    def __init__(self, folder, sources, validation=(), settings=()):
-        self.workspace = create_workspace(folder)
+    def __init__(self, folder, sources, validation=(), settings=(), kind="driving"):
+        self.workspace = create_workspace(folder, kind)
         self.outputs = self.workspace.outputs
         self.summaries = {}
         params = load_params(self.workspace.params)
         assign(params, "sources", [str(source) for source in sources])
         assign(params, "validation", [str(source) for source in validation])
-        apply_overrides(params, [*QUICK, *settings])
+        apply_overrides(params, [*QUICK[: 3 if kind == "driving" else 1], *settings])
         save_params(self.workspace.params, params)
 
     def script(self, stage):

@@ -30,6 +30,7 @@ Overrides = Annotated[
 Sources = Annotated[
     list[Path], typer.Argument(metavar="SOURCE...", help="Log files, or folders of them.")
 ]
+POLICY_HELP = "A policy file, module:object, expert, pursuit or constant-velocity."
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -54,6 +55,9 @@ def _options(
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    template: Annotated[
+        str | None, typer.Option(metavar="KIND", help="driving, the default, or traces.")
+    ] = None,
     update: Annotated[
         bool, typer.Option("--update", help="Replace pipeline code that differs; keep params.yaml.")
     ] = False,
@@ -61,7 +65,7 @@ def init(
     """Make a workspace: a folder with the pipeline and its settings."""
     from milemark.workspace.create import create_workspace
 
-    workspace = create_workspace(folder, update=update)
+    workspace = create_workspace(folder, template, update=update)
     print(f"Workspace ready in {workspace.root}")
     if not update:
         print("There, run `milemark run SOURCE`, or `milemark run` for synthetic demo logs.")
@@ -84,6 +88,9 @@ def run(
     until: Annotated[
         str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")
     ] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A training budget: quick, standard or gpu.")
+    ] = None,
 ) -> None:
     """Run the stages that are out of date. Sources and settings are saved in params.yaml."""
     from milemark.tracking.addresses import mlflow_command
@@ -96,7 +103,11 @@ def run(
 
     workspace, started = Workspace.at(Path.cwd()), None
     request = Request(
-        sources=sources or (), validation=validation or (), overrides=overrides or (), until=until
+        sources=sources or (),
+        validation=validation or (),
+        overrides=overrides or (),
+        until=until,
+        preset=preset,
     )
     try:
         with launch(workspace, request, "milemark") as started:
@@ -105,8 +116,12 @@ def run(
         if started:
             view = started.view()
             _print(["", *run_funnel(view), *run_scores(view), ""])
-    if (trained := view.stages.get("train")) and trained.has_output:
-        print(f"Policy: {workspace.outputs / 'train' / 'policy.safetensors'}")
+    for label, stage, name in (
+        ("Policy", "train", "policy.safetensors"),
+        ("Report", "evaluate", "report.html"),
+    ):
+        if (record := view.stages.get(stage)) and record.has_output:
+            print(f"{label}: {workspace.outputs / stage / name}")
     print(f"Open MLflow: {mlflow_command(workspace.state)}")
 
 
@@ -150,9 +165,11 @@ def inspect(sources: Sources, as_json: AsJson = False) -> None:
 @app.command()
 def evaluate(
     sources: Sources,
-    policy: Annotated[
-        str, typer.Option(metavar="P", help="A policy file, expert, pursuit or constant-velocity.")
-    ],
+    policy: Annotated[str, typer.Option(metavar="P", help=POLICY_HELP)],
+    agents: Annotated[
+        str | None,
+        typer.Option(metavar="WHO", help="controlled, or ego: the ego alone, even standing."),
+    ] = None,
     overrides: Overrides = None,
     rows: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a Parquet row per agent here.")
@@ -162,8 +179,62 @@ def evaluate(
     """Score a policy in closed loop on any logs. Needs no workspace, and changes none."""
     from milemark.cli.scoring import describe, score_logs
 
-    scores = score_logs(sources, policy, overrides or [], rows)
+    scores = score_logs(
+        sources,
+        policy,
+        [*(overrides or []), *([f"evaluate.agents={agents}"] if agents else [])],
+        rows,
+    )
     _print([json.dumps(scores, indent=2)] if as_json else describe(scores))
+
+
+@app.command()
+def render(
+    item: Annotated[str, typer.Argument(metavar="ID", help="A scene id, or SCENE/AGENT.")],
+    policy: Annotated[
+        str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: as logged.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: ID.svg")
+    ] = None,
+    step: Annotated[int | None, typer.Option(metavar="N", help="A still of this step.")] = None,
+) -> None:
+    """Draw a cached scene from above, as an animated SVG file."""
+    from milemark.cli.rendering import render
+
+    print(render(item, policy, output, step))
+
+
+@app.command()
+def export(
+    what: Annotated[
+        str, typer.Argument(metavar="WHAT", help="episodes (TFRecords) or model (a SavedModel).")
+    ],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A folder that does not exist yet.")
+    ],
+    split: Annotated[str, typer.Option(help="Of episodes: train, validation or all.")] = "all",
+) -> None:
+    """Write the filtered traces or simulator episodes, or the policy, for TensorFlow."""
+    from milemark.files import written_aside
+    from milemark.tables import require_file
+    from milemark.workspace.folder import Workspace
+
+    workspace = Workspace.at(Path.cwd())
+    if what not in ("episodes", "model") or folder.exists():
+        raise MilemarkError(
+            "Say `milemark export episodes DIR` or `milemark export model DIR`, with a new DIR."
+        )
+    from milemark.tf.export import export_episodes, export_model
+
+    with written_aside(folder) as aside:
+        if what == "model":
+            export_model(
+                require_file(workspace.outputs / "train" / "policy.safetensors", "train"), aside
+            )
+        else:
+            what = f"{export_episodes(workspace.root, split, aside):,} episodes"
+    print(f"Wrote {what} to {folder}")
 
 
 @app.command()

@@ -1,13 +1,33 @@
 """`milemark evaluate`: choosing the driver and the settings, and showing the result."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from milemark.errors import MilemarkError, SettingError
 from milemark.readers.sources import check_exists
 from milemark.workspace.funnel import failure_lines, funnel, score_lines, total_failed
-from milemark.workspace.settings import current_settings
+from milemark.workspace.settings import Settings, current_settings
+
+if TYPE_CHECKING:
+    from milemark.pipeline.subject import Subject
+
+
+def subject_named(policy: str, settings: Settings, overrides: list[str]) -> "Subject":
+    """A policy file brings its own sim settings. Only those of the task can be overridden."""
+    from milemark.pipeline.subject import Subject  # PyTorch, once the arguments are known good
+
+    subject = Subject.named(policy, settings.sim, settings.cache)
+    names = (override.partition("=")[0].strip() for override in overrides)
+    changed = {name.removeprefix("sim.") for name in names if name.startswith("sim.")}
+    if subject.file and changed - {"start_step", "on_contact"}:
+        raise SettingError(
+            "A policy file carries its own observation and action settings, and --set cannot change them."
+        )
+    return subject._replace(
+        sim=replace(subject.sim, **{name: getattr(settings.sim, name) for name in changed})
+    )
 
 
 def score_logs(
@@ -18,23 +38,10 @@ def score_logs(
         check_exists(source)
     if rows and (rows.exists() or not rows.parent.is_dir()):
         raise MilemarkError(f"--rows needs a new file in a folder that exists, not {rows}.")
+    subject = subject_named(policy, settings, overrides)
 
-    from milemark.pipeline.evaluation import Subject  # PyTorch, once the arguments are known good
     from milemark.pipeline.standalone import evaluate_logs
-    from milemark.sim.drivers import BUILT_IN
 
-    if policy in BUILT_IN:
-        subject = Subject(policy, settings.sim)
-    elif not Path(policy).is_file():
-        raise MilemarkError(
-            f"The policy {policy} is neither a file nor one of {', '.join(BUILT_IN)}."
-        )
-    elif any(override.strip().startswith("sim.") for override in overrides):
-        raise SettingError(
-            "A policy file carries its own sim settings, and --set cannot change them."
-        )
-    else:
-        subject = Subject.trained(Path(policy))
     return evaluate_logs(sources, subject, settings.cache, settings.evaluate, rows)
 
 

@@ -1,6 +1,5 @@
 """Writing a synthetic scene as a Waymo `Scenario` message."""
 
-import struct
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from milemark.arrays import Array
 from milemark.demo.town import Feature, Town
 from milemark.demo.traffic import Track
+from milemark.readers.encoding import double, integer, message, varint
 from milemark.readers.waymo_scenario import FEATURES, MPH
 from milemark.readers.wire_kernels import BYTES, FIXED32, FIXED64, VARINT
 from milemark.scene import TIME_STEP, MapKind
@@ -30,23 +30,6 @@ class SyntheticScene:
         return np.column_stack([xy, xy @ self.grade]) + self.origin
 
 
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
-
-
-def _integer(field: int, value: int) -> bytes:
-    return _varint(field << 3 | VARINT) + _varint(value)
-
-
-def _double(field: int, value: float) -> bytes:
-    return _varint(field << 3 | FIXED64) + struct.pack("<d", value)
-
-
-def _message(field: int, *parts: bytes) -> bytes:
-    content = b"".join(parts)
-    return _varint(field << 3 | BYTES) + _varint(len(content)) + content
-
-
 def _rows(field: int, first: int, columns: list[tuple[str, Array]]) -> bytes:
     """A repeated message of fixed size, whose fields are these columns, numbered from `first`."""
     layout = [part for dtype, _ in columns for part in ("u1", dtype)]
@@ -67,24 +50,24 @@ def _track(scene: SyntheticScene, number: int, track: Track) -> bytes:
     columns = [("<f8", column) for column in centre.T] + [("<f4", column) for column in floats]
     columns = [(dtype, np.where(track.valid, column, -1)) for dtype, column in columns]
     states = _rows(3, 2, [*columns, ("u1", track.valid)])
-    return _message(2, _integer(1, number), _integer(2, track.kind), states)
+    return message(2, integer(1, number), integer(2, track.kind), states)
 
 
 def _feature(scene: SyntheticScene, feature: Feature) -> bytes:
     field, points_field, type_field = _FIELDS[feature.kind]
     parts = [_points(points_field, scene.on_ground(feature.points))]
     if type_field:
-        parts.append(_integer(type_field, feature.subtype))
+        parts.append(integer(type_field, feature.subtype))
     if feature.kind is MapKind.LANE:
         entries = [lane.id for lane in scene.town.features if feature.id in lane.exits]
         parts += [
-            _double(1, round(feature.speed_limit / MPH)),
-            _message(9, *map(_varint, entries)),
-            _message(10, *map(_varint, feature.exits)),
-            *(_message(11, _integer(1, lane)) for lane in feature.left),
-            *(_message(12, _integer(1, lane)) for lane in feature.right),
+            double(1, round(feature.speed_limit / MPH)),
+            message(9, *map(varint, entries)),
+            message(10, *map(varint, feature.exits)),
+            *(message(11, integer(1, lane)) for lane in feature.left),
+            *(message(12, integer(1, lane)) for lane in feature.right),
         ]
-    return _message(8, _integer(1, feature.id), _message(field, *parts))
+    return message(8, integer(1, feature.id), message(field, *parts))
 
 
 def _lights(scene: SyntheticScene) -> list[bytes]:
@@ -92,13 +75,13 @@ def _lights(scene: SyntheticScene) -> list[bytes]:
     lights = [
         (
             route.arm,
-            _integer(1, route.crossing.id) + _points(3, scene.on_ground(route.crossing.points[:1])),
+            integer(1, route.crossing.id) + _points(3, scene.on_ground(route.crossing.points[:1])),
         )
         for route in scene.town.routes
         if scene.town.has_lights
     ]
     return [
-        _message(7, *(_message(1, fixed, _integer(2, states[arm])) for arm, fixed in lights))
+        message(7, *(message(1, fixed, integer(2, states[arm])) for arm, fixed in lights))
         for states in scene.lights.T.tolist()
     ]
 
@@ -107,12 +90,12 @@ def encode_scenario(scene: SyntheticScene) -> bytes:
     steps = scene.lights.shape[1]
     return b"".join(
         [
-            *(_double(1, step * TIME_STEP) for step in range(steps)),
+            *(double(1, step * TIME_STEP) for step in range(steps)),
             *(_track(scene, i + 1, track) for i, track in enumerate(scene.tracks)),
-            _message(5, scene.id.encode()),
-            _integer(6, scene.ego),
+            message(5, scene.id.encode()),
+            integer(6, scene.ego),
             *_lights(scene),
             *(_feature(scene, feature) for feature in scene.town.features),
-            _integer(10, min(10, steps - 1)),
+            integer(10, min(10, steps - 1)),
         ]
     )

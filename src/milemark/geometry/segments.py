@@ -15,7 +15,7 @@ SEGMENT_COLUMNS = 10
 
 
 @compiled
-def _corners(points: Array, start: Array, tolerance: float) -> Array:
+def simplified_points(points: Array, start: Array, tolerance: float) -> Array:
     """Douglas-Peucker in the plane: which points keep each polyline within `tolerance`."""
     keep = np.zeros(len(points), np.bool_)
     for line in range(len(start) - 1):
@@ -52,7 +52,7 @@ def map_segments(
     if not scene.has_heights:
         points[:, 2] = 0
     if tolerance:
-        keep = _corners(points, starts(np.diff(road.start)[wanted]), tolerance)
+        keep = simplified_points(points, starts(np.diff(road.start)[wanted]), tolerance)
         points, line = points.compress(keep, axis=0), line[keep]
     move = np.diff(points, axis=0)
     length = np.hypot(move[:, 0], move[:, 1])

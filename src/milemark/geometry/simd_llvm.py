@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.containers import BaseTuple
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -30,7 +31,7 @@ _CHOSEN = np.argsort(np.arange(256)[:, None] >> np.arange(WIDTH) & 1 == 0, kind=
 )
 
 
-class PackType(types.Type):  # type: ignore[misc]
+class PackType(types.Type):
     def __init__(self, element: Any) -> None:
         self.element, self.vector = element, ir.VectorType(_ELEMENTS[element], WIDTH)
         super().__init__(f"Pack({element})")
@@ -118,11 +119,11 @@ def _install(function: Any, operation: Operation) -> None:
 
     type_callable(function)(lambda _: typer)
     for before in range(4):  # by the place of the last pack
-        others = (types.Number, types.Boolean, types.BaseTuple)
+        others = (types.Number, types.Boolean, BaseTuple)
         lower_builtin(function, *[types.Any] * before, PackType)(lower)
         for after in (*((kind,) for kind in others), (types.Number, types.Number)):
             lower_builtin(function, *[types.Any] * before, PackType, *after)(lower)
-    lower_builtin(function, PackType, types.Array, types.BaseTuple)(lower)
+    lower_builtin(function, PackType, types.Array, BaseTuple)(lower)
 
 
 def for_packs(operation: Operation) -> Callable[[Function], Function]:

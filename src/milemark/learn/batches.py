@@ -1,6 +1,6 @@
 """Shuffled batches of steps from episode shards, in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,11 @@ from torch import Tensor
 from milemark.arrays import owners, starts
 from milemark.episodes import EpisodeStore
 from milemark.errors import MilemarkError
-from milemark.learn.inputs import flatten
 
-ACTION = "action"
+# From a shard's columns by name, to flat inputs and actions.
+Convert = Callable[[Mapping[str, Tensor]], tuple[Tensor, Tensor]]
+
+SAMPLE_STEPS = 50_000
 POOL_VALUES = 64_000_000  # float32 inputs that are shuffled together: 256 MB, or one shard
 
 
@@ -25,8 +27,15 @@ class Batch(NamedTuple):
 class StepBatches:
     """Every step of every episode once per pass. No remainder is thrown away."""
 
-    def __init__(self, store: EpisodeStore, fields: Sequence[str], batch_size: int) -> None:
-        self._store, self._fields, self._batch_size = store, fields, batch_size
+    def __init__(
+        self, store: EpisodeStore, columns: Sequence[str], convert: Convert, batch_size: int
+    ) -> None:
+        self._store, self._columns, self._convert, self._batch_size = (
+            store,
+            columns,
+            convert,
+            batch_size,
+        )
         listed = list(store.shards(columns=()))
         self.ids = [episode for shard in listed for episode in shard.ids]
         self._first_episode = starts([len(shard.ids) for shard in listed])
@@ -44,12 +53,19 @@ class StepBatches:
         sizes = (sum(self._steps[shard] for shard in pool) for pool in self._pools)
         return sum(-(-size // self._batch_size) for size in sizes)
 
-    def one_pass(self, random: torch.Generator) -> Iterator[Batch]:
-        for number in torch.randperm(len(self._pools), generator=random).tolist():
-            pool = self.pool(number)
-            order = torch.randperm(len(pool.episode), generator=random)
-            for rows in order.split(self._batch_size):  # type: ignore[no-untyped-call]
-                yield Batch(*(column.index_select(0, rows) for column in pool))
+    def passes(self, random: torch.Generator, batch_size: int | None = None) -> Iterator[Batch]:
+        """Without end. It cannot spin, since a store without steps was refused."""
+        while True:
+            for number in torch.randperm(len(self._pools), generator=random).tolist():
+                pool = self.pool(number)
+                order = torch.randperm(len(pool.episode), generator=random)
+                for rows in order.split(batch_size or self._batch_size):  # type: ignore[no-untyped-call]
+                    yield Batch(*(column.index_select(0, rows) for column in pool))
+
+    def sample(self) -> Batch:
+        """Steps from across the corpus, for statistics."""
+        pool = self.pool(0)
+        return Batch(*(column[:: max(1, len(column) // SAMPLE_STEPS)] for column in pool))
 
     def pool(self, number: int) -> Batch:
         shards = self._pools[number]
@@ -60,7 +76,7 @@ class StepBatches:
         return self._held[1]
 
     def _load(self, number: int) -> Batch:
-        shard = self._store.shard(number, [*self._fields, ACTION])
+        shard = self._store.shard(number, self._columns)
         columns = {name: torch.from_numpy(np.array(a)) for name, a in shard.columns.items()}
         episode = self._first_episode[number] + owners(starts(shard.steps))
-        return Batch(flatten(self._fields, columns), columns[ACTION], torch.from_numpy(episode))
+        return Batch(*self._convert(columns), torch.from_numpy(episode))

@@ -1,22 +1,55 @@
-"""Behaviour cloning: regress the expert's actions on the observations that it had."""
+"""Behaviour cloning: fit a network to the actions in recorded steps."""
 
 import math
-from collections.abc import Callable
-from itertools import chain, count, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
 from milemark.errors import MilemarkError
-from milemark.learn.batches import StepBatches
+from milemark.learn.batches import Batch, StepBatches
 from milemark.learn.config import CloningConfig
-from milemark.learn.inputs import Mirror
-from milemark.learn.policy import Policy
+from milemark.learn.networks import Network
+from milemark.learn.objectives import Objective
+from milemark.progress import Progress
 
-MIN_SCALE = 0.05  # an input that hardly varies in training must not explode on other data
-HUBER_WIDTH = 0.1
 WARM_UP = 0.03  # of the updates
 MAX_GRADIENT = 1.0
+SHOWN_IDS = 10
+CURVE_POINTS = 100
+
+
+def non_finite_loss(loss: float, where: str, ids: Iterable[str], setting: str) -> MilemarkError:
+    names = sorted(set(ids))
+    more = f" and {len(names) - SHOWN_IDS:,} more" if len(names) > SHOWN_IDS else ""
+    return MilemarkError(
+        f"The loss became {loss} in {where}, on a batch from {', '.join(names[:SHOWN_IDS])}{more}. Lower {setting}."
+    )
+
+
+@contextmanager
+def loss_curve(
+    label: str, updates: int, rows: list[dict[str, float]]
+) -> Iterator[Callable[[float], None]]:
+    """Yields what takes each loss and shows progress. Afterwards, their means are added to `rows`."""
+    progress, losses = Progress(label, updates, "updates"), []
+
+    def on_loss(loss: float) -> None:
+        losses.append(loss)
+        progress.advance(1)
+
+    yield on_loss
+    span, before = -(-updates // CURVE_POINTS), rows[-1]["step"] if rows else 0
+    for first in range(0, updates, span):
+        rows.append(
+            {
+                "step": before + min(first + span, updates),
+                "loss": fmean(losses[first : first + span]),
+            }
+        )
 
 
 def planned_updates(batches: StepBatches, config: CloningConfig) -> int:
@@ -24,47 +57,60 @@ def planned_updates(batches: StepBatches, config: CloningConfig) -> int:
     return max(config.updates, len(batches))
 
 
-def _normalise(policy: Policy, inputs: Tensor, mirror: Mirror | None) -> None:
-    sample = inputs[:: max(1, len(inputs) // 50_000)]
-    if mirror:
-        sample = torch.cat([sample, mirror(sample)])
-    policy.centre.copy_(sample.mean(dim=0))
-    policy.scale.copy_(sample.std(dim=0, correction=0).clamp(min=MIN_SCALE))
+def fit(
+    network: Network,
+    objective: Objective,
+    batches: Iterator[Batch],
+    updates: int,
+    rate: float,
+    sources: Sequence[str],
+    on_loss: Callable[[float], None],
+) -> None:
+    """`sources` names, for error messages, where each `Batch.episode` comes from."""
+    device = network.centre.device
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+    for update, batch in enumerate(islice(batches, updates)):
+        loss = objective.loss(network, Batch(*(column.to(device) for column in batch)), update)
+        if not math.isfinite(value := loss.item()):
+            ids = (sources[episode] for episode in batch.episode.tolist())
+            raise non_finite_loss(
+                value, f"cloning update {update}", ids, "train.cloning.learning_rate"
+            )
+        done = (update + 0.5) / updates
+        optimiser.param_groups[0]["lr"] = rate * min(done / WARM_UP, 1 - done)
+        optimiser.zero_grad()
+        loss.backward()  # type: ignore[no-untyped-call]
+        torch.nn.utils.clip_grad_norm_(network.parameters(), MAX_GRADIENT, foreach=True)
+        optimiser.step()
+        on_loss(value)
 
 
 def clone(
-    policy: Policy,
+    network: Network,
+    objective: Objective,
     batches: StepBatches,
     config: CloningConfig,
     random: torch.Generator,
-    on_update: Callable[[float], None],
+    sources: Sequence[str],
+    on_loss: Callable[[float], None],
 ) -> Tensor:
-    """Train in place, reporting each loss. Returns each episode's steps in the first pass, [E]."""
-    mirror = Mirror(policy.fields, policy.sim) if config.mirror else None
-    _normalise(policy, batches.pool(0).inputs, mirror)
-    updates, first_pass = planned_updates(batches, config), len(batches)
-    optimiser = torch.optim.AdamW(policy.parameters(), weight_decay=0.05, fused=True)
-    served = torch.zeros(len(batches.ids), dtype=torch.int64)
-    passes = chain.from_iterable(batches.one_pass(random) for _ in count())
+    """Train in place. Returns the steps of each episode that the first pass served, [E]."""
+    objective.prepare(network, batches.sample())
+    served, first_pass = torch.zeros(len(batches.ids), dtype=torch.int64), len(batches)
 
-    for update, (inputs, actions, episode) in enumerate(islice(passes, updates)):
-        if update < first_pass:
-            served.index_add_(0, episode, torch.ones_like(episode))
-        if mirror:
-            half = slice(update % 2, None, 2)
-            inputs[half] = mirror(inputs[half])
-            actions[half, 1] *= -1
-        loss = torch.nn.functional.smooth_l1_loss(policy.predict(inputs), actions, beta=HUBER_WIDTH)
-        if not math.isfinite(loss.item()):
-            raise MilemarkError(
-                f"The loss became {loss.item()} at update {update}, in a batch with episode "
-                f"{batches.ids[episode[0]]}. Lower train.cloning.learning_rate."
-            )
-        done = (update + 0.5) / updates
-        optimiser.param_groups[0]["lr"] = config.learning_rate * min(done / WARM_UP, 1 - done)
-        optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
-        torch.nn.utils.clip_grad_norm_(policy.parameters(), MAX_GRADIENT, foreach=True)
-        optimiser.step()
-        on_update(loss.item())
+    def counted() -> Iterator[Batch]:
+        for update, batch in enumerate(batches.passes(random)):
+            if update < first_pass:
+                served.index_add_(0, batch.episode, torch.ones_like(batch.episode))
+            yield batch
+
+    fit(
+        network,
+        objective,
+        counted(),
+        planned_updates(batches, config),
+        config.learning_rate,
+        sources,
+        on_loss,
+    )
     return served

@@ -9,16 +9,30 @@ Input = Literal["ego", "partners", "road", "lights", "rays"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class NetworkConfig:
-    inputs: tuple[Input, ...] = ("ego", "rays")  # the observation groups that the network reads
+class MlpConfig:
     width: int = 128  # units in a hidden layer
     depth: int = 2  # hidden layers
 
     def __post_init__(self) -> None:
-        if "ego" not in self.inputs:
-            raise SettingError("train.network.inputs must include ego, which holds the goal.")
         check_range("train.network.width", self.width, 1, 8192)
         check_range("train.network.depth", self.depth, 1, 32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig(MlpConfig):
+    kind: str = "mlp"  # mlp, sets, or module:Class
+    inputs: tuple[Input, ...] = ("ego", "rays")  # the observation groups that the network reads
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.kind not in ("mlp", "sets") and ":" not in self.kind:
+            raise SettingError(
+                f"train.network.kind is {self.kind!r}, but must be mlp, sets or module:Class."
+            )
+        if "ego" not in self.inputs or len(set(self.inputs)) < len(self.inputs):
+            raise SettingError(
+                "train.network.inputs must include ego, which holds the goal, and nothing twice."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +40,6 @@ class CloningConfig:
     updates: int = 6000  # gradient steps; raised if one pass over the episodes needs more
     batch_size: int = 512  # steps in an update; the last batch of a pass may be smaller
     learning_rate: float = 0.003  # at its peak
-    mirror: bool = True  # swap left and right in half of each batch
 
     def __post_init__(self) -> None:
         check_range("train.cloning.updates", self.updates, 1, 10**9)
@@ -35,6 +48,53 @@ class CloningConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DaggerConfig:
+    rounds: int = 0
+    updates: int = 1000  # in each
+
+    def __post_init__(self) -> None:
+        check_range("train.dagger.rounds", self.rounds, 0, 1000)
+        check_range("train.dagger.updates", self.updates, 1, 10**9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PpoConfig:
+    steps: int = 1_000_000  # decisions of active agents; 0 turns PPO off
+    scenes: int = 128  # worlds in self-play at a time
+    replay_worlds: int = 512  # and worlds with one driven agent
+    late_starts: float = 0.7  # share of episodes that start part-way through their scene
+    stretch: float = 0.25  # most by which a scene, and each box, is scaled at random
+    horizon: int = 16  # decisions between updates
+    batch_size: int = 2048
+    epochs: int = 1
+    learning_rate: float = 0.001  # at its peak
+    weight_decay: float = 0.2  # of the policy
+    exploration: float = 0.25  # the action noise's standard deviation at the start
+    clip: float = 0.2
+    gamma: float = 0.99
+    gae_lambda: float = 0.9
+    cloning_weight: float = 1.0
+    acceleration_cost: float = 0.02  # per decision, times the action's square
+    red_light_cost: float = 0.0
+
+    def __post_init__(self) -> None:
+        ranges = {
+            ("steps",): (0, 10**13),
+            ("scenes", "horizon", "batch_size", "epochs"): (1, 10**6),
+            ("replay_worlds", "cloning_weight", "acceleration_cost", "red_light_cost"): (0, 10**6),
+            ("late_starts", "weight_decay", "clip", "gamma", "gae_lambda"): (0, 1),
+            ("stretch",): (0, 0.5),
+            ("learning_rate", "exploration"): (1e-9, 1),
+        }
+        for names, limits in ranges.items():
+            for name in names:
+                check_range(f"train.ppo.{name}", getattr(self, name), *limits)
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainConfig:
+    mirror: bool = True  # swap left and right in half of each batch
     network: NetworkConfig = field(default_factory=NetworkConfig)
     cloning: CloningConfig = field(default_factory=CloningConfig)
+    dagger: DaggerConfig = field(default_factory=DaggerConfig)
+    ppo: PpoConfig = field(default_factory=PpoConfig)

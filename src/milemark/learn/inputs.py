@@ -46,4 +46,6 @@ class Mirror:
         self._sign, self._source = flatten(fields, signs)[0], flatten(fields, places)[0].long()
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return inputs[:, self._source] * self._sign
+        return inputs.gather(1, self._source.to(inputs.device).expand_as(inputs)).mul_(
+            self._sign.to(inputs.device)
+        )

@@ -1,21 +1,22 @@
 """The policy network and its file."""
 
 import json
-import math
 import os
+from collections.abc import Mapping
 from dataclasses import asdict
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor, nn
 
 from milemark.errors import MilemarkError, check_version
-from milemark.learn.config import NetworkConfig
+from milemark.learn.config import MlpConfig, NetworkConfig
 from milemark.learn.inputs import flatten, input_fields
+from milemark.learn.networks import Network
+from milemark.learn.trace_policy import TracePolicy
+from milemark.learn.trace_schema import TraceSchema
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import Observation, observation_shapes
 
@@ -25,52 +26,58 @@ _METADATA_KEY = "milemark"  # one key: safetensors writes several in random orde
 
 
 class Policy(nn.Module):
-    """An MLP from observations to actions. `sim` holds the settings that it must be run with."""
+    """From observations to actions. `sim` holds the settings that it must be run with."""
 
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(self, sim: SimConfig, network: NetworkConfig) -> None:
+    def __init__(self, sim: SimConfig, config: NetworkConfig) -> None:
         super().__init__()
-        self.sim, self.network = sim, network
-        self.fields = input_fields(network.inputs)
-        size = sum(math.prod(observation_shapes(sim)[name]) for name in self.fields)
-        self.register_buffer("centre", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
-        widths = [size, *[network.width] * network.depth]
-        hidden = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
-        self.layers = nn.Sequential(*hidden, nn.Linear(network.width, 2))
+        self.sim, self.config = sim, config
+        self.fields = input_fields(config.inputs)
+        self.network = Network(
+            {name: observation_shapes(sim)[name] for name in self.fields}, 2, config
+        )
 
-    def predict(self, inputs: Tensor) -> Tensor:
-        """Unclipped actions [N, 2] from flat inputs."""
-        return self.layers((inputs - self.centre) / self.scale)
+    def about(self) -> dict[str, Any]:
+        return {"sim": asdict(self.sim), "network": asdict(self.config)}
 
-    def forward(self, obs: Observation) -> Tensor:
-        """Actions [N, 2] within +-1."""
-        shapes = observation_shapes(self.sim)
-        for name in self.fields:
-            if (found := tuple(getattr(obs, name).shape[1:])) != shapes[name]:
+    def steps(self, columns: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        return flatten(self.fields, columns), columns["action"]
+
+    def act(self, fields: Mapping[str, Tensor]) -> Tensor:
+        """Actions [N, 2] within +-1, from an observation's fields by name."""
+        for name, shape in self.network.shapes.items():
+            if (found := tuple(fields[name].shape[1:]) if name in fields else None) != shape:
                 raise MilemarkError(
-                    f"This policy reads {name} of shape {shapes[name]}, not {found}. "
+                    f"This policy reads {name} of shape {shape}, not {found}. "
                     "Build the simulator with the policy's own settings, `policy.sim`."
                 )
-        return self.predict(flatten(self.fields, obs._asdict())).clamp(-1, 1)
+        return self.network(flatten(self.fields, fields)).clamp(-1, 1)
+
+    def forward(self, obs: Observation) -> Tensor:
+        return self.act(obs._asdict())
 
 
-def save_policy(policy: Policy, path: Path) -> None:
-    about = {"version": VERSION, "sim": asdict(policy.sim), "network": asdict(policy.network)}
+def save_policy(policy: Policy | TracePolicy, path: Path) -> None:
+    about = {"version": VERSION} | policy.about()
     metadata = {_METADATA_KEY: json.dumps(about, sort_keys=True)}
-    path.write_bytes(safetensors.torch.save(policy.state_dict(), metadata))
+    path.write_bytes(
+        safetensors.torch.save({k: v.cpu() for k, v in policy.state_dict().items()}, metadata)
+    )
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """A trained policy, ready to be called on an `Observation`."""
+def _build(about: dict[str, Any]) -> Policy | TracePolicy:
+    if "traces" in about:
+        return TracePolicy(TraceSchema.from_json(about["traces"]), MlpConfig(**about["network"]))
+    network = about["network"] | {"inputs": tuple(about["network"]["inputs"])}
+    return Policy(SimConfig(**about["sim"]), NetworkConfig(**network))
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy | TracePolicy:
+    """A trained policy, ready to be called on an `Observation`, or on the features of traces."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             about: dict[str, Any] = json.loads((file.metadata() or {})[_METADATA_KEY])
         check_version(path, about["version"], VERSION)
-        network = about["network"] | {"inputs": tuple(about["network"]["inputs"])}
-        policy = Policy(SimConfig(**about["sim"]), NetworkConfig(**network))
+        policy = _build(about)
         policy.load_state_dict(safetensors.torch.load_file(path))
     except (OSError, safetensors.SafetensorError, RuntimeError) as error:
         raise MilemarkError(f"The policy {path} cannot be read: {error}") from error

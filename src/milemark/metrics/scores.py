@@ -1,50 +1,104 @@
-"""Scores: means over agents of their outcomes."""
+"""Scores: means over agents, and distances between distributions, with intervals from resampling scenes."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
-Scores = dict[str, float | None]
+from milemark.arrays import Array
+from milemark.metrics.terms import TERMS
+
+MEANS = (
+    "success",
+    "goal",
+    "collision",
+    "offroad",
+    "red_light",
+    "ade",
+    "ade_successful",
+    "acceleration",
+    "arrival",
+    "score",
+    *TERMS,
+)
+HEADLINES = ("success", "collision", "offroad", "ade", "score")
+# Histograms: m/s and m/s2. Values beyond the ends count in the outer bins.
+BINS = {"speed": np.linspace(-5, 45, 101), "acceleration": np.linspace(-10, 10, 101)}
+RESAMPLES = 500
+
+Histograms = dict[str, Array]  # by quantity, [2, bins]: simulated and logged
 
 
-@dataclass
-class _Mean:
-    total: float = 0.0
-    count: int = 0
+def histograms(simulated: dict[str, Array], logged: dict[str, Array]) -> Histograms:
+    return {
+        name: np.array(
+            [
+                np.histogram(side[name].clip(edges[0], edges[-1]), edges)[0]
+                for side in (simulated, logged)
+            ],
+            np.int32,
+        )
+        for name, edges in BINS.items()
+    }
 
-    def add(self, value: float | None) -> None:
-        if value is not None:
-            self.total += value
-            self.count += 1
 
-    @property
-    def value(self) -> float | None:
-        return self.total / self.count if self.count else None
+def wasserstein(counts: Array, edges: Array) -> Array:
+    """Between the two histograms of `counts` [..., 2, bins]; NaN if either is empty."""
+    below = (
+        counts.cumsum(axis=-1)
+        / np.where(counts.any(axis=-1), counts.sum(axis=-1), np.nan)[..., None]
+    )
+    return np.abs(below[..., 0, :] - below[..., 1, :]).sum(axis=-1) * (edges[1] - edges[0])
+
+
+def _values(row: dict[str, Any]) -> Array:
+    success = row["outcome"] == "success"
+    known = row | {"success": success, "ade_successful": row["ade"] if success else None}
+    return np.array([known[name] for name in MEANS], np.float64)  # None becomes NaN
 
 
 class Scoreboard:
-    """Takes tables of OUTCOMES as they come."""
+    """Takes one scene's agents at a time, for each driver and mode."""
 
     def __init__(self) -> None:
-        self._means: dict[tuple[str, str], dict[str, _Mean]] = defaultdict(
-            lambda: defaultdict(_Mean)
+        self._sums: dict[tuple[str, str], list[Array]] = defaultdict(list)
+        self._histograms: dict[tuple[str, str], list[Histograms]] = defaultdict(list)
+
+    def add(self, rows: list[dict[str, Any]], motion: Histograms) -> None:
+        values, key = np.array([_values(row) for row in rows]), (rows[0]["driver"], rows[0]["mode"])
+        self._sums[key].append(
+            np.array([np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)])
         )
+        self._histograms[key].append(motion)
 
-    def add(self, outcomes: pa.Table) -> None:
-        for row in outcomes.to_pylist():
-            success = row["outcome"] == "success"
-            values = {
-                "success": success,
-                **{name: row[name] for name in ("goal", "collision", "offroad", "ade")},
-                "ade_successful": row["ade"] if success else None,
+    def scores(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """By driver and mode. A mean over no agent is None, never 0; so is one scene's interval."""
+        table: dict[str, dict[str, dict[str, Any]]] = {}
+        for (driver, mode), sums in self._sums.items():
+            scenes = len(sums)
+            draws = np.random.default_rng(0).multinomial(
+                scenes, np.full(scenes, 1 / scenes), RESAMPLES
+            )
+            weights = np.vstack([np.ones(scenes), draws])  # the first row is the sample itself
+            total, count = np.tensordot(weights, sums, 1).transpose(1, 2, 0)
+            figures = dict(zip(MEANS, total / np.where(count, count, np.nan), strict=True))
+            for name, edges in BINS.items():
+                counts = np.tensordot(
+                    weights, [motion[name] for motion in self._histograms[driver, mode]], 1
+                )
+                figures[f"{name}_distance"] = wasserstein(counts, edges)
+            known = {name: values[~np.isnan(values)] for name, values in figures.items()}
+            table.setdefault(driver, {})[mode] = {
+                **{
+                    name: float(values[0]) if len(values) else None
+                    for name, values in known.items()
+                },
+                "intervals": {
+                    name: np.percentile(values[1:], [2.5, 97.5]).tolist()
+                    if len(values) and scenes > 1
+                    else None
+                    for name, values in known.items()
+                },
+                "agents": dict(zip(MEANS, count[:, 0].astype(int).tolist(), strict=True)),
             }
-            for name, value in values.items():
-                self._means[row["driver"], row["mode"]][name].add(value)
-
-    def scores(self) -> dict[str, dict[str, Scores]]:
-        """By driver and mode. A mean over no agent is None, never 0."""
-        table: dict[str, dict[str, Scores]] = {}
-        for (driver, mode), means in self._means.items():
-            table.setdefault(driver, {})[mode] = {name: mean.value for name, mean in means.items()}
         return table

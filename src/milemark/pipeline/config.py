@@ -1,6 +1,7 @@
 """Settings of the rollout and evaluate stages."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from milemark.errors import check_range
 
@@ -20,6 +21,7 @@ class RolloutConfig:
 @dataclass(frozen=True, kw_only=True)
 class EvaluateConfig:
     max_scenes: int = 2000  # scenes beyond this are counted as not_sampled
+    agents: Literal["controlled", "ego"] = "controlled"
 
     def __post_init__(self) -> None:
         check_range("evaluate.max_scenes", self.max_scenes, 1, 10**9)

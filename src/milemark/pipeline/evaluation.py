@@ -4,8 +4,9 @@ import json
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -14,17 +15,21 @@ from milemark.executor import Executor
 from milemark.files import write_json
 from milemark.filters.splits import Split
 from milemark.hashing import rank_of
-from milemark.learn.policy import load_policy
 from milemark.ledger import BalanceError, Contents, Row, kept_rows
-from milemark.metrics import outcomes
-from milemark.metrics.outcomes import MODES, OUTCOMES, AgentOutcome, drive_scenes
-from milemark.metrics.scores import Scoreboard
+from milemark.metrics import closed_loop
+from milemark.metrics.closed_loop import MODES, OUTCOMES, SceneResult, drive_scenes
+from milemark.metrics.outcomes import AgentOutcome
+from milemark.metrics.scores import HEADLINES, MEANS, Scoreboard
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.output import Output, batched
+from milemark.pipeline.subject import Subject
 from milemark.progress import Progress
 from milemark.reasons import Reason, Unit
-from milemark.sim.config import SimConfig
-from milemark.sim.drivers import BUILT_IN, Driver
+from milemark.scene import track_id
+from milemark.sim.casting import can_start, has_far_to_go
+from milemark.sim.devices import choose_device
+from milemark.sim.drivers import BUILT_IN
+from milemark.sim.worlds import World
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import Selected, read_selection
 from milemark.tables import read_table
@@ -32,31 +37,49 @@ from milemark.validity import measure, merge
 
 VERSION = 1
 AGENTS_FILE, SCORES_FILE = "agents.parquet", "scores.json"
-TRAINED = "policy"  # the driver's name for a policy file
-SCENES_PER_TASK, SCENES_PER_WORKER = 16, 128
+SCENES_PER_TASK, SCENES_PER_WORKER = 16, 24
+
+Task = list[tuple[SceneRef, list[str] | None]]  # scenes, and the agents to drive: None for the ego
 
 
-class Subject(NamedTuple):
-    """What is scored: a policy file, or a built-in driver by name."""
+def _cast(ref: SceneRef, ids: list[str] | None, start: int) -> tuple[World, list[Row]]:
+    """Who can be driven, and the ledger rows of those who cannot."""
+    scene = ref.load()
+    if ids is not None:
+        agents = scene.agents.index_of(ids)
+    elif (ego := scene.main_agent()) is not None:
+        agents = np.array([ego])
+    else:
+        row = Row(
+            Unit.TRACK,
+            track_id(scene.id, "ego"),
+            scene.id,
+            Reason.ABSENT_AT_START,
+            "the scene has no ego",
+        )
+        return World(scene, np.zeros(0, np.int64)), [row]
+    there = can_start(scene, start)
+    able = (there if ids is None else has_far_to_go(scene, start))[agents]
+    rows = [
+        Row(
+            Unit.TRACK,
+            track_id(scene.id, scene.agents.id[a]),
+            scene.id,
+            Reason.GOAL_TOO_NEAR if there[a] else Reason.ABSENT_AT_START,
+            f"at step {start}, which is sim.start_step",
+        )
+        for a in agents[~able]
+    ]
+    return World(scene, agents[able]), rows
 
-    driver: str
-    sim: SimConfig
-    file: Path | None = None
 
-    @classmethod
-    def trained(cls, file: Path) -> "Subject":
-        return cls(TRAINED, load_policy(file).sim, file)
-
-
-def _drive(task: list[tuple[SceneRef, list[str]]], subject: Subject) -> pa.Table:
+def _drive(task: Task, subject: Subject, device: str) -> tuple[list[SceneResult], list[Row]]:
     torch.set_num_threads(1)
-    drivers: dict[str, Driver] = dict(BUILT_IN)
-    if subject.file:
-        policy = load_policy(subject.file)
-        drivers[TRAINED] = lambda _, obs: policy(obs)
-    scenes = [ref.load() for ref, _ in task]
-    controlled = [s.agents.index_of(agents) for s, (_, agents) in zip(scenes, task, strict=True)]
-    return drive_scenes(scenes, controlled, drivers, subject.sim)
+    cast = [_cast(ref, ids, subject.sim.start_step) for ref, ids in task]
+    worlds = [world for world, _ in cast if len(world.agents)]
+    drivers = BUILT_IN | {subject.name: subject.driver(device)}
+    results = drive_scenes(worlds, drivers, subject.sim, device) if worlds else []
+    return results, [row for _, rows in cast for row in rows]
 
 
 def _sample(
@@ -64,7 +87,7 @@ def _sample(
 ) -> list[Selected]:
     """Write every scene's ledger row. Scenes are taken by id hash, those with an agent first."""
     offered = sorted(
-        (not row.controlled, rank_of("evaluate", row.scene), row.scene)
+        (not row.controlled and config.agents != "ego", rank_of("evaluate", row.scene), row.scene)
         for row in read_selection(selection)
         if row.split is not Split.TRAIN
     )
@@ -78,26 +101,46 @@ def _sample(
             detail = f"evaluate.max_scenes is {config.max_scenes:,}"
             out.ledger.add(Row(Unit.SCENE, row.scene, "", Reason.NOT_SAMPLED, detail))
         else:
-            agents = children.get(row.scene, 0)
-            detail = f"{agents} agents driven" + " (not held out)" * (row.split is Split.BOTH)
+            agents = 1 if config.agents == "ego" else children.get(row.scene, 0)
+            detail = f"{agents} agents to drive" + " (not held out)" * (row.split is Split.BOTH)
             out.ledger.add(Row(Unit.SCENE, row.scene, "", None, detail, agents))
             out.ledger.expect(Unit.TRACK, agents)
             sampled.append(row)
     return sampled
 
 
-def _account_tracks(table: pa.Table, driver: str, out: Output) -> None:
-    results, errors = defaultdict(list), []
-    for row in table.to_pylist():
-        if row["driver"] == driver:
-            outcome = AgentOutcome(*(row[name] for name in AgentOutcome._fields))
-            results[row["track"], row["scene"]].append(f"{row['mode']}: {outcome.describe()}")
-            errors.append(outcome.ade)
+def _account_tracks(rows: list[dict[str, Any]], out: Output) -> None:
+    results = defaultdict(list)
+    for row in rows:
+        outcome = AgentOutcome(*(row[name] for name in AgentOutcome._fields))
+        results[row["track"], row["scene"]].append(f"{row['mode']}: {outcome.describe()}")
     out.ledger.extend(Row(Unit.TRACK, *key, None, "; ".join(ends)) for key, ends in results.items())
-    ade = pa.array(errors, pa.float64())
-    merge(
-        out.validity, {"ade": measure(ade.fill_null(0).to_numpy(), ade.is_valid().to_numpy(False))}
-    )
+    for name in ("ade", "score"):
+        values = np.array([row[name] or 0.0 for row in rows])
+        merge(
+            out.validity,
+            {name: measure(values, np.array([row[name] is not None for row in rows], bool))},
+        )
+
+
+def _drive_all(work: Task, subject: Subject, out: Output) -> Scoreboard:
+    tasks, device = list(batched(work, SCENES_PER_TASK)), choose_device()
+    board, progress = Scoreboard(), Progress("evaluate", len(work), "scenes")
+    with (
+        Executor(useful=len(work) // SCENES_PER_WORKER if device == "cpu" else 0) as executor,
+        pq.ParquetWriter(out.folder / AGENTS_FILE, OUTCOMES, compression="zstd") as writer,
+    ):
+        for task, (results, undriven) in zip(
+            tasks, executor.map(partial(_drive, subject=subject, device=device), tasks), strict=True
+        ):
+            for result in results:
+                board.add(*result)
+            rows = [row for result in results for row in result.rows]
+            writer.write_table(pa.Table.from_pylist(rows, OUTCOMES))
+            out.ledger.extend(undriven)
+            _account_tracks([row for row in rows if row["driver"] == subject.name], out)
+            progress.advance(len(task))
+    return board
 
 
 def evaluate(
@@ -113,53 +156,48 @@ def evaluate(
     out.ledger.expect(Unit.SCENE, len(filtered["id"]))
     out.ledger.expect(Unit.TRACK, 0)
     sampled = _sample(selection, dict(zip(*filtered.values(), strict=True)), config, out)
-    driven = {row.scene: row.controlled for row in sampled if row.controlled}
-    if not driven:
-        raise out.nothing_left(
-            Unit.TRACK, "No scene has a controlled agent, so there is nothing to score."
-        )
+    ego = config.agents == "ego"
+    driven = {
+        row.scene: None if ego else row.controlled for row in sampled if ego or row.controlled
+    }
     store = SceneStore(scenes_folder)
-    work = [(ref, driven[ref.id]) for ref in store.find(list(driven))]
-    assumed = store.index["id"].filter(store.index["assumed_sizes"]).to_pylist()
-    tasks = list(batched(work, SCENES_PER_TASK))
-    board, progress = Scoreboard(), Progress("evaluate", len(work), "scenes")
-    with (
-        Executor(useful=len(work) // SCENES_PER_WORKER) as executor,
-        pq.ParquetWriter(out.folder / AGENTS_FILE, OUTCOMES, compression="zstd") as writer,
-    ):
-        for task, table in zip(
-            tasks, executor.map(partial(_drive, subject=subject), tasks), strict=True
-        ):
-            writer.write_table(table)
-            board.add(table)
-            _account_tracks(table, subject.driver, out)
-            progress.advance(len(task))
+    by_driver = _drive_all(
+        [(ref, driven[ref.id]) for ref in store.find(list(driven))], subject, out
+    ).scores()
+    if not by_driver:
+        raise out.nothing_left(Unit.TRACK, "There is nobody to drive. Check sim.start_step.")
 
-    by_driver = board.scores()
+    assumed = store.index["id"].filter(store.index["assumed_sizes"]).to_pylist()
     scores: dict[str, Any] = {
         "version": VERSION,
-        "driver": subject.driver,
+        "driver": subject.name,
         "scenes": len(sampled),
         "agents": out.ledger.counts[Unit.TRACK].kept,
         "held_out": all(row.split is Split.VALIDATION for row in sampled),
         "assumed_sizes": len(driven.keys() & assumed),  # scenes whose contacts are approximate
-        **by_driver[subject.driver],
+        **by_driver[subject.name],
         "baselines": {name: by_driver[name] for name in BUILT_IN},
     }
     write_json(out.folder / SCORES_FILE, scores | {"scene_ids": [row.scene for row in sampled]})
     out.metrics |= {
         name: scores[name] for name in ("scenes", "agents", "held_out", "assumed_sizes")
     }
+    out.headlines = (
+        "held_out",
+        *(f"{mode}.{name}" for mode in MODES for name in ("success", "ade", "score")),
+    )
     for driver, modes in by_driver.items():
-        prefix = "" if driver == subject.driver else f"{driver}."
+        prefix, names = ("", MEANS) if driver == subject.name else (f"{driver}.", HEADLINES)
         for mode, values in modes.items():
-            out.metrics |= {f"{prefix}{mode}.{k}": v for k, v in values.items() if v is not None}
+            out.metrics |= {
+                f"{prefix}{mode}.{name}": values[name] for name in names if values[name] is not None
+            }
     return scores
 
 
 def reopen(folder: Path) -> Contents:
     scores = json.loads((folder / SCORES_FILE).read_bytes())
-    table = read_table(folder / AGENTS_FILE, outcomes.VERSION, columns=["track", "driver"])
+    table = read_table(folder / AGENTS_FILE, closed_loop.VERSION, columns=["track"])
     expected = len(MODES) * len({scores["driver"], *scores["baselines"]})
     rows = table["track"].value_counts().to_pylist()
     for row in rows:

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from milemark.errors import MilemarkError
 from milemark.ledger import LEDGER_FILE, Contents, Ledger, audit
 from milemark.reasons import Unit
-from milemark.validity import Validity
+from milemark.validity import Validity, flatten
 
 Item = TypeVar("Item")
 Reopen = Callable[[Path], Contents]
@@ -24,6 +24,7 @@ class Output:
     validity: Validity = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # shown under the funnel
+    headlines: tuple[str, ...] = ()  # the metrics that DVC shows; all, if empty
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
     @classmethod
@@ -40,6 +41,19 @@ class Output:
             self.ledger.close()
         audit(self.stage, self.ledger.as_json(), self.ledger.path, reopen(self.folder))
 
+    def account(self) -> dict[str, Any]:
+        """What the stage tells of its data. With no hash or setting in it, it changes only with that."""
+        failures = [
+            {"unit": r.unit, "id": r.id, "reason": r.reason, "detail": r.detail}
+            for r in self.ledger.failures
+        ]
+        figures = {"validity": flatten(self.validity), "curves": self.curves}
+        return {
+            "counts": self.ledger.as_json(),
+            "failures": failures,
+            "notes": self.notes,
+        } | figures
+
     def nothing_left(self, unit: Unit, advice: str) -> MilemarkError:
         given = self.ledger.counts[unit].given
         lines = [f"{self.stage} kept 0 of {given:,} {unit}s.", *self.ledger.describe_losses(unit)]
@@ -50,3 +64,17 @@ def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch
+
+
+def check_failed_share(
+    doing: str, failed: int, total: int, units: str, losses: list[str], limit: float
+) -> None:
+    if failed > 1 and failed / total > limit:
+        summary = (
+            f"cache could not {doing} {failed:,} of {total:,} {units}: a share of "
+            f"{failed / total:.3f}, and cache.max_failed_share is {limit:g}."
+        )
+        advice = (
+            "Mend the cause, or go on without them: milemark run --set cache.max_failed_share=1"
+        )
+        raise MilemarkError("\n".join([summary, *losses, advice]))

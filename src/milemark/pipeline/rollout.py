@@ -1,7 +1,7 @@
 """Rollout: the expert drives the training demonstrations in the simulator, and is recorded."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from milemark.episodes import EpisodeStore, EpisodeWriter, encode_episodes
+from milemark.episodes import EPISODES_FOLDER, EpisodeStore, EpisodeWriter, encode_episodes
 from milemark.executor import Executor
 from milemark.filters.splits import Split
 from milemark.hashing import rank_of
@@ -21,13 +21,13 @@ from milemark.progress import Progress, require_space
 from milemark.reasons import Reason, Unit
 from milemark.scene import track_id
 from milemark.sim.config import SimConfig
+from milemark.sim.devices import choose_device
 from milemark.sim.recording import record_expert
 from milemark.sim.simulator import Simulator
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import read_selection
 from milemark.validity import Validity, merge
 
-EPISODES_FOLDER = "episodes"
 EPISODES_PER_SHARD, SCENES_PER_SHARD = 1024, 64
 EPISODES_PER_WORKER = 8192  # fewer are recorded before a worker has imported PyTorch
 
@@ -41,13 +41,21 @@ class _Shard(NamedTuple):
     validity: Validity
 
 
-def _record(task: Task, repeats: int, noise: float, config: SimConfig, seed: int) -> _Shard:
+def _record(
+    task: Task, repeats: int, noise: float, config: SimConfig, seed: int, device: str
+) -> _Shard:
     torch.set_num_threads(1)
     scenes = [(ref.load(), agents) for ref, agents in task]
     worlds = [
         (scene, scene.agents.index_of(agents)) for scene, agents in scenes for _ in range(repeats)
     ]
-    sim = Simulator([scene for scene, _ in worlds], config, agents=[agents for _, agents in worlds])
+    # Demonstrations are whole tracks, whatever step the policy is later started at.
+    sim = Simulator(
+        [scene for scene, _ in worlds],
+        replace(config, start_step=0),
+        device,
+        agents=[agents for _, agents in worlds],
+    )
     tracks = sim.track_ids
     ids = [f"{track}#{world % repeats}" for track, world in zip(tracks, sim.world, strict=True)]
     episodes, validity = record_expert(sim, ids, noise, seed)
@@ -130,9 +138,12 @@ def roll_out(
         raise out.nothing_left(Unit.TRACK, "There is no demonstration on the training side.")
     total, successes = ledger.counts[Unit.EPISODE].given, 0
     progress = Progress("rollout", total, "episodes")
+    device = choose_device()
     writer = EpisodeWriter(out.folder / EPISODES_FOLDER, {"sim": asdict(sim)})
-    record = partial(_record, repeats=repeats, noise=config.noise, config=sim, seed=seed)
-    with Executor(useful=total // EPISODES_PER_WORKER) as executor:
+    record = partial(
+        _record, repeats=repeats, noise=config.noise, config=sim, seed=seed, device=device
+    )
+    with Executor(useful=total // EPISODES_PER_WORKER if device == "cpu" else 0) as executor:
         for number, shard in enumerate(
             executor.map(record, _tasks(SceneStore(scenes_folder), driven, repeats))
         ):

@@ -14,6 +14,7 @@ from milemark.pipeline.cache import stage as cache
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.output import Output
+from milemark.pipeline.subject import Subject
 from milemark.pipeline.surveyed import FILES_FILE
 from milemark.reasons import Unit
 from milemark.store.scenes import SCENES_FOLDER
@@ -22,7 +23,7 @@ from milemark.store.selection import SELECTION_FILE
 
 def evaluate_logs(
     sources: Sequence[Path],
-    subject: evaluation.Subject,
+    subject: Subject,
     cache_config: CacheConfig,
     config: EvaluateConfig,
     rows_file: Path | None = None,
@@ -43,7 +44,8 @@ def evaluate_logs(
                 files, ledger, locations, root / "work", replace(cache_config, features=()), cached
             )
         with filtered.audited(filtering.reopen):
-            if not filtering.select(scenes, cached.ledger.path, FilterConfig(), filtered).evaluated:
+            chosen = filtering.select(scenes, cached.ledger.path, FilterConfig(), filtered)
+            if not chosen.evaluated and config.agents != "ego":
                 raise filtered.nothing_left(
                     Unit.TRACK, "No agent is controlled, so there is nothing to score."
                 )

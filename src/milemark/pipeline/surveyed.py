@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from milemark.errors import MilemarkError
 from milemark.files import write_whole
+from milemark.hashing import file_hash
 from milemark.readers.maps import map_name
 from milemark.readers.sources import printable
 from milemark.tables import read_table, versioned, write_table
@@ -71,3 +73,19 @@ def write_locations(path: Path, locations: list[Location]) -> None:
 
 def read_locations(path: Path) -> list[Location]:
     return [Location(*row) for row in json.loads(path.read_bytes())] if path.exists() else []
+
+
+class Finder:
+    """Where the surveyed files are on this machine."""
+
+    def __init__(self, locations: list[Location]) -> None:
+        self._places = {(place.hash, place.name): place for place in locations}
+
+    def path(self, file: SurveyedFile) -> Path:
+        """Also checks that the file still holds what the survey hashed."""
+        if not (place := self._places.get((file.hash, file.name))):
+            raise MilemarkError(f"The survey is out of date: it cannot place {file.id}. Run again.")
+        path = Path(place.path)
+        if not path.exists() or not (place.matches(path.stat()) or file_hash(path) == place.hash):
+            raise MilemarkError(f"{path} changed or went away after the survey. Run again.")
+        return path

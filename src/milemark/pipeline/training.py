@@ -1,69 +1,65 @@
-"""Train: clone the expert from the recorded episodes."""
+"""Train: clone the expert from the recorded episodes, then improve on it in the simulator."""
 
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from statistics import fmean
 
-import pyarrow as pa
 import torch
 
+from milemark.arrays import Array
 from milemark.episodes import EpisodeStore
-from milemark.hashing import seed_of
-from milemark.learn.batches import StepBatches
-from milemark.learn.cloning import clone, planned_updates
+from milemark.filters.splits import Split
+from milemark.hashing import value_hash
 from milemark.learn.config import TrainConfig
-from milemark.learn.policy import POLICY_FILE, Policy, load_policy, save_policy
-from milemark.ledger import Contents, Row, kept_rows, total_children
+from milemark.learn.policy import POLICY_FILE, save_policy
+from milemark.learn.recipe import Recipe
+from milemark.pipeline.learned import account_episodes, expect_episodes
 from milemark.pipeline.output import Output
-from milemark.progress import Progress
-from milemark.reasons import Unit
-from milemark.sim.config import SimConfig
-from milemark.tables import read_table, versioned, write_table
-from milemark.validity import measure
+from milemark.progress import say
+from milemark.scene import Scene
+from milemark.sim.devices import choose_device
+from milemark.store.scenes import SceneRef, SceneStore
+from milemark.store.selection import read_selection
 
-VERSION = 1
-LEARNED_FILE = "learned_from.parquet"
-LEARNED = versioned(VERSION, episode=pa.string(), steps=pa.int64())
-CURVE_POINTS = 100
+
+def _load(ref: SceneRef, agents: list[str]) -> tuple[Scene, Array]:
+    scene = ref.load()
+    return scene, scene.agents.index_of(agents)
 
 
 def train(
-    episodes_folder: Path, rollout_ledger: Path, config: TrainConfig, seed: int, out: Output
+    episodes_folder: Path,
+    rollout_ledger: Path,
+    scenes_folder: Path,
+    selection: Path,
+    checkpoints: Path,
+    recipe_key: object,
+    config: TrainConfig,
+    seed: int,
+    out: Output,
 ) -> None:
-    recorded = kept_rows(rollout_ledger, Unit.EPISODE)
-    out.ledger.expect(Unit.EPISODE, len(recorded))
-    out.ledger.expect(Unit.STEP, total_children(recorded))
+    """`checkpoints` outlives the stage. `recipe_key` stands for its inputs and its code."""
+    expect_episodes(rollout_ledger, out)
     # With one thread, sums are taken in one order, so the weights do not depend on the core count.
     torch.set_num_threads(1)
-    random = torch.manual_seed(seed_of("train", seed))
-    store = EpisodeStore(episodes_folder)
-    policy = Policy(SimConfig(**store.about["sim"]), config.network)
-    batches = StepBatches(store, policy.fields, config.cloning.batch_size)
-    updates = planned_updates(batches, config.cloning)
-    progress, losses = Progress("train", updates, "updates"), []
-
-    def on_update(loss: float) -> None:
-        losses.append(loss)
-        progress.advance(1)
-
-    served = clone(policy, batches, config.cloning, random, on_update).tolist()
-    save_policy(policy, out.folder / POLICY_FILE)
-    write_table(out.folder / LEARNED_FILE, pa.table([batches.ids, served], schema=LEARNED))
-    for episode, steps in zip(batches.ids, served, strict=True):
-        track = episode.rpartition("#")[0]
-        out.ledger.add(
-            Row(Unit.EPISODE, episode, track, None, f"learned from {steps} steps", steps)
-        )
-
-    span = -(-updates // CURVE_POINTS)
-    out.curves["cloning_loss"] = [(i, fmean(losses[i : i + span])) for i in range(0, updates, span)]
-    out.metrics |= {"loss": out.curves["cloning_loss"][-1][1], "updates": updates}
-    out.validity["inputs"] = measure(batches.pool(0).inputs.numpy())
-    out.validity["weights"] = measure(
-        torch.cat([p.detach().flatten() for p in policy.parameters()]).numpy()
+    driven = {
+        row.scene: row.demonstrations
+        for row in read_selection(selection)
+        if row.split is not Split.VALIDATION and row.demonstrations
+    }
+    loaders = [
+        partial(_load, ref, driven[ref.id]) for ref in SceneStore(scenes_folder).find(list(driven))
+    ]
+    checkpoint = checkpoints / f"{value_hash([recipe_key, asdict(config), seed])[:16]}.safetensors"
+    recipe = Recipe(
+        EpisodeStore(episodes_folder), loaders, config, seed, choose_device(), checkpoint
     )
-
-
-def reopen(folder: Path) -> Contents:
-    load_policy(folder / POLICY_FILE)
-    learned = read_table(folder / LEARNED_FILE, VERSION)
-    return Contents({Unit.EPISODE: learned["episode"]}, sum(learned["steps"].to_pylist()))
+    if recipe.standing.served:
+        say(
+            f"train: going on from a checkpoint, after cloning and {recipe.standing.decisions:,} PPO decisions"
+        )
+    recipe.run()
+    save_policy(recipe.policy, out.folder / POLICY_FILE)
+    account_episodes(recipe.batches, recipe.standing, recipe.policy, out)
+    out.metrics["ppo_decisions"] = recipe.standing.decisions
+    checkpoint.unlink()

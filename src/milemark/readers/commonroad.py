@@ -51,7 +51,7 @@ def _states(obstacle: Element, *, static: bool) -> dict[int, tuple[float, ...]]:
     if obstacle.find("occupancySet") is not None:
         raise malformed(f"obstacle {obstacle.get('id')} has an occupancy set, and no trajectory")
     length, width, dx, dy, turn = _box(obstacle)
-    states = {}
+    states: dict[int, tuple[float, ...]] = {}
     for state in [*obstacle.findall("initialState"), *obstacle.findall("trajectory/state")]:
         x, y, heading = (
             number(state, p) for p in ("position/point/x", "position/point/y", "orientation/exact")

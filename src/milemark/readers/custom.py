@@ -73,7 +73,7 @@ def build_scene(
                 np.shape(a)[-1] == 3 for a in (position, size, *(p.points for p in polylines))
             ),
         )
-    return replace(scene, **labels | {"tags": tuple(labels.get("tags", ()))})
+    return replace(scene, tags=tuple(labels.pop("tags", ())), **labels)
 
 
 def _load(name: str) -> Any:

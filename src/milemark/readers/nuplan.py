@@ -170,7 +170,7 @@ def _frames(seconds: Array, anchor: int, config: NuplanConfig) -> Array:
 
 def _at_frames(table: Array, frames: Array) -> tuple[Array, Array]:
     """The step and the other columns of a table's rows at these frames."""
-    first, stop = (np.searchsorted(table[:, 0], frames, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    first, stop = (np.searchsorted(table[:, 0], frames, side) for side in ("left", "right"))
     rows = np.concatenate([np.arange(*bounds) for bounds in zip(first, stop, strict=True)])
     return np.repeat(np.arange(len(frames)), stop - first), table[rows, 1:]
 

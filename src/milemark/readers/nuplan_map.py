@@ -106,7 +106,7 @@ def _lanes(package: _GeoPackage) -> tuple[list[Polyline], dict[int, int | None],
     by_place = {
         (_fid(row["lane_group_fid"]), _fid(row["lane_index"])): fid for fid, row in lanes.items()
     }
-    painted = {}
+    painted: dict[int, Array] = {}
     for fid, row in lanes.items():
         roadblock[fid], index = _fid(row["lane_group_fid"]), _fid(row["lane_index"]) or 0
         left, right = (

@@ -37,7 +37,7 @@ def _word(data: Array, at: int) -> int:
 
 
 @shared
-def _value(data: Array, at: int, end: int, wire: int) -> tuple[int, int]:
+def next_value(data: Array, at: int, end: int, wire: int) -> tuple[int, int]:
     """A field's bits (its length, for BYTES), and the position after the field."""
     if wire == FIXED64:
         return (_word(data, at) | _word(data, at + 4) << 32, at + 8) if end - at >= 8 else (0, BAD)
@@ -56,12 +56,12 @@ def _any_field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     tag, at = _varint(data, at, end)
     if at == BAD or not 8 <= tag <= _MAX_TAG:
         return 0, 0, BAD
-    value, at = _value(data, at, end, tag & 7)
+    value, at = next_value(data, at, end, tag & 7)
     return tag, value, at
 
 
 @shared
-def _field(data: Array, at: int, end: int) -> tuple[int, int, int]:
+def next_field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     """The next field's tag and value, and the position after it. A group is skipped whole."""
     tag, value, at = _any_field(data, at, end)
     if GROUP_START <= tag & 7 <= GROUP_END:
@@ -76,7 +76,7 @@ def _field(data: Array, at: int, end: int) -> tuple[int, int, int]:
 @shared
 def _scalars(data: Array, at: int, end: int, column_of: Array, bits: Array, row: int) -> bool:
     while at < end:
-        tag, value, at = _field(data, at, end)
+        tag, value, at = next_field(data, at, end)
         if at == BAD:
             return False
         if tag < len(column_of) and column_of[np.uint64(tag)] >= 0:
@@ -91,7 +91,7 @@ def find_fields(data: Array, spans: Array, column_of: Array, table: Array) -> in
     for span in range(spans.shape[1]):
         at, end = spans[1, span], spans[2, span]
         while at < end:
-            tag, value, at = _field(data, at, end)
+            tag, value, at = next_field(data, at, end)
             if at == BAD:
                 return BAD
             if tag < len(column_of) and column_of[tag] >= 0:
@@ -120,7 +120,7 @@ def count_children(data: Array, spans: Array, wanted: int, lengths: Array) -> in
     for span in range(spans.shape[1]):
         at, end, before = spans[1, span], spans[2, span], count
         while at < end:
-            tag, _, at = _field(data, at, end)
+            tag, _, at = next_field(data, at, end)
             if at == BAD:
                 return BAD
             count += tag == wanted
@@ -143,7 +143,7 @@ def read_children(
     for span in range(spans.shape[1]):
         at, end = spans[1, span], spans[2, span]
         while at < end:
-            tag, length, at = _field(data, at, end)
+            tag, length, at = next_field(data, at, end)
             if tag == wanted:
                 for column in range(len(bits)):
                     bits[column, np.uint64(row)] = 0
@@ -164,7 +164,7 @@ def read_repeated(data: Array, fields: Array, wire: int, table: Array) -> int:
         at = fields[1, field] if packed else end - 1
         while at < end:
             if packed:
-                value, at = _value(data, at, end, wire)
+                value, at = next_value(data, at, end, wire)
                 if at == BAD:
                     return BAD
             else:

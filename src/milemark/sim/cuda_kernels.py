@@ -13,7 +13,7 @@ from milemark.sim.kernels.traffic import record, replay
 from milemark.sim.tables import Feedback, Layout, Library, Seen, Sensors, State, Traffic
 
 if not hasattr(np, "row_stack"):  # gone from NumPy 2.5, and numba-cuda still looks for it
-    np.vstack = np.vstack  # type: ignore[attr-defined]
+    np.vstack = np.vstack
 
 from numba import cuda as _cuda
 

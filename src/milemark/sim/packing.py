@@ -73,7 +73,7 @@ def _lights(scene: Scene) -> tuple[Array, Array]:
     """Stop points with their lane's direction, [4, S], and phases [T, S]. A lane must be known."""
     road, signals = scene.map, scene.signals
     lanes = {
-        road.id[i]: i
+        road.id[i]: int(i)
         for i in np.flatnonzero((road.kind == MapKind.LANE) & (np.diff(road.start) > 1))
     }
     known, table = [], []

@@ -21,7 +21,7 @@ class Recording(NamedTuple):
 
 def check_observation(obs: Observation, rows: Array) -> Validity:
     """Statistics of some rows. An observation out of bounds is our bug, and stops the stage."""
-    arrays = {name: tensor.numpy()[rows] for name, tensor in obs._asdict().items()}
+    arrays = {name: tensor.cpu().numpy()[rows] for name, tensor in obs._asdict().items()}
     masks = {name: arrays[mask] for name, mask in MASK_OF.items()}
     masks["rays"] = arrays["ray_mask"][..., [0, 1, 1]]
     validity = {}
@@ -43,12 +43,12 @@ def _noise(sim: Simulator, ids: Sequence[str], seed: int) -> Array:
 
 def record_expert(sim: Simulator, ids: list[str], noise: float, seed: int) -> Recording:
     """An episode also ends with its agent's log, beyond which there is no label."""
-    disturbance = torch.from_numpy(_noise(sim, ids, seed) * np.float32(noise))
+    disturbance = torch.from_numpy(_noise(sim, ids, seed) * np.float32(noise)).to(sim.device)
     validity: Validity = {}
     chunks: list[dict[str, Array]] = []
     owners = []
     obs = sim.reset()
-    while len(rows := np.flatnonzero((sim.active & sim.has_log()).numpy())):
+    while len(rows := np.flatnonzero((sim.active & sim.has_log()).cpu().numpy())):
         merge(validity, check_observation(obs, rows))
         actions = sim.expert_actions()
         seen = {
@@ -56,7 +56,7 @@ def record_expert(sim: Simulator, ids: list[str], noise: float, seed: int) -> Re
         }
         result = sim.step(actions + disturbance[:, len(chunks)])
         columns = seen | {"action": actions, "reward": result.reward}
-        chunks.append({name: column.numpy()[rows] for name, column in columns.items()})
+        chunks.append({name: column.cpu().numpy()[rows] for name, column in columns.items()})
         owners.append(rows)
         obs = result.obs
     owner = np.concatenate(owners)

@@ -18,7 +18,7 @@ from milemark.sim import tables
 from milemark.sim.backend import Arguments, Blueprint, Stepping
 from milemark.sim.casting import SimulatorError, cast_worlds
 from milemark.sim.config import OnContact, SimConfig
-from milemark.sim.devices import open_backend
+from milemark.sim.devices import choose_device, open_backend
 from milemark.sim.kernels.controllers import EXPERT, PLAN, PURSUIT
 from milemark.sim.kernels.nearest import SPARE_ROOM
 from milemark.sim.observation import Observation, observation_shapes, ray_directions
@@ -73,7 +73,9 @@ class Simulator:
         record: bool = False,
     ) -> None:
         self.config, self._record = config or SimConfig(), record
-        self._backend = open_backend(str(device), threads)
+        self._backend = open_backend(
+            choose_device("auto") if device == "auto" else str(device), threads
+        )
         self.device = self._backend.device
         self._shelves = Shelves(self.config, self.device)
         grid = torch.cartesian_prod(
@@ -198,15 +200,28 @@ class Simulator:
         )
         return Events._make([*ticks, state.hit_agent, state.hit_edge, ade])
 
-    def played(self, world: int) -> Scene:
-        """The world's scene with what has happened since its reset in place of the log."""
+    def trail(self, world: int) -> Array:
+        """[T, MOVING, slots]: the world's log, with what has happened since its reset in its place."""
         if not self._record:
-            raise SimulatorError("played() needs a simulator that was made with record=True.")
-        traffic, (first, stop) = self._now.traffic, self._now.first["trail"][world : world + 2]
-        ticks = range(int(traffic["start_tick"][world]) + 1, int(traffic["tick"][world]) + 1)
-        return played_scene(
-            self._worlds[world].scene, traffic["trail"][first:stop].cpu().numpy(), ticks
+            raise SimulatorError("trail() and played() need a simulator made with record=True.")
+        traffic, scene = self._now.traffic, self._worlds[world].scene
+        first, stop = self._now.first["trail"][world : world + 2]
+        trail = (
+            self._shelves.scenes[scene]
+            .packed.library.log.reshape(scene.steps, bodies.MOVING, -1)
+            .copy()
         )
+        ticks = self._played_ticks(world)
+        trail[ticks] = traffic["trail"][first:stop].cpu().numpy().reshape(trail.shape)[ticks]
+        return trail
+
+    def played(self, world: int) -> Scene:
+        """The same as a `Scene`."""
+        return played_scene(self._worlds[world].scene, self.trail(world), self._played_ticks(world))
+
+    def _played_ticks(self, world: int) -> slice:
+        traffic = self._now.traffic
+        return slice(int(traffic["start_tick"][world]) + 1, int(traffic["tick"][world]) + 1)
 
     def _arrange(self, worlds: list[World]) -> None:
         config, backend = self.config, self._backend

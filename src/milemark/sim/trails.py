@@ -9,10 +9,10 @@ from milemark.geometry import bodies as body
 from milemark.scene import Scene, heading32
 
 
-def played_scene(scene: Scene, trail: Array, ticks: range) -> Scene:
-    """`scene` with the states at `ticks` taken from `trail`. Other steps keep the log."""
-    agents, at = scene.agents, slice(ticks.start, max(ticks.stop, ticks.start))
-    fields = trail.reshape(scene.steps, body.MOVING, -1)[at, :, : len(agents)].transpose(1, 2, 0)
+def played_scene(scene: Scene, trail: Array, at: slice) -> Scene:
+    """`scene` with the states at the ticks `at` taken from `trail`. Other steps keep the log."""
+    agents = scene.agents
+    fields = trail[at, :, : len(agents)].transpose(1, 2, 0)
     position, heading, velocity, valid = (
         a.copy() for a in (agents.position, agents.heading, agents.velocity, agents.valid)
     )

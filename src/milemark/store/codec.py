@@ -20,7 +20,6 @@ from milemark.scene import Agents, RoadMap, Scene, Signals, TrackFault, heading3
 PER_METRE, PER_RADIAN = 1000.0, 10_000.0
 _SIZES = struct.Struct("<II")  # of the content once unpacked, and of the JSON header within it
 _PLAIN = ("format", "dt", "ego", "has_heights", "assumed_sizes", "recording", "location")
-_TUPLES = ("off_map", "tags")
 _ZSTD = pa.Codec("zstd", 1)
 
 
@@ -54,7 +53,7 @@ def encode_scene(scene: Scene) -> bytes:
     }
     header = json.dumps(
         {
-            **{name: getattr(scene, name) for name in (*_PLAIN, *_TUPLES)},
+            **{name: getattr(scene, name) for name in (*_PLAIN, "off_map", "tags")},
             "origin": scene.origin.tolist(),
             "agents": agents.id.tolist(),
             "faults": [astuple(fault) for fault in scene.faults],
@@ -101,6 +100,8 @@ def decode_scene(blob: bytes, scene_id: str) -> Scene:
         ),
         map=RoadMap(**part("map.")),
         signals=Signals(**part("signals.")),
-        **{name: header[name] for name in _PLAIN} | {name: tuple(header[name]) for name in _TUPLES},
+        **{name: header[name] for name in _PLAIN},
+        off_map=tuple(header["off_map"]),
+        tags=tuple(header["tags"]),
         faults=tuple(TrackFault(a, Reason(why), *rest) for a, why, *rest in header["faults"]),
     )

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+import tempfile
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any
 import msgspec
 
 from milemark.tracking.addresses import OFFLINE, mlflow_uri, own_mlflow_uri
-from milemark.tracking.records import RunRecord, StageRecord, Status, count_metrics
+from milemark.tracking.records import Journal, RunRecord, StageRecord, Status, count_metrics
 from milemark.workspace.params import leaves
 
 # MLflow reads these as it is imported. By default it waits minutes for a server that is down.
@@ -19,6 +21,7 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
+import mlflow.pyfunc
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
@@ -27,6 +30,10 @@ logging.getLogger("mlflow").setLevel(logging.WARNING)
 _ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
 _RUN_TAG, _STAGE_TAG = "milemark.run", "milemark.stage"
 _LONGEST_VALUE = 5000
+_NOT_IN_NAMES = re.compile(r"[^\w.-]")  # the keys of traces may hold anything
+MODEL_NAME = "milemark-policy"
+# Milemark is on no package index, so it is not listed: whoever loads the model installs it.
+_MODEL_NEEDS = ["numpy", "safetensors", "torch"]
 
 
 def _milliseconds(time: datetime) -> int:
@@ -47,7 +54,7 @@ class MlflowLog:
         uri = mlflow_uri(state)
         if uri == own_mlflow_uri(state) and not (state / "mlflow.db").exists():
             _create_own_store(state)
-        self._client = MlflowClient(uri)
+        self._client = MlflowClient(uri, uri)
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "milemark"
         artifacts = None if uri.startswith("http") else (state / "mlartifacts").as_uri()
         found = self._client.get_experiment_by_name(name)
@@ -56,7 +63,7 @@ class MlflowLog:
         )
 
     def write_run(
-        self, run: RunRecord, stages: Mapping[str, StageRecord]
+        self, journal: Journal, run: RunRecord, stages: Mapping[str, StageRecord]
     ) -> tuple[str, dict[str, str]]:
         """Log what is not there yet. Returns the ids of the parent and, by stage, the children."""
         query = f"tags.`{_RUN_TAG}` = '{run.id}'"
@@ -78,6 +85,7 @@ class MlflowLog:
             }
             child = known.get(name) or self._create(name, record.started, tags | own)
             if child.status == "RUNNING":
+                self._attach(child.run_id, parent.run_id, journal.artifacts(name), run, stages)
                 self._write_stage(child.run_id, parent.run_id, record)
             children[name] = child.run_id
         if run.ended and parent.status == "RUNNING":
@@ -93,7 +101,10 @@ class MlflowLog:
     def _write_stage(self, child: str, parent: str, record: StageRecord) -> None:
         summary, time = record.summary, record.started
         headline = count_metrics(summary) | summary.metrics
-        validity = {f"validity.{name}": value for name, value in summary.validity.items()}
+        validity = {
+            f"validity.{_NOT_IN_NAMES.sub('_', name)[-200:]}": value
+            for name, value in summary.validity.items()
+        }
         self._log(child, time, headline | validity | {"seconds": record.seconds}, summary.settings)
         self._log(
             parent, time, {f"{record.stage}.{name}": value for name, value in headline.items()}, {}
@@ -110,6 +121,38 @@ class MlflowLog:
         if record.error:
             self._client.set_tag(child, "mlflow.note.content", record.error[:_LONGEST_VALUE])
         self._end(child, record.status, _milliseconds(time) + int(record.seconds * 1000))
+
+    def _attach(
+        self,
+        child: str,
+        parent: str,
+        folder: Path,
+        run: RunRecord,
+        stages: Mapping[str, StageRecord],
+    ) -> None:
+        for file in folder.glob("*.html"):
+            for run_id in (child, parent):
+                self._client.log_artifact(run_id, str(file))
+        for file in folder.glob("*.safetensors"):
+            if not self._client.search_model_versions(f"run_id = '{child}'"):
+                hashes = stages[folder.name].summary.inputs | stages[folder.name].summary.outputs
+                tags = {
+                    f"hash.{path.removeprefix('outputs/')}": value for path, value in hashes.items()
+                }
+                self._register(child, file, tags | {_RUN_TAG: run.id})
+
+    def _register(self, child: str, policy: Path, tags: dict[str, str]) -> None:
+        with tempfile.TemporaryDirectory() as temporary:
+            model = f"{temporary}/model"
+            loader = "milemark.tracking.mlflow_model"
+            mlflow.pyfunc.save_model(
+                model, loader_module=loader, data_path=str(policy), pip_requirements=_MODEL_NEEDS
+            )
+            self._client.log_artifacts(child, model, "model")
+        if not self._client.search_registered_models(f"name = '{MODEL_NAME}'"):
+            self._client.create_registered_model(MODEL_NAME)
+        source = f"{self._client.get_run(child).info.artifact_uri}/model"
+        self._client.create_model_version(MODEL_NAME, source, child, tags)
 
     def _create(self, name: str, started: datetime, tags: dict[str, str]) -> Any:
         return self._client.create_run(self._experiment, _milliseconds(started), tags, name).info

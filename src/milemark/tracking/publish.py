@@ -40,7 +40,7 @@ def _publish(state: Path, journal: Journal) -> None:
         from milemark.tracking.mlflow_runs import MlflowLog  # seconds that an idle run is spared
 
         try:
-            parent, children = MlflowLog(state).write_run(run, stages)
+            parent, children = MlflowLog(state).write_run(journal, run, stages)
         except Exception as error:  # MLflow passes on whatever its stores and transports raise
             raise TrackingError("MLflow", mlflow_uri(state), error) from error
         with sql.transaction(database_url(state)) as connection:

@@ -153,3 +153,6 @@ class Journal:
 
     def save_stage(self, record: StageRecord) -> None:
         save(self.folder / "stages" / f"{record.stage}.json", record)
+
+    def artifacts(self, stage: str) -> Path:
+        return self.folder / "artifacts" / stage

@@ -10,9 +10,13 @@ from milemark.errors import MilemarkError
 from milemark.files import write_whole
 from milemark.workspace.folder import Workspace
 from milemark.workspace.params import load_params, save_params
-from milemark.workspace.settings import Settings, fill_in
+from milemark.workspace.settings import fill_in, settings_class
 
-_CODE = ("dvc.yaml", "prefect.yaml", "stages/*.py", "flows/*.py")
+_TEMPLATES = {"driving": ".", "traces": "templates/traces"}
+_SHARED_CODE, _CODE = (
+    ("prefect.yaml", "flows/*.py", "stages/survey.py"),
+    ("dvc.yaml", "stages/*.py"),
+)
 _IGNORED = {
     ".gitignore": ("/outputs/", "/.milemark/", "__pycache__/"),
     ".dvcignore": ("/.milemark/", "__pycache__/"),
@@ -69,13 +73,23 @@ def configure_dvc(workspace: Workspace) -> None:
         local.write()
 
 
-def create_workspace(folder: Path, *, update: bool = False) -> Workspace:
+def create_workspace(folder: Path, kind: str | None = None, *, update: bool = False) -> Workspace:
     """Nothing of the user's is overwritten, but for pipeline code when `update` asks for it."""
-    workspace, source = Workspace(folder.resolve()), template()
+    workspace = Workspace(folder.resolve())
+    present = workspace.params.exists() and (
+        "traces" if "traces" in load_params(workspace.params) else "driving"
+    )
+    kind = kind or present or "driving"
+    if kind not in _TEMPLATES or kind != (present or kind):
+        raise MilemarkError(
+            f"The template is {kind!r}, but must be {present or ' or '.join(_TEMPLATES)} for {folder}."
+        )
+    source = template() / _TEMPLATES[kind]
     code = {
-        workspace.root / p.relative_to(source): p.read_bytes()
-        for name in _CODE
-        for p in source.glob(name)
+        workspace.root / path.relative_to(home): path.read_bytes()
+        for home, names in ((template(), _SHARED_CODE), (source, _CODE))
+        for name in names
+        for path in home.glob(name)
     }
     differing = [
         path for path, content in code.items() if path.exists() and path.read_bytes() != content
@@ -90,7 +104,7 @@ def create_workspace(folder: Path, *, update: bool = False) -> Workspace:
             write_whole(path, content)
     if not workspace.params.exists():
         params = load_params(source / "params.yaml", keep_comments=True)
-        fill_in(params, Settings())  # a run in the checkout may have saved its own
+        fill_in(params, settings_class(params)())  # a run in the checkout may have saved its own
         save_params(workspace.params, params)
     configure_dvc(workspace)
     return workspace

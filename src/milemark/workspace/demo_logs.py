@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from milemark import demo
-from milemark.demo.config import DemoConfig
+from milemark.demo.config import DemoConfig, TraceDemoConfig
 from milemark.files import remove_tree
 from milemark.hashing import value_hash
 from milemark.pipeline.fingerprint import fingerprint
@@ -12,16 +12,22 @@ from milemark.progress import say
 from milemark.workspace.folder import Workspace
 
 
-def demo_logs(workspace: Workspace, config: DemoConfig) -> Path:
+def demo_logs(workspace: Workspace, config: DemoConfig | TraceDemoConfig) -> Path:
     say("survey: no source is set, so this run uses synthetic demo logs")
     folder, stamp = workspace.state / "demo", workspace.state / "demo.key"
-    generator = Path(demo.__file__).with_name("logs.py")
+    generator = Path(demo.__file__).with_name(
+        "logs.py" if isinstance(config, DemoConfig) else "traces.py"
+    )
     key = value_hash([asdict(config), fingerprint(generator, generator.parent)])
     if not (folder.exists() and stamp.exists() and stamp.read_text() == key):
         from milemark.demo.logs import write_demo
+        from milemark.demo.traces import write_traces
 
         stamp.unlink(missing_ok=True)
         remove_tree(folder)
-        write_demo(folder, config)
+        if isinstance(config, DemoConfig):
+            write_demo(folder, config)
+        else:
+            write_traces(folder, config)
         stamp.write_text(key)
     return folder

@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 
+from milemark.report.figures import FIGURES
 from milemark.tracking.records import Status
 from milemark.workspace.runs import RunView
 
 WIDTH = 100
 SHOWN_FAILURES = 5
-_RATES = ("success", "goal", "collision", "offroad")
+_SHOWN = ("success", "collision", "offroad", "ade", "acceleration", "score")
 
 
 def table(rows: Sequence[Sequence[str]], left: int) -> list[str]:
@@ -68,16 +69,22 @@ def total_failed(stages: Mapping[str, Any]) -> int:
 
 
 def score_lines(scores: Mapping[str, Any], caveats: Sequence[str] = ()) -> list[str]:
-    rows = [["mode", "driver", *_RATES, "ADE m", "ADE of successes"]]
+    if "figures" in scores:
+        title = f"Scores of {scores['steps']:,} steps in {scores['episodes']:,} episodes"
+        rows = [
+            [name.replace("_", " "), f"{value:.4g}"] for name, value in scores["figures"].items()
+        ]
+        return [title + (f" ({', '.join(caveats)})" if caveats else ""), *table(rows, left=1)]
+    rows = [["mode", "driver", *(FIGURES[name].label for name in _SHOWN)]]
+    rows[0].insert(3, "95% interval")
     drivers = {scores["driver"]: scores} | scores["baselines"]
-    for mode in ("self_play", "log_replay"):
+    for mode in ("self_play", "log_replay", "idm"):
         for number, (driver, modes) in enumerate(drivers.items()):
-            values = modes[mode]
-            errors = (
-                "-" if values[k] is None else f"{values[k]:.2f}" for k in ("ade", "ade_successful")
+            figures = [FIGURES[name].show(modes[mode][name]) for name in _SHOWN]
+            figures.insert(
+                1, " to ".join(f"{end:.1%}" for end in modes[mode]["intervals"]["success"] or [])
             )
-            rates = (f"{values[rate]:.1%}" for rate in _RATES)
-            rows.append(["" if number else mode.replace("_", " "), driver, *rates, *errors])
+            rows.append(["" if number else mode.replace("_", " "), driver, *figures])
     if scores["assumed_sizes"]:
         caveats = [*caveats, f"box sizes are assumed in {scores['assumed_sizes']:,} of the scenes"]
     title = f"Scores of {scores['agents']:,} agents in {scores['scenes']:,} scenes"

@@ -16,12 +16,8 @@ from milemark.workspace.upkeep import dvc
 
 def disk_use(*folders: Path) -> int:
     """Bytes, with each inode counted once."""
-    found = (
-        Path(parent, name).lstat()
-        for folder in folders
-        for parent, _, names in os.walk(folder)
-        for name in names
-    )
+    walked = (entry for folder in folders for entry in os.walk(folder))
+    found = (Path(parent, name).lstat() for parent, _, names in walked for name in names)
     return sum({(status.st_dev, status.st_ino): status.st_size for status in found}.values())
 
 
@@ -50,5 +46,7 @@ def collect_garbage(workspace: Workspace) -> None:
             prune(
                 workspace.work, {path.name for path in workspace.outputs.glob(f"cache/*/*{SUFFIX}")}
             )
+        if (workspace.outputs / "train").exists():
+            remove_tree(workspace.state / "checkpoints")
         for name in ("unfinished", "demo"):
             remove_tree(workspace.state / name)

@@ -24,6 +24,7 @@ from milemark.workspace.create import configure_dvc
 from milemark.workspace.folder import Workspace
 from milemark.workspace.graph import read_graph, stages_until
 from milemark.workspace.params import load_params, save_params
+from milemark.workspace.presets import preset_overrides
 from milemark.workspace.settings import apply_overrides, assign, checked, fill_in, source_paths
 from milemark.workspace.upkeep import recover_dvc
 
@@ -38,6 +39,7 @@ class Request:
     validation: Sequence[str] = ()
     overrides: Sequence[str] = ()
     until: str | None = None
+    preset: str | None = None  # `overrides` come after it
 
 
 def _saved_form(source: str, root: Path) -> str:
@@ -57,7 +59,10 @@ def _new_settings(workspace: Workspace, request: Request) -> Iterator[None]:
         assign(params, "sources", [_saved_form(s, workspace.root) for s in request.sources])
     if request.sources or request.validation:
         assign(params, "validation", [_saved_form(s, workspace.root) for s in request.validation])
-    apply_overrides(params, request.overrides)
+    apply_overrides(
+        params,
+        [*(preset_overrides(request.preset, params) if request.preset else []), *request.overrides],
+    )
     settings = checked(
         params,
         "params.yaml, with this command's changes" if request.overrides else workspace.params,

@@ -31,15 +31,17 @@ def calling_dvc() -> Owner:
     return this_process()
 
 
-def is_alive(owner: Owner) -> bool:
+def is_running(pid: int, started: float | None = None) -> bool:
     try:
-        process = psutil.Process(owner.pid)
-        return (
-            abs(process.create_time() - owner.started) < 5
-            and process.status() != psutil.STATUS_ZOMBIE
-        )
+        process = psutil.Process(pid)
+        same = started is None or abs(process.create_time() - started) < 5
+        return same and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+def is_alive(owner: Owner) -> bool:
+    return is_running(owner.pid, owner.started)
 
 
 def exit_with(*owners: Owner) -> None:

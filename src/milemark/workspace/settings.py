@@ -8,12 +8,18 @@ from typing import Any
 import msgspec
 from ruamel.yaml.comments import CommentedSeq
 
-from milemark.demo.config import DemoConfig
+from milemark.demo.config import DemoConfig, TraceDemoConfig
 from milemark.errors import SettingError, check_range
 from milemark.filters.config import FilterConfig
 from milemark.learn.config import TrainConfig
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig, RolloutConfig
+from milemark.pipeline.traces.config import (
+    TraceCacheConfig,
+    TraceFilterConfig,
+    TraceKeys,
+    TraceTrainConfig,
+)
 from milemark.sim.config import SimConfig
 from milemark.workspace.folder import Workspace
 from milemark.workspace.params import (
@@ -27,17 +33,10 @@ from milemark.workspace.params import (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class _Sources:
     sources: tuple[str, ...] = ()
     validation: tuple[str, ...] = ()
     seed: int = 0
-    demo: DemoConfig = field(default_factory=DemoConfig)
-    cache: CacheConfig = field(default_factory=CacheConfig)
-    filter: FilterConfig = field(default_factory=FilterConfig)
-    sim: SimConfig = field(default_factory=SimConfig)
-    rollout: RolloutConfig = field(default_factory=RolloutConfig)
-    train: TrainConfig = field(default_factory=TrainConfig)
-    evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
 
     def __post_init__(self) -> None:
         check_range("seed", self.seed, 0, 2**63 - 1)
@@ -47,10 +46,34 @@ class Settings:
             raise SettingError("A source is the empty text. Give a file or a folder.")
 
 
-def checked(params: dict[str, Any], origin: object) -> Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(_Sources):
+    demo: DemoConfig = field(default_factory=DemoConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    filter: FilterConfig = field(default_factory=FilterConfig)
+    sim: SimConfig = field(default_factory=SimConfig)
+    rollout: RolloutConfig = field(default_factory=RolloutConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceSettings(_Sources):
+    demo: TraceDemoConfig = field(default_factory=TraceDemoConfig)
+    traces: TraceKeys = field(default_factory=TraceKeys)
+    cache: TraceCacheConfig = field(default_factory=TraceCacheConfig)
+    filter: TraceFilterConfig = field(default_factory=TraceFilterConfig)
+    train: TraceTrainConfig = field(default_factory=TraceTrainConfig)
+
+
+def settings_class(params: dict[str, Any]) -> type[Settings | TraceSettings]:
+    return TraceSettings if "traces" in params else Settings
+
+
+def checked(params: dict[str, Any], origin: object) -> Settings | TraceSettings:
     """The settings in `params`. An error names the `origin` that they came from."""
     try:
-        return convert(Settings, msgspec.to_builtins(params, enc_hook=_plain))
+        return convert(settings_class(params), msgspec.to_builtins(params, enc_hook=_plain))
     except SettingError as error:
         raise SettingError(f"{origin}: {error}") from error
 
@@ -77,7 +100,7 @@ def assign(params: dict[str, Any], name: str, value: object) -> None:
 
 def apply_overrides(params: dict[str, Any], overrides: Sequence[str]) -> None:
     """Each is KEY=VALUE, with the value in YAML."""
-    types = setting_types(Settings)
+    types = setting_types(settings_class(params))
     for override in overrides:
         name, equals, text = (part.strip() for part in override.partition("="))
         if not equals:
@@ -89,7 +112,7 @@ def apply_overrides(params: dict[str, Any], overrides: Sequence[str]) -> None:
         assign(params, name, convert(types[name], parse_yaml(text, f"The value of {name}"), name))
 
 
-def fill_in(params: dict[str, Any], settings: Settings) -> None:
+def fill_in(params: dict[str, Any], settings: Settings | TraceSettings) -> None:
     """Write out the values that are missing or differ from `settings`, so that DVC sees all."""
     present = dict(leaves(msgspec.to_builtins(params, enc_hook=_plain)))
     for name, value in leaves(msgspec.to_builtins(settings)):
@@ -103,8 +126,12 @@ def current_settings(overrides: Sequence[str]) -> Settings:
     """For commands that need no workspace: those of the one in this folder, or else the defaults."""
     workspace = Workspace(Path.cwd())
     params = load_params(workspace.params) if workspace.exists() else {}
+    if settings_class(params) is not Settings:
+        raise SettingError("This command is for driving logs, and this workspace is for traces.")
     apply_overrides(params, overrides)
-    return checked(params, "The settings")
+    settings = checked(params, "The settings")
+    assert isinstance(settings, Settings)
+    return settings
 
 
 def source_paths(names: Sequence[str], root: Path) -> list[Path]:
@@ -112,11 +139,12 @@ def source_paths(names: Sequence[str], root: Path) -> list[Path]:
     return [root / Path(name).expanduser() for name in names]
 
 
-def plugins(settings: Settings) -> dict[str, list[str]]:
+def plugins(settings: Settings | TraceSettings) -> dict[str, list[str]]:
     """By stage: the import paths of the user's own code that its settings name."""
-    return {
-        "cache": [
-            *settings.cache.readers,
-            *(name for name in settings.cache.features if ":" in name),
-        ]
-    }
+    if not isinstance(settings, Settings):
+        return {}
+    builders, network = (
+        [n for n in names if ":" in n]
+        for names in (settings.cache.features, [settings.train.network.kind])
+    )
+    return {"cache": [*settings.cache.readers, *builders], "train": network, "evaluate": network}

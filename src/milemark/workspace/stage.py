@@ -9,20 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 from milemark.errors import MilemarkError
-from milemark.files import remove_tree, write_json
+from milemark.files import remove_tree, write_json, write_whole
 from milemark.hashing import tree_hash
 from milemark.pipeline.output import Output, Reopen
 from milemark.progress import say
 from milemark.tracking import records
-from milemark.tracking.records import SUMMARY_FILE, Failure, Journal, StageRecord, Status, Summary
-from milemark.validity import flatten
+from milemark.tracking.records import SUMMARY_FILE, Journal, StageRecord, Status, Summary
 from milemark.workspace import processes, runs
 from milemark.workspace.folder import Workspace
 from milemark.workspace.graph import StageSpec, read_graph
 from milemark.workspace.params import convert, load_params
 
-METRICS_FILE = "metrics.json"
+METRICS_FILE, ACCOUNT_FILE = "metrics.json", "account.json"
+ARTIFACTS = ("policy.safetensors", "report.html")  # MLflow gets these
 ORPHAN_SECONDS = 3  # for the stage of a killed run to notice and end
 
 Setting = TypeVar("Setting")
@@ -36,6 +38,7 @@ class StageRun:
     spec: StageSpec
     params: dict[str, Any]
     out: Output
+    input_hashes: dict[str, str]
 
     def input(self, path: str) -> Path:
         if path not in self.spec.inputs:
@@ -43,6 +46,10 @@ class StageRun:
                 f"dvc.yaml does not list {path} among the deps of {self.spec.name}."
             )
         return self.workspace.root / path
+
+    def accounts(self) -> list[Path]:
+        """Those of earlier stages that dvc.yaml lists."""
+        return [self.input(path) for path in self.spec.inputs if path.endswith(ACCOUNT_FILE)]
 
     def setting(self, key: str, kind: type[Setting]) -> Setting:
         if key not in self.spec.params:
@@ -80,22 +87,21 @@ def _input_hashes(workspace: Workspace, spec: StageSpec) -> dict[str, str]:
 
 
 def _summarise(out: Output, summary: Summary) -> None:
-    summary.counts, summary.notes = out.ledger.as_json(), out.notes
-    summary.failures = [
-        Failure(r.unit.value, r.id, str(r.reason), r.detail) for r in out.ledger.failures
-    ]
-    summary.validity, summary.metrics, summary.curves = (
-        flatten(out.validity),
-        out.metrics,
-        out.curves,
-    )
+    account = msgspec.convert(msgspec.to_builtins(out.account()), Summary)
+    for name in out.account():
+        setattr(summary, name, getattr(account, name))
+    summary.metrics = out.metrics
 
 
 def _deliver(workspace: Workspace, out: Output, summary: Summary) -> None:
     """Move the finished output into place in one step."""
     kept = {f"{unit}s": count["kept"] for unit, count in summary.counts.items()}
-    own = {name: value for name, value in out.metrics.items() if name.count(".") < 2}
-    write_json(out.folder / METRICS_FILE, kept | own)
+    write_json(
+        out.folder / METRICS_FILE,
+        kept
+        | {name: out.metrics[name] for name in out.headlines or out.metrics if name in out.metrics},
+    )
+    write_json(out.folder / ACCOUNT_FILE, out.account())
     summary.outputs = {
         f"outputs/{out.stage}/{p.name}": tree_hash(p) for p in sorted(out.folder.iterdir())
     }
@@ -125,7 +131,7 @@ def perform(
                     spec.settings(params),
                     _input_hashes(workspace, spec),
                 )
-                work(StageRun(workspace, spec, params, out))
+                work(StageRun(workspace, spec, params, out, summary.inputs))
         finally:
             _summarise(out, summary)
         _deliver(workspace, out, summary)
@@ -146,6 +152,9 @@ def _run(
     journal.save_stage(record)
     try:
         perform(workspace, graph[name], work, reopen, record.summary)
+        for file in (workspace.outputs / name / artifact for artifact in ARTIFACTS):
+            if file.exists():  # a later run may replace it before this one is published
+                write_whole(journal.artifacts(name) / file.name, file.read_bytes())
         record.status = Status.FINISHED
     except (MilemarkError, OSError) as error:
         record.status, record.error = Status.FAILED, runs.failure_message(workspace, name, error)

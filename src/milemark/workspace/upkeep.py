@@ -2,10 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from milemark.errors import MilemarkError
@@ -14,6 +14,7 @@ from milemark.progress import say
 from milemark.shards import SUFFIX, is_sound
 from milemark.tracking.addresses import OFFLINE
 from milemark.workspace.folder import Workspace
+from milemark.workspace.processes import is_running
 
 
 def dvc(workspace: Workspace, *arguments: str) -> str:
@@ -57,12 +58,12 @@ def purge_damaged(workspace: Workspace) -> None:
 
 
 def recover_dvc(workspace: Workspace) -> None:
-    """DVC writes these two files in place, so a kill can leave them half written."""
-    with suppress(FileNotFoundError):
-        try:
-            json.loads((workspace.root / ".dvc/tmp/rwlock").read_bytes())
-        except ValueError:
-            (workspace.root / ".dvc/tmp/rwlock").unlink()
+    """Clear up after a DVC that was killed. It writes these two files in place."""
+    claims = workspace.root / ".dvc/tmp/rwlock"
+    if claims.exists():  # DVC would honour the claims of a process that is dead but not yet reaped
+        holders = re.findall(r'"pid": (\d+)', claims.read_text())
+        if not any(is_running(int(pid)) for pid in holders):
+            claims.unlink()
     lock = workspace.root / "dvc.lock"
     if lock.exists() and not lock.read_bytes().endswith(b"\n"):
         lock.unlink()  # DVC restores it from its run cache

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from milemark.errors import MilemarkError
-from milemark.hashing import file_hash, value_hash
-from milemark.pipeline.surveyed import Location, SurveyedFile
+from milemark.hashing import value_hash
+from milemark.pipeline.surveyed import Finder, SurveyedFile
 from milemark.readers.config import ReadConfig
 from milemark.readers.formats import list_scenes
 from milemark.readers.listing import LogFile
@@ -37,23 +35,8 @@ class Log:
 Bucket = list[Log]
 
 
-class Finder:
-    """Where the surveyed files are on this machine."""
-
-    def __init__(self, locations: list[Location]) -> None:
-        self._places = {(place.hash, place.name): place for place in locations}
-
-    def find(self, log: Log) -> LogFile:
-        """Also checks that the files still hold what the survey hashed."""
-        return LogFile(self._path(log.file), {file.name: self._path(file) for file in log.maps})
-
-    def _path(self, file: SurveyedFile) -> Path:
-        if not (place := self._places.get((file.hash, file.name))):
-            raise MilemarkError(f"The survey is out of date: it cannot place {file.id}. Run again.")
-        path = Path(place.path)
-        if not path.exists() or not (place.matches(path.stat()) or file_hash(path) == place.hash):
-            raise MilemarkError(f"{path} changed or went away after the survey. Run again.")
-        return path
+def find_log(log: Log, finder: Finder) -> LogFile:
+    return LogFile(finder.path(log.file), {file.name: finder.path(file) for file in log.maps})
 
 
 def logs_among(files: Sequence[SurveyedFile], config: ReadConfig) -> list[Log]:
@@ -76,7 +59,7 @@ def limited(logs: list[Log], limit: int, finder: Finder, config: ReadConfig) -> 
     for log in sorted(logs, key=lambda log: (log.file.hash, log.file.id)):
         if left := room[log.file.validation]:
             try:
-                scenes = len(list_scenes(finder.find(log), config).spans)
+                scenes = len(list_scenes(find_log(log, finder), config).spans)
             except BadInput:  # it is accounted for when it is read
                 scenes = 0
             chosen.append(replace(log, take=left) if scenes > left else log)

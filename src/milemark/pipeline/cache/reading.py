@@ -11,9 +11,10 @@ import msgspec
 
 from milemark.executor import Executor
 from milemark.pipeline.cache.facts import SceneFacts, facts_of
-from milemark.pipeline.cache.plan import Bucket, Finder
+from milemark.pipeline.cache.plan import Bucket, find_log
 from milemark.pipeline.cache.work import Result, WorkStore
 from milemark.pipeline.fingerprint import fingerprint
+from milemark.pipeline.surveyed import Finder
 from milemark.progress import Progress, require_space
 from milemark.readers.config import ReadConfig
 from milemark.readers.formats import list_scenes, open_scenes
@@ -112,7 +113,7 @@ class SceneWork:
                 require_space("cache", self._store.folder, written, sizes[0] / max(sum(sizes), 1))
 
     def _read(self, bucket: Bucket, executor: Executor, progress: Progress) -> BucketResult:
-        found = [self._finder.find(log) for log in bucket]
+        found = [find_log(log, self._finder) for log in bucket]
         files = [FileResult() for _ in bucket]
 
         def parts() -> Iterator[tuple[FileResult, _Part]]:
@@ -140,5 +141,7 @@ class SceneWork:
                 ]
                 progress.advance(part.source_bytes / 1e6)
             for log in bucket:
-                self._finder.find(log)  # what changed meanwhile must not be kept under its old hash
+                find_log(
+                    log, self._finder
+                )  # what changed meanwhile must not be kept under its old hash
             return BucketResult(shard.finish().name, files)

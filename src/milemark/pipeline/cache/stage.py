@@ -16,11 +16,12 @@ from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.cache.duplicates import Copy, rule_on
 from milemark.pipeline.cache.featurising import FeatureWork
 from milemark.pipeline.cache.groups import Grouper
-from milemark.pipeline.cache.plan import Finder, Log, buckets_of, limited, logs_among
+from milemark.pipeline.cache.plan import Log, buckets_of, limited, logs_among
 from milemark.pipeline.cache.reading import FileResult, SceneWork
-from milemark.pipeline.output import Output
+from milemark.pipeline.output import Output, check_failed_share
 from milemark.pipeline.surveyed import (
     FILES_FILE,
+    Finder,
     SurveyedFile,
     read_files,
     read_locations,
@@ -145,20 +146,6 @@ def _account_unread(
             )
 
 
-def _check_share(
-    what: str, failed: int, total: int, losses: list[str], config: CacheConfig
-) -> None:
-    if failed > 1 and failed / total > config.max_failed_share:
-        summary = (
-            f"cache could not {what} {failed:,} of {total:,} scenes: a share of {failed / total:.3f}, "
-            f"and cache.max_failed_share is {config.max_failed_share:g}."
-        )
-        advice = (
-            "Mend the cause, or go on without them: milemark run --set cache.max_failed_share=1"
-        )
-        raise MilemarkError("\n".join([summary, *losses, advice]))
-
-
 def _check_scenes(out: Output, unreadable: list[Row], config: CacheConfig) -> None:
     ledger, units = out.ledger, (Unit.FILE, Unit.SCENE)
     losses = [line for unit in units for line in ledger.describe_losses(unit)]
@@ -173,7 +160,7 @@ def _check_scenes(out: Output, unreadable: list[Row], config: CacheConfig) -> No
     failed = len(unreadable) + sum(
         sum(ledger.counts[u].by_reason(Outcome.FAILED).values()) for u in units
     )
-    _check_share("read", failed, kept + failed, losses, config)
+    check_failed_share("read", failed, kept + failed, "scenes", losses, config.max_failed_share)
 
 
 def _deliver(index: pa.Table, work: Path, folder: Path) -> None:
@@ -206,8 +193,13 @@ def cache(
     _account_unread(files, {log.file for log in logs}, set(used), config.limit, out)
 
     _check_scenes(out, read_rows(survey_ledger, [("outcome", "=", Outcome.FAILED.value)]), config)
-    _check_share(
-        "build the features of", unbuilt, len(scenes), ledger.describe_losses(Unit.FEATURE), config
+    check_failed_share(
+        "build the features of",
+        unbuilt,
+        len(scenes),
+        "scenes",
+        ledger.describe_losses(Unit.FEATURE),
+        config.max_failed_share,
     )
     if any(file.validation for file in files) and not any(scenes["validation"].to_pylist()):
         raise MilemarkError(
@@ -223,7 +215,7 @@ def reopen(folder: Path) -> Contents:
     for ref in scenes:
         read_blob(ref.shard, ref.place)
     for batch in read_feature_index(folder / FEATURES_FOLDER).to_batches(4096):
-        ids = []
+        ids: list[str] = []
         for scene, step, builders, shard, *place in zip(*batch.to_pydict().values(), strict=True):
             read_blob(folder / FEATURES_FOLDER / shard, Place(*place))
             ids += map(partial(feature_id, scene, step), builders)

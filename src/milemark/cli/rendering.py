@@ -1,0 +1,51 @@
+"""`milemark render`: one cached scene as an animation or a still."""
+
+import re
+from pathlib import Path
+
+from milemark.cli.scoring import subject_named
+from milemark.errors import MilemarkError
+from milemark.report.drawing import draw_scene
+from milemark.scene import Scene
+from milemark.store.scenes import SCENES_FOLDER, SceneStore
+from milemark.tables import require_file
+from milemark.workspace.folder import Workspace
+from milemark.workspace.settings import current_settings
+
+
+def _find(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
+    """A scene by its id; or by a track's, with that agent."""
+    store = SceneStore(require_file(workspace.outputs / "cache" / SCENES_FOLDER, "cache"))
+    known, (parent, _, agent) = set(store.index["id"].to_pylist()), item.rpartition("/")
+    if item in known:
+        return store.find([item])[0].load(), []
+    if parent in known and agent in (scene := store.find([parent])[0].load()).agents.id:
+        return scene, scene.agents.index_of([agent]).tolist()
+    raise MilemarkError(
+        f"The cache has no scene or track {item!r}. `milemark explain` tells of one that could not be read."
+    )
+
+
+def render(item: str, policy: str | None, output: Path | None, step: int | None) -> str:
+    """Returns what to tell the user."""
+    from milemark.sim.casting import cast_worlds
+
+    workspace = Workspace.at(Path.cwd())
+    scene, agents = _find(workspace, item)
+    if step is not None and not 0 <= step < scene.steps:
+        raise MilemarkError(f"--step is {step}, but the scene's steps are 0 to {scene.steps - 1}.")
+    if output and output.suffix.lower() != ".svg":
+        raise MilemarkError(f"--output is {output}, but must end in .svg.")
+    if policy:
+        subject = subject_named(policy, current_settings([]), [])
+        (world,) = cast_worlds([scene], [agents] if agents else None, subject.sim)
+        _, caption, svg = subject.picture(world, step)
+    else:
+        shown = agents or [ego for ego in [scene.ego] if ego is not None]
+        caption, svg = (
+            "as logged",
+            draw_scene(scene, driven=[a for a in shown if scene.agents.valid[a].any()], still=step),
+        )
+    output = output or Path(re.sub(r"[^\w.-]", "_", item) + ".svg")
+    output.write_text(svg, encoding="utf-8")
+    return f"{output}: {caption}. Open it in a browser."

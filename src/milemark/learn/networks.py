@@ -1,0 +1,103 @@
+"""Networks from named inputs [N, ...] to outputs [N, outputs]."""
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from milemark.errors import SettingError
+from milemark.learn.config import NetworkConfig
+from milemark.plugins import load_plugin
+from milemark.sim.observation import MASK_OF
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def mlp(inputs: int, width: int, depth: int, outputs: int) -> nn.Sequential:
+    widths = [inputs, *[width] * depth]
+    hidden = [
+        layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU(inplace=True))
+    ]
+    return nn.Sequential(*hidden, nn.Linear(width, outputs))
+
+
+class SetEncoder(nn.Module):
+    """Encodes each filled slot of each list alone, and keeps the largest values. Order is no matter."""
+
+    def __init__(self, shapes: Shapes, outputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        lists = [name for name in shapes if name in MASK_OF and shapes[name][0]]
+        self._plain = [name for name in shapes if name not in (*MASK_OF, *MASK_OF.values())]
+        code = max(width // 2, 1)
+        self.encoders = nn.ModuleDict(
+            {name: mlp(shapes[name][-1], code, 1, code) for name in lists}
+        )
+        self.head = mlp(
+            sum(math.prod(shapes[name]) for name in self._plain) + code * len(lists),
+            width,
+            depth,
+            outputs,
+        )
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        parts = [inputs[name].flatten(1) for name in self._plain]
+        for name, encoder in self.encoders.items():
+            codes = encoder(inputs[name]).relu()
+            parts.append(codes.masked_fill(~inputs[MASK_OF[name]][..., None], 0).amax(dim=1))
+        return self.head(torch.cat(parts, dim=1))
+
+
+class Network(nn.Module):
+    """Any of the networks, behind flat inputs that it normalises."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, shapes: Shapes, outputs: int, config: NetworkConfig) -> None:
+        super().__init__()
+        self.shapes, self._sizes = dict(shapes), [math.prod(shape) for shape in shapes.values()]
+        self.register_buffer("centre", torch.zeros(sum(self._sizes)))
+        self.register_buffer("scale", torch.ones(sum(self._sizes)))
+        self._flat = config.kind == "mlp"
+        self.body: nn.Module
+        if self._flat:
+            self.body = mlp(sum(self._sizes), config.width, config.depth, outputs)
+        elif config.kind == "sets":
+            self.body = SetEncoder(shapes, outputs, config.width, config.depth)
+        else:
+            theirs = load_plugin(config.kind, "train.network.kind")
+            if not (isinstance(theirs, type) and issubclass(theirs, nn.Module)):
+                raise SettingError(
+                    f"train.network.kind names {config.kind}, which is no torch.nn.Module class."
+                )
+            self.body = theirs(self.shapes, outputs)
+
+    def fit_scales(self, sample: Tensor, least: float) -> None:
+        """Lists are left as they are for networks that read them by slot, so that 0 stays 'empty'."""
+        lists = (*MASK_OF, *MASK_OF.values())
+        plain = torch.cat(
+            [
+                torch.full((n,), self._flat or name not in lists)
+                for name, n in zip(self.shapes, self._sizes, strict=True)
+            ]
+        )
+        sample = sample.cpu().double()
+        self.centre.copy_(torch.where(plain, sample.mean(dim=0), 0))
+        self.scale.copy_(torch.where(plain, sample.std(dim=0, correction=0).clamp(min=least), 1))
+
+    def normalise(self, inputs: Tensor) -> Tensor:
+        return (inputs - self.centre).div_(self.scale)
+
+    def on_normalised(self, inputs: Tensor) -> Tensor:
+        if self._flat:
+            return self.body(inputs)
+        parts = zip(self.shapes.items(), inputs.split(self._sizes, dim=1), strict=True)  # type: ignore[no-untyped-call]
+        named = {name: part.reshape(len(part), *shape) for (name, shape), part in parts}
+        return self.body(
+            {name: part > 0 if name in MASK_OF.values() else part for name, part in named.items()}
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.on_normalised(self.normalise(inputs))

@@ -1,0 +1,164 @@
+"""Driving scenes in closed loop, and a row of figures for each driver, mode and agent."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from milemark.arrays import Array
+from milemark.filters.controlled import GOAL_RADIUS
+from milemark.geometry.bodies import ABSENT, X, moving_fields
+from milemark.metrics.conduct import surroundings
+from milemark.metrics.outcomes import AgentOutcome, outcomes_of
+from milemark.metrics.scores import Histograms, histograms
+from milemark.metrics.terms import SMOOTHING, TERMS, Motion, closed_loop_score, rate_of, score_terms
+from milemark.scene import TIME_STEP, Scene, SignalState
+from milemark.sim.config import SimConfig
+from milemark.sim.drivers import Driver, drive
+from milemark.sim.simulator import Simulator
+from milemark.sim.tables import NEVER
+from milemark.sim.worlds import World
+from milemark.tables import versioned
+
+SELF_PLAY, LOG_REPLAY, IDM = MODES = ("self_play", "log_replay", "idm")
+VERSION = 1
+OUTCOMES = versioned(
+    VERSION,
+    **dict.fromkeys(("driver", "mode", "scene", "track"), pa.string()),
+    outcome=pa.string(),  # success, collision, offroad or timeout: whichever came first
+    step=pa.int32(),  # the scene's step at which it came
+    hit=pa.string(),  # "agent <id>" or "road edge <id>"; null without a contact
+    **dict.fromkeys(("goal", "collision", "offroad", "red_light"), pa.bool_()),  # "ever"
+    **dict.fromkeys(("ade", "acceleration", "arrival", "score", *TERMS), pa.float64()),
+)
+
+
+class SceneResult(NamedTuple):
+    """One scene under one driver and mode."""
+
+    rows: list[dict[str, Any]]
+    motion: Histograms
+
+
+def _own_trails(sim: Simulator) -> Iterator[tuple[Scene, int, Array]]:
+    """For each row: its world's bodies from the start step to the row's last."""
+    scenes, last = sim.scenes, sim.events().last_step
+    for world in np.unique(sim.world).tolist():
+        trail = sim.trail(world)
+        for row in np.flatnonzero(sim.world == world):
+            yield scenes[world], int(sim.agent[row]), trail[sim.config.start_step : last[row] + 1]
+
+
+def _arrival(scene: Scene, agent: int, start: int, outcome: AgentOutcome) -> float | None:
+    """Seconds later than the log came within reach of the goal."""
+    agents = scene.agents
+    near = (
+        np.linalg.norm(agents.position[agent, :, :2] - agents.goal()[agent], axis=1) <= GOAL_RADIUS
+    )
+    logged = start + int((near & agents.valid[agent])[start:].argmax())
+    return (
+        (outcome.step - logged) * TIME_STEP
+        if outcome.outcome == "success" and logged > start
+        else None
+    )
+
+
+class _Batch:
+    """Some scenes, and what judging them needs, worked out once for all drivers."""
+
+    def __init__(self, scenes: Sequence[Scene], start: int) -> None:
+        self._start = start
+        self._around = {scene: surroundings(scene) for scene in scenes}
+        self._logs = {scene: moving_fields(scene)[start:] for scene in scenes}
+        self._lit = {
+            scene: bool((scene.signals.state != SignalState.UNKNOWN).any()) for scene in scenes
+        }
+        self._logged: dict[tuple[Scene, int], dict[str, Array]] = {}
+
+    def logged_motion(self, scene: Scene, agent: int) -> dict[str, Array]:
+        """Until it is at its goal, which is where a driven agent leaves."""
+        if (scene, agent) not in self._logged:
+            log = self._logs[scene]
+            valid, motion = log[:, X, agent] != ABSENT, Motion.of(log, agent)
+            away = np.hypot(*(motion.xy - scene.agents.goal()[agent]).T) > GOAL_RADIUS
+            if away[0]:
+                valid[away.argmin() + 1 :] = False
+            change = rate_of(motion.speed)[valid[SMOOTHING:] & valid[:-SMOOTHING]]
+            self._logged[scene, agent] = {"speed": motion.speed[valid], "acceleration": change}
+        return self._logged[scene, agent]
+
+    def judge(
+        self, task: Simulator, onward: Simulator, driver: str, modes: list[str]
+    ) -> Iterator[SceneResult]:
+        """`onward` was driven as `task` was, but on through contacts."""
+        groups, red = defaultdict(list), task.events().red_light_step != NEVER
+        for row, ((scene, agent, trail), (*_, whole), outcome, track) in enumerate(
+            zip(
+                _own_trails(task),
+                _own_trails(onward),
+                outcomes_of(task),
+                task.track_ids,
+                strict=True,
+            )
+        ):
+            terms, speed = (
+                score_terms(scene, self._around[scene], whole, agent, self._start),
+                Motion.of(trail, agent).speed,
+            )
+            figures = {
+                "red_light": bool(red[row]) if self._lit[scene] else None,
+                "acceleration": float(np.abs(rate_of(speed, 1)).mean()),
+                "arrival": _arrival(scene, agent, self._start, outcome),
+                "score": closed_loop_score(terms),
+            }
+            place = {"driver": driver, "mode": modes[row], "scene": scene.id, "track": track}
+            motions = (
+                {"speed": speed, "acceleration": rate_of(speed)},
+                self.logged_motion(scene, agent),
+            )
+            groups[modes[row], scene].append(
+                (place | outcome._asdict() | figures | terms, *motions)
+            )
+        for group in groups.values():
+            rows, *sides = zip(*group, strict=True)
+            pooled = (
+                {name: np.concatenate([part[name] for part in side]) for name in side[0]}
+                for side in sides
+            )
+            yield SceneResult(list(rows), histograms(*pooled))
+
+
+def drive_scenes(
+    together: Sequence[World], drivers: Mapping[str, Driver], config: SimConfig, device: str = "cpu"
+) -> list[SceneResult]:
+    """Each world's agents together, and then each alone, among replayed and among IDM traffic."""
+    alone = [World(scene, agent[None]) for scene, agents in together for agent in agents]
+    batch = _Batch([world.scene for world in together], config.start_step)
+    results: list[SceneResult] = []
+    for settings, worlds, modes in (
+        (
+            replace(config, traffic="replay"),
+            [*together, *alone],
+            [SELF_PLAY] * len(alone) + [LOG_REPLAY] * len(alone),
+        ),
+        (replace(config, traffic="idm"), alone, [IDM] * len(alone)),
+    ):
+        scenes, agents = zip(*worlds, strict=True)
+        task, onward = (
+            Simulator(
+                scenes,
+                replace(settings, on_contact=rule),
+                device,
+                agents=agents,
+                record=True,
+            )
+            for rule in (config.on_contact, "ignore")
+        )
+        for name, driver in drivers.items():
+            drive(task, driver)
+            drive(onward, driver)
+            results += batch.judge(task, onward, name, modes)
+    return results

@@ -1,0 +1,80 @@
+"""The train stage's accounts: which episodes a policy learned from, and its curves."""
+
+import csv
+from pathlib import Path
+
+import pyarrow as pa
+import torch
+from torch import nn
+
+from milemark.learn.batches import StepBatches
+from milemark.learn.checkpoints import Standing
+from milemark.learn.policy import POLICY_FILE, load_policy
+from milemark.ledger import Contents, Row, kept_rows, total_children
+from milemark.pipeline.output import Output
+from milemark.reasons import Unit
+from milemark.tables import read_table, versioned, write_table
+from milemark.validity import measure
+
+VERSION = 1
+LEARNED_FILE = "learned_from.parquet"
+LEARNED = versioned(VERSION, episode=pa.string(), steps=pa.int64())
+CURVES = {
+    "cloning": ("loss",),
+    "ppo": (
+        "policy_loss",
+        "value_loss",
+        "cloning_loss",
+        "kl",
+        "clip_share",
+        "entropy",
+        "success",
+        "collision",
+        "offroad",
+    ),
+}
+
+
+def expect_episodes(ledger: Path, out: Output) -> None:
+    given = kept_rows(ledger, Unit.EPISODE)
+    out.ledger.expect(Unit.EPISODE, len(given))
+    out.ledger.expect(Unit.STEP, total_children(given))
+
+
+def account_episodes(
+    batches: StepBatches, standing: Standing, policy: nn.Module, out: Output
+) -> None:
+    write_table(out.folder / LEARNED_FILE, pa.table([batches.ids, standing.served], schema=LEARNED))
+    for episode, steps in zip(batches.ids, standing.served, strict=True):
+        out.ledger.add(
+            Row(
+                Unit.EPISODE,
+                episode,
+                episode.rpartition("#")[0],
+                None,
+                f"learned from {steps} steps",
+                steps,
+            )
+        )
+    for phase, names in CURVES.items():
+        rows = standing.curves.get(phase, [])
+        with (out.folder / f"{phase}.csv").open("w", newline="") as file:  # for `dvc plots`
+            writer = csv.DictWriter(file, ["step", *names], extrasaction="ignore")
+            writer.writeheader()
+            writer.writerows(rows)
+        curves = {
+            f"{phase}.{name}": [(int(row["step"]), row[name]) for row in rows if name in row]
+            for name in names
+        }
+        out.curves |= {name: points for name, points in curves.items() if points}
+    out.metrics["loss"] = standing.curves["cloning"][-1]["loss"]
+    out.validity["inputs"] = measure(batches.sample().inputs.numpy())
+    out.validity["weights"] = measure(
+        torch.cat([p.detach().flatten() for p in policy.parameters()]).cpu().numpy()
+    )
+
+
+def reopen(folder: Path) -> Contents:
+    load_policy(folder / POLICY_FILE)
+    learned = read_table(folder / LEARNED_FILE, VERSION)
+    return Contents({Unit.EPISODE: learned["episode"]}, sum(learned["steps"].to_pylist()))

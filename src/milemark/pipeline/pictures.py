@@ -1,0 +1,43 @@
+"""Choosing and drawing the scenes that the report shows."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from milemark.metrics import closed_loop
+from milemark.pipeline.subject import Subject
+from milemark.report.page import Picture
+from milemark.sim.worlds import World
+from milemark.store.scenes import SceneStore
+from milemark.tables import read_table
+
+SHOWN = 3  # typical scenes, and as many of the worst
+
+
+def example_pictures(
+    agents_file: Path, scenes_folder: Path, subject: Subject
+) -> dict[str, list[Picture]]:
+    """Scenes rank by their agents' failures in self-play, and then by their mean score."""
+    own = [("driver", "=", subject.name), ("mode", "=", closed_loop.SELF_PLAY)]
+    table = read_table(agents_file, closed_loop.VERSION, filters=own)
+    table = table.append_column("failed", pc.not_equal(table["outcome"], "success"))
+    scenes = table.group_by("scene", use_threads=False).aggregate(
+        [("failed", "sum"), ("score", "mean"), ("track", "list")]
+    )
+    ranked = sorted(
+        scenes.to_pylist(), key=lambda row: (-row["failed_sum"], row["score_mean"], row["scene"])
+    )
+    middle = max((len(ranked) - SHOWN) // 2, 0)
+    store = SceneStore(scenes_folder)
+
+    def picture(row: dict[str, Any]) -> Picture:
+        scene = store.find([row["scene"]])[0].load()
+        agents = [track.removeprefix(f"{scene.id}/") for track in row["track_list"]]
+        return subject.picture(World(scene, scene.agents.index_of(agents)))
+
+    groups = {
+        "Typical scenes": ranked[middle : middle + SHOWN],
+        "The worst scenes": ranked[: min(SHOWN, middle)],
+    }
+    return {title: [picture(row) for row in rows] for title, rows in groups.items()}

@@ -1,0 +1,1 @@
+"""The stages of a workspace of traces: trajectories that were recorded elsewhere."""

@@ -1,0 +1,1 @@
+"""Pictures of scenes, and the page that sums up a run."""

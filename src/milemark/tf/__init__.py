@@ -1,0 +1,5 @@
+"""TensorFlow: episodes as a tf.data pipeline, and exports. Only what needs it imports it."""
+
+from milemark.tf.windows import dataset
+
+__all__ = ["dataset"]

@@ -1,0 +1,46 @@
+"""A workspace's stored episodes, and TensorFlow itself, which is an extra."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from milemark.episodes import EPISODES_FOLDER, EpisodeStore
+from milemark.errors import MilemarkError
+from milemark.filters.splits import Split
+from milemark.store.selection import SELECTION_FILE
+from milemark.store.traces import SelectedEpisodes
+from milemark.tables import require_file
+
+SPLITS = {"train": Split.TRAIN, "validation": Split.VALIDATION, "all": None}
+
+
+def tensorflow() -> Any:
+    os.environ.setdefault("NO_GCE_CHECK", "true")  # or it asks a cloud's metadata server who it is
+    try:
+        import tensorflow
+    except ModuleNotFoundError as error:
+        raise MilemarkError(
+            'This needs TensorFlow. In Milemark\'s checkout, run: pip install ".[tensorflow]"'
+        ) from error
+    return tensorflow
+
+
+def stored_episodes(workspace: Path, split: str) -> EpisodeStore:
+    """Filtered traces, or else the rollout's episodes, which are all for training. Never empty."""
+    if split not in SPLITS:
+        raise MilemarkError(f"The split is {split!r}, but must be one of {', '.join(SPLITS)}.")
+    outputs = workspace.absolute() / "outputs"
+    store: EpisodeStore
+    if (outputs / "cache" / EPISODES_FOLDER).exists():
+        selection = require_file(outputs / "filter" / SELECTION_FILE, "filter")
+        store = SelectedEpisodes(outputs / "cache" / EPISODES_FOLDER, selection, SPLITS[split])
+    else:
+        store = EpisodeStore(require_file(outputs / "rollout" / EPISODES_FOLDER, "train"))
+    if not len(store) or (split == "validation" and not isinstance(store, SelectedEpisodes)):
+        raise MilemarkError(f"{workspace} has no stored episode in the split {split!r}.")
+    return store
+
+
+def common_columns(store: EpisodeStore) -> list[str] | None:
+    """Of traces, the keys that every chosen episode has in one form. None means all."""
+    return store.common_keys() if isinstance(store, SelectedEpisodes) else None

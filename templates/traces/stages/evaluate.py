@@ -1,0 +1,20 @@
+"""Evaluate: held-out accuracy or error, beside the baseline, and the report."""
+
+from milemark.pipeline.reporting import write_report
+from milemark.pipeline.traces.evaluation import evaluate, reopen
+from milemark.workspace.stage import StageRun, run_stage
+
+
+def work(run: StageRun) -> None:
+    scores = evaluate(
+        episodes_folder=run.input("outputs/cache/episodes"),
+        selection=run.input("outputs/filter/selection.parquet"),
+        filter_ledger=run.input("outputs/filter/ledger.parquet"),
+        policy_file=run.input("outputs/train/policy.safetensors"),
+        out=run.out,
+    )
+    write_report(run.accounts(), scores, {}, run.out)
+
+
+if __name__ == "__main__":
+    run_stage("evaluate", work, reopen)

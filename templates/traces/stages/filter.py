@@ -1,0 +1,20 @@
+"""Filter: infer the schema, apply the rules to each episode, and assign splits."""
+
+from milemark.pipeline.traces.config import TraceFilterConfig, TraceKeys
+from milemark.pipeline.traces.filtering import reopen, select
+from milemark.workspace.stage import StageRun, run_stage
+
+
+def work(run: StageRun) -> None:
+    select(
+        episodes_folder=run.input("outputs/cache/episodes"),
+        index_file=run.input("outputs/cache/index.parquet"),
+        cache_ledger=run.input("outputs/cache/ledger.parquet"),
+        keys=run.setting("traces", TraceKeys),
+        config=run.setting("filter", TraceFilterConfig),
+        out=run.out,
+    )
+
+
+if __name__ == "__main__":
+    run_stage("filter", work, reopen)

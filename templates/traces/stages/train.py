@@ -1,0 +1,23 @@
+"""Train: clone the actions of the training episodes."""
+
+from milemark.pipeline.learned import reopen
+from milemark.pipeline.traces.config import TraceTrainConfig
+from milemark.pipeline.traces.filtering import read_schema
+from milemark.pipeline.traces.training import train
+from milemark.workspace.stage import StageRun, run_stage
+
+
+def work(run: StageRun) -> None:
+    train(
+        episodes_folder=run.input("outputs/cache/episodes"),
+        selection=run.input("outputs/filter/selection.parquet"),
+        filter_ledger=run.input("outputs/filter/ledger.parquet"),
+        schema=read_schema(run.input("outputs/filter/schema.json")),
+        config=run.setting("train", TraceTrainConfig),
+        seed=run.setting("seed", int),
+        out=run.out,
+    )
+
+
+if __name__ == "__main__":
+    run_stage("train", work, reopen)
