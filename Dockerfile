@@ -1,11 +1,13 @@
-# One image for the MLflow server, the Prefect server and the worker in docker-compose.yml.
+# One image for every service of docker-compose.yml but Postgres.
 FROM python:3.11-slim
 
 COPY constraints.txt pyproject.toml README.md LICENSE dvc.yaml params.yaml prefect.yaml /source/
 COPY src /source/src
 COPY stages /source/stages
 COPY flows /source/flows
-RUN pip install --no-cache-dir --constraint /source/constraints.txt /source \
+COPY templates /source/templates
+ARG EXTRAS=dask,nuplan
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[$EXTRAS]" \
     && useradd --create-home --uid 1000 milemark \
     && install -d -o milemark /workspace /artifacts
 

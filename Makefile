@@ -5,6 +5,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+TOOLS := .venv/tools-installed
+PIP := $(BIN)/python -m pip install --constraint constraints.txt --editable
+COMMA := ,
 
 # Paths reach the shell through the environment, so that no character in them is special.
 export MILEMARK_SOURCE := $(value SOURCE)
@@ -22,10 +25,10 @@ run: $(INSTALLED)
 	if [ -n "$$MILEMARK_VALIDATION" ]; then set -- "$$@" --validation "$$(whole "$$MILEMARK_VALIDATION")"; fi; \
 	cd $(WORKSPACE) && "$$root/$(BIN)/milemark" run "$$@" $(ARGS)
 
-test: $(INSTALLED)
+test: $(TOOLS)
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
-lint: $(INSTALLED)
+lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -36,5 +39,9 @@ setup: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Milemark needs Python 3.11 or newer. Name one with PYTHON=.")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev,nuplan]"
+	$(PIP) ".[nuplan$(if $(shell command -v nvidia-smi),$(COMMA)cuda)]"
+	touch $@
+
+$(TOOLS): $(INSTALLED)
+	$(PIP) ".[dev,dask,gym,tensorflow]"
 	touch $@

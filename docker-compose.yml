@@ -35,7 +35,7 @@ services:
     <<: *milemark
     command: >-
       mlflow server --host 0.0.0.0 --port 5000 --workers 1 --artifacts-destination /artifacts
-      --backend-store-uri postgresql+psycopg://milemark@postgres/mlflow
+      --backend-store-uri postgresql+psycopg://milemark@postgres:5432/mlflow
       --allowed-hosts mlflow:5000,localhost:5000,127.0.0.1:5000
     environment:
       PGPASSWORD: *password
@@ -55,7 +55,7 @@ services:
     command: prefect server start --host 0.0.0.0 --port 4200
     environment:
       PGPASSWORD: *password
-      PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://milemark@postgres/prefect
+      PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://milemark@postgres:5432/prefect
       PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
       PREFECT_UI_STATIC_DIRECTORY: /home/milemark/ui
     ports:
@@ -66,7 +66,7 @@ services:
       <<: *patience
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4200/api/health')"]
 
-  worker:
+  worker: &worker
     <<: *milemark
     command:
       - sh
@@ -75,18 +75,52 @@ services:
         milemark init --update . &&
         prefect worker start --pool milemark --type process --run-once &&
         prefect --no-prompt deploy --all &&
-        exec prefect worker start --pool milemark --type process
+        exec prefect worker start --pool milemark --type process --with-healthcheck
     environment:
       PGPASSWORD: *password
-      MILEMARK_DATABASE_URL: postgresql://milemark@postgres/milemark
+      MILEMARK_DATABASE_URL: postgresql://milemark@postgres:5432/milemark
+      MILEMARK_DASK_SCHEDULER: ${MILEMARK_DASK_SCHEDULER:-}
+      MILEMARK_MLFLOW_UI: http://127.0.0.1:5000
       MLFLOW_TRACKING_URI: http://mlflow:5000
       PREFECT_API_URL: http://prefect:4200/api
-    volumes:
+      PREFECT_WORKER_WEBSERVER_HOST: 127.0.0.1
+      PREFECT_WORKER_WEBSERVER_PORT: "8080"
+    volumes: &shared
       - workspace:/workspace
       - ${MILEMARK_LOGS:-logs}:/logs:ro
     depends_on:
       mlflow: {condition: service_healthy}
       prefect: {condition: service_healthy}
+    healthcheck:
+      <<: *patience
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/health')"]
+
+  gpu-worker: # in place of the worker
+    <<: *worker
+    profiles: [gpu]
+    build:
+      context: .
+      args: {EXTRAS: "dask,nuplan,cuda"}
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
+
+  dask-scheduler:
+    <<: *milemark
+    profiles: [dask]
+    command: dask scheduler --host 0.0.0.0 --port 8786 --no-dashboard --dashboard-address 127.0.0.1:8787
+    healthcheck:
+      <<: *patience
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8787/health')"]
+
+  dask-worker:
+    <<: *milemark
+    profiles: [dask]
+    command: dask worker tcp://dask-scheduler:8786 --nworkers 2 --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0
+    volumes: *shared
+    depends_on:
+      dask-scheduler: {condition: service_healthy}
 
 configs:
   databases:

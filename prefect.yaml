@@ -18,3 +18,9 @@ deployments:
     concurrency_limit: 1
     work_pool:
       name: milemark
+  - name: ranked
+    description: Run a list of overrides on one cache, and rank the results.
+    entrypoint: flows/pipeline.py:sweep
+    concurrency_limit: 1
+    work_pool:
+      name: milemark

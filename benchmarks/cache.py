@@ -82,7 +82,8 @@ def main() -> None:
         kept = json.loads((root / "two/outputs/cache/metrics.json").read_text())["scenes"]
         one, two = costs["one"].seconds, costs["two"].seconds
         print(
-            f"`milemark run --until cache` in a new workspace, {kept:,} of {arguments.scenes:,} scenes kept:"
+            f"`milemark run --until cache` in a new workspace, {kept:,} of {arguments.scenes:,} "
+            "scenes kept:"
         )
         print(f"  one core {one:.1f} s: {slow * kept / one:.2f}x the baseline's bare reading")
         print(f"  two cores {two:.1f} s: {one / two:.2f}x one")

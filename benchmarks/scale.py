@@ -64,7 +64,8 @@ def main() -> None:
         for stage, (seconds, memory) in small.items():
             more_seconds, more_memory = large[stage]
             print(
-                f"{stage:9} {seconds:6.1f} s -> {more_seconds:6.1f} s ({more_seconds / seconds:4.1f}x)"
+                f"{stage:9} {seconds:6.1f} s -> {more_seconds:6.1f} s "
+                f"({more_seconds / seconds:4.1f}x)"
                 f"  {memory:5.0f} MB -> {more_memory:5.0f} MB ({more_memory / memory:.2f}x)"
             )
         workspace = root / str(10 * scenes)

@@ -82,7 +82,8 @@ def check_parity(scenes: list[Scene], device: str) -> None:
         sys.exit(objection)
     rows, differing, first = compare(scenes, SimConfig(traffic="idm"), device, steps=30)
     print(
-        f"parity with the CPU: {differing:,} of {rows:,} agent steps differ{first and f', first in {first}'}"
+        f"parity with the CPU: {differing:,} of {rows:,} agent steps "
+        f"differ{first and f', first in {first}'}"
     )
 
 
@@ -114,7 +115,8 @@ def main() -> None:
         ]
         partners, segments = filled_slots(sims[0])
         print(
-            f"{len(sims[0]):,} agents in {len(batch):,} worlds; {partners:.1f} of {config.max_partners} partners, "
+            f"{len(sims[0]):,} agents in {len(batch):,} worlds; {partners:.1f} of "
+            f"{config.max_partners} partners, "
             f"{segments:.1f} of {config.max_segments} segments, {config.rays} rays"
         )
         rounds = [
@@ -131,7 +133,8 @@ def main() -> None:
                 else f"; {ratio:.2f}x the first" * bool(column)
             )
             print(
-                f"  {label}: {statistics.median(row[column] for row in rounds):,.0f} a second{versus}"
+                f"  {label}: {statistics.median(row[column] for row in rounds):,.0f} a "
+                f"second{versus}"
             )
 
 

@@ -1,20 +1,45 @@
-"""The pipeline as a Prefect flow: a task for each stage in dvc.yaml."""
+"""The pipeline as Prefect flows: one run with a task for each stage in dvc.yaml, and a sweep."""
 
 from pathlib import Path
+from typing import Any
 
 from prefect import flow, get_run_logger, task
-from prefect.artifacts import create_markdown_artifact
+from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
+from milemark.errors import MilemarkError, PassingFault
+from milemark.tracking.publish import mlflow_link
 from milemark.workspace.folder import Workspace
 from milemark.workspace.funnel import run_funnel, run_scores
-from milemark.workspace.launch import Launch, Request, launch
+from milemark.workspace.launch import Launch, Request, launch, settings_restored
+
+WORKSPACE = Path(__file__).resolve().parents[1]
 
 
-@task(cache_policy=NO_CACHE)  # DVC decides what is up to date
+def worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
+    """A killed process or a server that is away may pass. Bad data and bad settings do not."""
+    return isinstance(state.result(raise_on_failure=False), PassingFault)
+
+
+# DVC decides what is up to date, so Prefect caches nothing.
+@task(
+    cache_policy=NO_CACHE, retries=2, retry_delay_seconds=[2, 20], retry_condition_fn=worth_retrying
+)
 def reproduce(run: Launch, stage: str) -> None:
     logger = get_run_logger()
     run.repro(["--single-item", stage], lambda line: logger.info("%s", line.rstrip()))
+
+
+def publish_artifacts(run: Launch) -> None:
+    view = run.view()
+    for key, lines in (("funnel", run_funnel(view)), ("scores", run_scores(view))):
+        if lines:  # indented, it is a code block that no text from the logs can close
+            create_markdown_artifact(
+                "\n".join(f"    {line}" for line in "\n".join(lines).splitlines()), key=key
+            )
+    if link := mlflow_link(run.journal):
+        create_link_artifact(link, "This run in MLflow", key="mlflow")
+        get_run_logger().info("MLflow: %s", link)
 
 
 @flow(name="pipeline")
@@ -24,8 +49,9 @@ def pipeline(
     overrides: list[str] | None = None,
     until: str | None = None,
     preset: str | None = None,
-) -> None:
-    """Run this workspace. The parameters are those of `milemark run`; an override is KEY=VALUE."""
+) -> dict[str, Any]:
+    """Run this workspace, once no other run is at work in it. The parameters are those of
+    `milemark run`; an override is KEY=VALUE. Returns the run's id and its last stage's metrics."""
     request = Request(
         sources=sources or (),
         validation=validation or (),
@@ -35,12 +61,43 @@ def pipeline(
     )
     run = None
     try:
-        with launch(Workspace.at(Path(__file__).resolve().parents[1]), request, "prefect") as run:
+        with launch(Workspace.at(WORKSPACE), request, "prefect", queue=True) as run:
             for stage in run.stages:
                 reproduce.with_options(name=stage, task_run_name=stage)(run, stage)
     finally:
         if run:
-            view = run.view()
-            lines = "\n".join([*run_funnel(view), *run_scores(view)]).splitlines()
-            # Indented, it is a code block that no text from the logs can close.
-            create_markdown_artifact("\n".join(f"    {line}" for line in lines), key="funnel")
+            publish_artifacts(run)
+    view = run.view()
+    last = view.stages[run.stages[-1]]
+    return {"run": view.run.id} | (last.summary.metrics if last else {})
+
+
+@flow(name="sweep")
+def sweep(
+    trials: list[list[str]], metric: str = "self_play.success", lowest_first: bool = False
+) -> list[dict[str, Any]]:
+    """Run each list of overrides on top of params.yaml, which is left as it was, and rank the
+    runs. DVC reuses the cache, and whatever else a trial does not change."""
+    rows = []
+    for overrides in trials:
+        row: dict[str, Any] = {
+            "overrides": " ".join(overrides),
+            metric: None,
+            "run": None,
+            "error": None,
+        }
+        try:
+            with settings_restored(Workspace.at(WORKSPACE)):
+                result = pipeline(overrides=overrides)
+            row |= {"run": result["run"], metric: result.get(metric)}
+        except MilemarkError as error:
+            row["error"] = str(error).partition("\n")[0]
+        rows.append(row)
+    rows.sort(
+        key=lambda row: (row[metric] is None, (row[metric] or 0) * (1 if lowest_first else -1))
+    )
+    create_table_artifact(rows, key="ranking")
+    get_run_logger().info("Ranking:\n%s", "\n".join(map(str, rows)))
+    if all(row[metric] is None for row in rows):
+        raise MilemarkError(f"None of the {len(rows)} trials gave a value of {metric}.")
+    return rows

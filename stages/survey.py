@@ -1,7 +1,11 @@
 """Survey: check the settings, list the source files, and fingerprint each stage's code."""
 
+import os
+from pathlib import Path
+
 from milemark.pipeline.fingerprint import fingerprint
-from milemark.pipeline.survey import reopen, survey
+from milemark.pipeline.survey import reopen, repeat_survey, survey
+from milemark.workspace.absent_logs import REUSE_VARIABLE
 from milemark.workspace.demo_logs import demo_logs
 from milemark.workspace.settings import checked, plugins, source_paths
 from milemark.workspace.stage import StageRun, run_stage
@@ -11,18 +15,21 @@ from milemark.workspace.upkeep import purge_damaged
 def work(run: StageRun) -> None:
     workspace = run.workspace
     settings = checked(run.params, workspace.params)
-    if not settings.sources:
-        run.out.notes.append("These are synthetic demo logs: generated, not recorded.")
-    survey(
-        source_paths(settings.sources, workspace.root) or [demo_logs(workspace, settings.demo)],
-        source_paths(settings.validation, workspace.root),
-        workspace.locations,
-        run.out,
-        skip=workspace.own_paths(),
-    )
     for script in workspace.root.glob("stages/*.py"):
         code = fingerprint(script, workspace.root, plugins(settings).get(script.stem, ()))
         (run.out.folder / f"{script.stem}.code").write_text(code)
+    if not settings.sources:
+        run.out.notes.append("These are synthetic demo logs: generated, not recorded.")
+    if earlier := os.environ.get(REUSE_VARIABLE):
+        repeat_survey(Path(earlier), run.out)
+    else:
+        survey(
+            source_paths(settings.sources, workspace.root) or [demo_logs(workspace, settings.demo)],
+            source_paths(settings.validation, workspace.root),
+            workspace.locations,
+            run.out,
+            skip=workspace.own_paths(),
+        )
     purge_damaged(workspace)
 
 

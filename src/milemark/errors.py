@@ -1,5 +1,7 @@
 """Errors that a user can act on. Commands print these as one paragraph, without a traceback."""
 
+import re
+
 
 class MilemarkError(Exception):
     """Bad input or a bad environment, as opposed to a bug."""
@@ -7,6 +9,21 @@ class MilemarkError(Exception):
 
 class SettingError(MilemarkError, ValueError):
     """A setting is unknown, of the wrong type or out of range."""
+
+
+class PassingFault(MilemarkError):
+    """A fault of the moment, such as a killed process. The same work may succeed if tried again."""
+
+
+class ServiceError(PassingFault):
+    def __init__(self, what: str, address: str, cause: object) -> None:
+        first_line = str(cause).strip().partition("\n")[0]
+        super().__init__(without_passwords(f"{what} at {address} cannot be used: {first_line}"))
+
+
+def without_passwords(text: str) -> str:
+    text = re.sub(r"(://[^/:@\s]*:)\S*@", r"\1***@", text)
+    return re.sub(r"(password=)[^&\s]+", r"\1***", text)
 
 
 def check_range(name: str, value: float, low: float, high: float) -> None:

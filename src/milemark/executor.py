@@ -1,4 +1,4 @@
-"""Running a stage's batches on local processes, with results in the order of the batches."""
+"""Running a stage's batches on local processes or on Dask, with results in their order."""
 
 import multiprocessing
 import os
@@ -10,7 +10,8 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Self, TypeVar
 
-from milemark.errors import MilemarkError, SettingError
+from milemark.cluster import Cluster
+from milemark.errors import PassingFault, SettingError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -35,16 +36,21 @@ def _start_worker() -> None:
         parent.join()
         os._exit(1)
 
+    os.environ["MILEMARK_WORKERS"] = "1"  # the other cores have workers of their own
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
 class Executor:
-    """A pool of at most `useful` workers. With one, tasks run in this process."""
+    """At most `useful` local workers, and with one this process itself; or else a Dask cluster."""
 
-    def __init__(self, useful: int) -> None:
-        self._pool: ProcessPoolExecutor | None = None
-        self.grow(useful)
+    def __init__(self, useful: int, *, here: bool = False) -> None:
+        """`here` keeps the work in this process whatever the environment says, as a GPU needs."""
+        self._pool: ProcessPoolExecutor | Cluster | None = None
+        if not here and (address := os.environ.get("MILEMARK_DASK_SCHEDULER")):
+            self._pool = Cluster(address)
+            self._workers = self._pool.workers
+        self.grow(0 if here else useful)
 
     def grow(self, useful: int) -> None:
         """Start a pool if there is none yet, and the work to come is worth one."""
@@ -75,6 +81,6 @@ class Executor:
             while ahead:
                 yield ahead.popleft().result()
         except BrokenProcessPool as error:
-            raise MilemarkError(
+            raise PassingFault(
                 "A worker process died. If the machine ran out of memory, lower MILEMARK_WORKERS."
             ) from error

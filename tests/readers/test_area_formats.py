@@ -97,7 +97,8 @@ def test_a_cut_off_argoverse2_file_is_a_fault(tmp_path, pattern):
 
 
 def bound(side, y, west, east):
-    return f"<{side}Bound>{''.join(f'<point><x>{x}</x><y>{y}</y></point>' for x in (west, east))}</{side}Bound>"
+    points = "".join(f"<point><x>{x}</x><y>{y}</y></point>" for x in (west, east))
+    return f"<{side}Bound>{points}</{side}Bound>"
 
 
 def state(tag, step, x):
@@ -119,10 +120,12 @@ COMMONROAD = f"""<?xml version="1.0"?>
 <trafficLight id="9"><cycle><cycleElement><duration>2</duration><color>green</color></cycleElement>
   <cycleElement><duration>3</duration><color>red</color></cycleElement><timeOffset>1</timeOffset></cycle></trafficLight>
 <dynamicObstacle id="5"><type>car</type>{BOX}{state("initialState", 0, 1)}
-  <trajectory>{"".join(state("state", t, 1 + 2 * t) for t in range(1, 16))}</trajectory></dynamicObstacle>
+  <trajectory>{"".join(state("state", t, 1 + 2 * t) for t in range(1, 16))}</trajectory>
+</dynamicObstacle>
 <staticObstacle id="6"><type>pillar</type><shape><circle><radius>1</radius></circle></shape>
   {state("initialState", 0, -9)}</staticObstacle>
-<planningProblem id="7"><goalState><position><lanelet ref="2"/></position></goalState></planningProblem>
+<planningProblem id="7"><goalState><position><lanelet ref="2"/></position></goalState>
+</planningProblem>
 </commonRoad>"""
 
 

@@ -48,18 +48,20 @@ SIMULATED = """
 import numpy as np, torch, milemark
 from milemark.sim import devices, parity
 assert devices.choose_device("cuda") == "cuda"
-config = milemark.SimConfig(max_partners=2, max_segments=3, rays=5, on_contact="stop", action_repeat=2)
+config = milemark.SimConfig(max_partners=2, max_segments=3, rays=5,
+    on_contact="stop", action_repeat=2)
 found = parity.compare([parity.crossing()] * 2, config, "cuda", 8, [[0, 1, 4], [2, 3]])
 assert found.rows > 20 and not found.differing, found
 played = []
 for device in ("cpu", "cuda"):
-    sim = milemark.Simulator([parity.crossing()] * 2, config, device, agents=[[0], [2]], record=True)
+    sim = milemark.Simulator([parity.crossing()] * 2, config, device,
+        agents=[[0], [2]], record=True)
     sim.step(torch.tensor([3, 80]))
     sim.swap([0], [parity.crossing()], [[1, 3]])
     sim.step(sim.track(torch.ones(3, 4, 2)))
     played.append(np.concatenate([sim.played(w).agents.position for w in (0, 1)]))
 np.testing.assert_allclose(*played, atol=1e-3)
-sim._launch(np.full((3, 2), np.nan, np.float32), sim._no_resets_view, 1, False)  # as from a GPU, unchecked
+sim._launch(np.full((3, 2), np.nan, np.float32), sim._no_resets_view, 1, False)  # unchecked
 try:
     sim.events()
 except milemark.MilemarkError as error:

@@ -95,7 +95,10 @@ def token(kind, number):
 
 
 def write_log(path, *, frames=400, number=1, yaw=0.0, route="10 30", missing=()):
-    """At 20 Hz the ego's rear axle goes east from x = 10 at 8 m/s. A car leads; a cone stands by."""
+    """At 20 Hz the ego's rear axle goes east from x = 10 at 8 m/s.
+
+    A car leads; a cone stands by.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(path)) as database, database:
         database.executescript(_SCHEMA)

@@ -2,8 +2,11 @@
 
 import json
 import os
+import signal
 import sys
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -235,6 +238,40 @@ def export(
         else:
             what = f"{export_episodes(workspace.root, split, aside):,} episodes"
     print(f"Wrote {what} to {folder}")
+
+
+@app.command()
+def runs(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN] [RUN]", help="Ids, or their ends.")
+    ] = None,
+    everyones: Annotated[
+        bool, typer.Option("--all", help="Also other workspaces' runs in the database.")
+    ] = False,
+) -> None:
+    """List the latest runs, show one with its lineage, or compare two."""
+    from milemark.cli.history import describe_runs
+
+    _print(describe_runs(ids or [], everyones))
+
+
+@app.command()
+def up(prefect_port: int = 4200, mlflow_port: int = 5000) -> None:
+    """Start a Prefect server, a worker and the MLflow UI for this workspace, on loopback."""
+    from milemark.workspace.folder import Workspace
+    from milemark.workspace.services import up
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    print("Starting; this takes up to a minute.", file=sys.stderr)
+    with (
+        suppress(KeyboardInterrupt),
+        up(Workspace.at(Path.cwd()), prefect_port, mlflow_port) as (services, lines),
+    ):
+        _print(lines)
+        while True:
+            time.sleep(1)
+            services.check()
 
 
 @app.command()

@@ -22,7 +22,8 @@ def _find(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
     if parent in known and agent in (scene := store.find([parent])[0].load()).agents.id:
         return scene, scene.agents.index_of([agent]).tolist()
     raise MilemarkError(
-        f"The cache has no scene or track {item!r}. `milemark explain` tells of one that could not be read."
+        f"The cache has no scene or track {item!r}. `milemark explain` tells of one that could "
+        "not be read."
     )
 
 

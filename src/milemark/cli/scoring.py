@@ -23,7 +23,8 @@ def subject_named(policy: str, settings: Settings, overrides: list[str]) -> "Sub
     changed = {name.removeprefix("sim.") for name in names if name.startswith("sim.")}
     if subject.file and changed - {"start_step", "on_contact"}:
         raise SettingError(
-            "A policy file carries its own observation and action settings, and --set cannot change them."
+            "A policy file carries its own observation and action settings, and --set cannot "
+            "change them."
         )
     return subject._replace(
         sim=replace(subject.sim, **{name: getattr(settings.sim, name) for name in changed})

@@ -10,14 +10,14 @@ from milemark.readers.encoding import sequence_example
 from milemark.readers.tfrecord import frame
 
 FEATURES = """
-    caller_basic_block_count caller_conditionally_executed_blocks caller_users callee_basic_block_count
-    callee_conditionally_executed_blocks callee_users nr_ctant_params node_count edge_count
-    callsite_height cost_estimate sroa_savings sroa_losses load_elimination call_penalty
-    call_argument_setup load_relative_intrinsic lowered_call_arg_setup indirect_call_penalty
-    jump_table_penalty case_cluster_penalty switch_penalty unsimplified_common_instructions num_loops
-    dead_blocks simplified_instructions constant_args constant_offset_ptr_args callsite_cost
-    cold_cc_penalty last_call_to_static_bonus is_multiple_blocks nested_inlines
-    nested_inline_cost_estimate threshold
+    caller_basic_block_count caller_conditionally_executed_blocks caller_users
+    callee_basic_block_count callee_conditionally_executed_blocks callee_users nr_ctant_params
+    node_count edge_count callsite_height cost_estimate sroa_savings sroa_losses load_elimination
+    call_penalty call_argument_setup load_relative_intrinsic lowered_call_arg_setup
+    indirect_call_penalty jump_table_penalty case_cluster_penalty switch_penalty
+    unsimplified_common_instructions num_loops dead_blocks simplified_instructions constant_args
+    constant_offset_ptr_args callsite_cost cold_cc_penalty last_call_to_static_bonus
+    is_multiple_blocks nested_inlines nested_inline_cost_estimate threshold
 """.split()  # noqa: SIM905
 EPISODES_PER_FILE = 5000
 

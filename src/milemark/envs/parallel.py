@@ -18,7 +18,10 @@ ByAgent = dict[str, Any]
 
 
 class DrivingParallelEnv(ParallelEnv):  # type: ignore[misc]
-    """Each reset draws a scene. Its controlled agents are `vehicle_0` and on; `info` has their tracks."""
+    """Each reset draws a scene.
+
+    Its controlled agents are `vehicle_0` and on; `info` has their tracks.
+    """
 
     metadata: ClassVar[dict[str, Any]] = {"name": "milemark_driving_v0", "render_modes": []}
     render_mode = None

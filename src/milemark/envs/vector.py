@@ -20,7 +20,10 @@ Arrays = dict[str, Array]
 
 
 class DrivingVectorEnv(VectorEnv[Arrays, Array, Array]):
-    """Each episode draws one of the scenes' controlled agents. All environments step in one call."""
+    """Each episode draws one of the scenes' controlled agents.
+
+    All environments step in one call.
+    """
 
     metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # type: ignore[misc]
 

@@ -47,7 +47,8 @@ def _verdicts(index: pa.Table, choice: SceneChoice) -> Iterator[Verdict]:
         moved >= least,
         Reason.EGO_TOO_STILL,
         lambda i: (
-            f"its ego ends {moved[i]:.2f} m from its start and filter.scenes.min_ego_displacement is {least:g}"
+            f"its ego ends {moved[i]:.2f} m from its start and filter.scenes.min_ego_displacement "
+            f"is {least:g}"
         ),
     )
     lights = index["lights"].to_numpy()

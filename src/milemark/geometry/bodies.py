@@ -1,4 +1,6 @@
-"""Bodies: a scene's agents at one instant, as a float32 table [BODY_FIELDS, A] that kernels read."""
+"""Bodies: a scene's agents at one instant, as a float32 table [BODY_FIELDS, A] that kernels
+read.
+"""
 
 import numpy as np
 

@@ -15,7 +15,10 @@ FIRST_CELL, FIRST_SEGMENT, _COLUMNS, _ROWS = range(4)
 
 
 class Grid(NamedTuple):
-    """G grids. Segments go by the cell of their midpoint, so a run of cells is a run of segments."""
+    """G grids.
+
+    Segments go by the cell of their midpoint, so a run of cells is a run of segments.
+    """
 
     segments: Array  # float32 [SEGMENT_COLUMNS, S + WIDTH]
     cell_start: Array  # int32: for each grid, row by row, offsets from its first segment

@@ -36,7 +36,10 @@ def shared(function: Function) -> Function:
 
 @shared
 def natural(number: int) -> int:
-    """The same index. Known not to be negative, it spares Numba its wrap-around test at each use."""
+    """The same index.
+
+    Known not to be negative, it spares Numba its wrap-around test at each use.
+    """
     return int(number) & 0x7FFFFFFF
 
 

@@ -43,7 +43,10 @@ def store(array: Array, index: Index, values: Pack) -> None:
 
 @llvm.for_packs(llvm.store_where)
 def store_where(array: Array, index: Index, values: Pack, mask: Pack) -> None:
-    """The chosen integers side by side from `index` on. What follows them, up to a pack, is spoiled."""
+    """The chosen integers side by side from `index` on.
+
+    What follows them, up to a pack, is spoiled.
+    """
     array[index] = values
 
 

@@ -206,7 +206,9 @@ def _store_where(call: Call) -> None:
 
 
 class _WholeStore(ir.StoreInstr):  # type: ignore[misc]
-    """Volatile, or LLVM turns a blend and a store into a masked store, which is very slow on AMD."""
+    """Volatile, or LLVM turns a blend and a store into a masked store, which is very slow
+    on AMD.
+    """
 
     def descr(self, text: list[str]) -> None:
         super().descr(text)

@@ -35,7 +35,9 @@ class View(NamedTuple):
 
 
 def stretched(scene: Scene, most: float, random: np.random.Generator) -> Scene:
-    """Another scene like it: the plane and the speeds scaled by one factor, and each box by its own."""
+    """Another scene like it: the plane and the speeds scaled by one factor, and each box by
+    its own.
+    """
     if not most:
         return scene
     agents, factor = scene.agents, np.float32(1 + random.uniform(-most, most))
@@ -105,7 +107,8 @@ class Arena:
                 break
         else:
             raise MilemarkError(
-                f"train drew {MAX_DRAWS} batches of scenes, and none had an agent to drive at sim.start_step {start}."
+                f"train drew {MAX_DRAWS} batches of scenes, and none had an agent to drive at "
+                f"sim.start_step {start}."
             )
         worlds += [tracks[i] for i in random.integers(len(tracks), size=config.replay_worlds)]
         scenes, agents = zip(*worlds, strict=True)

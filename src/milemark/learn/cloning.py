@@ -26,7 +26,8 @@ def non_finite_loss(loss: float, where: str, ids: Iterable[str], setting: str) -
     names = sorted(set(ids))
     more = f" and {len(names) - SHOWN_IDS:,} more" if len(names) > SHOWN_IDS else ""
     return MilemarkError(
-        f"The loss became {loss} in {where}, on a batch from {', '.join(names[:SHOWN_IDS])}{more}. Lower {setting}."
+        f"The loss became {loss} in {where}, on a batch from "
+        f"{', '.join(names[:SHOWN_IDS])}{more}. Lower {setting}."
     )
 
 
@@ -34,7 +35,10 @@ def non_finite_loss(loss: float, where: str, ids: Iterable[str], setting: str) -
 def loss_curve(
     label: str, updates: int, rows: list[dict[str, float]]
 ) -> Iterator[Callable[[float], None]]:
-    """Yields what takes each loss and shows progress. Afterwards, their means are added to `rows`."""
+    """Yields what takes each loss and shows progress.
+
+    Afterwards, their means are added to `rows`.
+    """
     progress, losses = Progress(label, updates, "updates"), []
 
     def on_loss(loss: float) -> None:

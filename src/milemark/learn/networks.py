@@ -24,7 +24,10 @@ def mlp(inputs: int, width: int, depth: int, outputs: int) -> nn.Sequential:
 
 
 class SetEncoder(nn.Module):
-    """Encodes each filled slot of each list alone, and keeps the largest values. Order is no matter."""
+    """Encodes each filled slot of each list alone, and keeps the largest values.
+
+    Order is no matter.
+    """
 
     def __init__(self, shapes: Shapes, outputs: int, width: int, depth: int) -> None:
         super().__init__()
@@ -75,7 +78,9 @@ class Network(nn.Module):
             self.body = theirs(self.shapes, outputs)
 
     def fit_scales(self, sample: Tensor, least: float) -> None:
-        """Lists are left as they are for networks that read them by slot, so that 0 stays 'empty'."""
+        """Lists are left as they are for networks that read them by slot, so that 0 stays
+        'empty'.
+        """
         lists = (*MASK_OF, *MASK_OF.values())
         plain = torch.cat(
             [

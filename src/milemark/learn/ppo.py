@@ -1,4 +1,6 @@
-"""PPO in the simulator, held near the demonstrations by a cloning term and a cost on acceleration."""
+"""PPO in the simulator, held near the demonstrations by a cloning term and a cost on
+acceleration.
+"""
 
 import math
 from collections import defaultdict
@@ -76,7 +78,10 @@ class Learner(nn.Module):
         objective: Objective,
         seed: int,
     ) -> tuple[int, dict[str, float]]:
-        """One deal of worlds, through these decisions of the budget. Returns the next, and figures."""
+        """One deal of worlds, through these decisions of the budget.
+
+        Returns the next, and figures.
+        """
         random = np.random.default_rng(seed)
         torch.manual_seed(seed)
         self._figures.clear()
@@ -163,7 +168,9 @@ class Learner(nn.Module):
         objective: Objective,
         arena: Arena,
     ) -> None:
-        """Every decision is used once in each epoch: the batches are equal, and none is left over."""
+        """Every decision is used once in each epoch: the batches are equal, and none is
+        left over.
+        """
         config, count, device = self._config, len(experience.row), self.log_std.device
         spread = experience.advantage.std(correction=0) + 1e-6 if count else 1
         experience = experience._replace(

@@ -40,7 +40,10 @@ class TracePolicy(nn.Module):
         return {"traces": asdict(self.schema), "network": asdict(self.config)}
 
     def flatten(self, features: Mapping[str, Tensor]) -> Tensor:
-        """[N, inputs]. Counts span orders of magnitude, so each value becomes its signed logarithm."""
+        """[N, inputs].
+
+        Counts span orders of magnitude, so each value becomes its signed logarithm.
+        """
         values = torch.cat(
             [
                 features[key].reshape(-1, width).float()

@@ -59,7 +59,9 @@ def _offset(table: Array, s: int, x: float, y: float) -> tuple[float, float]:
 def _best_segment(
     grid: Grid, bodies: Array, a: int, x: float, y: float, reach: float, aligned: float
 ) -> int:
-    """The segment within reach and on the level that is nearest, less `aligned` metres for facing it."""
+    """The segment within reach and on the level that is nearest, less `aligned` metres for
+    facing it.
+    """
     table, best, least = grid.segments, NOTHING, math.inf
     first_row, stop_row, first, stop = window(grid, 0, f32(x), f32(y), f32(reach))
     for row in range(first_row, stop_row):

@@ -1,4 +1,6 @@
-"""Scores: means over agents, and distances between distributions, with intervals from resampling scenes."""
+"""Scores: means over agents, and distances between distributions, with intervals from
+resampling scenes.
+"""
 
 from collections import defaultdict
 from typing import Any

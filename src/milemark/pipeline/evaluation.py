@@ -127,7 +127,7 @@ def _drive_all(work: Task, subject: Subject, out: Output) -> Scoreboard:
     tasks, device = list(batched(work, SCENES_PER_TASK)), choose_device()
     board, progress = Scoreboard(), Progress("evaluate", len(work), "scenes")
     with (
-        Executor(useful=len(work) // SCENES_PER_WORKER if device == "cpu" else 0) as executor,
+        Executor(len(work) // SCENES_PER_WORKER, here=device != "cpu") as executor,
         pq.ParquetWriter(out.folder / AGENTS_FILE, OUTCOMES, compression="zstd") as writer,
     ):
         for task, (results, undriven) in zip(

@@ -42,7 +42,10 @@ class Output:
         audit(self.stage, self.ledger.as_json(), self.ledger.path, reopen(self.folder))
 
     def account(self) -> dict[str, Any]:
-        """What the stage tells of its data. With no hash or setting in it, it changes only with that."""
+        """What the stage tells of its data.
+
+        With no hash or setting in it, it changes only with that.
+        """
         failures = [
             {"unit": r.unit, "id": r.id, "reason": r.reason, "detail": r.detail}
             for r in self.ledger.failures

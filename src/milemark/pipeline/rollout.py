@@ -143,7 +143,7 @@ def roll_out(
     record = partial(
         _record, repeats=repeats, noise=config.noise, config=sim, seed=seed, device=device
     )
-    with Executor(useful=total // EPISODES_PER_WORKER if device == "cpu" else 0) as executor:
+    with Executor(total // EPISODES_PER_WORKER, here=device != "cpu") as executor:
         for number, shard in enumerate(
             executor.map(record, _tasks(SceneStore(scenes_folder), driven, repeats))
         ):

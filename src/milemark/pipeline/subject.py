@@ -1,4 +1,6 @@
-"""What is driven in closed loop: a policy file, a planner of the user's own, or a built-in driver."""
+"""What is driven in closed loop: a policy file, a planner of the user's own, or a built-in
+driver.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +42,8 @@ class Subject(NamedTuple):
             return cls.trained(Path(name))
         if ":" not in name:
             raise MilemarkError(
-                f"The policy {name} is neither a file nor one of {', '.join(BUILT_IN)}, nor module:object."
+                f"The policy {name} is neither a file nor one of {', '.join(BUILT_IN)}, nor "
+                "module:object."
             )
         PlannerDriver.load(name, features)  # so that a wrong path fails before any log is read
         return cls(name, sim, features=features)

@@ -1,6 +1,7 @@
 """Survey: list the source files, by content and not by where they live."""
 
 import os
+import shutil
 import stat
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from milemark.errors import MilemarkError
 from milemark.executor import worker_count
 from milemark.hashing import file_hash
-from milemark.ledger import Contents, Row
+from milemark.ledger import LEDGER_FILE, Contents, Row, read_rows
 from milemark.pipeline.output import Output, batched
 from milemark.pipeline.surveyed import (
     FILES_FILE,
@@ -21,7 +22,7 @@ from milemark.pipeline.surveyed import (
     write_files,
     write_locations,
 )
-from milemark.progress import Progress
+from milemark.progress import Progress, say
 from milemark.readers.sources import SourceFile, source_files
 from milemark.reasons import Reason, Unit
 
@@ -93,6 +94,16 @@ def survey(
         raise out.nothing_left(Unit.FILE, "Check the sources.")
     write_files(out.folder / FILES_FILE, files)
     write_locations(locations_file, [result for result in located if isinstance(result, Location)])
+
+
+def repeat_survey(earlier: Path, out: Output) -> None:
+    """The same output again, without looking at any source. The cache's fingerprint stays too."""
+    say("survey: the logs are not here, so this run goes on from the cache that was made of them")
+    rows = read_rows(earlier / LEDGER_FILE, [("unit", "=", Unit.FILE.value)])
+    out.ledger.expect(Unit.FILE, len(rows))
+    out.ledger.extend(rows)
+    for name in (FILES_FILE, "cache.code"):
+        shutil.copyfile(earlier / name, out.folder / name)
 
 
 def reopen(folder: Path) -> Contents:

@@ -56,7 +56,8 @@ def train(
     )
     if recipe.standing.served:
         say(
-            f"train: going on from a checkpoint, after cloning and {recipe.standing.decisions:,} PPO decisions"
+            f"train: going on from a checkpoint, after cloning and {recipe.standing.decisions:,} "
+            "PPO decisions"
         )
     recipe.run()
     save_policy(recipe.policy, out.folder / POLICY_FILE)

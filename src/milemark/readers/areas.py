@@ -45,7 +45,10 @@ class DrivableArea:
         shapely.prepare(self._area)
 
     def edges(self, open_ends: Sequence[Array] = ()) -> list[Polyline]:
-        """With the road on their left. Each of `open_ends` [2, 2] lies across a lane that runs on."""
+        """With the road on their left.
+
+        Each of `open_ends` [2, 2] lies across a lane that runs on.
+        """
         outline = self._area.boundary
         if open_ends and not self._area.is_empty:
             gaps = shapely.union_all(shapely.buffer(shapely.linestrings(open_ends), ROAD_END))

@@ -61,7 +61,9 @@ def _feature_list(bits: Array, kind: int) -> Array:
 
 
 def sequence_example(columns: Mapping[str, Array], episode_id: str) -> bytes:
-    """A feature list for each column [steps, ...], with a step's values flattened; the id as context."""
+    """A feature list for each column [steps, ...], with a step's values flattened; the id
+    as context.
+    """
     entries = []
     for key, column in columns.items():
         real = column.dtype.kind == "f"

@@ -35,7 +35,10 @@ _RECORD_FORMATS: dict[str, tuple[Callable[[Messages], bool], Callable[[bytes], S
 
 
 def _record_format(file: BinaryIO, spans: list[Span]) -> str:
-    """By the first records that are sound. If none is, each will be counted as a failed Scenario."""
+    """By the first records that are sound.
+
+    If none is, each will be counted as a failed Scenario.
+    """
     other = False
     for span in spans[:_SNIFFED_RECORDS]:
         try:

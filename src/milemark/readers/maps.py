@@ -27,7 +27,9 @@ def map_name(path: Path) -> str:
 
 
 def outside_maps(source: Path, files: Sequence[Path]) -> dict[str, Path]:
-    """The map beside a lone Argoverse 2 log, or for nuPlan logs without one the data set's `maps`."""
+    """The map beside a lone Argoverse 2 log, or for nuPlan logs without one the data set's
+    `maps`.
+    """
     if (name := argoverse2_map(source.name)) and source.with_name(name).is_file():
         return {name: source.with_name(name)}
     if any(path.suffix == ".db" for path in files) and all(

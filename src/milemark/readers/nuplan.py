@@ -32,7 +32,8 @@ _KINDS = {
     "pedestrian": AgentKind.PEDESTRIAN,
 }
 _FRAMES = """with frame as (
-    select token, ego_pose_token, row_number() over (order by timestamp, token) - 1 as number from lidar_pc
+    select token, ego_pose_token, row_number() over (order by timestamp, token) - 1 as number
+    from lidar_pc
 )"""
 
 
@@ -48,7 +49,8 @@ class _Clock(NamedTuple):
 def _read_clock(database: sqlite3.Connection) -> _Clock:
     frames = database.execute(
         """select lower(hex(p.token)), p.timestamp, coalesce(s.roadblock_ids, '') || ''
-        from lidar_pc p left join scene s on s.token = p.scene_token order by p.timestamp, p.token"""
+        from lidar_pc p left join scene s on s.token = p.scene_token
+        order by p.timestamp, p.token"""
     ).fetchall()
     if not frames:
         raise BadInput(Reason.EMPTY_FILE, "the log has no frames")
@@ -134,7 +136,8 @@ def _read_log(path: Path) -> _Log:
         ).fetchall()
         boxes = _numbers(
             database,
-            f"""{_FRAMES} select number, track.rowid, x, y, z, yaw, vx, vy, b.length, b.width, b.height
+            f"""{_FRAMES} select number, track.rowid,
+                x, y, z, yaw, vx, vy, b.length, b.width, b.height
             from lidar_box b left join frame on frame.token = lidar_pc_token
             left join track on track.token = track_token""",
         )
@@ -142,7 +145,8 @@ def _read_log(path: Path) -> _Log:
             raise malformed("a box names a frame or a track that the log lacks")
         lights = _numbers(
             database,
-            f"""{_FRAMES} select number, lane_connector_id, case status when 'green' then {SignalState.GO}
+            f"""{_FRAMES} select number, lane_connector_id,
+                case status when 'green' then {SignalState.GO}
             when 'yellow' then {SignalState.CAUTION} when 'red' then {SignalState.STOP} else 0 end
             from traffic_light_status join frame on frame.token = lidar_pc_token""",
         )

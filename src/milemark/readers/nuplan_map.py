@@ -53,7 +53,8 @@ class _GeoPackage:
         if not required and name not in table_names(self._database):
             return {}
         query = """select column_name, organization || ':' || organization_coordsys_id
-            from gpkg_geometry_columns join gpkg_spatial_ref_sys using (srs_id) where table_name = ?"""
+            from gpkg_geometry_columns join gpkg_spatial_ref_sys using (srs_id)
+            where table_name = ?"""
         if not (found := self._database.execute(query, [name]).fetchone()):
             raise malformed(f"its map has no layer {name}")
         column, projection = found[0], _projection(found[1], self._system)

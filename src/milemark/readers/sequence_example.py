@@ -133,11 +133,17 @@ def _why_ragged(content: bytes, entries: Array) -> str:
     for entry in entries[(entries[:, _WIDTH] == UNEVEN) & (entries[:, _KIND] != BYTES_LIST)][:1]:
         return f"the steps of {_key(content, entry)} differ in their number or type of values"
     short, long = (entries[pick(entries[:, _STEPS])] for pick in (np.argmin, np.argmax))
-    return f"{_key(content, short)} has {short[_STEPS]} steps and {_key(content, long)} has {long[_STEPS]}"
+    return (
+        f"{_key(content, short)} has {short[_STEPS]} steps and {_key(content, long)} has "
+        f"{long[_STEPS]}"
+    )
 
 
 def _group(content: bytes, values: Array, records: Array, entries: Array) -> Group:
-    """`entries` [records, lists, 8] have their lists in one order. Of a repeated key the last counts."""
+    """`entries` [records, lists, 8] have their lists in one order.
+
+    Of a repeated key the last counts.
+    """
     signature, columns = {}, {}
     for lists in entries.transpose(1, 0, 2):
         key, kind, width = _key(content, lists[0]), _KINDS[lists[0, _KIND]], int(lists[0, _WIDTH])

@@ -12,7 +12,7 @@ from milemark.readers.problems import parsing
 def read_only(path: Path, what: str) -> Iterator[sqlite3.Connection]:
     """`immutable` keeps SQLite from making lock and journal files beside the source.
 
-    SQLite lets any column hold any type, so errors of conversion within the block are the file's too.
+    SQLite lets any column hold any type, so errors of conversion in the block are the file's.
     """
     with (
         parsing(what, sqlite3.DatabaseError, ValueError, TypeError),

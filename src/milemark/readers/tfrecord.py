@@ -45,7 +45,9 @@ def is_gzip(head: bytes) -> bool:
 
 
 def _unpacked(file: BinaryIO) -> Iterator[bytes]:
-    """Where the stream breaks, what was sound and then one stray byte, so that a tail is counted."""
+    """Where the stream breaks, what was sound and then one stray byte, so that a tail is
+    counted.
+    """
     try:
         with gzip.open(file) as stream:
             while chunk := stream.read1(_SEARCH_BYTES):

@@ -9,7 +9,7 @@ from milemark.arrays import Array, owners
 from milemark.geometry.segments import simplified_points
 from milemark.scene import POLYGONS, AgentKind, MapKind, Scene, SignalState
 
-MARGIN, SMALLEST_VIEW = 18.0, 70.0  # metres
+MARGIN, SMALLEST_VIEW, LARGEST_VIEW = 18.0, 70.0, 150.0  # metres
 KEY_STEPS = 3  # the browser interpolates between every so many
 PAUSE = 1.0  # seconds before the animation repeats
 DRIVEN, FAILED, ROUTE = "#1f6fd0", "#d4351c", "#1f6fd055"
@@ -74,7 +74,10 @@ def _map(scene: Scene, low: Array, high: Array) -> Iterator[str]:
     for kind, style in _LINES.items():
         spans = (slice(*road.start[i : i + 2]) for i in near[road.kind[near] == kind])
         end = "z" if kind in (*POLYGONS, MapKind.STOP_SIGN) else ""
-        yield f'<path {style} d="{"".join(f"M{_pairs(xy[span][keep[span]])}{end}" for span in spans)}"/>'
+        yield (
+            f"<path {style} "
+            f'd="{"".join(f"M{_pairs(xy[span][keep[span]])}{end}" for span in spans)}"/>'
+        )
 
 
 def _agent(scene: Scene, agent: int, colour: str, film: _Film) -> str:
@@ -87,7 +90,10 @@ def _agent(scene: Scene, agent: int, colour: str, film: _Film) -> str:
     outline = np.array([(-1, -1), (0.7, -1), (1, 0), (0.7, 1), (-1, 1)]) * (length / 2, width / 2)
     shown = [str(int(valid)) for valid in agents.valid[agent, film.keys]]
     title = f"<title>{escape(str(agents.id[agent]))}</title>"
-    box = f'<path d="M{_pairs(outline)}z" fill="{colour}" opacity="{shown[0]}">{title}{film.switch("opacity", shown)}</path>'
+    box = (
+        f'<path d="M{_pairs(outline)}z" fill="{colour}" '
+        f'opacity="{shown[0]}">{title}{film.switch("opacity", shown)}</path>'
+    )
     angles = [f"{angle:.0f}" for angle in np.degrees(np.unwrap(agents.heading[agent, held]))]
     places = _pairs(agents.position[agent, held, :2], ";").split(";")
     return film.transform("translate", places, film.transform("rotate", angles, box))
@@ -100,7 +106,7 @@ def draw_scene(
     failed: Collection[int] = (),
     still: int | None = None,
 ) -> str:
-    """Driven agents show their logged route and goal. The view holds the failed ones, or else all."""
+    """Driven agents show their logged route and goal. The view is on the failed ones, if any."""
     scene, film = played or logged, _Film(logged, still)
     focus = list(failed) or list(driven) or slice(None)
     points = np.concatenate(
@@ -108,20 +114,23 @@ def draw_scene(
     )
     points = next((p for p in (points, scene.map.points) if len(p)), np.zeros((1, 3)))[:, :2]
     size = max(np.ptp(points, axis=0).max() + 2 * MARGIN, SMALLEST_VIEW)
+    size = size if len(failed) or not len(driven) else min(size, LARGEST_VIEW)
     low = (points.min(axis=0) + points.max(axis=0) - size) / 2
     parts = list(_map(scene, low, low + size))
     for agent in driven:
         route = logged.agents.position[agent, logged.agents.valid[agent], :2]
         parts.append(f'<path d="M{_pairs(route)}" stroke="{ROUTE}" stroke-width=".35"/>')
         parts.append(
-            f'<circle cx="{route[-1, 0]:.1f}" cy="{route[-1, 1]:.1f}" r="2" stroke="{ROUTE}" stroke-width=".35"/>'
+            f'<circle cx="{route[-1, 0]:.1f}" cy="{route[-1, 1]:.1f}" r="2" stroke="{ROUTE}" '
+            'stroke-width=".35"/>'
         )
     for (x, y, _), states in zip(
         scene.signals.stop_point, scene.signals.state[:, film.keys], strict=True
     ):
         colours = [_LIGHTS[state] for state in states]
         parts.append(
-            f'<circle cx="{x:.1f}" cy="{y:.1f}" r=".8" fill="{colours[0]}">{film.switch("fill", colours)}</circle>'
+            f'<circle cx="{x:.1f}" cy="{y:.1f}" r=".8" '
+            f'fill="{colours[0]}">{film.switch("fill", colours)}</circle>'
         )
     for agent in np.flatnonzero(scene.agents.valid[:, film.keys].any(axis=1)).tolist():
         colour = (
@@ -134,11 +143,14 @@ def draw_scene(
         if agent in failed:  # it has left, so its trace shows where it ended
             trace = scene.agents.position[agent, scene.agents.valid[agent], :2]
             parts.append(
-                f'<path d="M{_pairs(trace)}" stroke="{FAILED}" stroke-width=".3" stroke-dasharray=".2 .8"/>'
+                f'<path d="M{_pairs(trace)}" stroke="{FAILED}" stroke-width=".3" '
+                'stroke-dasharray=".2 .8"/>'
             )
         parts.append(_agent(scene, agent, colour, film))
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{low[0]:.1f} {-low[1] - size:.1f} {size:.1f} {size:.1f}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{low[0]:.1f} {-low[1] - size:.1f} '
+        f'{size:.1f} {size:.1f}" '
         f'role="img" style="background:#fafbfc"><title>{escape(scene.id)}</title>'
-        f'<g transform="scale(1,-1)" fill="none" stroke-linecap="round" stroke-linejoin="round">{"".join(parts)}</g></svg>'
+        '<g transform="scale(1,-1)" fill="none" stroke-linecap="round" '
+        f'stroke-linejoin="round">{"".join(parts)}</g></svg>'
     )

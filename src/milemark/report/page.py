@@ -1,4 +1,7 @@
-"""The report: one HTML page that needs nothing else. All text goes through the template's escaping."""
+"""The report: one HTML page that needs nothing else.
+
+All text goes through the template's escaping.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

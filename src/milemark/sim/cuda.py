@@ -1,4 +1,7 @@
-"""The CUDA back end. PyTorch owns the memory and the stream, and nothing here waits for the device."""
+"""The CUDA back end.
+
+PyTorch owns the memory and the stream, and nothing here waits for the device.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache

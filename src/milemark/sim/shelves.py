@@ -48,7 +48,7 @@ class _Shelf:
             if self._tensor is None or self._tensor.shape[-1] < self.used + WIDTH:
                 # An odd length keeps the fields of one item out of the same cache set.
                 shape = (*new.shape[:-1], (self.used + old + WIDTH) | 17)
-                # NumPy asks for huge pages, which spare the scattered reads most of their TLB misses.
+                # NumPy asks for huge pages, which spare scattered reads most TLB misses.
                 larger = torch.from_numpy(np.zeros(shape, self._waiting[0].dtype)).to(self._device)
                 if self._tensor is not None:
                     larger[..., :old] = self._tensor[..., :old]

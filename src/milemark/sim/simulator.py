@@ -120,7 +120,10 @@ class Simulator:
         return torch.stack([state["x"], body[bodies.Y], heading, state["speed"]], dim=1)
 
     def reset(self, worlds: Tensor | ArrayLike | None = None) -> Observation:
-        """Start all worlds again, or those given by index or mask. The others go on as they were."""
+        """Start all worlds again, or those given by index or mask.
+
+        The others go on as they were.
+        """
         resets = torch.zeros_like(self._no_resets)
         resets[slice(None) if worlds is None else self._world_index(worlds)] = True
         return self._launch(self._no_actions, self._backend.view(resets), 0, restart=False).obs
@@ -131,7 +134,10 @@ class Simulator:
         scenes: Sequence[Scene],
         agents: Sequence[ArrayLike] | None = None,
     ) -> Observation:
-        """Start other scenes in some worlds. The rest keep their state, though their rows may move."""
+        """Start other scenes in some worlds.
+
+        The rest keep their state, though their rows may move.
+        """
         replaced = self._world_index(worlds).tolist()
         if len(set(replaced)) != len(scenes):
             raise SimulatorError(f"swap got {len(scenes)} scenes for {len(set(replaced))} worlds.")
@@ -147,7 +153,7 @@ class Simulator:
         return self.reset(replaced)
 
     def step(self, actions: Tensor | ArrayLike, *, restart: bool = False) -> StepResult:
-        """Advance `action_repeat` ticks, by actions [N, 2] within +-1 or indices [N] of `action_table`.
+        """Advance `action_repeat` ticks, by actions [N, 2] in +-1 or indices [N] of `action_table`.
 
         With `restart`, a world in which nobody is active any more is reset at once, and `obs` and
         `active` are then those of its new episodes.
@@ -163,7 +169,9 @@ class Simulator:
         return self._control(PURSUIT, self._arguments.library.paths)
 
     def track(self, trajectories: Tensor | ArrayLike) -> Tensor:
-        """[N, 2]: what follows trajectories [N, H, 2 to 4], in the form of the `ego_future` feature."""
+        """[N, 2]: what follows trajectories [N, H, 2 to 4], in the form of the `ego_future`
+        feature.
+        """
         plans = torch.as_tensor(trajectories).detach().to("cpu", torch.float32).numpy()
         if (
             plans.ndim != 3
@@ -201,7 +209,9 @@ class Simulator:
         return Events._make([*ticks, state.hit_agent, state.hit_edge, ade])
 
     def trail(self, world: int) -> Array:
-        """[T, MOVING, slots]: the world's log, with what has happened since its reset in its place."""
+        """[T, MOVING, slots]: the world's log, with what has happened since its reset in
+        its place.
+        """
         if not self._record:
             raise SimulatorError("trail() and played() need a simulator made with record=True.")
         traffic, scene = self._now.traffic, self._worlds[world].scene

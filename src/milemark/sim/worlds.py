@@ -1,4 +1,6 @@
-"""Laying worlds out in the simulator's tables, and carrying their state over when some are swapped."""
+"""Laying worlds out in the simulator's tables, and carrying their state over when some are
+swapped.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

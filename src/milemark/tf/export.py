@@ -48,7 +48,9 @@ def _mlp(network: Network, inputs: Any) -> Any:
 
 
 def export_model(policy_file: Path, folder: Path) -> None:
-    """Its `serving_default` takes the policy's inputs by name, and gives `action`, and `logits` if discrete."""
+    """Its `serving_default` takes the policy's inputs by name, and gives `action`, and
+    `logits` if discrete.
+    """
     policy = load_policy(policy_file)
     if not isinstance(policy.network.body, nn.Sequential):
         raise MilemarkError(

@@ -24,7 +24,9 @@ def _filled(values: Array, mask: Array) -> Array:
 
 
 def windows(episodes: Episodes, length: int) -> Iterator[dict[str, Any]]:
-    """Each episode from its start, in windows of `length` steps; its last is filled up with zeros."""
+    """Each episode from its start, in windows of `length` steps; its last is filled up with
+    zeros.
+    """
     first_step, first_window = starts(episodes.steps), starts(-(-episodes.steps // length))
     episode_of = owners(first_window)
     for first in range(0, len(episode_of), max(WINDOWS_AT_ONCE // length, 1)):
@@ -43,7 +45,7 @@ def windows(episodes: Episodes, length: int) -> Iterator[dict[str, Any]]:
 
 
 def dataset(workspace: str | os.PathLike[str] = ".", split: str = "train", window: int = 16) -> Any:
-    """One pass, in stored order, of `{"episode": id, "mask": [window], "steps": {key: [window, ...]}}`.
+    """One pass, in order, of `{"episode": id, "mask": [window], "steps": {key: [window, ...]}}`.
 
     An empty selection raises here and now, so `.repeat()` can never spin on nothing.
     """

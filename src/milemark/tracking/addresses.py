@@ -1,13 +1,15 @@
 """Where run records go, and the switches that keep our tools from calling home."""
 
 import os
-import re
 import shlex
 import shutil
 import sys
 from pathlib import Path
 from urllib.parse import quote
 
+from milemark.errors import without_passwords
+
+UI_VARIABLE = "MILEMARK_MLFLOW_UI"  # where a browser finds MLflow, so that flows can link to it
 MLFLOW_OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 OFFLINE = MLFLOW_OFFLINE | {
     "DO_NOT_TRACK": "1",
@@ -31,11 +33,6 @@ def own_mlflow_uri(state: Path) -> str:
 
 def mlflow_uri(state: Path) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or own_mlflow_uri(state)
-
-
-def without_passwords(text: str) -> str:
-    text = re.sub(r"(://[^/:@\s]*:)\S*@", r"\1***@", text)
-    return re.sub(r"(password=)[^&\s]+", r"\1***", text)
 
 
 def mlflow_command(state: Path) -> str:

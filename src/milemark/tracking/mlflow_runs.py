@@ -40,6 +40,22 @@ def _milliseconds(time: datetime) -> int:
     return int(time.timestamp() * 1000)
 
 
+def _description(stages: Mapping[str, StageRecord]) -> str:
+    """The funnel in Markdown, for the top of the parent run's page."""
+    lines = [
+        "The report is under Artifacts. Each stage is a child run, with its `failures.json`.",
+        "",
+    ]
+    lines += ["| stage | unit | in | kept | lost |", "|-|-|-|-|-|"]
+    for name, record in stages.items():
+        for unit, count in record.summary.counts.items():
+            lost = ", ".join(
+                f"{n:,} `{reason}`" for reason, n in (count["dropped"] | count["failed"]).items()
+            )
+            lines.append(f"| {name} | {unit} | {count['in']:,} | {count['kept']:,} | {lost} |")
+    return "\n".join(lines)[:_LONGEST_VALUE]
+
+
 def _create_own_store(state: Path) -> None:
     """Create it aside: a process killed in MLflow's migrations leaves a store that never opens."""
     aside = state / "new"
@@ -63,7 +79,11 @@ class MlflowLog:
         )
 
     def write_run(
-        self, journal: Journal, run: RunRecord, stages: Mapping[str, StageRecord]
+        self,
+        journal: Journal,
+        run: RunRecord,
+        stages: Mapping[str, StageRecord],
+        made_by: Mapping[str, str],
     ) -> tuple[str, dict[str, str]]:
         """Log what is not there yet. Returns the ids of the parent and, by stage, the children."""
         query = f"tags.`{_RUN_TAG}` = '{run.id}'"
@@ -83,6 +103,7 @@ class MlflowLog:
                 "milemark.status": record.status,
                 "mlflow.parentRunId": parent.run_id,
             }
+            own |= {"milemark.made_by": made_by[name]} if name in made_by else {}
             child = known.get(name) or self._create(name, record.started, tags | own)
             if child.status == "RUNNING":
                 self._attach(child.run_id, parent.run_id, journal.artifacts(name), run, stages)
@@ -95,8 +116,12 @@ class MlflowLog:
                 {"seconds": (run.ended - run.started).total_seconds()},
                 run.params,
             )
+            self._client.set_tag(parent.run_id, "mlflow.note.content", _description(stages))
             self._end(parent.run_id, run.status, _milliseconds(run.ended))
         return parent.run_id, children
+
+    def page(self, run_id: str) -> str:
+        return f"#/experiments/{self._experiment}/runs/{run_id}"
 
     def _write_stage(self, child: str, parent: str, record: StageRecord) -> None:
         summary, time = record.summary, record.started

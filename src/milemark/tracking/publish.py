@@ -1,16 +1,18 @@
 """Sending journals on to SQL and MLflow."""
 
+import os
 import urllib.error
 import urllib.request
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from milemark.files import remove_tree
+from milemark.errors import ServiceError, without_passwords
+from milemark.files import remove_tree, write_whole
 from milemark.progress import say
 from milemark.tracking import sql
-from milemark.tracking.addresses import database_url, mlflow_uri, own_mlflow_uri
+from milemark.tracking.addresses import UI_VARIABLE, database_url, mlflow_uri, own_mlflow_uri
 from milemark.tracking.records import Journal, Status
-from milemark.tracking.sql import CONNECT_SECONDS, TrackingError
+from milemark.tracking.sql import CONNECT_SECONDS
 
 
 def check_reachable(state: Path) -> None:
@@ -25,28 +27,52 @@ def check_reachable(state: Path) -> None:
             urllib.request.urlopen(health, timeout=CONNECT_SECONDS).close()
         except OSError as error:
             if not (isinstance(error, urllib.error.HTTPError) and error.code < 500):
-                raise TrackingError("MLflow", uri, error) from error
+                raise ServiceError("MLflow", uri, error) from error
     elif uri != own_mlflow_uri(state):
         with sql.transaction(uri, "MLflow", migrate=False):
             pass
 
 
 def _publish(state: Path, journal: Journal) -> None:
-    run, stages = journal.run(), journal.stages()
+    run = journal.run()
+    # A stage that may yet be tried again is told of once the run is over.
+    stages = {
+        name: record
+        for name, record in journal.stages().items()
+        if run.ended or not record.may_pass
+    }
     with sql.transaction(database_url(state)) as connection:
         sql.write_run(connection, state.parent, run, stages)
+        made_by = sql.makers(connection, run.id)
     ran = [record for record in stages.values() if record.status is not Status.UP_TO_DATE]
     if any(record.stage != "survey" or record.error for record in ran):
         from milemark.tracking.mlflow_runs import MlflowLog  # seconds that an idle run is spared
 
         try:
-            parent, children = MlflowLog(state).write_run(journal, run, stages)
+            log = MlflowLog(state)
+            parent, children = log.write_run(journal, run, stages, made_by)
         except Exception as error:  # MLflow passes on whatever its stores and transports raise
-            raise TrackingError("MLflow", mlflow_uri(state), error) from error
+            raise ServiceError("MLflow", mlflow_uri(state), error) from error
         with sql.transaction(database_url(state)) as connection:
             sql.link_mlflow(connection, run.id, parent, children)
+        write_whole(journal.folder / "mlflow_page", log.page(parent).encode())
     if run.ended:
         (journal.folder / "published").touch()
+
+
+def mlflow_link(journal: Journal) -> str:
+    """Empty if the run is not in MLflow, or if no address is known for a browser to find
+    that at.
+    """
+    page, ui = (
+        journal.folder / "mlflow_page",
+        os.environ.get(UI_VARIABLE) or os.environ.get("MLFLOW_TRACKING_URI", ""),
+    )
+    return (
+        f"{without_passwords(ui).rstrip('/')}/{page.read_text()}"
+        if page.exists() and ui.startswith("http")
+        else ""
+    )
 
 
 def publish(state: Path) -> bool:
@@ -56,7 +82,7 @@ def publish(state: Path) -> bool:
         for journal in journals:
             if not (journal.folder / "published").exists():
                 _publish(state, journal)
-    except TrackingError as error:
+    except ServiceError as error:
         say(f"Warning: {error}\nThe records are kept, and will be sent with the next run.")
         return False
     for journal in journals[:-1]:

@@ -70,10 +70,12 @@ def count_metrics(summary: Summary) -> dict[str, int]:
 
 class StageRecord(msgspec.Struct):
     stage: str
+    position: int  # in the graph
     status: Status
     started: datetime
     seconds: float = 0.0
     error: str = ""
+    may_pass: bool = False  # the error is worth another try
     summary: Summary = msgspec.field(default_factory=Summary)
     version: int = VERSION
 
@@ -147,9 +149,9 @@ class Journal:
         save(self.folder / "run.json", run)
 
     def stages(self) -> dict[str, StageRecord]:
-        """In the order that they started."""
+        """In the order of the graph."""
         records = [load(path, StageRecord) for path in self.folder.glob("stages/*.json")]
-        return {record.stage: record for record in sorted(records, key=lambda r: r.started)}
+        return {record.stage: record for record in sorted(records, key=lambda r: r.position)}
 
     def save_stage(self, record: StageRecord) -> None:
         save(self.folder / "stages" / f"{record.stage}.json", record)

@@ -38,6 +38,8 @@ stage_runs = sa.Table(
     sa.Column("stage", sa.Text, primary_key=True),
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("started", sa.DateTime(timezone=True), nullable=False),
+    sa.Column("position", sa.Integer, nullable=False),  # in the graph
+    sa.Column("made_by", sa.Text),  # if it was up to date: the run that did the work, where known
     sa.Column("seconds", sa.Double, nullable=False),
     sa.Column("error", sa.Text, nullable=False),
     sa.Column("settings", sa.JSON, nullable=False),

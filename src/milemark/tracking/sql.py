@@ -7,21 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from milemark.errors import MilemarkError
+from milemark.errors import MilemarkError, ServiceError
 from milemark.tracking import schema
-from milemark.tracking.addresses import without_passwords
 from milemark.tracking.records import RunRecord, StageRecord, Status, count_rows
 
 CONNECT_SECONDS = 4
 _MIGRATION_LOCK = 0x4D494C45
-
-
-class TrackingError(MilemarkError):
-    """The database or MLflow cannot be used."""
-
-    def __init__(self, what: str, address: str, cause: object) -> None:
-        first_line = str(cause).strip().partition("\n")[0]
-        super().__init__(without_passwords(f"{what} at {address} cannot be used: {first_line}"))
 
 
 def _migrate(connection: sa.Connection) -> None:
@@ -61,7 +52,7 @@ def transaction(
                 _migrate(connection)
             yield connection
     except (sa.exc.SQLAlchemyError, ModuleNotFoundError) as error:
-        raise TrackingError(what, address, getattr(error, "orig", error)) from error
+        raise ServiceError(what, address, getattr(error, "orig", error)) from error
 
 
 def _put(
@@ -71,9 +62,37 @@ def _put(
         connection.execute(table.insert().values(key | values))
 
 
+def _maker(connection: sa.Connection, record: StageRecord) -> str | None:
+    """The first run that did the work of a skipped stage: its output has the same hashes."""
+    table, hashes, outputs = schema.stage_runs.c, schema.hashes.c, record.summary.outputs
+    same = (
+        sa.select(table.run_id)
+        .select_from(schema.stage_runs.join(schema.hashes))
+        .where(
+            table.stage == record.stage, table.status == Status.FINISHED, hashes.role == "output"
+        )
+        .where(sa.tuple_(hashes.path, hashes.hash).in_(list(outputs.items())))
+        .group_by(table.run_id, table.started)
+        .having(sa.func.count() == len(outputs))
+    )
+    return connection.scalar(same.order_by(table.started).limit(1))
+
+
+def makers(connection: sa.Connection, run_id: str) -> dict[str, str]:
+    table = schema.stage_runs.c
+    query = sa.select(table.stage, table.made_by).where(
+        table.run_id == run_id, table.made_by.is_not(None)
+    )
+    return {stage: maker for stage, maker in connection.execute(query)}  # noqa: C416
+
+
 def _write_stage(connection: sa.Connection, run_id: str, record: StageRecord) -> None:
     key, summary = {"run_id": run_id, "stage": record.stage}, record.summary
-    values = {name: getattr(record, name) for name in ("status", "started", "seconds", "error")}
+    values = {
+        name: getattr(record, name)
+        for name in ("status", "started", "seconds", "error", "position")
+    }
+    values["made_by"] = _maker(connection, record) if record.status is Status.UP_TO_DATE else None
     values |= {name: getattr(summary, name) for name in ("settings", "metrics", "validity")}
     _put(connection, schema.stage_runs, key, values)
     paths = {"input": summary.inputs, "output": summary.outputs}

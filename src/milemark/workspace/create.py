@@ -82,7 +82,8 @@ def create_workspace(folder: Path, kind: str | None = None, *, update: bool = Fa
     kind = kind or present or "driving"
     if kind not in _TEMPLATES or kind != (present or kind):
         raise MilemarkError(
-            f"The template is {kind!r}, but must be {present or ' or '.join(_TEMPLATES)} for {folder}."
+            f"The template is {kind!r}, but must be {present or ' or '.join(_TEMPLATES)} "
+            f"for {folder}."
         )
     source = template() / _TEMPLATES[kind]
     code = {

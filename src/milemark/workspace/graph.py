@@ -13,6 +13,7 @@ from milemark.workspace.params import parse_yaml
 @dataclass(frozen=True)
 class StageSpec:
     name: str
+    position: int
     inputs: dict[str, str]  # the paths that it reads from other stages, and those stages
     params: list[str]  # the top-level keys of params.yaml that it reads
 
@@ -37,9 +38,12 @@ def read_graph(workspace: Workspace) -> dict[str, StageSpec]:
             for out, maker in makers.items()
             if PurePosixPath(dep).is_relative_to(out)
         }
-        specs[name] = StageSpec(name, inputs, _names(stage.get("params", [])))
-    order = TopologicalSorter({name: spec.inputs.values() for name, spec in specs.items()})
-    return {name: specs[name] for name in order.static_order()}
+        specs[name] = inputs, _names(stage.get("params", []))
+    order = TopologicalSorter({name: inputs.values() for name, (inputs, _) in specs.items()})
+    return {
+        name: StageSpec(name, place, *specs[name])
+        for place, name in enumerate(order.static_order())
+    }
 
 
 def stages_until(graph: dict[str, StageSpec], last: str | None) -> list[str]:

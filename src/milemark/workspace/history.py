@@ -1,4 +1,4 @@
-"""Looking up past runs."""
+"""Looking up the last run."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -9,11 +9,8 @@ from milemark.workspace import runs
 from milemark.workspace.folder import Workspace
 
 
-def last_run(folder: Path) -> runs.RunView:
-    """A run that a bare DVC left open is first closed and published, skipped stages included."""
-    workspace = Workspace.at(folder)
-    if not Journal.all_in(workspace.state):
-        raise MilemarkError(f"Nothing has run in {workspace.root} yet. Start with `milemark run`.")
+def catch_up(workspace: Workspace) -> None:
+    """Close and publish a run that a bare DVC, or a kill, left open; skipped stages included."""
     if runs.open_journal(workspace):
         # A run that holds a lock is alive, and will see to its own records.
         with suppress(MilemarkError), workspace.lock("run"), workspace.lock("stage"):
@@ -21,4 +18,14 @@ def last_run(folder: Path) -> runs.RunView:
                 from milemark.tracking.publish import publish
 
                 publish(workspace.state)
-    return runs.view(workspace, Journal.all_in(workspace.state)[-1])
+
+
+def last_run(folder: Path) -> runs.RunView:
+    """Where nothing has run, the outputs that were pulled from elsewhere stand in for it."""
+    workspace = Workspace.at(folder)
+    catch_up(workspace)
+    if journals := Journal.all_in(workspace.state):
+        return runs.view(workspace, journals[-1])
+    if (pulled := runs.view_of_outputs(workspace)).records:
+        return pulled
+    raise MilemarkError(f"Nothing has run in {workspace.root} yet. Start with `milemark run`.")

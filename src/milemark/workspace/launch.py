@@ -6,26 +6,37 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from milemark.errors import MilemarkError
+from milemark.errors import MilemarkError, PassingFault
 from milemark.executor import worker_count
+from milemark.files import write_whole
 from milemark.progress import TERMINAL_VARIABLE
 from milemark.readers.sources import check_exists, printable
 from milemark.tracking.addresses import OFFLINE
 from milemark.tracking.publish import check_reachable, publish
 from milemark.tracking.records import Journal, Status
 from milemark.workspace import processes, runs
+from milemark.workspace.absent_logs import REUSE_VARIABLE, keep_survey
 from milemark.workspace.create import configure_dvc
 from milemark.workspace.folder import Workspace
 from milemark.workspace.graph import read_graph, stages_until
 from milemark.workspace.params import load_params, save_params
 from milemark.workspace.presets import preset_overrides
-from milemark.workspace.settings import apply_overrides, assign, checked, fill_in, source_paths
+from milemark.workspace.settings import (
+    apply_overrides,
+    assign,
+    checked,
+    fill_in,
+    plain,
+    source_paths,
+)
 from milemark.workspace.upkeep import recover_dvc
 
 POLL_SECONDS = 0.5
@@ -51,42 +62,63 @@ def _saved_form(source: str, root: Path) -> str:
     return f"./{relative}" if relative.startswith("~") else relative
 
 
-@contextmanager
-def _new_settings(workspace: Workspace, request: Request) -> Iterator[None]:
-    """Check the request, and save it only if the block succeeds too."""
+def _new_params(workspace: Workspace, request: Request) -> tuple[dict[str, Any], list[Path]]:
+    """Checked, and not yet saved; with the sources that they name."""
     params = load_params(workspace.params, keep_comments=True)
     if request.sources:
         assign(params, "sources", [_saved_form(s, workspace.root) for s in request.sources])
     if request.sources or request.validation:
         assign(params, "validation", [_saved_form(s, workspace.root) for s in request.validation])
-    apply_overrides(
-        params,
-        [*(preset_overrides(request.preset, params) if request.preset else []), *request.overrides],
-    )
-    settings = checked(
-        params,
-        "params.yaml, with this command's changes" if request.overrides else workspace.params,
-    )
-    for source in source_paths([*settings.sources, *settings.validation], workspace.root):
-        check_exists(source)
+    preset = preset_overrides(request.preset, params) if request.preset else []
+    apply_overrides(params, [*preset, *request.overrides])
+    changed = "params.yaml, with this command's changes"
+    settings = checked(params, changed if request.overrides else workspace.params)
     fill_in(params, settings)
-    yield
-    if params != load_params(workspace.params):
-        save_params(workspace.params, params)
+    return params, source_paths([*settings.sources, *settings.validation], workspace.root)
+
+
+def _without_logs(
+    workspace: Workspace, params: dict[str, Any], sources: list[Path]
+) -> dict[str, str]:
+    """The environment that has the survey repeat itself, if the saved sources are not here."""
+    saved = load_params(workspace.params)
+    unchanged = all(params[key] == saved.get(key, []) for key in ("sources", "validation"))
+    for source in sources:
+        if unchanged and not source.exists():
+            return {REUSE_VARIABLE: str(keep_survey(workspace, source, plain(params)))}
+        check_exists(source)
+    return {}
+
+
+@contextmanager
+def settings_restored(workspace: Workspace) -> Iterator[None]:
+    saved = workspace.params.read_bytes()
+    try:
+        yield
+    finally:
+        write_whole(workspace.params.resolve(), saved)
 
 
 class Launch:
     """A run in progress."""
 
-    def __init__(self, workspace: Workspace, journal: Journal, stages: list[str]) -> None:
+    def __init__(
+        self, workspace: Workspace, journal: Journal, stages: list[str], environment: dict[str, str]
+    ) -> None:
         self.workspace, self.journal, self.stages = workspace, journal, stages
+        self._environment = environment
         self._published: set[tuple[str, Status]] | None = set()
 
     def repro(
         self, arguments: Sequence[str], echo: Callable[[str], object], *, terminal: bool = False
     ) -> None:
         """Run `dvc repro`, passing on what the stages say. Raises if one fails."""
-        environment = os.environ | OFFLINE | ({TERMINAL_VARIABLE: "1"} if terminal else {})
+        environment = (
+            os.environ
+            | OFFLINE
+            | self._environment
+            | ({TERMINAL_VARIABLE: "1"} if terminal else {})
+        )
         environment[processes.RUN_VARIABLE] = str(self.journal.folder)
         environment["PATH"] = os.pathsep.join(
             [str(Path(sys.executable).parent), *os.get_exec_path()]
@@ -95,6 +127,7 @@ class Launch:
             "/bin/sh"  # a login shell's start-up files could put another python first
         )
         complaints: list[str] = []
+        recover_dvc(self.workspace)
         with (
             (self.workspace.state / "dvc.log").open("w") as log,
             subprocess.Popen(
@@ -107,7 +140,9 @@ class Launch:
             ) as dvc,
         ):
             forward = threading.Thread(
-                target=_forward, args=(dvc.stderr, echo, complaints), daemon=True
+                target=copy_context().run,
+                args=(_forward, dvc.stderr, echo, complaints),
+                daemon=True,
             )
             forward.start()
             try:
@@ -119,7 +154,7 @@ class Launch:
                 forward.join(POLL_SECONDS * 4)
                 raise
         if dvc.returncode:
-            raise MilemarkError(self._cause(complaints, dvc.returncode))
+            raise self._cause(complaints, dvc.returncode)
 
     def view(self) -> runs.RunView:
         return runs.view(self.workspace, self.journal)
@@ -129,15 +164,18 @@ class Launch:
         if self._published is not None and news != self._published:
             self._published = news if publish(self.workspace.state) else None
 
-    def _cause(self, complaints: list[str], code: int) -> str:
+    def _cause(self, complaints: list[str], code: int) -> MilemarkError:
         for record in self.journal.stages().values():
             if record.error:
-                return record.error
-            if record.status is Status.RUNNING:
-                return runs.failure_message(
-                    self.workspace, record.stage, "it was killed, perhaps for lack of memory."
-                )
-        return "".join(complaints).strip() or f"DVC ended with status {code}."
+                return (PassingFault if record.may_pass else MilemarkError)(record.error)
+            if record.status is Status.RUNNING and not any(
+                "No space left" in line for line in complaints
+            ):
+                killed = "it was killed, perhaps for lack of memory."
+                return PassingFault(runs.failure_message(self.workspace, record.stage, killed))
+        if code < 0:
+            return PassingFault(f"DVC was killed by signal {-code}.")
+        return MilemarkError("".join(complaints).strip() or f"DVC ended with status {code}.")
 
 
 def _forward(stream: IO[bytes], echo: Callable[[str], object], complaints: list[str]) -> None:
@@ -158,24 +196,34 @@ def _stop(dvc: "subprocess.Popen[bytes]") -> None:
 
 
 @contextmanager
-def launch(workspace: Workspace, request: Request, launcher: str) -> Iterator[Launch]:
-    """Check everything, save the settings and open a run; close and publish it afterwards."""
+def launch(
+    workspace: Workspace, request: Request, launcher: str, *, queue: bool = False
+) -> Iterator[Launch]:
+    """Check everything, save the settings and open a run; close and publish it afterwards.
+
+    If another run is at work here, this one is refused, or with `queue` waits for its turn.
+    """
     stages = stages_until(read_graph(workspace), request.until)
     worker_count()
-    with workspace.lock("run"):
-        with _new_settings(workspace, request):
-            runs.close_abandoned(workspace)
-            if runs.open_journal(workspace):
+    with workspace.lock("run", -1 if queue else 0):
+        runs.close_abandoned(workspace)
+        while runs.open_journal(workspace):  # of a bare DVC, which holds no lock of ours
+            if not queue:
                 raise workspace.busy()
-            check_reachable(workspace.state)
+            time.sleep(POLL_SECONDS)
+            runs.close_abandoned(workspace)
         configure_dvc(workspace)
-        recover_dvc(workspace)
+        params, sources = _new_params(workspace, request)
+        environment = _without_logs(workspace, params, sources)
+        check_reachable(workspace.state)
+        if params != load_params(workspace.params):
+            save_params(workspace.params, params)
         journal = Journal.begin(
             workspace.state, launcher, processes.this_process(), load_params(workspace.params)
         )
         status = Status.INTERRUPTED
         try:
-            yield Launch(workspace, journal, stages)
+            yield Launch(workspace, journal, stages, environment)
             status = Status.FINISHED
         except Exception:
             status = Status.FAILED

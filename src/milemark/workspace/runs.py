@@ -1,5 +1,6 @@
 """A run's life: closing it, and filling in the stages that DVC skipped."""
 
+import errno
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from milemark.errors import MilemarkError
 from milemark.tracking.records import (
     SUMMARY_FILE,
     Journal,
+    Owner,
     RunRecord,
     StageRecord,
     Status,
@@ -16,6 +18,7 @@ from milemark.tracking.records import (
 )
 from milemark.workspace.folder import Workspace
 from milemark.workspace.graph import read_graph
+from milemark.workspace.params import load_params
 from milemark.workspace.processes import is_alive
 
 
@@ -42,9 +45,13 @@ class RunView:
         return self.workspace.failed_ledger(record.stage)
 
 
-def _with_skipped(workspace: Workspace, journal: Journal) -> dict[str, StageRecord | None]:
+def _with_skipped(
+    workspace: Workspace,
+    run: RunRecord,
+    recorded: dict[str, StageRecord],
+    needs_survey: bool = True,
+) -> dict[str, StageRecord | None]:
     """A stage that left no record was skipped, if its output was made from this run's inputs."""
-    run, recorded = journal.run(), journal.stages()
     stages: dict[str, StageRecord | None] = {}
     made: dict[str, str] = {}
     for name, spec in read_graph(workspace).items():
@@ -53,14 +60,14 @@ def _with_skipped(workspace: Workspace, journal: Journal) -> dict[str, StageReco
         if (
             record is None
             and file.exists()
-            and (spec.inputs or (recorded and run.launcher == "dvc"))
+            and (spec.inputs or (recorded and run.launcher == "dvc") or not needs_survey)
         ):
             summary = load(file, Summary)
             same_inputs = all(
                 path in made and made[path] == summary.inputs.get(path) for path in spec.inputs
             )
             if same_inputs and summary.settings == spec.settings(run.params):
-                record = StageRecord(name, Status.UP_TO_DATE, now(), summary=summary)
+                record = StageRecord(name, spec.position, Status.UP_TO_DATE, now(), summary=summary)
         if record and record.has_output:
             made |= record.summary.outputs
         stages[name] = record
@@ -70,14 +77,21 @@ def _with_skipped(workspace: Workspace, journal: Journal) -> dict[str, StageReco
 def view(workspace: Workspace, journal: Journal) -> RunView:
     run = journal.run()
     if not run.ended:
-        return RunView(workspace, run, _with_skipped(workspace, journal))
+        return RunView(workspace, run, _with_skipped(workspace, run, journal.stages()))
     return RunView(workspace, run, dict.fromkeys(read_graph(workspace)) | journal.stages())
+
+
+def view_of_outputs(workspace: Workspace) -> RunView:
+    run = RunRecord(
+        "elsewhere", "dvc", Owner(0, 0), load_params(workspace.params), now(), Status.UP_TO_DATE
+    )
+    return RunView(workspace, run, _with_skipped(workspace, run, {}, needs_survey=False))
 
 
 def close_run(workspace: Workspace, journal: Journal, status: Status = Status.FINISHED) -> None:
     """`status` holds unless a stage failed or never ended."""
     run = journal.run()
-    for record in filter(None, _with_skipped(workspace, journal).values()):
+    for record in filter(None, _with_skipped(workspace, run, journal.stages()).values()):
         if record.status is Status.RUNNING:
             record.status = Status.INTERRUPTED
         if not record.has_output:
@@ -108,6 +122,11 @@ def open_journal(workspace: Workspace) -> Journal | None:
 
 def failure_message(workspace: Workspace, stage: str, error: object) -> str:
     message = str(error) if isinstance(error, MilemarkError) else f"{stage} failed: {error}"
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        message = (
+            f"{stage} failed: the disk is full. Free some space, as with `milemark gc`, "
+            "and run again."
+        )
     if stage != "evaluate" and (workspace.outputs / "train").exists():
         message += "\nThe policy in outputs/train is older: an earlier run made it."
     return message

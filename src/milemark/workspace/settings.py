@@ -73,9 +73,13 @@ def settings_class(params: dict[str, Any]) -> type[Settings | TraceSettings]:
 def checked(params: dict[str, Any], origin: object) -> Settings | TraceSettings:
     """The settings in `params`. An error names the `origin` that they came from."""
     try:
-        return convert(settings_class(params), msgspec.to_builtins(params, enc_hook=_plain))
+        return convert(settings_class(params), plain(params))
     except SettingError as error:
         raise SettingError(f"{origin}: {error}") from error
+
+
+def plain(params: dict[str, Any]) -> dict[str, Any]:
+    return msgspec.to_builtins(params, enc_hook=_plain)
 
 
 def _plain(value: object) -> object:
@@ -114,7 +118,7 @@ def apply_overrides(params: dict[str, Any], overrides: Sequence[str]) -> None:
 
 def fill_in(params: dict[str, Any], settings: Settings | TraceSettings) -> None:
     """Write out the values that are missing or differ from `settings`, so that DVC sees all."""
-    present = dict(leaves(msgspec.to_builtins(params, enc_hook=_plain)))
+    present = dict(leaves(plain(params)))
     for name, value in leaves(msgspec.to_builtins(settings)):
         if name not in present or present[name] != (
             list(value) if isinstance(value, tuple) else value
@@ -123,7 +127,9 @@ def fill_in(params: dict[str, Any], settings: Settings | TraceSettings) -> None:
 
 
 def current_settings(overrides: Sequence[str]) -> Settings:
-    """For commands that need no workspace: those of the one in this folder, or else the defaults."""
+    """For commands that need no workspace: those of the one in this folder, or else the
+    defaults.
+    """
     workspace = Workspace(Path.cwd())
     params = load_params(workspace.params) if workspace.exists() else {}
     if settings_class(params) is not Settings:

@@ -1,17 +1,19 @@
 """The one wrapper around every stage: its inputs, settings, audit, output and tracking."""
 
+import errno
 import os
 import shutil
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from milemark.errors import MilemarkError
+from milemark.errors import MilemarkError, PassingFault
 from milemark.files import remove_tree, write_json, write_whole
 from milemark.hashing import tree_hash
 from milemark.pipeline.output import Output, Reopen
@@ -25,6 +27,7 @@ from milemark.workspace.params import convert, load_params
 
 METRICS_FILE, ACCOUNT_FILE = "metrics.json", "account.json"
 ARTIFACTS = ("policy.safetensors", "report.html")  # MLflow gets these
+_PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET, errno.ENOMEM)
 ORPHAN_SECONDS = 3  # for the stage of a killed run to notice and end
 
 Setting = TypeVar("Setting")
@@ -136,8 +139,9 @@ def perform(
             _summarise(out, summary)
         _deliver(workspace, out, summary)
     except BaseException:
-        failed_ledger.parent.mkdir(exist_ok=True)
-        out.ledger.path.replace(failed_ledger)
+        with suppress(OSError):  # on a full disk, the first error is the one to tell
+            failed_ledger.parent.mkdir(exist_ok=True)
+            out.ledger.path.replace(failed_ledger)
         raise
     finally:
         remove_tree(aside)
@@ -148,7 +152,10 @@ def _run(
 ) -> StageRecord:
     graph, journal = read_graph(workspace), _join_run(workspace, name)
     processes.exit_with(journal.run().owner, processes.calling_dvc())
-    record, started = StageRecord(name, Status.RUNNING, records.now()), time.monotonic()
+    record, started = (
+        StageRecord(name, graph[name].position, Status.RUNNING, records.now()),
+        time.monotonic(),
+    )
     journal.save_stage(record)
     try:
         perform(workspace, graph[name], work, reopen, record.summary)
@@ -158,6 +165,9 @@ def _run(
         record.status = Status.FINISHED
     except (MilemarkError, OSError) as error:
         record.status, record.error = Status.FAILED, runs.failure_message(workspace, name, error)
+        record.may_pass = (
+            isinstance(error, PassingFault) or getattr(error, "errno", None) in _PASSING
+        )
     except KeyboardInterrupt:
         record.status, record.error = Status.INTERRUPTED, f"{name} was interrupted."
     except Exception as error:

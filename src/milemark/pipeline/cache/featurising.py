@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from milemark.executor import Executor
 from milemark.features.building import Builders, FeatureError
@@ -50,6 +51,7 @@ def _build_scene(ref: SceneRef, builders: Builders, config: FeatureConfig) -> _B
         sample = builders(Frame(scene, ego, step, config))
         built.blobs[step] = encode_sample(sample)
         masked = {name: sample.get(f"{name}_mask") if name in BUILT_IN else None for name in sample}
+        masked["vector_map_speed_limit"] = sample.get("vector_map_speed_limit", np.zeros(0)) > 0
         floats = (name for name, array in sample.items() if array.dtype.kind == "f")
         merge(
             built.features.validity,

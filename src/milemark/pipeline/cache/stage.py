@@ -1,4 +1,6 @@
-"""Cache: read each file once into scenes and their features, drop duplicates, and index the rest."""
+"""Cache: read each file once into scenes and their features, drop duplicates, and index the
+rest.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -99,7 +101,9 @@ class _Corpus:
 def _account(
     corpus: _Corpus, config: CacheConfig, out: Output
 ) -> tuple[pa.Table, pa.Table, list[SurveyedFile], int]:
-    """Returns the indices of scenes and features, the files kept, and the scenes whose features failed."""
+    """Returns the indices of scenes and features, the files kept, and the scenes whose
+    features failed.
+    """
     rulings, grouper, accounts = corpus.rulings(), Grouper(out.folder), FeatureAccounts(config, out)
     scenes, features = [INDEX.empty_table()], [FEATURE_INDEX.empty_table()]
     used: dict[SurveyedFile, None] = {}
@@ -155,7 +159,10 @@ def _check_scenes(out: Output, unreadable: list[Row], config: CacheConfig) -> No
     ]
     if not (kept := ledger.counts[Unit.SCENE].kept):
         summary = f"cache found no usable scene in {ledger.counts[Unit.FILE].given:,} files."
-        advice = "Milemark reads Waymo, GPUDrive, nuPlan, Argoverse 2 and CommonRoad logs; cache.readers adds yours."
+        advice = (
+            "Milemark reads Waymo, GPUDrive, nuPlan, Argoverse 2 and CommonRoad logs; "
+            "cache.readers adds yours."
+        )
         raise MilemarkError("\n".join([summary, *losses, advice]))
     failed = len(unreadable) + sum(
         sum(ledger.counts[u].by_reason(Outcome.FAILED).values()) for u in units

@@ -55,7 +55,8 @@ def _named(
             f" Did you mean {key}?" for key in difflib.get_close_matches(name, shapes, 1)
         )
         raise MilemarkError(
-            f"traces.{setting} is {name!r}, but most traces have no such numeric key.{near} They have: "
+            f"traces.{setting} is {name!r}, but most traces have no such numeric "
+            f"key.{near} They have: "
             f"{', '.join(shapes)}. Name one with: milemark run --set traces.{setting}=KEY"
         )
     return found
@@ -75,7 +76,8 @@ def infer_schema(shapes: Shapes, keys: TraceKeys, out: Output) -> TraceSchema:
     discrete, mask = numeric[action][0] == "int64", _named("mask", keys.mask, ("mask",), numeric)
     if discrete and numeric[action][1] != 1:
         raise MilemarkError(
-            f"The action {action} has {numeric[action][1]} integers a step. A discrete one must have one."
+            f"The action {action} has {numeric[action][1]} integers a step. A discrete one "
+            "must have one."
         )
     mask = mask if discrete and mask and numeric[mask][1] > 1 else ""
     inputs = {
@@ -85,13 +87,16 @@ def infer_schema(shapes: Shapes, keys: TraceKeys, out: Output) -> TraceSchema:
     }
     if not inputs:
         raise MilemarkError(
-            "The traces have nothing to learn from but the action and the reward. Check traces.ignore."
+            "The traces have nothing to learn from but the action and the reward. Check "
+            "traces.ignore."
         )
     forms = Counter(f"{kind}[{width}]" if width > 1 else kind for kind, width in inputs.values())
     unused = [key for key in shapes if key not in (*inputs, action, reward)]
     out.notes.append(
-        f"The action is {action} ({'discrete' if discrete else 'continuous'}), the reward {reward or 'absent'}"
-        f"{mask and f', the action mask {mask}'}. Inputs: {', '.join(f'{n} {form}' for form, n in forms.items())}."
+        f"The action is {action} ({'discrete' if discrete else 'continuous'}), the reward "
+        f"{reward or 'absent'}"
+        f"{mask and f', the action mask {mask}'}. Inputs: "
+        f"{', '.join(f'{n} {form}' for form, n in forms.items())}."
         + (f" Not read: {', '.join(unused)}." if unused else "")
     )
     return TraceSchema(
@@ -222,7 +227,10 @@ def select(
         )
     if len(losses) == len(index):
         longest = steps[pc.equal(ragged, "").to_numpy()].max(initial=0)
-        advice = f"The longest has {longest} steps and filter.min_steps is {least}. Lower it with: milemark run --set filter.min_steps={longest}"
+        advice = (
+            f"The longest has {longest} steps and filter.min_steps is {least}. Lower it with: "
+            f"milemark run --set filter.min_steps={longest}"
+        )
         raise out.nothing_left(
             Unit.EPISODE,
             advice if 0 < longest < least else "Check the traces, and the keys under `traces`.",

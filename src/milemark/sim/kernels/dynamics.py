@@ -37,7 +37,9 @@ def steer_action(ahead: float, left: float, half_length: float, speed: float) ->
 
 @shared
 def path_height(ramp: Pack, paths: Array, first: int, stop: int, x: float, y: float) -> float:
-    """The underside's height at the nearest point of a path, to the millimetre; the first of equals."""
+    """The underside's height at the nearest point of a path, to the millimetre; the first
+    of equals.
+    """
     best, nearest = spread(ramp, BEYOND), ramp + first
     for point in range(first, stop, width(ramp)):
         dx, dy = (

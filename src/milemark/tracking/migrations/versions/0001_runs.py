@@ -38,6 +38,8 @@ def upgrade() -> None:
         *_key("run_id", "stage"),
         *_required(sa.Text, "status"),
         *_required(time, "started"),
+        *_required(sa.Integer, "position"),
+        sa.Column("made_by", sa.Text),
         *_required(sa.Double, "seconds"),
         *_required(sa.Text, "error"),
         *_required(sa.JSON, "settings", "metrics", "validity"),

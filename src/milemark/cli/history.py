@@ -1,0 +1,149 @@
+"""`milemark runs`: the list of runs, one run with its lineage, and what moved between two."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from milemark.errors import MilemarkError
+from milemark.tracking import sql
+from milemark.tracking.addresses import database_url
+from milemark.tracking.queries import PastRun, past_run, recent_runs
+from milemark.workspace.folder import Workspace
+from milemark.workspace.funnel import funnel, table
+from milemark.workspace.history import catch_up
+from milemark.workspace.params import leaves
+
+LISTED = 20
+HEADLINES = ("self_play.success", "accuracy", "error")
+LINEAGE = {
+    "policy": "train/policy.safetensors",
+    "episodes": "rollout/episodes",
+    "traces": "cache/episodes",
+    "selection": "filter/selection.parquet",
+    "scenes": "cache/scenes",
+    "source files": "survey/files.parquet",
+}
+
+
+def _data(past: PastRun) -> str:
+    return ", ".join(past.run["settings"].get("sources") or ["synthetic"])
+
+
+def _headline(past: PastRun) -> str:
+    metrics = past.stages.get("evaluate", {}).get("metrics", {})
+    figure = next((f"{name} {metrics[name]:.3f}" for name in HEADLINES if name in metrics), "")
+    return figure + " (not held out)" * (metrics.get("held_out") is False)
+
+
+def _listing(runs: list[PastRun]) -> list[str]:
+    rows = [["run", "status", "by", "worked", "score", "data"]]
+    for past in runs:
+        worked = [
+            name
+            for name, stage in past.stages.items()
+            if stage["status"] != "up_to_date" and name != "survey"
+        ]
+        rows.append(
+            [
+                past.run["id"],
+                past.run["status"],
+                past.run["launcher"],
+                " ".join(worked) or "-",
+                _headline(past),
+                _data(past),
+            ]
+        )
+    return table(rows, left=6)
+
+
+def _lineage(past: PastRun) -> list[str]:
+    rows = [["lineage", "hash", "code", "made by"]]
+    for label, path in LINEAGE.items():
+        if digest := past.hashes.get(f"outputs/{path}"):
+            stage = past.stages[path.partition("/")[0]]
+            code = past.hashes.get(f"outputs/survey/{stage['stage']}.code", "")
+            maker = (
+                past.run["id"]
+                if stage["status"] == "finished"
+                else stage["made_by"] or "a run elsewhere"
+            )
+            rows.append([label, digest[:12], code[:12], maker])
+    return table(rows, left=4)
+
+
+def _one(past: PastRun) -> list[str]:
+    run, notes = (
+        past.run,
+        {
+            name: s["status"].replace("_", " ")
+            for name, s in past.stages.items()
+            if s["status"] != "finished"
+        },
+    )
+    return [
+        f"Run {run['id']} on {_data(past)}: {run['status']}. {_headline(past)}",
+        f"In {run['workspace']}, by {run['launcher']}. MLflow run: "
+        f"{run['mlflow_run_id'] or 'none, as it did no work'}",
+        *funnel(past.counts, notes),
+        *(stage["error"] for stage in past.stages.values() if stage["error"]),
+        "",
+        *_lineage(past),
+        "",
+        *table(
+            [
+                ["setting", "value"],
+                *([name, str(value)] for name, value in leaves(run["settings"])),
+            ],
+            left=2,
+        ),
+    ]
+
+
+def _figures(past: PastRun) -> dict[str, dict[str, Any]]:
+    def by_stage(column: str) -> dict[str, Any]:
+        return dict(leaves({name: stage[column] for name, stage in past.stages.items()}))
+
+    code = {
+        Path(path).stem: digest[:12]
+        for path, digest in past.hashes.items()
+        if path.endswith(".code")
+    }
+    return {
+        "settings": dict(leaves(past.run["settings"])),
+        "code": code,
+        "counts": dict(leaves(past.counts)),
+        "statistics": by_stage("validity"),
+        "metrics": by_stage("metrics"),
+    }
+
+
+def _moved(first: PastRun, second: PastRun) -> list[str]:
+    def show(value: object) -> str:
+        return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
+
+    rows, (before, after) = (
+        [["", first.run["id"], second.run["id"]]],
+        map(_figures, (first, second)),
+    )
+    for kind in before:
+        pairs = {
+            name: (before[kind].get(name), after[kind].get(name))
+            for name in before[kind] | after[kind]
+        }
+        moved = [
+            [f"  {name}", *map(show, pair)] for name, pair in pairs.items() if pair[0] != pair[1]
+        ]
+        rows += [[kind if moved else f"{kind}: the same", "", ""], *moved]
+    return table(rows, left=1)
+
+
+def describe_runs(names: Sequence[str], everyones: bool) -> list[str]:
+    if len(names) > 2:
+        raise MilemarkError("Name one run to see it, or two to compare them.")
+    workspace = Workspace.at(Path.cwd())
+    catch_up(workspace)
+    with sql.transaction(database_url(workspace.state)) as connection:
+        ids = names or recent_runs(connection, None if everyones else str(workspace.root), LISTED)
+        runs = [past_run(connection, name) for name in ids]
+    lines = _listing(runs) if not names else _one(*runs) if len(runs) == 1 else _moved(*runs)
+    return [line.rstrip() for line in lines]
