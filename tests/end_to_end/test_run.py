@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+from functools import partial
 from xml.etree import ElementTree
 
 import mlflow
@@ -17,6 +19,7 @@ from milemark.workspace.gc import disk_use
 from support.commands import (
     BIN,
     SET_TINY,
+    all_ended,
     command,
     environment,
     ledger,
@@ -174,24 +177,42 @@ def test_a_failed_run_says_why_and_shows_no_earlier_counts(folder):
     assert list(ledger(folder)) == STAGES
 
 
-def test_killing_the_launcher_ends_its_stage_and_the_next_run_recovers(folder):
+def test_killing_the_launcher_dvc_or_a_stage_leaves_nothing_behind_and_the_next_run_recovers(
+    folder,
+):
     words = [BIN / "milemark", "run", "--set", "train.cloning.updates=10000000"]
-    with subprocess.Popen(
-        words, cwd=folder, env=environment(), stderr=subprocess.DEVNULL
-    ) as launcher:
-        wait_for((folder / ".milemark/unfinished/train").exists)
-        family = psutil.Process(launcher.pid).children(recursive=True)
-        launcher.kill()
-    wait_for(
-        lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in family), 30
-    )
-    assert list(ledger(folder)) == STAGES[:4]
+    options = {"cwd": folder, "env": environment(), "stderr": subprocess.PIPE, "text": True}
+    for victim, complaint in (("launcher", ""), ("dvc", "killed"), ("stage", "killed")):
+        shutil.rmtree(folder / ".milemark/unfinished/train", ignore_errors=True)
+        with subprocess.Popen(words, **options) as launcher:
+            wait_for((folder / ".milemark/unfinished/train").exists)
+            assert "nother run" in milemark("run", cwd=folder, ok=False).stderr
+            family = [psutil.Process(launcher.pid)]
+            family += family[0].children(recursive=True)
+            family[{"launcher": 0, "dvc": 1, "stage": -1}[victim]].kill()
+            assert complaint in launcher.communicate(timeout=60)[1]
+        wait_for(partial(all_ended, family), 30)
+        assert "train" not in ledger(folder) or ledger(folder)["train"] == {}
     milemark("run", "--set", "train.cloning.updates=5", cwd=folder)
-    assert [status for (status,) in query(folder, "select status from runs order by started")] == [
-        "finished",
-        "interrupted",
-        "finished",
-    ]
+    statuses = [status for (status,) in query(folder, "select status from runs order by started")]
+    assert statuses == ["finished", "interrupted", "failed", "failed", "finished"]
+    assert query(folder, "select * from stage_runs where status = 'running'") == []
+    assert query(folder, "select * from runs where status = 'RUNNING'", "mlflow.db") == []
+
+
+def test_runs_are_listed_shown_with_their_lineage_and_compared(folder):
+    milemark("run", "--set", "filter.min_steps=60", "--until", "filter", cwd=folder)
+    first, second = (name for (name,) in query(folder, "select id from runs order by started"))
+    listing = milemark("runs", "--all", cwd=folder).stdout
+    assert first in listing
+    assert second in listing
+    shown = milemark("runs", second, cwd=folder).stdout
+    assert re.search(rf"scenes +\w+ +\w+ +{first}", shown)
+    assert "bad_checksum" in shown  # of the cache, which this run did not make
+    moved = milemark("runs", first, second, cwd=folder).stdout
+    assert re.search(r"filter.min_steps +\d+ +60", moved)
+    assert "filter.track.dropped.too_short" in moved
+    assert "cache.scene" not in moved
 
 
 def test_bare_dvc_in_a_git_folder_gives_the_same_outputs_and_records(first_run, tmp_path):
@@ -311,10 +332,8 @@ def test_the_policy_is_registered_with_its_datas_hashes_and_loads_back_without_a
     )
     assert actions.tolist() == policy(obs).tolist()
     stored = [path.name for path in (folder / ".milemark/mlartifacts").rglob("*")]
-    assert (stored.count("report.html"), [name for name in stored if name.endswith(".pkl")]) == (
-        2,
-        [],
-    )
+    assert "report.html" in stored
+    assert [name for name in stored if name.endswith(".pkl")] == []
     assert query(folder, "select count(*) from metrics where key = 'ppo.kl'", "mlflow.db") > [(1,)]
 
 

@@ -62,7 +62,7 @@ def test_ade_is_the_mean_over_shared_steps_and_then_over_agents():
 
 def test_arrival_and_acceleration():
     # At 2 m/s2 from 9 m/s, 25 m take 2.23 s: tick 23, where the log takes 28.
-    _, scores = driven(scene([car(speed=9)]), [0], lambda *_: np.array([[0.5, 0]]))
+    _, scores = driven(scene([car(speed=9)]), [0], lambda sim, _: [[0.5, 0]] * len(sim))
     assert (scores["idm"]["arrival"], scores["idm"]["acceleration"]) == pytest.approx(
         (-0.5, 2), abs=1e-3
     )

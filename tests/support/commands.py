@@ -9,6 +9,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import psutil
+
 BIN = Path(sys.executable).parent
 TINY = ["demo.scenes=4", "train.cloning.updates=5", "rollout.episodes_per_track=1"]
 TINY += ["train.ppo.steps=1000", "train.ppo.scenes=4", "train.ppo.replay_worlds=4"]
@@ -47,6 +49,16 @@ def stages_that_ran(folder):
     last = "select id from runs order by started desc limit 1"
     ran = f"select stage from stage_runs where run_id = ({last}) and status != 'up_to_date'"
     return [stage for (stage,) in query(folder, f"{ran} order by started")]
+
+
+def all_ended(processes):
+    def ended(process):
+        try:
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(ended, processes))
 
 
 def wait_for(condition, seconds=120):

@@ -95,6 +95,7 @@ class Driven:
         self.speed = self.body.local(self.body.velocity)[0]
         self.path = {t: logged(scene, agent, t) for t in np.flatnonzero(scene.agents.valid[agent])}
         self.goal = self.path[max(self.path)].xy
+        self.waits = self.distance() <= 2  # then it must be there when the scene ends
         self.active = self.present = True
         self.errors, self.first = [], {}
 
@@ -160,7 +161,7 @@ class World:
         return np.array(list(rows.values()), float).reshape(-1, 5)
 
     def _settle(self, me, row, agents, edges):
-        arrived = me.distance() <= 2
+        arrived = me.distance() <= 2 and (not me.waits or self.tick == self.scene.steps - 1)
         for name, found in (("collision", agents), ("offroad", edges), ("goal", arrived)):
             if found:
                 me.first.setdefault(name, (self.tick, found))

@@ -1,5 +1,6 @@
 """Throw-away servers on loopback."""
 
+import json
 import os
 import secrets
 import shutil
@@ -32,6 +33,14 @@ def answers(url):
     with suppress(OSError), urllib.request.urlopen(url, timeout=2):
         return True
     return False
+
+
+def post(url, body=None):
+    request = urllib.request.Request(
+        url, json.dumps(body or {}).encode(), {"Content-Type": "application/json"}
+    )
+    with urllib.request.urlopen(request, timeout=10) as response:
+        return json.load(response)
 
 
 @contextmanager

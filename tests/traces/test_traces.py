@@ -113,7 +113,7 @@ def test_each_rule_counts_its_episodes_and_steps_in_equal_steps_served_plus_step
         trace(x=[1, 2], action=[0, 1], reward=[1.0]),
         trace(x=[[1], [2, 3]], action=[0, 1], reward=[1.0, 1.0]),
         trace(action=[0, 1, 1], reward=[1.0] * 3),
-        trace(x=[1, 2, 3, 4], action=[0] * 4, reward=[1, np.inf, 1, 1.0]),
+        trace(x=[1, 2, 3, 4], action=[0] * 4, reward=[1.0, np.inf, 1.0, 1.0]),
         trace(x=[1, 2], action=[0, -1], reward=[1.0, 1.0]),
     ]
     counts = run(tmp_path, traces, "filter.min_steps=2", until="filter").counts["filter"]
@@ -172,8 +172,8 @@ def test_inlining_traces_need_no_settings_and_their_rule_is_learned(tmp_path):
     random = np.random.default_rng(0)
     pipeline = run(
         tmp_path,
-        [trace(**inlining_trace(random, 20)) for _ in range(400)],
-        "train.cloning.updates=600",
+        [trace(**inlining_trace(random, 20)) for _ in range(1200)],
+        "train.cloning.updates=1200",
     )
     scores = pipeline.summaries["evaluate"].metrics
     assert scores["baseline_accuracy"] < 0.7 < 0.95 <= scores["accuracy"]

@@ -1,0 +1,155 @@
+"""`milemark up` and its deployments, with the run metadata and MLflow in Postgres."""
+
+import json
+import signal
+import socket
+from contextlib import ExitStack
+from functools import partial
+from types import SimpleNamespace
+
+import psutil
+import psycopg
+import pytest
+
+from support.browser import open_page
+from support.commands import BIN, TINY, all_ended, command, environment, ledger, milemark, wait_for
+from support.servers import PASSWORD, answers, free_port, post, postgres, running
+
+pytestmark = pytest.mark.xdist_group("up")
+STAGES = ["survey", "cache", "filter", "rollout", "train", "evaluate"]
+
+
+@pytest.fixture(scope="module")
+def team(tmp_path_factory):
+    """The services, after one deployment run."""
+    base = tmp_path_factory.mktemp("up")
+    folder, log, ports = base / "work space", base / "up.log", (free_port(), free_port())
+    milemark("init", folder, cwd=base)
+    with ExitStack() as stack:
+        server = stack.enter_context(postgres("milemark", "mlflow"))
+        env = {
+            "MILEMARK_DATABASE_URL": server + "milemark",
+            "MLFLOW_TRACKING_URI": server.replace("postgresql", "postgresql+psycopg") + "mlflow",
+            "PREFECT_HOME": str(base / "prefect"),
+        }
+        words = [BIN / "milemark", "up", f"--prefect-port={ports[0]}", f"--mlflow-port={ports[1]}"]
+        up = stack.enter_context(running(words, log, cwd=folder, env=environment(env)))
+        wait_for(lambda: "Ctrl-C" in log.read_text() or up.poll() is not None, 240)
+        assert "deployment run pipeline/default" in log.read_text()
+        api = f"http://127.0.0.1:{ports[0]}/api"
+        watch = ["deployment", "run", "pipeline/default", "--watch", "--watch-interval=1"]
+        overrides = f"--param=overrides={json.dumps(TINY)}"
+        command("prefect", *watch, overrides, cwd=folder, env=env | {"PREFECT_API_URL": api})
+        yield SimpleNamespace(folder=folder, server=server, env=env, api=api, up=up, log=log)
+
+
+def select(team, statement, database="milemark"):
+    with psycopg.connect(team.server + database) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def artifact(team, key):
+    return post(f"{team.api}/artifacts/latest/filter", {"artifacts": {"key": {"any_": [key]}}})[0]
+
+
+def trigger(team, flow, **parameters):
+    found = post(f"{team.api}/deployments/filter", {"flows": {"name": {"any_": [flow]}}})
+    start = f"{team.api}/deployments/{found[0]['id']}/create_flow_run"
+    return post(start, {"parameters": parameters})["id"]
+
+
+def ending(team, run):
+    def state():
+        found = post(f"{team.api}/flow_runs/filter", {"flow_runs": {"id": {"any_": [run]}}})[0]
+        final = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
+        return found["state_type"] if found["state_type"] in final else None
+
+    return wait_for(state, 240)
+
+
+def test_a_deployment_goes_from_trigger_to_a_registered_policy_with_equal_counts(team):
+    def completed():
+        tasks = post(f"{team.api}/task_runs/filter", {"sort": "EXPECTED_START_TIME_ASC"})
+        return [task["name"] for task in tasks if task["state_type"] == "COMPLETED"]
+
+    wait_for(lambda: len(completed()) >= 6)
+    assert completed() == STAGES
+    assert "bad_checksum" in artifact(team, "funnel")["data"]
+    assert "self play" in artifact(team, "scores")["data"]
+    assert any("MB/s" in line["message"] for line in post(f"{team.api}/logs/filter"))
+    assert select(team, "select launcher, status from runs") == [("prefect", "finished")]
+    counts = ledger(team.folder, env=team.env)
+    kept = {(stage, unit, n["kept"]) for stage in counts for unit, n in counts[stage].items()}
+    assert kept == set(select(team, "select stage, unit, count from counts where outcome = 'kept'"))
+    logged = select(
+        team, "select name, key, value from metrics join runs using (run_uuid)", "mlflow"
+    )
+    assert {(stage, f"{unit}.kept", n) for stage, unit, n in kept} <= set(logged)
+    assert select(team, "select status from model_versions", "mlflow") == [("READY",)]
+    assert not list(team.folder.glob(".milemark/*.db"))
+
+
+def test_the_link_to_mlflow_leads_a_browser_to_the_counts_the_failures_and_the_report(
+    team, tmp_path
+):
+    link = artifact(team, "mlflow")["data"].rpartition("(")[2].rstrip(")")
+    with open_page(link) as page:
+        page.get_by_text("bad_checksum").first.wait_for(state="attached", timeout=60_000)
+        page.screenshot(path=tmp_path / "run.png")
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("report.html").first.wait_for()
+        page.screenshot(path=tmp_path / "artifacts.png")
+
+
+def test_a_killed_stage_is_tried_again_and_cancelling_ends_it(team):
+    def training():
+        for process in psutil.Process(team.up.pid).children(recursive=True):
+            if not all_ended([process]) and process.cmdline()[-1:] == ["stages/train.py"]:
+                return process
+        return None
+
+    run = trigger(team, "pipeline", overrides=["train.cloning.updates=10000000"])
+    wait_for((team.folder / ".milemark/unfinished/train").exists)
+    first = training()
+    first.kill()
+    wait_for(partial(all_ended, [first]))
+    second = wait_for(training)
+    post(f"{team.api}/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
+    assert ending(team, run) == "CANCELLED"
+    wait_for(partial(all_ended, [second]), 40)
+
+
+def test_a_sweep_ranks_its_trials_on_one_cache_and_does_not_retry_bad_data(team):
+    saved = (team.folder / "params.yaml").read_bytes()
+    trials = [["filter.min_steps=92"], [*TINY, "seed=1"], TINY]
+    assert ending(team, trigger(team, "sweep", trials=trials)) == "COMPLETED"
+    best, next_best, failed = json.loads(artifact(team, "ranking")["data"])
+    assert best["self_play.success"] >= next_best["self_play.success"]
+    assert "filter" in failed["error"]
+    filters = [task for task in post(f"{team.api}/task_runs/filter") if task["name"] == "filter"]
+    assert {task["run_count"] for task in filters} == {1}
+    worked = "select count(*) from stage_runs where stage = 'cache' and status = 'finished'"
+    assert select(team, worked) == [(1,)]
+    assert select(team, "select id from runs where status = 'running'") == []
+    assert (team.folder / "params.yaml").read_bytes() == saved
+
+
+def test_ctrl_c_stops_everything_and_no_password_was_written(team):
+    family = psutil.Process(team.up.pid).children(recursive=True)
+    told = json.dumps([post(f"{team.api}/{kind}/filter") for kind in ("logs", "artifacts")])
+    team.up.send_signal(signal.SIGINT)
+    team.up.wait(60)
+    wait_for(partial(all_ended, family), 30)
+    assert not answers(f"{team.api}/health")
+    told += str([select(team, f"select * from {t}", "mlflow") for t in ("runs", "tags", "params")])
+    assert PASSWORD not in told + team.log.read_text()
+    files = [path for path in team.folder.rglob("*") if path.is_file()]
+    assert [path for path in files if PASSWORD.encode() in path.read_bytes()] == []
+
+
+def test_a_busy_port_is_named(tmp_path):
+    milemark("init", ".", cwd=tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        done = milemark("up", "--prefect-port", port, cwd=tmp_path, ok=False)
+    assert f"Port {port} is busy" in done.stderr
