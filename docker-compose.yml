@@ -1,4 +1,4 @@
-# Postgres, MLflow, a Prefect server and a worker. docs/running.md says how to start them.
+# Postgres, MLflow, a Prefect server and a worker. docs/team.md says how to start them.
 name: milemark
 
 x-milemark: &milemark

@@ -10,6 +10,7 @@ from milemark.arrays import Array
 from milemark.episodes import EpisodeStore
 from milemark.filters.splits import Split
 from milemark.hashing import value_hash
+from milemark.learn.arena import Loader
 from milemark.learn.config import TrainConfig
 from milemark.learn.policy import POLICY_FILE, save_policy
 from milemark.learn.recipe import Recipe
@@ -27,6 +28,18 @@ def _load(ref: SceneRef, agents: list[str]) -> tuple[Scene, Array]:
     return scene, scene.agents.index_of(agents)
 
 
+def scene_loaders(scenes_folder: Path, selection: Path) -> list[Loader]:
+    """For each training scene that has a demonstration."""
+    driven = {
+        row.scene: row.demonstrations
+        for row in read_selection(selection)
+        if row.split is not Split.VALIDATION and row.demonstrations
+    }
+    return [
+        partial(_load, ref, driven[ref.id]) for ref in SceneStore(scenes_folder).find(list(driven))
+    ]
+
+
 def train(
     episodes_folder: Path,
     rollout_ledger: Path,
@@ -42,14 +55,7 @@ def train(
     expect_episodes(rollout_ledger, out)
     # With one thread, sums are taken in one order, so the weights do not depend on the core count.
     torch.set_num_threads(1)
-    driven = {
-        row.scene: row.demonstrations
-        for row in read_selection(selection)
-        if row.split is not Split.VALIDATION and row.demonstrations
-    }
-    loaders = [
-        partial(_load, ref, driven[ref.id]) for ref in SceneStore(scenes_folder).find(list(driven))
-    ]
+    loaders = scene_loaders(scenes_folder, selection)
     checkpoint = checkpoints / f"{value_hash([recipe_key, asdict(config), seed])[:16]}.safetensors"
     recipe = Recipe(
         EpisodeStore(episodes_folder), loaders, config, seed, choose_device(), checkpoint
