@@ -94,7 +94,9 @@ def test_the_link_to_mlflow_leads_a_browser_to_the_counts_the_failures_and_the_r
 ):
     link = artifact(team, "mlflow")["data"].rpartition("(")[2].rstrip(")")
     with open_page(link) as page:
-        page.get_by_text("bad_checksum").first.wait_for(state="attached", timeout=60_000)
+        page.get_by_role("cell", name="1 bad_checksum").first.wait_for(
+            state="attached", timeout=60_000
+        )
         page.screenshot(path=tmp_path / "run.png")
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("report.html").first.wait_for()

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -65,8 +65,14 @@ class Learner(nn.Module):
         self.critic = Network(self.actor.shapes, 1, smaller)
         self.log_std = nn.Parameter(torch.full((2,), math.log(config.exploration)))
         self.to(self.actor.centre.device)
-        actor = {"params": [*self.actor.parameters()], "weight_decay": config.weight_decay}
-        others = [{"params": [*self.critic.parameters()]}, {"params": [self.log_std]}]
+        actor: dict[str, Any] = {
+            "params": [*self.actor.parameters()],
+            "weight_decay": config.weight_decay,
+        }
+        others: list[dict[str, Any]] = [
+            {"params": [*self.critic.parameters()]},
+            {"params": [self.log_std]},
+        ]
         self.optimiser = torch.optim.AdamW([actor, *others], weight_decay=0, fused=True)
         self._figures: dict[str, list[float]] = defaultdict(list)
 

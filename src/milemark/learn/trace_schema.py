@@ -22,4 +22,5 @@ class TraceSchema:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "TraceSchema":
         inputs = {key: tuple(shape) for key, shape in sorted(fields["inputs"].items())}
-        return cls(**fields | {"inputs": inputs, "action_shape": tuple(fields["action_shape"])})
+        fields = fields | {"inputs": inputs, "action_shape": tuple(fields["action_shape"])}
+        return cls(**fields)

@@ -29,6 +29,7 @@ logging.getLogger("mlflow").setLevel(logging.WARNING)
 
 _ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
 _RUN_TAG, _STAGE_TAG = "milemark.run", "milemark.stage"
+_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on LLM traces
 _LONGEST_VALUE = 5000
 _NOT_IN_NAMES = re.compile(r"[^\w.-]")  # the keys of traces may hold anything
 MODEL_NAME = "milemark-policy"
@@ -46,7 +47,7 @@ def _description(stages: Mapping[str, StageRecord]) -> str:
         "The report is under Artifacts. Each stage is a child run, with its `failures.json`.",
         "",
     ]
-    lines += ["| stage | unit | in | kept | lost |", "|-|-|-|-|-|"]
+    lines += ["| stage | unit | in | kept | lost |", "|---|---|---|---|---|"]
     for name, record in stages.items():
         for unit, count in record.summary.counts.items():
             lost = ", ".join(
@@ -75,7 +76,9 @@ class MlflowLog:
         artifacts = None if uri.startswith("http") else (state / "mlartifacts").as_uri()
         found = self._client.get_experiment_by_name(name)
         self._experiment = (
-            found.experiment_id if found else self._client.create_experiment(name, artifacts)
+            found.experiment_id
+            if found
+            else self._client.create_experiment(name, artifacts, _TRAINING)
         )
 
     def write_run(

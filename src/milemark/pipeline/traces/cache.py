@@ -53,7 +53,7 @@ class _Piece(NamedTuple):
 
 class _Done(NamedTuple):
     rows: list[Row]
-    index: list[dict[str, Any]]
+    entries: list[dict[str, Any]]
     shards: list[tuple[Signature, bytes]]
     validity: Validity
     source_bytes: int
@@ -99,7 +99,7 @@ def _read(pieces: list[_Piece]) -> _Done:
                 decoded.ragged.get(r, ""),
                 int(shard[r]),
             )
-            done.index.append(dict(zip(TRACE_INDEX.names, values, strict=True)))
+            done.entries.append(dict(zip(TRACE_INDEX.names, values, strict=True)))
     return done
 
 
@@ -170,12 +170,12 @@ def cache(
         pq.ParquetWriter(out.folder / TRACE_INDEX_FILE, TRACE_INDEX, compression="zstd") as index,
     ):
         for done in executor.map(_read, tasks):
-            for row in done.index:
+            for row in done.entries:
                 row["shard"] += len(signatures) * (row["shard"] >= 0)
             for signature, shard in done.shards:
                 signatures.append(signature)
                 writer.add(shard)
-            index.write_table(pa.Table.from_pylist(done.index, TRACE_INDEX))
+            index.write_table(pa.Table.from_pylist(done.entries, TRACE_INDEX))
             ledger.expect(Unit.STEP, sum(row.children for row in done.rows))
             ledger.extend(done.rows)
             merge(out.validity, done.validity)

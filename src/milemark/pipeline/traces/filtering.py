@@ -216,12 +216,14 @@ def select(
     for row, (episode, count) in enumerate(
         zip(index["id"].to_pylist(), steps.tolist(), strict=True)
     ):
+        reason, detail = losses.get(row, (None, ""))
         out.ledger.add(
             Row(
                 Unit.EPISODE,
                 episode,
                 episode.rpartition("#")[0],
-                *losses.get(row, (None, "")),
+                reason,
+                detail,
                 count,
             )
         )
