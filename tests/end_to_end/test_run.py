@@ -46,7 +46,7 @@ def first_run(tmp_path_factory):
 
 @pytest.fixture
 def folder(first_run, tmp_path):
-    """A copy to change. Its records still name the original."""
+    """A copy to change."""
     return shutil.copytree(first_run[0], tmp_path / "copy")
 
 
@@ -145,6 +145,8 @@ def test_a_second_run_does_no_work_and_a_setting_reruns_the_stages_that_read_it(
     assert len(query(folder, "select * from runs", "mlflow.db")) == 7
     milemark("run", "--set", "train.network.width=16", cwd=folder)
     assert stages_that_ran(folder) == ["survey", "train", "evaluate"]
+    places = query(folder, "select artifact_uri from runs", "mlflow.db")
+    assert all(place.startswith(folder.as_uri()) for (place,) in places)
     milemark("run", "--set", "filter.min_steps=4", "--until", "filter", cwd=folder)
     assert stages_that_ran(folder) == ["survey", "filter"]
 
@@ -332,7 +334,7 @@ def test_the_policy_is_registered_with_its_datas_hashes_and_loads_back_without_a
     )
     assert actions.tolist() == policy(obs).tolist()
     stored = [path.name for path in (folder / ".milemark/mlartifacts").rglob("*")]
-    assert "report.html" in stored
+    assert stored.count("report.html") == 2  # none from the copies that other tests run in
     assert [name for name in stored if name.endswith(".pkl")] == []
     assert query(folder, "select count(*) from metrics where key = 'ppo.kl'", "mlflow.db") > [(1,)]
 

@@ -3,8 +3,10 @@
 import logging
 import os
 import re
+import sqlite3
 import tempfile
 from collections.abc import Mapping
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,13 @@ logging.getLogger("mlflow").setLevel(logging.WARNING)
 _ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
 _RUN_TAG, _STAGE_TAG = "milemark.run", "milemark.stage"
 _TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on LLM traces
+_ARTIFACTS = "mlartifacts"
+_ADDRESSES = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 _LONGEST_VALUE = 5000
 _NOT_IN_NAMES = re.compile(r"[^\w.-]")  # the keys of traces may hold anything
 MODEL_NAME = "milemark-policy"
@@ -66,14 +75,26 @@ def _create_own_store(state: Path) -> None:
     (aside / "mlflow.db").replace(state / "mlflow.db")
 
 
+def _follow_move(state: Path) -> None:
+    """MLflow stores absolute addresses. Those of a moved or copied workspace must go with it."""
+    here = (state / _ARTIFACTS).as_uri()
+    with closing(sqlite3.connect(state / "mlflow.db")) as store, store:
+        ours = "select artifact_location from experiments where artifact_location like ?"
+        for (old,) in store.execute(ours, [f"file:%/{state.name}/{_ARTIFACTS}"]).fetchall():
+            for table, column in _ADDRESSES if old != here else ():
+                store.execute(f"update {table} set {column} = replace({column}, ?, ?)", [old, here])
+
+
 class MlflowLog:
     def __init__(self, state: Path) -> None:
         uri = mlflow_uri(state)
-        if uri == own_mlflow_uri(state) and not (state / "mlflow.db").exists():
-            _create_own_store(state)
+        if uri == own_mlflow_uri(state):
+            if not (state / "mlflow.db").exists():
+                _create_own_store(state)
+            _follow_move(state)
         self._client = MlflowClient(uri, uri)
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "milemark"
-        artifacts = None if uri.startswith("http") else (state / "mlartifacts").as_uri()
+        artifacts = None if uri.startswith("http") else (state / _ARTIFACTS).as_uri()
         found = self._client.get_experiment_by_name(name)
         self._experiment = (
             found.experiment_id
@@ -124,7 +145,7 @@ class MlflowLog:
         return parent.run_id, children
 
     def page(self, run_id: str) -> str:
-        return f"#/experiments/{self._experiment}/runs/{run_id}"
+        return f"#/experiments/{self._experiment}/runs/{run_id}?workflowType=machine_learning"
 
     def _write_stage(self, child: str, parent: str, record: StageRecord) -> None:
         summary, time = record.summary, record.started
