@@ -12,10 +12,9 @@ from milemark.sim.kernels.task import is_running, rewind
 from milemark.sim.kernels.traffic import record, replay
 from milemark.sim.tables import Feedback, Layout, Library, Seen, Sensors, State, Traffic
 
-if not hasattr(np, "row_stack"):  # gone from NumPy 2.5, and numba-cuda still looks for it
-    np.vstack = np.vstack
+vars(np).setdefault("row_stack", np.vstack)  # gone from NumPy 2.5, and numba-cuda looks for it
 
-from numba import cuda as _cuda
+from numba import cuda as _cuda  # noqa: E402
 
 cuda: Any = _cuda
 NO_RAMP = 0  # a CUDA thread takes one number at a time, not a pack
