@@ -35,9 +35,11 @@ def _checked(scene: Scene, chosen: ArrayLike, step: int) -> Array:
     given = np.asarray(chosen)
     agents = np.unique(np.flatnonzero(given) if given.dtype == bool else given.astype(np.int64))
     for agent in np.setdiff1d(agents, np.flatnonzero(can_start(scene, step)))[:1]:
+        if not 0 <= agent < len(scene.agents):
+            raise SimulatorError(f"Scene {scene.id} has no agent of index {agent}.")
         raise SimulatorError(
-            f"Agent {agent} of scene {scene.id} cannot be driven: it must be valid at step {step}, "
-            "and the scene must go on after that."
+            f"Track {scene.id}/{scene.agents.id[agent]} cannot be driven: it must be valid at step "
+            f"{step}, and the scene must go on after that."
         )
     return agents
 
