@@ -197,7 +197,7 @@ def test_killing_the_launcher_dvc_or_a_stage_leaves_nothing_behind_and_the_next_
         assert "train" not in ledger(folder) or ledger(folder)["train"] == {}
     milemark("run", "--set", "train.cloning.updates=5", cwd=folder)
     statuses = [status for (status,) in query(folder, "select status from runs order by started")]
-    assert statuses == ["finished", "interrupted", "failed", "failed", "finished"]
+    assert statuses == ["finished", *["interrupted"] * 3, "finished"]
     assert query(folder, "select * from stage_runs where status = 'running'") == []
     assert query(folder, "select * from runs where status = 'RUNNING'", "mlflow.db") == []
 
