@@ -3,6 +3,7 @@
 import json
 import signal
 import socket
+import time
 from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import psutil
 import psycopg
 import pytest
 
+from milemark.workspace.folder import Workspace
 from support.browser import open_page
 from support.commands import BIN, TINY, all_ended, command, environment, ledger, milemark, wait_for
 from support.servers import PASSWORD, answers, free_port, post, postgres, running
@@ -134,6 +136,19 @@ def test_a_sweep_ranks_its_trials_on_one_cache_and_does_not_retry_bad_data(team)
     assert select(team, worked) == [(1,)]
     assert select(team, "select id from runs where status = 'running'") == []
     assert (team.folder / "params.yaml").read_bytes() == saved
+
+
+def test_a_deployment_waits_for_a_run_that_is_at_work(team):
+    def said(run):
+        return str(post(f"{team.api}/flow_runs/filter", {"flow_runs": {"id": {"any_": [run]}}}))
+
+    runs = select(team, "select count(*) from runs")
+    with Workspace.at(team.folder).lock("run"):
+        run = trigger(team, "pipeline", until="survey")
+        wait_for(lambda: "RUNNING" in said(run))
+        time.sleep(2)
+        assert select(team, "select count(*) from runs") == runs
+    assert ending(team, run) == "COMPLETED"
 
 
 def test_ctrl_c_stops_everything_and_no_password_was_written(team):

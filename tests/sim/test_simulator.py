@@ -120,7 +120,7 @@ def test_bad_actions_are_refused(actions, complaint):
 
 
 def test_an_agent_that_is_not_there_cannot_be_driven():
-    with pytest.raises(MilemarkError, match="Agent 1 of scene s"):
+    with pytest.raises(MilemarkError, match="Track s/2 cannot be driven"):
         Simulator([scene([car(), car(y=9, invalid=[0])])], agents=[[1]])
 
 
