@@ -321,9 +321,11 @@ def test_gc_frees_earlier_runs_and_keeps_what_the_next_needs(tmp_path, demo_fold
     )
 
 
-def test_the_policy_is_registered_with_its_datas_hashes_and_loads_back_without_a_pickle(first_run):
+def test_the_policy_is_registered_with_its_datas_hashes_and_loads_back_without_a_pickle(
+    first_run, monkeypatch
+):
     folder = first_run[0]
-    mlflow.set_tracking_uri(mlflow_uri(folder / ".milemark"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_uri(folder / ".milemark"))
     (version,) = mlflow.MlflowClient().search_model_versions("name = 'milemark-policy'")
     inputs = json.loads((folder / "outputs/train/summary.json").read_text())["inputs"]
     assert version.tags["hash.rollout/episodes"] == inputs["outputs/rollout/episodes"]
