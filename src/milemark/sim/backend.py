@@ -34,6 +34,18 @@ class Stepping(NamedTuple):
     restart: bool  # also reset the worlds in which nobody is active any more
 
 
+class Outputs(NamedTuple):
+    """Tensors that nobody else holds, not yet filled, and the same memory as kernels take it."""
+
+    tensors: list[Tensor]
+    seen: Seen
+    feedback: Feedback
+
+
+def split_outputs(views: Sequence[Array]) -> tuple[Seen, Feedback]:
+    return Seen(*views[: len(Seen._fields)]), Feedback(*views[len(Seen._fields) :])
+
+
 class Backend(Protocol):
     device: torch.device
 
@@ -43,8 +55,7 @@ class Backend(Protocol):
     def view(self, tensor: Tensor) -> Array:
         """The same memory, as kernels take it."""
 
-    def outputs(self, blueprints: Sequence[Blueprint]) -> tuple[list[Tensor], list[Array]]:
-        """Tensors that nobody else holds, not yet filled, and their views."""
+    def outputs(self, blueprints: Sequence[Blueprint]) -> Outputs: ...
 
     def step(
         self, arguments: Arguments, seen: Seen, feedback: Feedback, stepping: Stepping

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from milemark.arrays import Array
 from milemark.sim import cuda_kernels, tables
-from milemark.sim.backend import Arguments, Blueprint, Stepping
+from milemark.sim.backend import Arguments, Blueprint, Outputs, Stepping, split_outputs
 from milemark.sim.cuda_kernels import cuda
 from milemark.sim.tables import Feedback, Seen
 
@@ -46,12 +46,12 @@ class CudaBackend:
         # Everything is queued on one stream, so there is nothing to wait for.
         return tensor.numpy() if SIMULATED else cuda.as_cuda_array(tensor, sync=False)
 
-    def outputs(self, blueprints: Sequence[Blueprint]) -> tuple[list[Tensor], list[Array]]:
+    def outputs(self, blueprints: Sequence[Blueprint]) -> Outputs:
         """PyTorch's allocator hands back the blocks of earlier steps."""
         tensors = [
             torch.empty(shape, dtype=dtype, device=self.device) for shape, dtype in blueprints
         ]
-        return tensors, [self.view(tensor) for tensor in tensors]
+        return Outputs(tensors, *split_outputs([self.view(tensor) for tensor in tensors]))
 
     def step(
         self, arguments: Arguments, seen: Seen, feedback: Feedback, stepping: Stepping

@@ -1,4 +1,4 @@
-"""The CUDA kernels, as plain functions. They order the same phases as `cpu.py` does."""
+"""The CUDA kernels, as plain functions. They order the same phases as `cpu_kernels.py` does."""
 
 from typing import Any
 

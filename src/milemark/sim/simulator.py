@@ -15,6 +15,7 @@ from milemark.geometry.jit import f32
 from milemark.geometry.simd import WIDTH
 from milemark.scene import TIME_STEP, Scene, track_id
 from milemark.sim import tables
+from milemark.sim.actions import ActionReader, read_trajectories
 from milemark.sim.backend import Arguments, Blueprint, Stepping
 from milemark.sim.casting import SimulatorError, cast_worlds
 from milemark.sim.config import OnContact, SimConfig
@@ -78,10 +79,9 @@ class Simulator:
         )
         self.device = self._backend.device
         self._shelves = Shelves(self.config, self.device)
-        grid = torch.cartesian_prod(
-            *(torch.linspace(-1, 1, bins) for bins in self.config.action_bins)
-        )
-        self.action_table, self._choices = grid.to(self.device), grid.numpy()
+        self._reader = ActionReader(self.config.action_bins, self.device)
+        self.action_table = self._reader.table
+        self._on_contact = get_args(OnContact).index(self.config.on_contact)
         self._arrange(cast_worlds(list(scenes), agents, self.config))
         self.reset()
 
@@ -172,16 +172,7 @@ class Simulator:
         """[N, 2]: what follows trajectories [N, H, 2 to 4], in the form of the `ego_future`
         feature.
         """
-        plans = torch.as_tensor(trajectories).detach().to("cpu", torch.float32).numpy()
-        if (
-            plans.ndim != 3
-            or len(plans) != len(self)
-            or not plans.shape[1]
-            or not 2 <= plans.shape[2] <= 4
-        ):
-            raise SimulatorError(
-                f"Trajectories must have the shape ({len(self)}, H, 2 to 4), not {plans.shape}."
-            )
+        plans = read_trajectories(trajectories, len(self))
         self._require_finite(plans, "trajectory")
         paths = torch.from_numpy(plans_as_paths(plans, self.pose.cpu().numpy())).to(self.device)
         return self._control(PLAN, self._backend.view(paths))
@@ -294,12 +285,10 @@ class Simulator:
         ]
 
     def _launch(self, actions: Array, resets: Array, ticks: int, restart: bool) -> StepResult:
-        (tensors, views), cut = self._backend.outputs(self._blueprints), len(Seen._fields)
-        stepping = Stepping(
-            actions, resets, ticks, get_args(OnContact).index(self.config.on_contact), restart
-        )
-        self._backend.step(self._arguments, Seen(*views[:cut]), Feedback(*views[cut:]), stepping)
-        return StepResult(Observation(*tensors[:cut]), *tensors[cut:])
+        tensors, seen, feedback = self._backend.outputs(self._blueprints)
+        stepping = Stepping(actions, resets, ticks, self._on_contact, bool(restart))
+        self._backend.step(self._arguments, seen, feedback, stepping)
+        return StepResult(Observation(*tensors[: len(seen)]), *tensors[len(seen) :])
 
     def _control(self, kind: int, plans: Array) -> Tensor:
         actions = torch.empty((len(self), 2), dtype=torch.float32, device=self.device)
@@ -324,36 +313,13 @@ class Simulator:
         return index.to(self.device)
 
     def _checked(self, actions: Any) -> Array:
-        """As kernels take them. Those on a GPU are not looked at, for that would mean waiting."""
         if isinstance(actions, Tensor) and actions.is_cuda:
-            values = actions.detach()
-            if values.shape == (len(self),) and not values.is_floating_point():
-                inside = values.clamp(0, len(self.action_table) - 1)
-                values = self.action_table[inside.long()].masked_fill_(
-                    (values != inside)[:, None], torch.nan
-                )
-            self._require_shape(values.shape)
-        else:
-            array = np.asarray(actions.detach() if isinstance(actions, Tensor) else actions)
-            if array.shape == (len(self),) and array.dtype.kind in "iu":
-                if len(array) and not 0 <= array.min() <= array.max() < len(self._choices):
-                    raise SimulatorError(
-                        f"A discrete action must be from 0 to {len(self._choices) - 1}."
-                    )
-                array = self._choices.take(array, axis=0)
-            self._require_shape(array.shape)
-            array = np.array(array, np.float32, order="C")
-            self._require_finite(array, "action")
-            if self.device.type == "cpu":
-                return array
-            values = torch.from_numpy(array)
-        return self._backend.view(values.to(self.device, torch.float32).contiguous())
-
-    def _require_shape(self, shape: Sequence[int]) -> None:
-        if shape != (len(self), 2):
-            raise SimulatorError(
-                f"Actions must have the shape {(len(self), 2)}, not {tuple(shape)}."
-            )
+            return self._backend.view(self._reader.on_gpu(actions, len(self)))
+        array = self._reader.on_host(actions, len(self))
+        self._require_finite(array, "action")
+        if self.device.type == "cpu":
+            return array
+        return self._backend.view(torch.from_numpy(array).to(self.device))
 
     def _require_finite(self, values: Array, what: str) -> None:
         if not np.isfinite(values).all():

@@ -1,0 +1,53 @@
+"""A caller's actions and trajectories, checked and in the form that kernels take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from milemark.arrays import Array
+from milemark.sim.casting import SimulatorError
+
+
+class ActionReader:
+    def __init__(self, bins: tuple[int, int], device: torch.device) -> None:
+        grid = torch.cartesian_prod(*(torch.linspace(-1, 1, count) for count in bins))
+        self.table, self._on_host = grid.to(device), grid.numpy()
+
+    def on_host(self, actions: Any, rows: int) -> Array:
+        """float32 [rows, 2]."""
+        array = np.asarray(actions.detach().numpy() if isinstance(actions, Tensor) else actions)
+        if array.shape == (rows,) and array.dtype.kind in "iu":
+            if rows and not 0 <= array.min() <= array.max() < len(self._on_host):
+                raise SimulatorError(
+                    f"A discrete action must be from 0 to {len(self._on_host) - 1}."
+                )
+            return self._on_host.take(array, axis=0)
+        _require_shape(array.shape, rows)
+        return np.array(array, np.float32, order="C")
+
+    def on_gpu(self, actions: Tensor, rows: int) -> Tensor:
+        """Values are not looked at, for that would mean waiting. A bad index becomes NaN."""
+        values = actions.detach()
+        if values.shape == (rows,) and not values.is_floating_point():
+            inside = values.clamp(0, len(self.table) - 1)
+            values = self.table[inside.long()].masked_fill_((values != inside)[:, None], torch.nan)
+        _require_shape(values.shape, rows)
+        return values.to(self.table.device, torch.float32).contiguous()
+
+
+def _require_shape(shape: Sequence[int], rows: int) -> None:
+    if shape != (rows, 2):
+        raise SimulatorError(f"Actions must have the shape {(rows, 2)}, not {tuple(shape)}.")
+
+
+def read_trajectories(trajectories: Any, rows: int) -> Array:
+    """float32 [rows, H, 2 to 4], on the host."""
+    plans = torch.as_tensor(trajectories).detach().to("cpu", torch.float32).numpy()
+    if plans.ndim != 3 or len(plans) != rows or not plans.shape[1] or not 2 <= plans.shape[2] <= 4:
+        raise SimulatorError(
+            f"Trajectories must have the shape ({rows}, H, 2 to 4), not {plans.shape}."
+        )
+    return plans
