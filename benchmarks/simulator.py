@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 
+from milemark.errors import MilemarkError
 from milemark.scene import Scene
 from milemark.sim.casting import World, cast_worlds
 from milemark.sim.config import SimConfig
@@ -23,6 +24,7 @@ from milemark.sim.parity import compare, known_answer_check
 from milemark.sim.simulator import Simulator
 from milemark.store.scenes import INDEX_FILE, SceneStore
 
+EPISODES = 2  # in a lap
 SIZES = {
     "peer": {"max_partners": 31, "max_segments": 128, "rays": 0, "max_lights": 0},
     "small": {"max_partners": 8, "max_segments": 32, "rays": 0, "max_lights": 0},
@@ -48,17 +50,27 @@ def batch_of(worlds: list[World], agents: int) -> list[World]:
     return batch
 
 
-def rate(sim: Simulator, seconds: float) -> float:
-    actions = torch.randint(len(sim.action_table), (97, len(sim)), device=sim.device).unbind()
-    stepped = torch.zeros(len(sim), dtype=torch.int64, device=sim.device)
-    sim.reset()
-    active, started = sim.active, time.perf_counter()
-    while time.perf_counter() - started < seconds:
-        for action in actions[:91]:  # whole episodes: their early and late steps differ in cost
-            stepped += active
-            active = sim.step(action, restart=True).active
-        actions = actions[1:] + actions[:1]
-    return int(stepped.sum()) / (time.perf_counter() - started)
+class Course:
+    """A fixed run of actions, whose steps are counted once so that counting is not timed."""
+
+    def __init__(self, sim: Simulator) -> None:
+        self._sim, self._steps = sim, 0
+        shape = (EPISODES * 91, len(sim))  # whole episodes: early and late steps differ in cost
+        self._actions = torch.randint(len(sim.action_table), shape, device=sim.device).unbind()
+        sim.reset()
+        for action in self._actions:
+            self._steps += int(sim.active.sum())
+            sim.step(action, restart=True)
+
+    def rate(self, seconds: float) -> float:
+        sim, laps, started = self._sim, 0, time.perf_counter()
+        while time.perf_counter() - started < seconds:
+            sim.reset()
+            for action in self._actions:
+                result = sim.step(action, restart=True)  # kept through the next, as a caller would
+            result.active.cpu()  # a GPU has finished once it answers
+            laps += 1
+        return laps * self._steps / (time.perf_counter() - started)
 
 
 def filled_slots(sim: Simulator) -> tuple[float, float]:
@@ -119,8 +131,9 @@ def main() -> None:
             f"{config.max_partners} partners, "
             f"{segments:.1f} of {config.max_segments} segments, {config.rays} rays"
         )
+        courses = [Course(sim) for sim in sims]
         rounds = [
-            [rate(sim, arguments.seconds) for sim in sims]
+            [course.rate(arguments.seconds) for course in courses]
             + ([peer_rate(arguments.peer, agents, arguments.seconds)] if arguments.peer else [])
             for _ in range(arguments.rounds)
         ]
@@ -139,4 +152,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except MilemarkError as error:
+        sys.exit(str(error))

@@ -5,6 +5,7 @@ import pytest
 
 from milemark import SimConfig, Simulator
 from milemark.geometry.log_contacts import log_contacts
+from milemark.sim.kernels.nearest import SPARE_ROOM
 from support import reference
 from support.logs import car, scene
 
@@ -113,6 +114,22 @@ def test_random_driving_gives_the_references_observations_rewards_and_events(on_
             )
             seen += me.first or ["timeout"]
     assert all(seen.count(name) >= 3 for name in ("goal", "collision", "offroad", "timeout")), seen
+
+
+@pytest.mark.parametrize("wanted", [3, 40])
+def test_the_nearest_are_found_among_more_candidates_than_a_search_has_room_for(wanted):
+    random = np.random.default_rng(wanted)
+    # Whole metres make many ties.
+    places = np.unique(random.integers(-12, 13, (700, 2)), axis=0).astype(float)
+    walkers = [car(*place, speed=0, steps=3, kind=2, size=(0.5, 0.5, 2)) for place in places]
+    lanes = [[[x, y, 0], [x + 1, y, 0]] for x, y in places]
+    log = scene([car(0.5, 0.5, steps=3), *walkers], lanes=lanes)
+    config = SimConfig(max_partners=wanted, max_segments=wanted)
+    obs, world = Simulator([log], config, agents=[[0]]).reset(), reference.World(log, [0], config)
+    (me,) = world.driven.values()
+    assert len(places) > wanted + SPARE_ROOM
+    assert_nearest(obs.partners[0].numpy(), obs.partner_mask[0], world.partners(me), ordered=True)
+    assert_nearest(obs.road[0].numpy(), obs.road_mask[0], world.road(me), ordered=False)
 
 
 def test_contacts_in_a_log_are_those_that_shapely_finds():

@@ -94,6 +94,10 @@ class Driven:
         self.scene, self.body = scene, logged(scene, agent, 0)
         self.speed = self.body.local(self.body.velocity)[0]
         self.path = {t: logged(scene, agent, t) for t in np.flatnonzero(scene.agents.valid[agent])}
+        self.marks = []
+        for point in self.path.values():
+            if not self.marks or math.dist(point.xy, self.marks[-1].xy) >= 3:
+                self.marks.append(point)
         self.goal = self.path[max(self.path)].xy
         self.waits = self.distance() <= 2  # then it must be there when the scene ends
         self.active = self.present = True
@@ -115,7 +119,7 @@ class Driven:
         self.speed += change
         body.xy = rear + rotate(axle, body.heading)
         body.velocity = rotate((self.speed, self.speed * curvature * axle[0]), body.heading)
-        body.bottom = min(self.path.values(), key=lambda point: math.dist(point.xy, body.xy)).bottom
+        body.bottom = min(self.marks, key=lambda point: math.dist(point.xy, body.xy)).bottom
 
 
 class World:

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from milemark.arrays import Array
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import Observation, observation_shapes
-from milemark.sim.simulator import StepResult
+from milemark.sim.results import StepResult
 
 FLAGS = ("collision", "offroad", "red_light")
 

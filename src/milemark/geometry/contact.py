@@ -2,9 +2,18 @@
 
 from milemark.arrays import Array
 from milemark.geometry.bodies import BOTTOM, COS, HALF_LENGTH, HALF_WIDTH, RADIUS, SIN, X, Y
-from milemark.geometry.grid import Grid, row_segments, window
+from milemark.geometry.grid import (
+    MID_Z,
+    SLOPE,
+    TAG,
+    Grid,
+    Segments,
+    row_segments,
+    segment_field,
+    segments_from,
+    window,
+)
 from milemark.geometry.jit import ZERO, f32, i32, shared
-from milemark.geometry.segments import DIR_X, DIR_Y, HALF_SPAN, LINE, MID_X, MID_Y, MID_Z, SLOPE
 from milemark.geometry.simd import (
     Pack,
     count_of,
@@ -21,7 +30,7 @@ from milemark.geometry.simd import (
 
 SAME_LEVEL = f32(2.0)  # metres between undersides; more is an overpass
 NOTHING = -1
-_LAST = i32(2**31 - 1)
+_LAST, _NO_LINE = i32(2**31 - 1), i32(NOTHING)
 
 
 @shared
@@ -61,20 +70,11 @@ def body_hit(ramp: Pack, bodies: Array, a: int, first: int, count: int) -> int:
 
 
 @shared
-def box_touches(ramp: Pack, bodies: Array, a: int, segments: Array, s: int) -> Pack:
-    """Whether the segments from `s` on touch `a` in the plane: three separating axes."""
-    dx, dy = (
-        load(ramp, segments, (MID_X, s)) - bodies[X, a],
-        load(ramp, segments, (MID_Y, s)) - bodies[Y, a],
-    )
-    ux, uy = load(ramp, segments, (DIR_X, s)), load(ramp, segments, (DIR_Y, s))
-    span = load(ramp, segments, (HALF_SPAN, s))
-    cos_a, sin_a, long, wide = (
-        bodies[COS, a],
-        bodies[SIN, a],
-        bodies[HALF_LENGTH, a],
-        bodies[HALF_WIDTH, a],
-    )
+def box_touches(bodies: Array, a: int, segments: Segments) -> Pack:
+    """Whether segments, as seen from body `a`, touch it in the plane: three separating axes."""
+    dx, dy, ux, uy, span = segments
+    cos_a, sin_a = bodies[COS, a], bodies[SIN, a]
+    long, wide = bodies[HALF_LENGTH, a], bodies[HALF_WIDTH, a]
     cos, sin = abs(cos_a * ux + sin_a * uy), abs(cos_a * uy - sin_a * ux)
     return (
         (abs(dy * ux - dx * uy) <= long * sin + wide * cos)
@@ -84,33 +84,24 @@ def box_touches(ramp: Pack, bodies: Array, a: int, segments: Array, s: int) -> P
 
 
 @shared
-def on_level(ramp: Pack, bodies: Array, a: int, segments: Array, s: int) -> Pack:
-    """By each segment's height where it is nearest the box's centre."""
-    dx, dy = (
-        bodies[X, a] - load(ramp, segments, (MID_X, s)),
-        bodies[Y, a] - load(ramp, segments, (MID_Y, s)),
-    )
-    span = load(ramp, segments, (HALF_SPAN, s))
-    along = dx * load(ramp, segments, (DIR_X, s)) + dy * load(ramp, segments, (DIR_Y, s))
-    rise = load(ramp, segments, (SLOPE, s)) * least(most(along, ZERO - span), span)
-    return abs(bodies[BOTTOM, a] - load(ramp, segments, (MID_Z, s)) - rise) <= SAME_LEVEL
+def nearest_height(ramp: Pack, grids: Grid, s: int, segments: Segments) -> Pack:
+    """Of the segments from `s` on, where each is nearest the point that it is seen from."""
+    dx, dy, ux, uy, span = segments
+    beyond = least(most(dx * ux + dy * uy, ZERO - span), span)
+    return load(ramp, grids.heights, (MID_Z, s)) - load(ramp, grids.heights, (SLOPE, s)) * beyond
 
 
 @shared
 def edge_touched(ramp: Pack, bodies: Array, a: int, edges: Grid, grid: int) -> int:
-    """The highest map index of a road edge that body `a` touches, or NOTHING."""
-    touched, segments = spread(ramp, i32(NOTHING)), edges.segments
-    first_row, stop_row, first, stop = window(
-        edges, grid, bodies[X, a], bodies[Y, a], bodies[RADIUS, a]
-    )
+    """The highest tag of a road edge that body `a` touches, or NOTHING."""
+    x, y, touched = bodies[X, a], bodies[Y, a], spread(ramp, _NO_LINE)
+    first_row, stop_row, first, stop = window(edges, grid, x, y, bodies[RADIUS, a])
     for row in range(first_row, stop_row):
-        begin, end = row_segments(edges, grid, row, first, stop)
-        for s in range(begin, end, width(ramp)):
-            touching = (ramp + s < end) & box_touches(ramp, bodies, a, segments, s)
+        for s in row_segments(ramp, edges, grid, row, first, stop):
+            segments = segments_from(ramp, edges, s, x, y)
+            touching = box_touches(bodies, a, segments)
             if count_of(touching):
-                line = truncate(load(ramp, segments, (LINE, s)))
-                touched = most(
-                    touched,
-                    pick(touching & on_level(ramp, bodies, a, segments, s), line, i32(NOTHING)),
-                )
-    return most_of(touched)
+                rise = bodies[BOTTOM, a] - nearest_height(ramp, edges, s, segments)
+                line = truncate(segment_field(ramp, edges, TAG, s))
+                touched = most(touched, pick(touching & (abs(rise) <= SAME_LEVEL), line, _NO_LINE))
+    return int(most_of(touched))

@@ -5,42 +5,77 @@ from typing import NamedTuple
 import numpy as np
 
 from milemark.arrays import Array, starts
+from milemark.geometry import segments as columns
 from milemark.geometry.jit import ONE, ZERO, f32, natural, shared
-from milemark.geometry.segments import HALF_SPAN, MID_X, MID_Y
-from milemark.geometry.simd import WIDTH
+from milemark.geometry.simd import WIDTH, Pack, in_blocks, load, pick, spot, width
 
 MAX_CELLS_ACROSS = 256  # a wider map gets larger cells
+_NOWHERE = 1e8  # metres: where the segments that fill up a block lie
 _LEFT, _LOWER, _COLUMNS_PER_METRE, _ROWS_PER_METRE, _OVERHANG = range(5)
 FIRST_CELL, FIRST_SEGMENT, _COLUMNS, _ROWS = range(4)
+MID_X, MID_Y, DIR_X, DIR_Y, HALF_SPAN, TAG = range(6)  # fields of Grid.blocks
+FIELDS = 6
+MID_Z, SLOPE = range(2)  # rows of Grid.heights
+
+Segments = tuple[Pack, Pack, Pack, Pack, Pack]  # the fields up to HALF_SPAN
 
 
 class Grid(NamedTuple):
     """G grids.
 
-    Segments go by the cell of their midpoint, so a run of cells is a run of segments.
+    Segments go by the cell of their midpoint, so a run of cells is a run of segments. Each row of
+    cells has whole blocks of its own.
     """
 
-    segments: Array  # float32 [SEGMENT_COLUMNS, S + WIDTH]
+    blocks: Array  # float32 [S * FIELDS], as `in_blocks` lays them out
+    heights: Array  # float32 [2, S]
     cell_start: Array  # int32: for each grid, row by row, offsets from its first segment
     frame: Array  # float32 [5, G]
     shape: Array  # int64 [4, G]
 
 
-def build_grid(table: Array, width: float, height: float) -> Grid:
-    """One grid over segments [S, SEGMENT_COLUMNS], with cells of this many metres."""
-    middle = table[:, MID_X : MID_Y + 1] if len(table) else np.zeros((1, 2), np.float32)
-    x, y = middle.T
+def build_grid(table: Array, tags: Array, cell_size: tuple[float, float]) -> Grid:
+    """One grid over segments [S, SEGMENT_COLUMNS], with a number [S] to keep beside each."""
+    x, y = table.T[[columns.MID_X, columns.MID_Y]] if len(table) else np.zeros((2, 1), np.float32)
     low, extent = np.array([x.min(), y.min()]), np.array([np.ptp(x), np.ptp(y)])
-    per_metre = (1 / np.maximum((width, height), extent / MAX_CELLS_ACROSS)).astype(np.float32)
+    per_metre = (1 / np.maximum(cell_size, extent / MAX_CELLS_ACROSS)).astype(np.float32)
     column, row = (((v - low[k]) * per_metre[k]).astype(np.int64) for k, v in enumerate((x, y)))
-    columns, rows = column.max() + 1, row.max() + 1
-    cell = (row * columns + column)[: len(table)]
-    overhang = table[:, HALF_SPAN].max(initial=0) + 0.01  # a centimetre for rounding at a border
+    across, up = column.max() + 1, row.max() + 1
+    cell = (row * across + column)[: len(table)]
+    spare = -np.bincount(row[: len(table)], minlength=up) % WIDTH
+    cell = np.concatenate([cell, np.repeat(np.arange(1, up + 1) * across - 1, spare)])
+
+    fields = np.zeros((FIELDS + 2, len(cell)), np.float32)
+    real, filler = fields[:, : len(table)], fields[:, len(table) :]
+    real[:TAG], real[TAG] = table.T[: columns.HALF_SPAN + 1], tags
+    real[FIELDS:] = table.T[[columns.MID_Z, columns.SLOPE]]
+    filler[MID_X], filler[DIR_X] = _NOWHERE, 1
+    fields = fields.take(np.argsort(cell, kind="stable"), axis=1)
+    overhang = fields[HALF_SPAN].max(initial=0) + 0.01  # a centimetre for rounding at a border
     return Grid(
-        np.pad(table.take(np.argsort(cell, kind="stable"), axis=0), ((0, WIDTH), (0, 0))).T.copy(),
-        starts(np.bincount(cell, minlength=columns * rows)).astype(np.int32),
+        in_blocks(fields[:FIELDS]),
+        fields[FIELDS:],
+        starts(np.bincount(cell, minlength=across * up)).astype(np.int32),
         np.array([[*low, *per_metre, overhang]], np.float32).T.copy(),
-        np.array([[0, 0, columns, rows]], np.int64).T.copy(),
+        np.array([[0, 0, across, up]], np.int64).T.copy(),
+    )
+
+
+@shared
+def segment_field(ramp: Pack, grids: Grid, field: int, s: int) -> Pack:
+    """Of the segments from `s` on."""
+    return load(ramp, grids.blocks, (spot(ramp, s, FIELDS) + field * WIDTH,))
+
+
+@shared
+def segments_from(ramp: Pack, grids: Grid, s: int, x: float, y: float) -> Segments:
+    """Those from `s` on, with their midpoints as seen from x and y."""
+    return (
+        segment_field(ramp, grids, MID_X, s) - x,
+        segment_field(ramp, grids, MID_Y, s) - y,
+        segment_field(ramp, grids, DIR_X, s),
+        segment_field(ramp, grids, DIR_Y, s),
+        segment_field(ramp, grids, HALF_SPAN, s),
     )
 
 
@@ -63,10 +98,9 @@ def window(grids: Grid, g: int, x: float, y: float, reach: float) -> tuple[int, 
 
 
 @shared
-def row_segments(grids: Grid, g: int, row: int, first: int, stop: int) -> tuple[int, int]:
-    """The first and stop segment of some columns in one row of cells."""
+def row_segments(ramp: Pack, grids: Grid, g: int, row: int, first: int, stop: int) -> range:
+    """The packs that hold the segments of some columns in one row of cells, by their first."""
     cell = grids.shape[FIRST_CELL, g] + row * grids.shape[_COLUMNS, g]
+    begin, end = grids.cell_start[natural(cell + first)], grids.cell_start[natural(cell + stop)]
     base = grids.shape[FIRST_SEGMENT, g]
-    return base + grids.cell_start[natural(cell + first)], base + grids.cell_start[
-        natural(cell + stop)
-    ]
+    return range(base + pick(begin < end, begin & -width(ramp), end), base + end, width(ramp))

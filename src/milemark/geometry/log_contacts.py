@@ -9,7 +9,7 @@ from milemark.geometry.bodies import ABSENT, MOVING, X, blank_bodies, moving_fie
 from milemark.geometry.contact import NOTHING, body_hit, edge_touched
 from milemark.geometry.grid import Grid, build_grid
 from milemark.geometry.jit import kernel
-from milemark.geometry.segments import map_segments
+from milemark.geometry.segments import LINE, map_segments
 from milemark.geometry.simd import full_ramp
 from milemark.scene import MapKind, Scene
 
@@ -43,8 +43,9 @@ def _find(log: Array, bodies: Array, edges: Grid, tested: Array, found: LogConta
 
 
 def edge_grid(scene: Scene) -> Grid:
-    """The road edges for contact tests: exactly as mapped."""
-    return build_grid(map_segments(scene, [MapKind.ROAD_EDGE], max_length=2.0), 1.0, 4.0)
+    """The road edges for contact tests: exactly as mapped, and tagged with their map index."""
+    edges = map_segments(scene, [MapKind.ROAD_EDGE], max_length=2.0)
+    return build_grid(edges, edges[:, LINE], (4.0, 8.0))
 
 
 def log_contacts(scene: Scene, tested: Array) -> LogContacts:

@@ -9,7 +9,18 @@ from milemark.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry import segments as segment
 from milemark.geometry.contact import NOTHING, SAME_LEVEL, boxes_overlap, edge_touched
-from milemark.geometry.grid import Grid, build_grid, row_segments, window
+from milemark.geometry.grid import (
+    DIR_X,
+    DIR_Y,
+    MID_Z,
+    TAG,
+    Grid,
+    build_grid,
+    row_segments,
+    segment_field,
+    segments_from,
+    window,
+)
 from milemark.geometry.jit import compiled, f32, shared
 from milemark.geometry.log_contacts import edge_grid
 from milemark.scene import TIME_STEP, AgentKind, MapKind, Scene
@@ -26,7 +37,7 @@ class Surroundings(NamedTuple):
     bodies: Array  # [BODY_FIELDS, slots], as room to work in
     is_object: Array  # bool [A]: cones, barriers and the like
     edges: Grid
-    lanes: Grid
+    lanes: Grid  # tagged with their speed limit
 
 
 class Conduct(NamedTuple):
@@ -42,17 +53,25 @@ def surroundings(scene: Scene) -> Surroundings:
     lanes = segment.map_segments(scene, [MapKind.LANE], max_length=5.0, tolerance=0.05)
     is_object = np.isin(scene.agents.kind, [AgentKind.OTHER, AgentKind.UNKNOWN])
     return Surroundings(
-        body.blank_bodies(scene), is_object, edge_grid(scene), build_grid(lanes, 5.0, 5.0)
+        body.blank_bodies(scene),
+        is_object,
+        edge_grid(scene),
+        build_grid(lanes, lanes[:, segment.LIMIT], (5.0, 5.0)),
     )
 
 
 @shared
-def _offset(table: Array, s: int, x: float, y: float) -> tuple[float, float]:
+def _offset(grid: Grid, s: int, x: float, y: float) -> tuple[float, float]:
     """A point's distance from a segment, and how far it is to the segment's left."""
-    dx, dy = x - table[segment.MID_X, s], y - table[segment.MID_Y, s]
-    ux, uy = table[segment.DIR_X, s], table[segment.DIR_Y, s]
-    left = dy * ux - dx * uy
-    return math.hypot(max(abs(dx * ux + dy * uy) - table[segment.HALF_SPAN, s], 0.0), left), left
+    dx, dy, ux, uy, half = segments_from(0, grid, s, x, y)
+    left = dx * uy - dy * ux
+    return math.hypot(max(abs(dx * ux + dy * uy) - half, 0.0), left), left
+
+
+@shared
+def _along(grid: Grid, s: int, x: float, y: float) -> float:
+    """A vector's part in a segment's direction."""
+    return float(segment_field(0, grid, DIR_X, s) * x + segment_field(0, grid, DIR_Y, s) * y)
 
 
 @shared
@@ -62,17 +81,13 @@ def _best_segment(
     """The segment within reach and on the level that is nearest, less `aligned` metres for
     facing it.
     """
-    table, best, least = grid.segments, NOTHING, math.inf
+    best, least = NOTHING, math.inf
     first_row, stop_row, first, stop = window(grid, 0, f32(x), f32(y), f32(reach))
     for row in range(first_row, stop_row):
-        begin, end = row_segments(grid, 0, row, first, stop)
-        for s in range(begin, end):
-            distance = _offset(table, s, x, y)[0]
-            facing = (
-                table[segment.DIR_X, s] * bodies[body.COS, a]
-                + table[segment.DIR_Y, s] * bodies[body.SIN, a]
-            )
-            level = abs(table[segment.MID_Z, s] - bodies[body.BOTTOM, a]) <= SAME_LEVEL
+        for s in row_segments(0, grid, 0, row, first, stop):
+            distance = _offset(grid, s, x, y)[0]
+            facing = _along(grid, s, bodies[body.COS, a], bodies[body.SIN, a])
+            level = abs(grid.heights[MID_Z, s] - bodies[body.BOTTOM, a]) <= SAME_LEVEL
             if distance <= reach and level and distance - aligned * facing < least:
                 best, least = s, distance - aligned * facing
     return best
@@ -96,7 +111,7 @@ def _beyond_edge(edges: Grid, bodies: Array, a: int) -> float:
         x, y = _corner(bodies, a, number)
         s = _best_segment(edges, bodies, a, x, y, 2 * bodies[body.RADIUS, a], 0.0)
         if s != NOTHING:
-            depth = max(depth, -_offset(edges.segments, s, x, y)[1])
+            depth = max(depth, -_offset(edges, s, x, y)[1])
     return depth
 
 
@@ -104,7 +119,7 @@ def _beyond_edge(edges: Grid, bodies: Array, a: int) -> float:
 def _within_lane(lanes: Grid, lane: int, bodies: Array, a: int) -> bool:
     if lane == NOTHING:
         return False
-    aside = _offset(lanes.segments, lane, bodies[body.X, a], bodies[body.Y, a])[1]
+    aside = _offset(lanes, lane, bodies[body.X, a], bodies[body.Y, a])[1]
     return abs(aside) + bodies[body.HALF_WIDTH, a] <= HALF_LANE
 
 
@@ -159,11 +174,9 @@ def conduct(trail: Array, a: int, around: Surroundings) -> Conduct:
             lanes, bodies, a, bodies[body.X, a], bodies[body.Y, a], LANE_REACH, LANE_REACH
         )
         if lane != NOTHING:
-            ux, uy = lanes.segments[segment.DIR_X, lane], lanes.segments[segment.DIR_Y, lane]
-            against[tick] = max(
-                -(bodies[body.VX, a] * ux + bodies[body.VY, a] * uy) * TIME_STEP, 0.0
-            )
-            limit[tick] = lanes.segments[segment.LIMIT, lane]
+            forward = _along(lanes, lane, bodies[body.VX, a], bodies[body.VY, a])
+            against[tick] = max(-forward * TIME_STEP, 0.0)
+            limit[tick] = segment_field(0, lanes, TAG, lane)
         moving, in_lane = (
             math.hypot(bodies[body.VX, a], bodies[body.VY, a]) > STOPPED,
             _within_lane(lanes, lane, bodies, a),

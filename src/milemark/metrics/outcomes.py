@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from milemark.scene import Scene
-from milemark.sim.simulator import Events, Simulator
+from milemark.sim.results import Events
+from milemark.sim.simulator import Simulator
 from milemark.sim.tables import NEVER
 
 

@@ -1,5 +1,6 @@
 """A caller's actions and trajectories, checked and in the form that kernels take."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,27 @@ import torch
 from torch import Tensor
 
 from milemark.arrays import Array
+from milemark.geometry.jit import kernel
 from milemark.sim.casting import SimulatorError
+
+
+# These two are compiled because NumPy's calls for the same would take a twentieth of a step.
+@kernel
+def _look_up(indices: Array, table: Array, values: Array) -> bool:
+    """Returns whether every index is in the table."""
+    for n, index in enumerate(indices):
+        if not 0 <= index < len(table):
+            return False
+        values[n, 0], values[n, 1] = table[index, 0], table[index, 1]
+    return True
+
+
+@kernel
+def all_finite(values: Array) -> bool:
+    finite = True
+    for value in values.flat:
+        finite &= math.isfinite(value)
+    return finite
 
 
 class ActionReader:
@@ -18,13 +39,13 @@ class ActionReader:
 
     def on_host(self, actions: Any, rows: int) -> Array:
         """float32 [rows, 2]."""
-        array = np.asarray(actions.detach().numpy() if isinstance(actions, Tensor) else actions)
+        array = actions.numpy(force=True) if isinstance(actions, Tensor) else np.asarray(actions)
         if array.shape == (rows,) and array.dtype.kind in "iu":
-            if rows and not 0 <= array.min() <= array.max() < len(self._on_host):
-                raise SimulatorError(
-                    f"A discrete action must be from 0 to {len(self._on_host) - 1}."
-                )
-            return self._on_host.take(array, axis=0)
+            values = np.empty((rows, 2), np.float32)
+            if not _look_up(np.ascontiguousarray(array, np.int64), self._on_host, values):
+                last = len(self._on_host) - 1
+                raise SimulatorError(f"A discrete action must be from 0 to {last}.")
+            return values
         _require_shape(array.shape, rows)
         return np.array(array, np.float32, order="C")
 

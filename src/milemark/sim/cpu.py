@@ -24,6 +24,7 @@ class _Loan:
     def __init__(self, blueprints: Sequence[Blueprint]) -> None:
         self._arrays = [torch.empty(shape, dtype=dtype).numpy() for shape, dtype in blueprints]
         self._views = split_outputs(self._arrays)
+        self._empty = [None if array.size else torch.from_numpy(array) for array in self._arrays]
         self._unlent = self._references()
 
     def _references(self) -> int:
@@ -34,7 +35,9 @@ class _Loan:
         return self._references() == self._unlent
 
     def lend(self) -> Outputs:
-        return Outputs(list(map(torch.from_numpy, self._arrays)), *self._views)
+        pairs = zip(self._arrays, self._empty, strict=True)
+        tensors = [torch.from_numpy(array) if empty is None else empty for array, empty in pairs]
+        return Outputs(tensors, *self._views)
 
 
 class CpuBackend:

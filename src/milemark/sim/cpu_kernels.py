@@ -19,7 +19,7 @@ def _advance(arguments: Arguments, feedback: Feedback, stepping: Stepping, w: in
     library, grids, layout, traffic, state, _ = arguments
     actions, resets, ticks, on_contact, restart = stepping
     ramp = full_ramp()
-    phases.begin_all(library, layout, traffic, state, feedback, w, 0, 1)
+    phases.begin_all(layout, state, feedback, w, 0, 1)
     for tick in range(ticks):
         if is_running(layout, state, w):
             phases.pace_all(library, layout, traffic, w, 0, 1)

@@ -117,7 +117,8 @@ class Crew:
         self._runs[:, _NEXT], self._runs[:, _STOP] = cuts[:-1], cuts[1:]
         self._left[0] = cuts[-1]
         for t in range(len(self._inboxes) + 1, len(self._runs)):
-            self._inboxes.append(inbox := SimpleQueue())
+            inbox: _Inbox = SimpleQueue()
+            self._inboxes.append(inbox)
             weakref.finalize(self, inbox.put, None)
             threading.Thread(target=_serve, args=(t, inbox), daemon=True).start()
 

@@ -35,7 +35,7 @@ def advance(
 ) -> None:
     """A block for each world. Its threads all take the same branches, and meet between phases."""
     w, t, threads = cuda.blockIdx.x, cuda.threadIdx.x, cuda.blockDim.x
-    phases.begin_all(library, layout, traffic, state, feedback, w, t, threads)
+    phases.begin_all(layout, state, feedback, w, t, threads)
     for tick in range(ticks):
         if is_running(layout, state, w):
             phases.pace_all(library, layout, traffic, w, t, threads)

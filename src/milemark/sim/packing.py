@@ -11,14 +11,16 @@ from milemark.geometry import bodies as body
 from milemark.geometry.grid import Grid, build_grid
 from milemark.geometry.jit import compiled
 from milemark.geometry.log_contacts import edge_grid
-from milemark.geometry.segments import KIND, map_segments
+from milemark.geometry.segments import KIND, LIMIT, map_segments
+from milemark.geometry.simd import WIDTH, in_blocks
 from milemark.scene import AgentKind, MapKind, Scene, SignalState
 from milemark.sim import tables
 from milemark.sim.config import SimConfig
-from milemark.sim.tables import PATH_FIELDS, SEGMENT_LENGTH, Library
+from milemark.sim.tables import MARK_FIELDS, PATH_FIELDS, SEGMENT_LENGTH, Library
 
 ROAD_KINDS = (MapKind.ROAD_EDGE, MapKind.LANE, MapKind.ROAD_LINE)
 SEGMENT_TOLERANCE = 0.1  # metres between an observed segment and the map
+MARK_SPACING = 3.0  # metres between the logged positions that give a driven agent its height
 # Flashing lights let traffic through after a look, so they count as amber.
 _PHASES = np.full(len(SignalState), tables.AMBER, np.uint8)
 _PHASES[SignalState.UNKNOWN] = tables.DARK
@@ -31,6 +33,7 @@ class PackedScene(NamedTuple):
     grids: tuple[Grid, Grid, Grid]  # exact edges, the observed road, and simplified edges for rays
     bodies: Array  # [BODY_FIELDS, A]
     logged: Array  # int64 [A, 2]: each agent's first and last valid tick
+    marked: Array  # int64 [A, 2]: its first and stop mark
     movers: Array  # the vehicles that can be IDM followers
 
 
@@ -69,6 +72,41 @@ def _paths(log: Array) -> Array:
     return paths
 
 
+@compiled
+def _marks(log: Array) -> tuple[Array, Array]:
+    """[MARK_FIELDS, M], and each agent's first and stop. Its last is repeated to fill a pack."""
+    steps, _, agents = log.shape
+    marks = np.zeros((MARK_FIELDS, agents * (steps + WIDTH)), np.float32)
+    marked, count = np.zeros((agents, 2), np.int64), 0
+    for agent in range(agents):
+        marked[agent, 0], last_x, last_y = count, body.ABSENT, body.ABSENT
+        for tick in range(steps):
+            x, y = log[tick, body.X, agent], log[tick, body.Y, agent]
+            if x != body.ABSENT and (x - last_x) ** 2 + (y - last_y) ** 2 >= MARK_SPACING**2:
+                for field in range(MARK_FIELDS):
+                    marks[field, count] = log[tick, field, agent]
+                last_x, last_y, count = x, y, count + 1
+        while count % WIDTH:
+            for field in range(MARK_FIELDS):
+                marks[field, count] = marks[field, count - 1]
+            count += 1
+        marked[agent, 1] = count
+    return marks[:, :count], marked
+
+
+def _grids(scene: Scene, config: SimConfig) -> tuple[Grid, Grid, Grid]:
+    kinds = ROAD_KINDS if config.max_segments else ROAD_KINDS[: bool(config.rays)]
+    road = map_segments(scene, kinds, max_length=SEGMENT_LENGTH, tolerance=SEGMENT_TOLERANCE)
+    tags = np.where(road[:, KIND] == MapKind.LANE, road[:, LIMIT], -road[:, KIND])
+    walls = road[:, KIND] == MapKind.ROAD_EDGE
+    # Tall cells make long runs of segments, which are measured several at a time.
+    return (
+        edge_grid(scene),
+        build_grid(road, tags, (6.0, 20.0)),
+        build_grid(road[walls], tags[walls], (5.0, 40.0)),
+    )
+
+
 def _lights(scene: Scene) -> tuple[Array, Array]:
     """Stop points with their lane's direction, [4, S], and phases [T, S]. A lane must be known."""
     road, signals = scene.map, scene.signals
@@ -89,19 +127,18 @@ def _lights(scene: Scene) -> tuple[Array, Array]:
 
 def pack_scene(scene: Scene, config: SimConfig) -> PackedScene:
     agents, log = scene.agents, body.moving_fields(scene)
-    kinds = ROAD_KINDS if config.max_segments else ROAD_KINDS[: bool(config.rays)]
-    road = map_segments(scene, kinds, max_length=SEGMENT_LENGTH, tolerance=SEGMENT_TOLERANCE)
-    walls = road[road[:, KIND] == MapKind.ROAD_EDGE]
+    paths = _paths(log).reshape(PATH_FIELDS, -1)
     lights, phases = _lights(scene)
+    marks, marked = _marks(log)
     first = agents.valid.argmax(axis=1)
     travel = np.linalg.norm(
         agents.goal() - agents.position[np.arange(len(agents)), first, :2], axis=1
     )
     return PackedScene(
-        Library(log.ravel(), _paths(log).reshape(PATH_FIELDS, -1), lights, phases.ravel()),
-        # Tall cells make long runs of segments, which are measured several at a time.
-        (edge_grid(scene), build_grid(road, 2.0, 12.0), build_grid(walls, 5.0, 15.0)),
+        Library(log.ravel(), paths, in_blocks(marks), lights, phases.ravel()),
+        _grids(scene, config),
         body.blank_bodies(scene),
         np.stack([first, agents.last_valid_step()], axis=1),
+        marked,
         np.flatnonzero((agents.kind == AgentKind.VEHICLE) & (travel > GOAL_RADIUS)),
     )

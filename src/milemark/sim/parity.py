@@ -8,7 +8,8 @@ import torch
 
 from milemark.scene import TIME_STEP, Agents, MapKind, RoadMap, Scene, Signals, SignalState
 from milemark.sim.config import SimConfig
-from milemark.sim.simulator import Simulator, StepResult
+from milemark.sim.results import StepResult
+from milemark.sim.simulator import Simulator
 
 TOLERANCE = 2e-3  # on observations and rewards, which lie within about +-1
 

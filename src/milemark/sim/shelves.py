@@ -1,19 +1,24 @@
 """The scenes on the device. New ones are added at the end, so that a swap moves no other."""
 
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from milemark.arrays import Array
+from milemark.errors import MilemarkError
 from milemark.geometry.grid import FIRST_CELL, FIRST_SEGMENT, Grid
-from milemark.geometry.simd import WIDTH
+from milemark.geometry.simd import CACHE_LINE, WIDTH
 from milemark.scene import Scene
 from milemark.sim.config import SimConfig
 from milemark.sim.packing import PackedScene, pack_scene
-from milemark.sim.tables import Library
+from milemark.sim.tables import MARK_FIELDS, Library
+
+_MOST_FLOATS = 2**31  # kernels keep places among the segments as int32
 
 
 class Shelved(NamedTuple):
@@ -22,9 +27,17 @@ class Shelved(NamedTuple):
     packed: PackedScene
     log: int
     paths: int
+    marks: int
     lights: int
     phases: int
     grid: int
+
+
+def _zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """From the start of a cache line. NumPy asks for huge pages, which spare most TLB misses."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
 class _Shelf:
@@ -48,8 +61,7 @@ class _Shelf:
             if self._tensor is None or self._tensor.shape[-1] < self.used + WIDTH:
                 # An odd length keeps the fields of one item out of the same cache set.
                 shape = (*new.shape[:-1], (self.used + old + WIDTH) | 17)
-                # NumPy asks for huge pages, which spare scattered reads most TLB misses.
-                larger = torch.from_numpy(np.zeros(shape, self._waiting[0].dtype)).to(self._device)
+                larger = torch.from_numpy(_zeros(shape, self._waiting[0].dtype)).to(self._device)
                 if self._tensor is not None:
                     larger[..., :old] = self._tensor[..., :old]
                 self._tensor = larger
@@ -84,17 +96,18 @@ class Shelves:
         ]
 
     def _add(self, packed: PackedScene) -> Shelved:
-        segments, cells, frames, shapes = self._grids
+        blocks, heights, cells, frames, shapes = self._grids
         first_grid = shapes.used
         for grid in packed.grids:
             shape = grid.shape.copy()
-            shape[FIRST_SEGMENT], shape[FIRST_CELL] = (
-                segments.add(grid.segments),
-                cells.add(grid.cell_start),
-            )
+            shape[FIRST_SEGMENT] = heights.add(grid.heights)
+            shape[FIRST_CELL] = cells.add(grid.cell_start)
+            blocks.add(grid.blocks)
             frames.add(grid.frame)
             shapes.add(shape)
-        log, paths, lights, phases = (
+        if blocks.used >= _MOST_FLOATS:
+            raise MilemarkError("These maps exceed 8 GB. Simulate fewer scenes, and `swap` them.")
+        log, paths, marks, lights, phases = (
             s.add(a) for s, a in zip(self._library, packed.library, strict=True)
         )
-        return Shelved(packed, log, paths, lights, phases, first_grid)
+        return Shelved(packed, log, paths, marks // MARK_FIELDS, lights, phases, first_grid)

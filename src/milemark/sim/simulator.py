@@ -1,7 +1,7 @@
 """The simulator's public face."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -10,50 +10,22 @@ from torch import Tensor
 
 from milemark.arrays import Array
 from milemark.geometry import bodies
-from milemark.geometry.grid import Grid
-from milemark.geometry.jit import f32
-from milemark.geometry.simd import WIDTH
-from milemark.scene import TIME_STEP, Scene, track_id
+from milemark.scene import Scene, track_id
 from milemark.sim import tables
-from milemark.sim.actions import ActionReader, read_trajectories
-from milemark.sim.backend import Arguments, Blueprint, Stepping
+from milemark.sim.actions import ActionReader, all_finite, read_trajectories
+from milemark.sim.arguments import kernel_arguments, output_blueprints
+from milemark.sim.backend import Stepping
 from milemark.sim.casting import SimulatorError, cast_worlds
 from milemark.sim.config import OnContact, SimConfig
 from milemark.sim.devices import choose_device, open_backend
 from milemark.sim.kernels.controllers import EXPERT, PLAN, PURSUIT
-from milemark.sim.kernels.nearest import SPARE_ROOM
-from milemark.sim.observation import Observation, observation_shapes, ray_directions
+from milemark.sim.observation import Observation
 from milemark.sim.plans import plans_as_paths
+from milemark.sim.results import Events, StepResult, events_of
 from milemark.sim.shelves import Shelves
-from milemark.sim.tables import NEVER, Feedback, Layout, Library, Seen, Sensors, State, Traffic
+from milemark.sim.tables import NEVER, State
 from milemark.sim.trails import played_scene
 from milemark.sim.worlds import Arrangement, World
-
-
-class StepResult(NamedTuple):
-    """Each [N], but for `obs`. A row whose episode ended in an earlier step is 0 and False."""
-
-    obs: Observation
-    reward: Tensor
-    terminated: Tensor  # its episode ended in this step, at the goal or by a contact
-    truncated: Tensor  # its scene ended in this step, and nothing terminated it
-    active: Tensor  # it is being driven after this step
-    collision: Tensor  # at some tick of this step
-    offroad: Tensor
-    red_light: Tensor
-
-
-class Events(NamedTuple):
-    """What has happened to each row since its reset, [N]. A step is the scene's; -1 is never."""
-
-    last_step: Array
-    goal_step: Array
-    collision_step: Array
-    offroad_step: Array
-    red_light_step: Array
-    hit_agent: Array  # an index into the scene's agents
-    hit_edge: Array  # an index into the scene's map
-    ade: Array  # metres; NaN while it has shared no step with its log, the first aside
 
 
 class Simulator:
@@ -115,7 +87,10 @@ class Simulator:
     @property
     def pose(self) -> Tensor:
         """[N, 4]: x and y from the scene's origin, heading and speed, as last driven."""
-        body, state = self._now.traffic["bodies"][:, self._rows[:, tables.SLOT]], self._now.state
+        body, state = (
+            self._now.traffic["bodies"][:, self._now.rows[:, tables.SLOT]],
+            self._now.state,
+        )
         heading = torch.atan2(body[bodies.SIN], body[bodies.COS])
         return torch.stack([state["x"], body[bodies.Y], heading, state["speed"]], dim=1)
 
@@ -179,7 +154,7 @@ class Simulator:
 
     def has_log(self) -> Tensor:
         """bool [N]: whether the agent's own log goes on past now."""
-        return self._now.state["last_tick"] < self._rows[:, tables.LAST_LOGGED]
+        return self._now.state["last_tick"] < self._now.rows[:, tables.LAST_LOGGED]
 
     def events(self) -> Events:
         """Read back to the host. On CUDA, this is where a NaN action is reported."""
@@ -187,17 +162,7 @@ class Simulator:
         for row in np.flatnonzero(state.bad_action_tick != NEVER)[:1]:
             self._now.state["bad_action_tick"].fill_(NEVER)
             raise self._bad(row, f"action at step {state.bad_action_tick[row]}")
-        ade = np.where(
-            state.error_ticks, state.error_sum / np.maximum(state.error_ticks, 1), np.nan
-        )
-        ticks = (
-            state.last_tick,
-            state.goal_tick,
-            state.collision_tick,
-            state.offroad_tick,
-            state.red_light_tick,
-        )
-        return Events._make([*ticks, state.hit_agent, state.hit_edge, ade])
+        return events_of(state)
 
     def trail(self, world: int) -> Array:
         """[T, MOVING, slots]: the world's log, with what has happened since its reset in
@@ -228,61 +193,17 @@ class Simulator:
         config, backend = self.config, self._backend
         self._shelves.stock(dict.fromkeys(world.scene for world in worlds))
         places = [self._shelves.scenes[world.scene] for world in worlds]
-        self._worlds, self._now = (
-            worlds,
-            Arrangement(worlds, places, config, self._record, self.device),
-        )
+        self._worlds = worlds
+        self._now = Arrangement(worlds, places, config, self._record, self.device)
         self.world: Array = self._now.layout.rows[:, tables.WORLD]
         self.agent: Array = np.concatenate([world.agents for world in worlds])
-        layout = [
-            torch.from_numpy(np.ascontiguousarray(table)).to(self.device)
-            for table in self._now.layout
-        ]
-        self._rows = layout[1]
-
-        def zeros(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
-            return torch.zeros(shape, dtype=dtype, device=self.device)
-
-        threads = backend.plan(self._now.layout.worlds)
-        slots = max(config.max_partners, config.max_segments, config.max_lights)
-        # The spare room takes a pack's overrun, and keeps threads out of each other's cache lines.
-        scratch = [
-            torch.from_numpy(np.pad(ray_directions(config.rays), ((0, 0), (0, WIDTH)))).to(
-                self.device
-            ),
-            zeros(threads, 3, config.rays + 4 * WIDTH, dtype=torch.float32),
-            zeros(threads, 2, slots + SPARE_ROOM),
-            zeros(threads, 3, slots + 4 * WIDTH),
-            zeros(threads, 4 * WIDTH),
-        ]
-        settings = map(f32, (config.radius, config.ray_range, config.action_repeat * TIME_STEP))
-        groups = (
-            *self._shelves.tensors(),
-            layout,
-            self._now.traffic.values(),
-            self._now.state.values(),
-            scratch,
-        )
-        library, grids, where, traffic, state, room = (
-            [backend.view(t) for t in group] for group in groups
-        )
-        self._arguments = Arguments(
-            Library(*library),
-            Grid(*grids),
-            Layout(*where),
-            Traffic(*traffic),
-            State(*state),
-            Sensors._make([*settings, *room]),
-        )
-        self._no_resets = zeros(len(worlds), dtype=torch.bool)
+        self._arguments = kernel_arguments(backend, self._shelves, self._now, config)
+        self._blueprints = output_blueprints(config, len(self))
+        self._no_resets = torch.zeros(len(worlds), dtype=torch.bool, device=self.device)
         self._no_resets_view = backend.view(self._no_resets)
-        self._no_actions = backend.view(zeros(len(self), 2, dtype=torch.float32))
-        shapes = observation_shapes(config) | dict.fromkeys(Feedback._fields, ())
-        real = ("ego", "partners", "road", "lights", "rays", "reward")
-        self._blueprints: list[Blueprint] = [
-            ((len(self), *shape), torch.float32 if name in real else torch.bool)
-            for name, shape in shapes.items()
-        ]
+        self._no_actions = backend.view(
+            torch.zeros(len(self), 2, dtype=torch.float32, device=self.device)
+        )
 
     def _launch(self, actions: Array, resets: Array, ticks: int, restart: bool) -> StepResult:
         tensors, seen, feedback = self._backend.outputs(self._blueprints)
@@ -322,7 +243,7 @@ class Simulator:
         return self._backend.view(torch.from_numpy(array).to(self.device))
 
     def _require_finite(self, values: Array, what: str) -> None:
-        if not np.isfinite(values).all():
+        if not all_finite(values):
             bad = ~np.isfinite(values).reshape(len(self), -1).all(axis=1)
             for row in np.flatnonzero(bad & self.active.cpu().numpy())[:1]:
                 raise self._bad(row, what)

@@ -1,9 +1,8 @@
 """The flat arrays that kernels work on, and the names of their columns.
 
 A *world* is one scene being played. It has a *slot* for each of the scene's agents, in whole
-packs, a *row* for each that is driven,
-and a *follower* for each that reacts by IDM. Worlds of one scene share its log and its grids.
-A *tick* is a step of the scene's log.
+packs, a *row* for each that is driven, and a *follower* for each that reacts by IDM.
+Worlds of one scene share its log and its grids. A *tick* is a step of the scene's log.
 """
 
 from typing import NamedTuple
@@ -16,11 +15,12 @@ LAST_TICK, FIRST_LOG, FIRST_GRID, FIRST_LIGHT, LIGHTS, FIRST_PHASE = range(7, 13
 ROAD, WALLS = 1, 2
 
 # Columns of Layout.rows and Layout.followers.
-WORLD, SLOT, FIRST_PATH, FIRST_LOGGED, LAST_LOGGED = range(5)
+WORLD, SLOT, FIRST_PATH, FIRST_LOGGED, LAST_LOGGED, FIRST_MARK, STOP_MARK = range(7)
 
 # Fields of Library.paths: an agent's own log, with gaps filled in. ARC is the distance so far.
 PATH_X, PATH_Y, PATH_BOTTOM, PATH_COS, PATH_SIN, PATH_SPEED, PATH_VALID, PATH_ARC = range(8)
 PATH_FIELDS = 8
+MARK_FIELDS = 3  # of Library.marks: the first three of a path
 
 LIGHT_X, LIGHT_Y, LIGHT_COS, LIGHT_SIN = range(4)  # a stop point, and its lane's direction
 DARK, RED, AMBER, GREEN = range(4)
@@ -28,6 +28,7 @@ REMOVE, STOP, IGNORE = range(3)
 NEVER = -1  # in place of a tick
 
 SEGMENT_LENGTH = 10.0  # metres: the longest observed segment
+# An observed lane is tagged with its speed limit, and any other line with its MapKind, negated.
 
 
 class Library(NamedTuple):
@@ -35,6 +36,7 @@ class Library(NamedTuple):
 
     log: Array  # float32: from FIRST_LOG on, [T, MOVING, A]
     paths: Array  # float32 [PATH_FIELDS, ..]: from FIRST_PATH on, ticks 0 to LAST_TICK
+    marks: Array  # float32, in blocks: from FIRST_MARK on, points some way apart along a path
     lights: Array  # float32 [4, ..]
     phases: Array  # uint8: from FIRST_PHASE on, [T, lights]
 
@@ -64,6 +66,9 @@ class State(NamedTuple):
 
     x: Array  # as last driven; a body that has left is ABSENT
     speed: Array  # m/s along the heading; negative in reverse
+    goal_x: Array
+    goal_y: Array
+    progress: Array  # the reward's potential when the step began
     active: Array
     waits: Array  # it began at its goal, which therefore counts only when the scene ends
     last_tick: Array
@@ -100,7 +105,8 @@ class Sensors(NamedTuple):
     step_seconds: float
     ray_direction: Array  # float32 [2, R]: cosine and sine in the agent's frame
     ray_hits: Array  # float32 [L, 3, R]: distance to an edge, to an agent, and its closing speed
-    lists: Array  # int32 [L, 2, room]: the candidates for the nearest
+    wall_hits: Array  # float32 [L, R packs]: one over the distance to an edge, by a pack's lane
+    lists: Array  # int32 [L, 3, room]: the candidates for the nearest
     chosen: Array  # int32 [L, 3, K]: for partners, road and lights, each filled slot's item
     found: Array  # int32 [L, 3]: how many those are
 

@@ -15,7 +15,8 @@ from milemark.sim.config import SimConfig
 from milemark.sim.shelves import Shelved
 from milemark.sim.tables import NEVER, Layout, State, Traffic
 
-_FLAGS, _REALS = ("active", "waits"), ("x", "speed", "error_sum", "partner_reach", "road_reach")
+_FLAGS = ("active", "waits")
+_REALS = ("x", "speed", "goal_x", "goal_y", "progress", "error_sum", "partner_reach", "road_reach")
 # The last axis of each array of Traffic.
 _AXES = {
     "tick": "world",
@@ -38,15 +39,14 @@ def _members(
 ) -> Array:
     """The table of rows, or of followers."""
     world, agent = owners(starts([len(agents) for agents in chosen])), np.concatenate(chosen)
-    steps, first_path = np.array(
-        [(w.scene.steps, p.paths) for w, p in zip(worlds, places, strict=True)]
+    steps, first_path, first_mark = np.array(
+        [(w.scene.steps, p.paths, p.marks) for w, p in zip(worlds, places, strict=True)]
     ).T
-    logged = np.concatenate(
-        [place.packed.logged[agents] for place, agents in zip(places, chosen, strict=True)]
-    )
-    return np.column_stack(
-        [world, first_slot[world] + agent, first_path[world] + agent * steps[world], logged]
-    )
+    pairs = list(zip(places, chosen, strict=True))
+    logged = np.concatenate([place.packed.logged[agents] for place, agents in pairs])
+    marked = np.concatenate([place.packed.marked[agents] for place, agents in pairs])
+    slot, path = first_slot[world] + agent, first_path[world] + agent * steps[world]
+    return np.column_stack([world, slot, path, logged, first_mark[world, None] + marked])
 
 
 class Arrangement:
@@ -97,6 +97,8 @@ class Arrangement:
             np.column_stack([*spans, scenes]),
             *(_members(worlds, places, who, slot) for who in (driven, following)),
         )
+        self.tables = [torch.from_numpy(np.ascontiguousarray(t)).to(device) for t in self.layout]
+        self.rows = self.tables[Layout._fields.index("rows")]
 
         def filled(axis: str, dtype: torch.dtype, value: int = 0) -> Tensor:
             return torch.full((int(first[axis][-1]),), value, dtype=dtype, device=device)
@@ -104,9 +106,9 @@ class Arrangement:
         self.traffic = {
             "tick": filled("world", torch.int32),
             "start_tick": filled("world", torch.int32, config.start_step),
-            "bodies": torch.from_numpy(
-                np.concatenate([p.packed.bodies for p in places], axis=1)
-            ).to(device),
+            "bodies": torch.tensor(
+                np.concatenate([p.packed.bodies for p in places], axis=1), device=device
+            ),
             "replayed": filled("slot", torch.int32),
             **{name: filled(_AXES[name], torch.float32) for name in Traffic._fields[4:]},
         }

@@ -3,23 +3,21 @@
 The search starts at the reach that sufficed in the last step, and widens until it has enough.
 """
 
-from milemark.arrays import Array
 from milemark.geometry import bodies as body
-from milemark.geometry import segments as segment
-from milemark.geometry.grid import Grid, row_segments, window
+from milemark.geometry.grid import FIELDS, Grid, row_segments, segments_from, window
 from milemark.geometry.jit import HALF, ONE, TWO, ZERO, f32, natural, shared
-from milemark.geometry.simd import Pack, load, most, store, width
+from milemark.geometry.simd import Pack, load, most, pick, spot, width
 from milemark.sim import tables
-from milemark.sim.kernels.frames import place_of, to_frame
+from milemark.sim.kernels.frames import length, place_of, to_frame
 from milemark.sim.kernels.nearest import (
     BEYOND,
-    ITEMS,
     admit,
     distance_of,
     in_order,
     is_full,
     keep_nearest,
     key_of,
+    take_nearest,
 )
 from milemark.sim.tables import Layout, Library, Sensors, State, Traffic
 
@@ -39,12 +37,8 @@ def choose_partners(
     wanted: int,
 ) -> None:
     """By the distance between centres."""
-    (w, a), bodies, lists, radius = (
-        place_of(layout, n),
-        traffic.bodies,
-        sensors.lists,
-        sensors.radius,
-    )
+    w, a = place_of(layout, n)
+    bodies, lists, radius = traffic.bodies, sensors.lists, sensors.radius
     x, y, first = bodies[body.X, a], bodies[body.Y, a], layout.worlds[w, tables.FIRST_SLOT]
     reach, count, limit, searching = min(state.partner_reach[n], radius), 0, BEYOND, True
     while searching:
@@ -56,21 +50,21 @@ def choose_partners(
             if is_full(lists, count):
                 count, limit = keep_nearest(ramp, lists, t, count, wanted, limit)
         searching, reach = count < wanted and reach < radius, radius
-    count, limit = keep_nearest(ramp, lists, t, count, wanted, limit)
-    state.partner_reach[n] = (
-        distance_of(limit, radius) + (abs(state.speed[n]) + f32(10)) * sensors.step_seconds
-    )
-    in_order(ramp, lists, t, count, sensors.chosen, PARTNERS)
-    sensors.found[t, PARTNERS] = count
+    if count > wanted + width(ramp):  # a few too many are quicker to rank than to cut
+        count, limit = keep_nearest(ramp, lists, t, count, wanted, limit)
+    in_order(ramp, lists, t, count, sensors.chosen[t, PARTNERS])
+    sensors.found[t, PARTNERS] = min(count, wanted)
+    last = natural(pick(count >= wanted, sensors.chosen[t, PARTNERS, wanted - 1], a))
+    furthest = length(bodies[body.X, last] - x, bodies[body.Y, last] - y)
+    closing = (abs(state.speed[n]) + f32(10)) * sensors.step_seconds
+    state.partner_reach[n] = pick(count >= wanted, furthest + closing, radius)
 
 
 @shared
-def squared_distances(ramp: Pack, table: Array, s: int, x: float, y: float) -> Pack:
+def squared_distances(ramp: Pack, grids: Grid, s: int, x: float, y: float) -> Pack:
     """To the nearest point of each segment from `s` on."""
-    dx, dy = load(ramp, table, (segment.MID_X, s)) - x, load(ramp, table, (segment.MID_Y, s)) - y
-    ux, uy = load(ramp, table, (segment.DIR_X, s)), load(ramp, table, (segment.DIR_Y, s))
-    beyond = most(abs(dx * ux + dy * uy) - load(ramp, table, (segment.HALF_SPAN, s)), ZERO)
-    across = dy * ux - dx * uy
+    dx, dy, ux, uy, half = segments_from(ramp, grids, s, x, y)
+    beyond, across = most(abs(dx * ux + dy * uy) - half, ZERO), dy * ux - dx * uy
     return beyond * beyond + across * across
 
 
@@ -86,7 +80,8 @@ def choose_road(
     t: int,
     wanted: int,
 ) -> None:
-    (w, a), lists, radius = place_of(layout, n), sensors.lists, sensors.radius
+    w, a = place_of(layout, n)
+    lists, radius = sensors.lists, sensors.radius
     x, y = traffic.bodies[body.X, a], traffic.bodies[body.Y, a]
     grid = natural(layout.worlds[w, tables.FIRST_GRID] + tables.ROAD)
     reach, count, limit, searching = min(state.road_reach[n], radius), 0, BEYOND, True
@@ -94,20 +89,17 @@ def choose_road(
         count, limit = 0, key_of(reach * reach, radius)
         first_row, stop_row, first_column, stop_column = window(grids, grid, x, y, reach)
         for row in range(first_row, stop_row):
-            first, stop = row_segments(grids, grid, row, first_column, stop_column)
-            for s in range(first, stop, width(ramp)):
-                keys = key_of(squared_distances(ramp, grids.segments, s, x, y), radius)
-                count = admit(lists, t, count, keys, ramp + s, (keys <= limit) & (ramp + s < stop))
+            for s in row_segments(ramp, grids, grid, row, first_column, stop_column):
+                keys = key_of(squared_distances(ramp, grids, s, x, y), radius)
+                count = admit(lists, t, count, keys, ramp + spot(ramp, s, FIELDS), keys <= limit)
                 if is_full(lists, count):
                     count, limit = keep_nearest(ramp, lists, t, count, wanted, limit)
         searching, reach = count < wanted and reach < radius, min(TWO * reach, radius)
-    count, limit = keep_nearest(ramp, lists, t, count, wanted, limit)
+    limit = take_nearest(ramp, lists, t, count, wanted, limit, sensors.chosen[t, ROAD])
     state.road_reach[n] = (
         distance_of(limit, radius) + (abs(state.speed[n]) + ONE) * sensors.step_seconds + MARGIN
     )
-    for slot in range(0, count, width(ramp)):
-        store(sensors.chosen, (t, ROAD, slot), load(ramp, lists, (t, ITEMS, slot)))
-    sensors.found[t, ROAD] = count
+    sensors.found[t, ROAD] = min(count, wanted)
 
 
 @shared
@@ -121,12 +113,8 @@ def choose_lights(
     wanted: int,
 ) -> None:
     """Those that are lit, ahead, and for traffic going within 60 degrees of the agent's way."""
-    (w, a), bodies, lights, radius = (
-        place_of(layout, n),
-        traffic.bodies,
-        library.lights,
-        sensors.radius,
-    )
+    w, a = place_of(layout, n)
+    bodies, lights, radius = traffic.bodies, library.lights, sensors.radius
     first, total = layout.worlds[w, tables.FIRST_LIGHT], layout.worlds[w, tables.LIGHTS]
     now = layout.worlds[w, tables.FIRST_PHASE] + traffic.tick[w] * total
     count, limit = 0, key_of(radius * radius, radius)
@@ -144,6 +132,7 @@ def choose_lights(
         ):
             key = key_of(dx * dx + dy * dy, radius)
             count = admit(sensors.lists, t, count, key, light, key <= limit)
-            count, limit = keep_nearest(0, sensors.lists, t, count, wanted, limit)
-    in_order(0, sensors.lists, t, count, sensors.chosen, LIGHTS)
+            if count > wanted:
+                count, limit = keep_nearest(0, sensors.lists, t, count, wanted, limit)
+    in_order(0, sensors.lists, t, count, sensors.chosen[t, LIGHTS])
     sensors.found[t, LIGHTS] = count

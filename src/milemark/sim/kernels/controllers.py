@@ -59,12 +59,11 @@ def track(
 
 
 @shared
-def pursue(
-    library: Library, layout: Layout, traffic: Traffic, n: int, speed: float
-) -> tuple[float, float]:
+def pursue(layout: Layout, traffic: Traffic, state: State, n: int) -> tuple[float, float]:
     """Steer at the goal, timed to arrive 0.5 s before the scene ends, and never brake."""
     w, a = place_of(layout, n)
-    dx, dy = to_goal(library, layout, traffic.bodies, n)
+    speed = state.speed[n]
+    dx, dy = to_goal(state, traffic.bodies, n, a)
     ahead, left = to_frame(traffic.bodies, a, dx, dy)
     seconds = max(time_left(layout, traffic, w) - HALF, DT)
     acceleration = max(TWO * (length(dx, dy) - speed * seconds) / (seconds * seconds), ZERO)
@@ -88,7 +87,7 @@ def control(
     """With PLAN, `plans` holds an equally long path for each row, from now on."""
     push, steer = ZERO, ZERO
     if state.active[n] and kind == PURSUIT:
-        push, steer = pursue(library, layout, traffic, n, state.speed[n])
+        push, steer = pursue(layout, traffic, state, n)
     elif state.active[n]:
         (w, a), first = place_of(layout, n), layout.rows[n, tables.FIRST_PATH]
         paths, last = library.paths, first + layout.rows[n, tables.LAST_LOGGED]

@@ -4,17 +4,27 @@ import math
 
 from milemark.arrays import Array
 from milemark.geometry.bodies import BOTTOM, COS, HALF_LENGTH, SIN, VX, VY, X, Y
-from milemark.geometry.jit import HALF, ONE, TWO, ZERO, f32, i32, natural, shared
-from milemark.geometry.simd import Pack, least, least_of, load, pick, root, spread, truncate, width
+from milemark.geometry.jit import HALF, ONE, TWO, ZERO, f32, shared
+from milemark.geometry.simd import (
+    WIDTH,
+    Pack,
+    first_where,
+    least,
+    least_of,
+    load,
+    pick,
+    spot,
+    spread,
+    width,
+)
 from milemark.sim import tables
-from milemark.sim.kernels.frames import DT, clip, length, place_of
+from milemark.sim.kernels.frames import DT, FAR, clip, length, place_of
 from milemark.sim.tables import Layout, Library, State, Traffic
 
 MAX_ACCELERATION, MAX_BRAKING = f32(4.0), f32(6.0)  # m/s2
 MAX_CURVATURE = f32(0.3)  # 1/m
 MAX_LATERAL = f32(6.0)  # m/s2
 REAR_AXLE = f32(0.6)  # behind the centre, in half lengths
-PER_METRE, FURTHEST, BEYOND = f32(1000), f32(2e9), i32(2**31 - 1)
 
 
 @shared
@@ -36,22 +46,15 @@ def steer_action(ahead: float, left: float, half_length: float, speed: float) ->
 
 
 @shared
-def path_height(ramp: Pack, paths: Array, first: int, stop: int, x: float, y: float) -> float:
-    """The underside's height at the nearest point of a path, to the millimetre; the first
-    of equals.
-    """
-    best, nearest = spread(ramp, BEYOND), ramp + first
-    for point in range(first, stop, width(ramp)):
-        dx, dy = (
-            load(ramp, paths, (tables.PATH_X, point)) - x,
-            load(ramp, paths, (tables.PATH_Y, point)) - y,
-        )
-        distance = truncate(least(root(dx * dx + dy * dy) * PER_METRE, FURTHEST))
-        nearer = (distance < best) & (ramp + point < stop)
-        best, nearest = pick(nearer, distance, best), pick(nearer, ramp + point, nearest)
-    return paths[
-        tables.PATH_BOTTOM, natural(least_of(pick(best == least_of(best), nearest, BEYOND)))
-    ]
+def path_height(ramp: Pack, marks: Array, first: int, stop: int, x: float, y: float) -> float:
+    """The underside's height at the nearest of these marks."""
+    best, height = spread(ramp, FAR), spread(ramp, ZERO)
+    for mark in range(first, stop, width(ramp)):
+        at = spot(ramp, mark, tables.MARK_FIELDS)
+        dx, dy = load(ramp, marks, (at + X * WIDTH,)) - x, load(ramp, marks, (at + Y * WIDTH,)) - y
+        squared, bottom = dx * dx + dy * dy, load(ramp, marks, (at + BOTTOM * WIDTH,))
+        best, height = least(squared, best), pick(squared < best, bottom, height)
+    return first_where(height, best == least_of(best))
 
 
 @shared
@@ -97,6 +100,5 @@ def move(
     if not (math.isfinite(push) and math.isfinite(steer)):
         state.bad_action_tick[n], push, steer = traffic.tick[w], ZERO, ZERO
     state.speed[n] = bicycle(bodies, a, state.speed[n], push, steer)
-    first = layout.rows[n, tables.FIRST_PATH]
-    stop = first + layout.rows[n, tables.LAST_LOGGED] + 1
-    bodies[BOTTOM, a] = path_height(ramp, library.paths, first, stop, bodies[X, a], bodies[Y, a])
+    first, stop = layout.rows[n, tables.FIRST_MARK], layout.rows[n, tables.STOP_MARK]
+    bodies[BOTTOM, a] = path_height(ramp, library.marks, first, stop, bodies[X, a], bodies[Y, a])

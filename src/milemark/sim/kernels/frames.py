@@ -7,16 +7,7 @@ from milemark.geometry.bodies import COS, SIN, X, Y
 from milemark.geometry.jit import ONE, f32, natural, shared
 from milemark.geometry.simd import least, most
 from milemark.scene import TIME_STEP
-from milemark.sim.tables import (
-    FIRST_PATH,
-    LAST_LOGGED,
-    PATH_X,
-    PATH_Y,
-    SLOT,
-    WORLD,
-    Layout,
-    Library,
-)
+from milemark.sim.tables import SLOT, WORLD, Layout, State
 
 DT = f32(TIME_STEP)
 FAR = f32(1e30)
@@ -50,14 +41,6 @@ def place_of(layout: Layout, n: int) -> tuple[int, int]:
 
 
 @shared
-def to_logged(
-    library: Library, layout: Layout, bodies: Array, n: int, tick: int
-) -> tuple[float, float]:
-    """The world vector from row `n` to where its own log is at a tick."""
-    point, a = natural(layout.rows[n, FIRST_PATH] + tick), natural(layout.rows[n, SLOT])
-    return library.paths[PATH_X, point] - bodies[X, a], library.paths[PATH_Y, point] - bodies[Y, a]
-
-
-@shared
-def to_goal(library: Library, layout: Layout, bodies: Array, n: int) -> tuple[float, float]:
-    return to_logged(library, layout, bodies, n, layout.rows[n, LAST_LOGGED])
+def to_goal(state: State, bodies: Array, n: int, a: int) -> tuple[float, float]:
+    """The world vector from row `n`, whose body is `a`."""
+    return state.goal_x[n] - bodies[X, a], state.goal_y[n] - bodies[Y, a]

@@ -1,6 +1,6 @@
 """Choosing exactly the K nearest of some candidates, a pack at a time.
 
-A thread keeps its candidates in `lists` [threads, 2, room], as keys and items. A key is a squared
+A thread keeps its candidates in `lists` [threads, 3, room], as keys and items. A key is a squared
 distance as an integer. Of equal keys the earlier item wins.
 """
 
@@ -25,7 +25,7 @@ from milemark.geometry.simd import (
     width,
 )
 
-KEYS, ITEMS = range(2)
+KEYS, ITEMS, PLACES = range(3)
 AT_RADIUS = f32(2**29)  # the key of something at the sensors' radius
 BEYOND, NOUGHT = i32(2**30), i32(0)
 SPARE_ROOM = 256  # in the lists, beyond K
@@ -70,12 +70,8 @@ def _probe(ramp: Pack, lists: Array, t: int, count: int, probe: int) -> tuple[in
 
 
 @shared
-def keep_nearest(
-    ramp: Pack, lists: Array, t: int, count: int, wanted: int, limit: int
-) -> tuple[int, int]:
-    """Cut a list of keys up to `limit` down to `wanted`. Returns the new count and limit."""
-    if count <= wanted:
-        return count, limit
+def _tighten(ramp: Pack, lists: Array, t: int, count: int, wanted: int, limit: int) -> int:
+    """Lower a limit that all keys are up to, until at most `wanted` are."""
     store(lists, (t, KEYS, count), spread(ramp, BEYOND))
     # Close in on the wanted-th key: `below` keys are under `low`, and `upto` are up to `limit`.
     low, below, upto = NOUGHT, 0, count
@@ -92,7 +88,15 @@ def keep_nearest(
         last -= 1
         if lists[t, KEYS, last] == limit:
             lists[t, KEYS, last], upto = BEYOND, upto - 1
-    kept = 0
+    return limit
+
+
+@shared
+def keep_nearest(
+    ramp: Pack, lists: Array, t: int, count: int, wanted: int, limit: int
+) -> tuple[int, int]:
+    """Cut a list of keys up to `limit` down to `wanted`. Returns the new count and limit."""
+    limit, kept = _tighten(ramp, lists, t, count, wanted, limit), 0
     for i in range(0, count, width(ramp)):
         keys = load(ramp, lists, (t, KEYS, i))
         kept = admit(lists, t, kept, keys, load(ramp, lists, (t, ITEMS, i)), keys <= limit)
@@ -100,12 +104,26 @@ def keep_nearest(
 
 
 @shared
-def in_order(ramp: Pack, lists: Array, t: int, count: int, chosen: Array, group: int) -> None:
+def take_nearest(
+    ramp: Pack, lists: Array, t: int, count: int, wanted: int, limit: int, chosen: Array
+) -> int:
+    """Write the items that `keep_nearest` would keep into `chosen`. Returns the new limit."""
+    limit, kept = _tighten(ramp, lists, t, count, wanted, limit), 0
+    for i in range(0, count, width(ramp)):
+        near = load(ramp, lists, (t, KEYS, i)) <= limit
+        store_where(chosen, (kept,), load(ramp, lists, (t, ITEMS, i)), near)
+        kept += count_of(near)
+    return limit
+
+
+@shared
+def in_order(ramp: Pack, lists: Array, t: int, count: int, chosen: Array) -> None:
     """Write the items into `chosen`, nearest first. Each one's place is the number before it."""
-    store(lists, (t, KEYS, count), spread(ramp, BEYOND))
+    for first in range(0, count, width(ramp)):
+        keys, places = load(ramp, lists, (t, KEYS, first)), spread(ramp, NOUGHT)
+        for other in range(count):
+            before = lists[t, KEYS, natural(other)] < pick(ramp + first > other, keys + 1, keys)
+            places = pick(before, places + 1, places)
+        store(lists, (t, PLACES, first), places)
     for i in range(count):
-        key, place = lists[t, KEYS, natural(i)], 0
-        for first in range(0, count, width(ramp)):
-            keys = load(ramp, lists, (t, KEYS, first))
-            place += count_of((keys < key) | ((keys == key) & (ramp + first < i)))
-        chosen[t, group, natural(place)] = lists[t, ITEMS, natural(i)]
+        chosen[natural(lists[t, PLACES, natural(i)])] = lists[t, ITEMS, natural(i)]

@@ -4,9 +4,9 @@ import math
 
 from milemark.arrays import Array
 from milemark.geometry import bodies as body
-from milemark.geometry import segments as segment
-from milemark.geometry.jit import ONE, TWO, ZERO, f32, natural, shared
-from milemark.geometry.simd import Pack, gather, least, pick, store_rows
+from milemark.geometry import grid
+from milemark.geometry.jit import ONE, TWO, ZERO, f32, shared
+from milemark.geometry.simd import WIDTH, Pack, gather, least, most, pick, store_rows, zero_rows
 from milemark.scene import MapKind
 from milemark.sim import tables
 from milemark.sim.kernels.dynamics import acceleration_action, steer_action
@@ -19,7 +19,7 @@ PER_LOG_DISTANCE = f32(1 / 7)  # of log(1 + metres)
 PER_SECOND = f32(1 / 20)
 HALF_SEGMENT = f32(SEGMENT_LENGTH / 2)
 SHY = f32(1 - 2e-6)
-EDGE, LANE = f32(MapKind.ROAD_EDGE), f32(MapKind.LANE)
+EDGE = f32(-MapKind.ROAD_EDGE)  # as a tag
 
 Pose = tuple[float, float, float, float]
 
@@ -35,12 +35,10 @@ def time_left(layout: Layout, traffic: Traffic, w: int) -> float:
 
 
 @shared
-def observe_ego(
-    library: Library, layout: Layout, traffic: Traffic, state: State, seen: Seen, n: int
-) -> None:
+def observe_ego(layout: Layout, traffic: Traffic, state: State, seen: Seen, n: int) -> None:
     (w, a), bodies, out = place_of(layout, n), traffic.bodies, seen.ego[n]
     speed, seconds = state.speed[n], time_left(layout, traffic, w)
-    dx, dy = to_goal(library, layout, bodies, n)
+    dx, dy = to_goal(state, bodies, n, a)
     ahead, left = to_frame(bodies, a, dx, dy)
     distance = max(length(dx, dy), f32(0.01))
     out[0] = clip(speed * PER_SPEED)
@@ -54,11 +52,17 @@ def observe_ego(
 
 
 @shared
-def clear(out: Array, n: int, first: int, stop: int) -> None:
-    """Zero some slots of one row."""
+def filled_slots(
+    ramp: Pack, out: Array, mask: Array, n: int, found: int, first: int, stop: int
+) -> range:
+    """Set the mask of some slots and zero the empty ones, which come last. Returns the others."""
+    stop = min(stop, mask.shape[1])
+    filled, row = max(min(found, stop), first), mask[n]
     for slot in range(first, stop):
-        for column in range(out.shape[2]):
-            out[n, natural(slot), natural(column)] = 0
+        row[slot] = slot < filled
+    if filled < stop:
+        zero_rows(ramp, out, (n, filled, stop))
+    return range(first, filled)
 
 
 @shared
@@ -88,18 +92,18 @@ def write_partner(
 
 @shared
 def write_segments(
-    out: Array, n: int, slot: int, me: Pose, table: Array, s: Pack, radius: float
+    out: Array, n: int, slot: int, me: Pose, blocks: Array, spots: Pack, radius: float
 ) -> None:
-    middle = gather(table, segment.MID_X, s), gather(table, segment.MID_Y, s)
-    way = gather(table, segment.DIR_X, s), gather(table, segment.DIR_Y, s)
+    middle = gather(blocks, grid.MID_X * WIDTH, spots), gather(blocks, grid.MID_Y * WIDTH, spots)
+    way = gather(blocks, grid.DIR_X * WIDTH, spots), gather(blocks, grid.DIR_Y * WIDTH, spots)
     x, y, cos, sin = relative(me, middle + way, radius + HALF_SEGMENT)
-    span, kind = (
-        gather(table, segment.HALF_SPAN, s) * (SHY / HALF_SEGMENT),
-        gather(table, segment.KIND, s),
+    half, tag = (
+        gather(blocks, grid.HALF_SPAN * WIDTH, spots),
+        gather(blocks, grid.TAG * WIDTH, spots),
     )
-    limit = least(gather(table, segment.LIMIT, s) * PER_SPEED, ONE)
-    edge, lane = pick(kind == EDGE, ONE, ZERO), pick(kind == LANE, ONE, ZERO)
-    store_rows(out, (n, slot), x, (y, cos, sin, span, edge, lane, limit))
+    edge, lane = pick(tag == EDGE, ONE, ZERO), pick(tag >= ZERO, ONE, ZERO)
+    limit = least(most(tag, ZERO) * PER_SPEED, ONE)
+    store_rows(out, (n, slot), x, (y, cos, sin, half * (SHY / HALF_SEGMENT), edge, lane, limit))
 
 
 @shared

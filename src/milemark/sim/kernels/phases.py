@@ -7,7 +7,7 @@ a world one thread, and CUDA a block of them with a barrier between phases.
 from milemark.arrays import Array
 from milemark.geometry.grid import Grid
 from milemark.geometry.jit import natural, shared
-from milemark.geometry.simd import Pack, load, width
+from milemark.geometry.simd import Pack, load, width, zero_rows
 from milemark.sim import tables
 from milemark.sim.kernels import choose, observe
 from milemark.sim.kernels.choose import LIGHTS, PARTNERS, ROAD
@@ -45,17 +45,10 @@ def start_all(
 
 @shared
 def begin_all(
-    library: Library,
-    layout: Layout,
-    traffic: Traffic,
-    state: State,
-    feedback: Feedback,
-    w: int,
-    t: int,
-    threads: int,
+    layout: Layout, state: State, feedback: Feedback, w: int, t: int, threads: int
 ) -> None:
     for n in rows_of(layout, w, t, threads):
-        begin_step(library, layout, traffic, state, feedback, n)
+        begin_step(state, feedback, n)
 
 
 @shared
@@ -145,7 +138,7 @@ def look_around(
     for group in range(3):
         sensors.found[t, group] = 0
     if state.active[n]:
-        observe.observe_ego(library, layout, traffic, state, seen, n)
+        observe.observe_ego(layout, traffic, state, seen, n)
         if seen.partners.shape[1]:
             choose.choose_partners(
                 ramp, layout, traffic, state, sensors, n, t, seen.partners.shape[1]
@@ -159,18 +152,6 @@ def look_around(
     else:
         for column in range(seen.ego.shape[1]):
             seen.ego[n, column] = 0
-
-
-@shared
-def _filled(out: Array, mask: Array, n: int, found: int, first: int, stop: int) -> range:
-    """Set the mask of some slots and zero the empty ones, which come last. Returns the others."""
-    stop = min(stop, mask.shape[1])
-    filled = max(min(found, stop), first)
-    row = mask[n]
-    for slot in range(first, stop):
-        row[slot] = slot < filled
-    observe.clear(out, n, filled, stop)
-    return range(first, filled)
 
 
 @shared
@@ -189,33 +170,34 @@ def fill_slots(
     stop: int,
 ) -> None:
     """Slots `first` to `stop` of each list that has them."""
-    (w, a), chosen, found, radius = (
-        place_of(layout, n),
-        sensors.chosen,
-        sensors.found,
-        sensors.radius,
-    )
-    me, tick = observe.pose_of(traffic.bodies, a), traffic.tick[w]
-    for slot in _filled(seen.partners, seen.partner_mask, n, found[t, PARTNERS], first, stop):
-        observe.write_partner(
-            seen.partners, n, slot, me, traffic.bodies, natural(chosen[t, PARTNERS, slot]), radius
-        )
-    road = _filled(seen.road, seen.road_mask, n, found[t, ROAD], first, stop)
+    w, a = place_of(layout, n)
+    chosen, found, radius = sensors.chosen[t], sensors.found[t], sensors.radius
+    bodies, tick = traffic.bodies, traffic.tick[w]
+    me = observe.pose_of(bodies, a)
+
+    out, mask = seen.partners, seen.partner_mask
+    for slot in observe.filled_slots(ramp, out, mask, n, found[PARTNERS], first, stop):
+        other = natural(chosen[PARTNERS, natural(slot)])
+        observe.write_partner(out, n, natural(slot), me, bodies, other, radius)
+
+    out, mask = seen.road, seen.road_mask
+    road = observe.filled_slots(ramp, out, mask, n, found[ROAD], first, stop)
     in_packs = road.stop - len(road) % width(ramp)
     for slot in range(first, in_packs, width(ramp)):
-        items = load(ramp, chosen, (t, ROAD, slot))
-        observe.write_segments(seen.road, n, slot, me, grids.segments, items, radius)
+        spots = load(ramp, chosen, (ROAD, slot))
+        observe.write_segments(out, n, slot, me, grids.blocks, spots, radius)
     for slot in range(in_packs, road.stop):
-        observe.write_segments(
-            seen.road, n, slot, me, grids.segments, chosen[t, ROAD, slot], radius
-        )
-    for slot in _filled(seen.lights, seen.light_mask, n, found[t, LIGHTS], first, stop):
+        observe.write_segments(out, n, slot, me, grids.blocks, chosen[ROAD, slot], radius)
+
+    out, mask = seen.lights, seen.light_mask
+    for slot in observe.filled_slots(ramp, out, mask, n, found[LIGHTS], first, stop):
         observe.write_light(
-            seen.lights, n, slot, me, library, layout, w, tick, chosen[t, LIGHTS, slot], radius
+            out, n, slot, me, library, layout, w, tick, chosen[LIGHTS, slot], radius
         )
+
     stop = min(stop, seen.rays.shape[1])
     if state.active[n] and first < stop:
         observe_rays(ramp, grids, layout, traffic, sensors, seen, n, t, first, stop)
-    else:
-        observe.clear(seen.rays, n, first, stop)
-        observe.clear(seen.ray_mask, n, first, stop)
+    elif first < stop:
+        zero_rows(ramp, seen.rays, (n, first, stop))
+        zero_rows(ramp, seen.ray_mask, (n, first, stop))

@@ -5,13 +5,26 @@ Each function takes a run of rays: the CPU gives it all, and CUDA one for each t
 
 from milemark.arrays import Array
 from milemark.geometry import bodies as body
-from milemark.geometry import segments as segment
 from milemark.geometry.contact import SAME_LEVEL
-from milemark.geometry.grid import Grid, row_segments, window
+from milemark.geometry.grid import MID_Z, Grid, row_segments, segments_from, window
 from milemark.geometry.jit import ONE, ZERO, f32, natural, shared
-from milemark.geometry.simd import Pack, least, load, most, pick, spread, store, width
+from milemark.geometry.simd import (
+    Pack,
+    bits_of,
+    count_of,
+    least,
+    load,
+    lowest_bit,
+    most,
+    most_of,
+    pick,
+    root,
+    spread,
+    store,
+    width,
+)
 from milemark.sim import tables
-from milemark.sim.kernels.frames import FAR, clip, length, place_of, to_frame
+from milemark.sim.kernels.frames import FAR, clip, place_of, to_frame
 from milemark.sim.tables import Layout, Seen, Sensors, Traffic
 
 TO_EDGE, TO_AGENT, CLOSING = range(3)  # rows of Sensors.ray_hits
@@ -22,40 +35,50 @@ SEAM = f32(1e-3)  # metres added to a segment's ends, so that no ray slips betwe
 
 
 @shared
-def in_sight(ray_range: float, distance: float, extent: float, rise: float) -> bool:
+def in_sight(ray_range: float, dx: Pack, dy: Pack, extent: Pack, rise: Pack) -> Pack:
+    distance = root(dx * dx + dy * dy)
     return (distance - extent <= ray_range) & (abs(rise) <= SAME_LEVEL + MAX_GRADE * distance)
 
 
 @shared
-def cast_at_segment(
-    ramp: Pack, bodies: Array, a: int, table: Array, s: int, sensors: Sensors, t: int, rays: range
+def cast_at_walls(
+    ramp: Pack, bodies: Array, a: int, grids: Grid, s: int, sensors: Sensors, t: int, rays: range
 ) -> None:
-    mx, my = to_frame(
-        bodies,
-        a,
-        table[segment.MID_X, s] - bodies[body.X, a],
-        table[segment.MID_Y, s] - bodies[body.Y, a],
-    )
-    span, rise = (
-        table[segment.HALF_SPAN, s] + SEAM,
-        table[segment.MID_Z, s] - bodies[body.BOTTOM, a],
-    )
-    if in_sight(sensors.ray_range, length(mx, my), span, rise):
-        ux, uy = to_frame(bodies, a, table[segment.DIR_X, s], table[segment.DIR_Y, s])
+    """At the segments from `s` on.
+
+    A ray r meets the line d + k u at the distance (d x u) / (r x u), with k = (d x r) / (r x u).
+    One over that distance needs no division for each ray.
+    """
+    dx, dy, ux, uy, half = segments_from(ramp, grids, s, bodies[body.X, a], bodies[body.Y, a])
+    rise = load(ramp, grids.heights, (MID_Z, s)) - bodies[body.BOTTOM, a]
+    visible = in_sight(sensors.ray_range, dx, dy, half + SEAM, rise)
+    if count_of(visible):
+        area = dx * uy - dy * ux
+        scale = pick(visible, ONE / pick(abs(area) > TINY, area, TINY), ZERO)
+        shrunk = scale / (half + SEAM)
+        mx, my = to_frame(bodies, a, dx * shrunk, dy * shrunk)
+        hx, hy = to_frame(bodies, a, ux * scale, uy * scale)
         for ray in rays:
-            rx, ry = (
-                load(ramp, sensors.ray_direction, (0, ray)),
-                load(ramp, sensors.ray_direction, (1, ray)),
-            )
-            slant = rx * uy - ry * ux
-            distance = (mx * uy - my * ux) / pick(abs(slant) > TINY, slant, TINY)
-            met = (distance >= ZERO) & (abs(mx * ry - my * rx) <= span * abs(slant))
-            at = (t, TO_EDGE, ray)
-            store(
-                sensors.ray_hits,
-                at,
-                least(load(ramp, sensors.ray_hits, at), pick(met, distance, FAR)),
-            )
+            rx, ry = sensors.ray_direction[0, natural(ray)], sensors.ray_direction[1, natural(ray)]
+            inverse, at = rx * hy - ry * hx, (t, ray * width(ramp))
+            met = pick(abs(mx * ry - my * rx) < inverse, inverse, ZERO)
+            store(sensors.wall_hits, at, most(load(ramp, sensors.wall_hits, at), met))
+
+
+@shared
+def cast_at_grid(
+    ramp: Pack, bodies: Array, a: int, grids: Grid, g: int, sensors: Sensors, t: int, rays: range
+) -> None:
+    for ray in rays:
+        store(sensors.wall_hits, (t, ray * width(ramp)), spread(ramp, ONE / FAR))
+    x, y = bodies[body.X, a], bodies[body.Y, a]
+    first_row, stop_row, first_column, stop_column = window(grids, g, x, y, sensors.ray_range)
+    for row in range(first_row, stop_row):
+        for s in row_segments(ramp, grids, g, row, first_column, stop_column):
+            cast_at_walls(ramp, bodies, a, grids, s, sensors, t, rays)
+    for ray in rays:
+        inverse = most_of(load(ramp, sensors.wall_hits, (t, ray * width(ramp))))
+        sensors.ray_hits[t, TO_EDGE, natural(ray)] = ONE / inverse
 
 
 @shared
@@ -78,10 +101,8 @@ def cast_at_body(
     )
     long, wide, hits = bodies[body.HALF_LENGTH, b], bodies[body.HALF_WIDTH, b], sensors.ray_hits
     for ray in rays:
-        rx, ry = (
-            load(ramp, sensors.ray_direction, (0, ray)),
-            load(ramp, sensors.ray_direction, (1, ray)),
-        )
+        rx = load(ramp, sensors.ray_direction, (0, ray))
+        ry = load(ramp, sensors.ray_direction, (1, ray))
         enter_x, leave_x = slab(cx, rx * cos - ry * sin, long)
         enter_y, leave_y = slab(cy, rx * sin + ry * cos, wide)
         enter, nearest = most(most(enter_x, enter_y), ZERO), load(ramp, hits, (t, TO_AGENT, ray))
@@ -95,20 +116,45 @@ def cast_at_body(
 
 
 @shared
-def write_ray(
-    bodies: Array, a: int, sensors: Sensors, seen: Seen, n: int, t: int, ray: int
+def cast_at_bodies(
+    ramp: Pack, bodies: Array, a: int, b: int, sensors: Sensors, t: int, rays: range
 ) -> None:
-    own = min(
-        bodies[body.HALF_LENGTH, a] / max(abs(sensors.ray_direction[0, ray]), TINY),
-        bodies[body.HALF_WIDTH, a] / max(abs(sensors.ray_direction[1, ray]), TINY),
+    """At those from `b` on."""
+    dx = load(ramp, bodies, (body.X, b)) - bodies[body.X, a]
+    dy = load(ramp, bodies, (body.Y, b)) - bodies[body.Y, a]
+    rise = load(ramp, bodies, (body.BOTTOM, b)) - bodies[body.BOTTOM, a]
+    visible = in_sight(sensors.ray_range, dx, dy, load(ramp, bodies, (body.RADIUS, b)), rise)
+    others = bits_of(visible & (ramp + b != a))
+    while others:
+        cast_at_body(ramp, bodies, a, natural(b + lowest_bit(ramp, others)), sensors, t, rays)
+        others &= others - 1
+
+
+@shared
+def scale_hits(ramp: Pack, bodies: Array, a: int, sensors: Sensors, t: int, ray: int) -> None:
+    """Turn the hits of the rays from `ray` on into what is observed."""
+    rx = load(ramp, sensors.ray_direction, (0, ray))
+    ry = load(ramp, sensors.ray_direction, (1, ray))
+    own = least(
+        bodies[body.HALF_LENGTH, a] / most(abs(rx), TINY),
+        bodies[body.HALF_WIDTH, a] / most(abs(ry), TINY),
     )
-    nearness = ZERO
+    hits, nearness = sensors.ray_hits, spread(ramp, ZERO)
     for target in range(2):
-        distance = sensors.ray_hits[t, target, ray]
-        met = seen.ray_mask[n, ray, target] = distance <= sensors.ray_range
-        nearness = f32(met) / (max(distance - own, ZERO) + GAP_SCALE)
-        seen.rays[n, ray, target] = GAP_SCALE * nearness
-    seen.rays[n, ray, CLOSING] = clip(sensors.ray_hits[t, CLOSING, ray] * nearness) + ZERO  # no -0
+        distance = load(ramp, hits, (t, target, ray))
+        gap = most(distance - own, ZERO)
+        nearness = pick(distance <= sensors.ray_range, ONE / (gap + GAP_SCALE), ZERO)
+        store(hits, (t, target, ray), nearness * GAP_SCALE)
+    closing = clip(load(ramp, hits, (t, CLOSING, ray)) * nearness) + ZERO  # never -0
+    store(hits, (t, CLOSING, ray), closing)
+
+
+@shared
+def write_ray(seen: Seen, n: int, hits: Array, ray: int) -> None:
+    for column in range(3):
+        seen.rays[n, ray, column] = hits[column, ray]
+    for target in range(2):
+        seen.ray_mask[n, ray, target] = hits[target, ray] > ZERO
 
 
 @shared
@@ -124,27 +170,17 @@ def observe_rays(
     first: int,
     stop: int,
 ) -> None:
-    (w, a), bodies, rays = place_of(layout, n), traffic.bodies, range(first, stop, width(ramp))
-    x, y, walls = (
-        bodies[body.X, a],
-        bodies[body.Y, a],
-        natural(layout.worlds[w, tables.FIRST_GRID] + tables.WALLS),
-    )
+    w, a = place_of(layout, n)
+    bodies, hits = traffic.bodies, sensors.ray_hits
+    rays, packs = range(first, stop), range(first, stop, width(ramp))
+    walls = natural(layout.worlds[w, tables.FIRST_GRID] + tables.WALLS)
+    cast_at_grid(ramp, bodies, a, grids, walls, sensors, t, rays)
+    for ray in packs:
+        store(hits, (t, TO_AGENT, ray), spread(ramp, FAR))
+    first_slot = layout.worlds[w, tables.FIRST_SLOT]
+    for b in range(first_slot, first_slot + layout.worlds[w, tables.SLOTS], width(ramp)):
+        cast_at_bodies(ramp, bodies, a, b, sensors, t, packs)
+    for ray in packs:
+        scale_hits(ramp, bodies, a, sensors, t, ray)
     for ray in rays:
-        for row in range(3):
-            store(sensors.ray_hits, (t, row, ray), spread(ramp, FAR))
-    first_row, stop_row, first_column, stop_column = window(grids, walls, x, y, sensors.ray_range)
-    for row in range(first_row, stop_row):
-        begin, end = row_segments(grids, walls, row, first_column, stop_column)
-        for s in range(begin, end):
-            cast_at_segment(ramp, bodies, a, grids.segments, natural(s), sensors, t, rays)
-    for agent in range(layout.worlds[w, tables.SLOTS]):
-        b = natural(layout.worlds[w, tables.FIRST_SLOT] + agent)
-        distance, rise = (
-            length(bodies[body.X, b] - x, bodies[body.Y, b] - y),
-            bodies[body.BOTTOM, b] - bodies[body.BOTTOM, a],
-        )
-        if in_sight(sensors.ray_range, distance, bodies[body.RADIUS, b], rise) & (b != a):
-            cast_at_body(ramp, bodies, a, b, sensors, t, rays)
-    for ray in range(first, stop):
-        write_ray(bodies, a, sensors, seen, n, t, natural(ray))
+        write_ray(seen, n, hits[t], natural(ray))

@@ -3,13 +3,13 @@
 import math
 
 from milemark.filters.controlled import GOAL_RADIUS
-from milemark.geometry.bodies import ABSENT, COS, SIN, VX, VY, X, Y
+from milemark.geometry.bodies import ABSENT, COS, MOVING, SIN, VX, VY, X, Y
 from milemark.geometry.contact import NOTHING, body_hit, edge_touched
 from milemark.geometry.grid import Grid
 from milemark.geometry.jit import HALF, ONE, ZERO, f32, natural, shared
-from milemark.geometry.simd import Pack
+from milemark.geometry.simd import Pack, pick
 from milemark.sim import tables
-from milemark.sim.kernels.frames import DT, length, place_of, to_goal, to_logged, turn_back
+from milemark.sim.kernels.frames import DT, length, place_of, to_goal, turn_back
 from milemark.sim.tables import NEVER, Feedback, Layout, Library, State, Traffic
 
 AT_GOAL = f32(GOAL_RADIUS)
@@ -40,12 +40,14 @@ def start_row(library: Library, layout: Layout, traffic: Traffic, state: State, 
     (w, a), bodies = place_of(layout, n), traffic.bodies
     tick = traffic.tick[w]
     there = (bodies[X, a] != ABSENT) & (tick < layout.worlds[w, tables.LAST_TICK])
-    dx, dy = to_goal(library, layout, bodies, n)
-    traffic.replayed[a], state.active[n], state.waits[n] = (
-        not there,
-        there,
-        length(dx, dy) <= AT_GOAL,
+    end = layout.rows[n, tables.FIRST_PATH] + layout.rows[n, tables.LAST_LOGGED]
+    state.goal_x[n], state.goal_y[n] = (
+        library.paths[tables.PATH_X, end],
+        library.paths[tables.PATH_Y, end],
     )
+    dx, dy = to_goal(state, bodies, n, a)
+    traffic.replayed[a], state.active[n] = not there, there
+    state.waits[n], state.progress[n] = length(dx, dy) <= AT_GOAL, progress(length(dx, dy))
     state.x[n], state.last_tick[n] = bodies[X, a] if there else ZERO, tick
     state.speed[n] = bodies[VX, a] * bodies[COS, a] + bodies[VY, a] * bodies[SIN, a]
     state.goal_tick[n] = state.collision_tick[n] = state.offroad_tick[n] = NEVER
@@ -55,19 +57,16 @@ def start_row(library: Library, layout: Layout, traffic: Traffic, state: State, 
 
 
 @shared
-def progress(library: Library, layout: Layout, traffic: Traffic, n: int) -> float:
-    """A potential whose rise over a step is part of the reward."""
-    dx, dy = to_goal(library, layout, traffic.bodies, n)
-    return -PROGRESS_REWARD * f32(math.sqrt(length(dx, dy)))
+def progress(distance: float) -> float:
+    """A potential of the goal's distance, whose rise over a step is part of the reward."""
+    return -PROGRESS_REWARD * f32(math.sqrt(distance))
 
 
 @shared
-def begin_step(
-    library: Library, layout: Layout, traffic: Traffic, state: State, feedback: Feedback, n: int
-) -> None:
+def begin_step(state: State, feedback: Feedback, n: int) -> None:
     feedback.collision[n] = feedback.offroad[n] = feedback.red_light[n] = False
     feedback.terminated[n] = feedback.truncated[n] = False
-    feedback.reward[n] = -progress(library, layout, traffic, n) if state.active[n] else ZERO
+    feedback.reward[n] = pick(state.active[n], ZERO - state.progress[n], ZERO)
 
 
 @shared
@@ -146,18 +145,20 @@ def settle(
     (w, a), bodies = place_of(layout, n), traffic.bodies
     tick = traffic.tick[w]
     state.x[n], state.last_tick[n] = bodies[X, a], tick
-    if library.paths[tables.PATH_VALID, natural(layout.rows[n, tables.FIRST_PATH] + tick)] > ZERO:
-        dx, dy = to_logged(library, layout, bodies, n, tick)
-        state.error_sum[n] += length(dx, dy)
-        state.error_ticks[n] += 1
-    dx, dy = to_goal(library, layout, bodies, n)
+    slots, agent = layout.worlds[w, tables.SLOTS], a - layout.worlds[w, tables.FIRST_SLOT]
+    logged = layout.worlds[w, tables.FIRST_LOG] + tick * MOVING * slots + agent
+    x, y = library.log[logged + X * slots], library.log[logged + Y * slots]
+    state.error_sum[n] += pick(x != ABSENT, length(x - bodies[X, a], y - bodies[Y, a]), ZERO)
+    state.error_ticks[n] += x != ABSENT
+    dx, dy = to_goal(state, bodies, n, a)
     out_of_time = tick >= layout.worlds[w, tables.LAST_TICK]
     arrived = (length(dx, dy) <= AT_GOAL) & (out_of_time | (not state.waits[n]))
     touching = feedback.collision[n] | feedback.offroad[n]
     terminated = arrived | (touching & (on_contact != tables.IGNORE))
     if terminated | out_of_time | last:
         bonus = -ONE if touching else (ONE if arrived else ZERO)
-        feedback.reward[n] += progress(library, layout, traffic, n) + bonus
+        state.progress[n] = progress(length(dx, dy))
+        feedback.reward[n] += state.progress[n] + bonus
     if terminated | out_of_time:
         feedback.terminated[n], feedback.truncated[n] = terminated, not terminated
         state.active[n], state.goal_tick[n] = False, tick if arrived else NEVER
