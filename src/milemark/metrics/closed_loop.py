@@ -16,7 +16,7 @@ from milemark.metrics.outcomes import AgentOutcome, outcomes_of
 from milemark.metrics.scores import Histograms, histograms
 from milemark.metrics.terms import SMOOTHING, TERMS, Motion, closed_loop_score, rate_of, score_terms
 from milemark.scene import TIME_STEP, Scene, SignalState
-from milemark.sim.config import SimConfig
+from milemark.sim.config import OnContact, SimConfig, Traffic
 from milemark.sim.drivers import Driver, drive
 from milemark.sim.simulator import Simulator
 from milemark.sim.tables import NEVER
@@ -24,6 +24,7 @@ from milemark.sim.worlds import World
 from milemark.tables import versioned
 
 SELF_PLAY, LOG_REPLAY, IDM = MODES = ("self_play", "log_replay", "idm")
+IGNORE: OnContact = "ignore"
 VERSION = 1
 OUTCOMES = versioned(
     VERSION,
@@ -66,6 +67,10 @@ def _arrival(scene: Scene, agent: int, start: int, outcome: AgentOutcome) -> flo
     )
 
 
+def _pooled(motions: Sequence[dict[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([motion[name] for motion in motions]) for name in motions[0]}
+
+
 class _Batch:
     """Some scenes, and what judging them needs, worked out once for all drivers."""
 
@@ -94,41 +99,25 @@ class _Batch:
         self, task: Simulator, onward: Simulator, driver: str, modes: list[str]
     ) -> Iterator[SceneResult]:
         """`onward` was driven as `task` was, but on through contacts."""
-        groups, red = defaultdict(list), task.events().red_light_step != NEVER
-        for row, ((scene, agent, trail), (*_, whole), outcome, track) in enumerate(
-            zip(
-                _own_trails(task),
-                _own_trails(onward),
-                outcomes_of(task),
-                task.track_ids,
-                strict=True,
-            )
-        ):
-            terms, speed = (
-                score_terms(scene, self._around[scene], whole, agent, self._start),
-                Motion.of(trail, agent).speed,
-            )
+        red, tracks = task.events().red_light_step != NEVER, task.track_ids
+        judged = defaultdict(list)
+        drives = zip(_own_trails(task), _own_trails(onward), outcomes_of(task), strict=True)
+        for n, ((scene, agent, trail), (*_, whole), outcome) in enumerate(drives):
+            terms = score_terms(scene, self._around[scene], whole, agent, self._start)
+            speed = Motion.of(trail, agent).speed
+            place = {"driver": driver, "mode": modes[n], "scene": scene.id, "track": tracks[n]}
             figures = {
-                "red_light": bool(red[row]) if self._lit[scene] else None,
+                "red_light": bool(red[n]) if self._lit[scene] else None,
                 "acceleration": float(np.abs(rate_of(speed, 1)).mean()),
                 "arrival": _arrival(scene, agent, self._start, outcome),
                 "score": closed_loop_score(terms),
             }
-            place = {"driver": driver, "mode": modes[row], "scene": scene.id, "track": track}
-            motions = (
-                {"speed": speed, "acceleration": rate_of(speed)},
-                self.logged_motion(scene, agent),
-            )
-            groups[modes[row], scene].append(
-                (place | outcome._asdict() | figures | terms, *motions)
-            )
-        for group in groups.values():
-            rows, *sides = zip(*group, strict=True)
-            pooled = (
-                {name: np.concatenate([part[name] for part in side]) for name in side[0]}
-                for side in sides
-            )
-            yield SceneResult(list(rows), histograms(*pooled))
+            row = place | outcome._asdict() | figures | terms
+            driven = {"speed": speed, "acceleration": rate_of(speed)}
+            judged[modes[n], scene].append((row, driven, self.logged_motion(scene, agent)))
+        for group in judged.values():
+            rows, motions, logged = zip(*group, strict=True)
+            yield SceneResult(list(rows), histograms(_pooled(motions), _pooled(logged)))
 
 
 def drive_scenes(
@@ -137,28 +126,20 @@ def drive_scenes(
     """Each world's agents together, and then each alone, among replayed and among IDM traffic."""
     alone = [World(scene, agent[None]) for scene, agents in together for agent in agents]
     batch = _Batch([world.scene for world in together], config.start_step)
-    results: list[SceneResult] = []
-    for settings, worlds, modes in (
-        (
-            replace(config, traffic="replay"),
-            [*together, *alone],
-            [SELF_PLAY] * len(alone) + [LOG_REPLAY] * len(alone),
-        ),
-        (replace(config, traffic="idm"), alone, [IDM] * len(alone)),
-    ):
+
+    def among(traffic: Traffic, worlds: list[World], modes: list[str]) -> Iterator[SceneResult]:
         scenes, agents = zip(*worlds, strict=True)
-        task, onward = (
-            Simulator(
-                scenes,
-                replace(settings, on_contact=rule),
-                device,
-                agents=agents,
-                record=True,
-            )
-            for rule in (config.on_contact, "ignore")
-        )
+        sims = {}
+        for rule in dict.fromkeys([config.on_contact, IGNORE]):
+            settings = replace(config, traffic=traffic, on_contact=rule)
+            sims[rule] = Simulator(scenes, settings, device, agents=agents, record=True)
         for name, driver in drivers.items():
-            drive(task, driver)
-            drive(onward, driver)
-            results += batch.judge(task, onward, name, modes)
-    return results
+            for sim in sims.values():
+                drive(sim, driver)
+            yield from batch.judge(sims[config.on_contact], sims[IGNORE], name, modes)
+
+    replayed = [SELF_PLAY] * len(alone) + [LOG_REPLAY] * len(alone)
+    return [
+        *among("replay", [*together, *alone], replayed),
+        *among("idm", alone, [IDM] * len(alone)),
+    ]
