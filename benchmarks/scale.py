@@ -1,6 +1,7 @@
 """Each stage's time and peak memory at two corpus sizes, and `explain` on a very large ledger."""
 
 import argparse
+import os
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -17,9 +18,18 @@ from milemark.files import remove_tree
 from milemark.ledger import ROW_GROUP, SCHEMA
 
 
+def evict(corpus: Path) -> None:
+    """From the page cache, so that a small corpus comes from the disk as a large one must."""
+    for path in corpus.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def run(root: Path, originals: list[bytes], scenes: int) -> dict[str, tuple[float, float]]:
     """Seconds and megabytes by stage."""
     corpus, workspace = write_corpus(root / "corpus", originals, scenes), root / str(scenes)
+    evict(corpus)
     commands.milemark("init", workspace, cwd=root)
     memory = commands.milemark("run", corpus, cwd=workspace).stage_megabytes
     remove_tree(corpus)
