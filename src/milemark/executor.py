@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 
 from milemark.cluster import Cluster
 from milemark.errors import PassingFault, SettingError
+from milemark.exiting import skip_last_collection
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -37,6 +38,7 @@ def _start_worker() -> None:
         os._exit(1)
 
     os.environ["MILEMARK_WORKERS"] = "1"  # the other cores have workers of their own
+    skip_last_collection()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=follow_parent, daemon=True).start()
 

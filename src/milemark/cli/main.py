@@ -14,6 +14,7 @@ import typer
 
 from milemark import __version__
 from milemark.errors import MilemarkError
+from milemark.exiting import skip_last_collection
 
 app = typer.Typer(
     help="From driving logs to a trained, evaluated policy, with every sample accounted for.",
@@ -289,6 +290,7 @@ def gc() -> None:
 
 
 def main() -> None:
+    skip_last_collection()
     try:
         app()
     except BrokenPipeError:  # as in `milemark inspect logs | head`

@@ -3,7 +3,10 @@
 import os
 import urllib.error
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from milemark.errors import ServiceError, without_passwords
@@ -13,6 +16,9 @@ from milemark.tracking import sql
 from milemark.tracking.addresses import UI_VARIABLE, database_url, mlflow_uri, own_mlflow_uri
 from milemark.tracking.records import Journal, Status
 from milemark.tracking.sql import CONNECT_SECONDS
+
+if TYPE_CHECKING:
+    from milemark.tracking.mlflow_runs import MlflowLog
 
 
 def check_reachable(state: Path) -> None:
@@ -33,6 +39,22 @@ def check_reachable(state: Path) -> None:
             pass
 
 
+@contextmanager
+def _mlflow(state: Path) -> Iterator["MlflowLog"]:
+    from milemark.tracking.mlflow_runs import MlflowLog  # seconds that an idle run is spared
+
+    try:
+        yield MlflowLog(state)
+    except Exception as error:  # MLflow passes on whatever its stores and transports raise
+        raise ServiceError("MLflow", mlflow_uri(state), error) from error
+
+
+def warm_up(state: Path) -> None:
+    """Spend the seconds that MLflow takes to load. A fault is told by the next `publish`."""
+    with suppress(ServiceError), _mlflow(state):
+        pass
+
+
 def _publish(state: Path, journal: Journal) -> None:
     run = journal.run()
     # A stage that may yet be tried again is told of once the run is over.
@@ -46,13 +68,8 @@ def _publish(state: Path, journal: Journal) -> None:
         made_by = sql.makers(connection, run.id)
     ran = [record for record in stages.values() if record.status is not Status.UP_TO_DATE]
     if any(record.stage != "survey" or record.error for record in ran):
-        from milemark.tracking.mlflow_runs import MlflowLog  # seconds that an idle run is spared
-
-        try:
-            log = MlflowLog(state)
+        with _mlflow(state) as log:
             parent, children = log.write_run(journal, run, stages, made_by)
-        except Exception as error:  # MLflow passes on whatever its stores and transports raise
-            raise ServiceError("MLflow", mlflow_uri(state), error) from error
         with sql.transaction(database_url(state)) as connection:
             sql.link_mlflow(connection, run.id, parent, children)
         write_whole(journal.folder / "mlflow_page", log.page(parent).encode())

@@ -4,11 +4,13 @@ import os
 import sys
 from pathlib import Path
 
+from milemark.exiting import skip_last_collection
 from milemark.tracking.records import Journal
 from milemark.workspace.processes import RUN_VARIABLE, exit_with
 
 if __name__ == "__main__":
     exit_with(Journal(Path(os.environ[RUN_VARIABLE])).run().owner)
+    skip_last_collection()
     from dvc.cli import main
 
     sys.exit(main(sys.argv[1:]))

@@ -20,7 +20,7 @@ from milemark.files import write_whole
 from milemark.progress import TERMINAL_VARIABLE
 from milemark.readers.sources import check_exists, printable
 from milemark.tracking.addresses import OFFLINE
-from milemark.tracking.publish import check_reachable, publish
+from milemark.tracking.publish import check_reachable, publish, warm_up
 from milemark.tracking.records import Journal, Status
 from milemark.workspace import processes, runs
 from milemark.workspace.absent_logs import REUSE_VARIABLE, keep_survey
@@ -146,6 +146,8 @@ class Launch:
             )
             forward.start()
             try:
+                if not (self.workspace.outputs / self.stages[-1]).exists():
+                    warm_up(self.workspace.state)  # there will be news, and DVC starts on one core
                 while forward.is_alive():
                     self._publish_news()
                     forward.join(POLL_SECONDS)

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from milemark.errors import MilemarkError, PassingFault
+from milemark.exiting import skip_last_collection
 from milemark.files import remove_tree, write_json, write_whole
 from milemark.hashing import tree_hash
 from milemark.pipeline.output import Output, Reopen
@@ -187,6 +188,7 @@ def _run(
 
 def run_stage(name: str, work: Callable[[StageRun], None], reopen: Reopen) -> None:
     """Do a stage's `work` in the current folder, check it against `reopen`, and record it."""
+    skip_last_collection()
     try:
         workspace = Workspace.at(Path.cwd())
         with workspace.lock("stage", ORPHAN_SECONDS):
