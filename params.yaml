@@ -55,6 +55,7 @@ sim:
   max_segments: 32          # nearest road segments in the observation; 0 turns them off
   rays: 24                  # range-finding rays, denser ahead; 0 turns them off
   max_lights: 2             # nearest traffic lights ahead in the observation; 0 turns them off
+  conflicts: true           # how near some manoeuvres would come to the partners
   action_repeat: 3          # ticks of 0.1 s between decisions
   radius: 50.0              # metres within which partners and road are seen
   ray_range: 60.0           # metres that a ray reaches
@@ -72,7 +73,7 @@ train:
   mirror: true              # swap left and right in half of each batch
   network:
     kind: mlp               # mlp, sets (a masked set encoder) or module:Class
-    inputs: [ego, rays]     # observation groups to read: ego and any of partners, road, lights, rays
+    inputs: [ego, rays, conflicts] # observation groups to read: also partners, road and lights
     width: 128              # units in a hidden layer
     depth: 2                # hidden layers
   cloning:
@@ -87,18 +88,18 @@ train:
     scenes: 128             # worlds in self-play at a time
     replay_worlds: 512      # further worlds, each with one driven agent
     late_starts: 0.7        # share of episodes that start part-way through their scene
-    stretch: 0.25           # most by which a scene, and each box in it, is scaled at random
+    stretch: 0.2            # most by which a scene, and each box in it, is scaled at random
     horizon: 16             # decisions of each agent between updates
     batch_size: 2048        # decisions in an update
     epochs: 1               # passes over each batch of experience
     learning_rate: 0.001    # at its peak
     weight_decay: 0.2       # of the policy, as in AdamW
-    exploration: 0.25       # standard deviation of the action noise at the start
+    exploration: 0.35       # standard deviation of the action noise at the start
     clip: 0.2               # of the probability ratio
     gamma: 0.99             # discount for each decision
     gae_lambda: 0.9         # of the advantage estimate
-    cloning_weight: 1.0     # of the cloning loss, which keeps it near the demonstrations
-    acceleration_cost: 0.02 # for each decision, times the square of the acceleration action
+    cloning_weight: 0.6     # of the cloning loss, which keeps it near the demonstrations
+    acceleration_cost: 0.01 # for each decision, times the square of the acceleration action
     red_light_cost: 0.0     # for running a red light; needs lights among the network's inputs
 
 evaluate:

@@ -25,11 +25,12 @@ from milemark.sim.simulator import Simulator
 from milemark.store.scenes import INDEX_FILE, SceneStore
 
 EPISODES = 2  # in a lap
+_BARE = {"rays": 0, "max_lights": 0, "conflicts": False}
 SIZES = {
-    "peer": {"max_partners": 31, "max_segments": 128, "rays": 0, "max_lights": 0},
-    "small": {"max_partners": 8, "max_segments": 32, "rays": 0, "max_lights": 0},
+    "peer": {"max_partners": 31, "max_segments": 128} | _BARE,
+    "small": {"max_partners": 8, "max_segments": 32} | _BARE,
     "default": {},
-    "none": {"max_partners": 0, "max_segments": 0, "rays": 0, "max_lights": 0},
+    "none": {"max_partners": 0, "max_segments": 0} | _BARE,
 }
 
 

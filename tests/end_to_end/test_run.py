@@ -332,7 +332,7 @@ def test_the_policy_is_registered_with_its_datas_hashes_and_loads_back_without_a
     policy = load_policy(folder / "outputs/train/policy.safetensors")
     obs = Simulator([scene([car()])], policy.sim).reset()
     actions = mlflow.pyfunc.load_model("models:/milemark-policy/1").predict(
-        {"ego": obs.ego.numpy(), "rays": obs.rays.numpy()}
+        {name: getattr(obs, name).numpy() for name in ("ego", "rays", "conflicts")}
     )
     assert actions.tolist() == policy(obs).tolist()
     stored = [path.name for path in (folder / ".milemark/mlartifacts").rglob("*")]

@@ -65,6 +65,7 @@ def assert_same_observation(sim, obs, world):
         np.testing.assert_allclose(pursuit[n], world.pursuit(me), atol=2e-2)
         assert_nearest(row.partners, row.partner_mask, world.partners(me), ordered=True)
         assert_nearest(row.road, row.road_mask, world.road(me), ordered=False)
+        np.testing.assert_allclose(row.conflicts, world.conflicts(me, row.ego[6]), atol=3e-3)
         rays = world.rays(me)
         np.testing.assert_allclose(row.rays, rays, atol=3e-3)
         np.testing.assert_array_equal(row.ray_mask, rays[:, :2] > 0)

@@ -17,7 +17,7 @@ from milemark.sim.tables import Feedback, Seen
 pytest.importorskip("numba_cuda")
 
 
-@pytest.mark.parametrize("name", ["advance", "look", "fill", "steer"])
+@pytest.mark.parametrize("name", ["advance", "look", "fill", "forecast", "steer"])
 def test_every_kernel_compiles_for_sm_90_without_float64(name, monkeypatch):
     from milemark.sim import cuda_kernels
 
@@ -34,6 +34,7 @@ def test_every_kernel_compiles_for_sm_90_without_float64(name, monkeypatch):
         "advance": (*all_[:-1], feedback, actions, feedback.active, 3, 0, True),
         "look": (*all_, seen, feedback.active),
         "fill": (*all_, seen, 32),
+        "forecast": (all_.sensors, seen),
         "steer": (all_.library, *all_[2:5], all_.library.paths, actions, 0, 3),
     }[name]
     ptx, _ = cuda_kernels.cuda.compile_ptx(

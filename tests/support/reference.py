@@ -277,3 +277,25 @@ class World:
                     values[ray, column] = 4 / (4 + gap)
                     values[ray, 2] = column * clip((body.velocity - velocity) @ way / (4 + gap))
         return values
+
+    def conflicts(self, me, steer):
+        """`steer` is as observed: near the goal its rounding, times a long arc, is centimetres."""
+        body, values = me.body, np.zeros((6, 3))
+        others = sorted(self.others(me), key=lambda other: math.dist(other.xy, body.xy))
+        near = [o for o in others if math.dist(o.xy, body.xy) <= self.config.radius]
+        curvature = steer * curvature_limit(me.speed)
+        for row, push in enumerate((-4, -2, -0.8, 0, 0.8, 2)):
+            for seconds in (0.3, 0.6, 1, 1.4, 1.8, 2.3, 2.8, 3.4):
+                moving = min(seconds, max(me.speed, 0) / -push) if push < 0 else seconds
+                travel = me.speed * moving + push * moving**2 / 2
+                turn = np.clip(curvature * travel, -1.5, 1.5)
+                place = travel * np.array([1 - turn**2 / 6, turn / 2 - turn**3 / 24])
+                swerves = np.array([-1.2, 0, 1.2]) * min(abs(travel) / 8, 1)
+                for other in near[: self.config.max_partners]:
+                    corners = [body.local(c - other.xy) for c in other.box().exterior.coords]
+                    reach = np.max(corners, axis=0) + np.array([body.length, body.width]) / 2
+                    dx, dy = body.local(other.xy + other.velocity * seconds - body.xy) - place
+                    gaps = np.maximum((abs(dx) - reach[0]) / 2, abs(dy - swerves) - reach[1])
+                    risks = np.clip(0.5 - 0.4 * gaps, 0, 1) / (1 + 0.4 * seconds)
+                    values[row] = np.maximum(values[row], risks)
+        return values

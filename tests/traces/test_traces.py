@@ -245,7 +245,8 @@ def test_simulator_episodes_and_a_driving_policy_export_too(tmp_path):
     ]
     assert sum(len(episode["action"].feature) for episode in lists) == steps
     obs = mm.Simulator([scene([car(), car(9, 3)])]).reset()
-    assert_saved_model_agrees(pipeline, {"ego": obs.ego.numpy(), "rays": obs.rays.numpy()})
+    inputs = {name: getattr(obs, name).numpy() for name in ("ego", "rays", "conflicts")}
+    assert_saved_model_agrees(pipeline, inputs)
 
 
 def test_without_tensorflow_the_install_command_is_given(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from torch import Tensor
 from milemark.arrays import Array
 from milemark.errors import MilemarkError
 from milemark.learn.config import PpoConfig
-from milemark.learn.inputs import Mirror, flatten
+from milemark.learn.inputs import Mirror, flatten, only_read
 from milemark.learn.policy import Policy
 from milemark.scene import Scene
 from milemark.sim.casting import has_far_to_go
@@ -74,14 +74,7 @@ class Arena:
             device,
         )
         self._load = lru_cache(2 * config.scenes)(lambda number: loaders[number]())
-        unread = {
-            "partners": "max_partners",
-            "road": "max_segments",
-            "lights": "max_lights",
-            "rays": "rays",
-        }
-        off = {setting: 0 for group, setting in unread.items() if group not in policy.fields}
-        self._sim_config = replace(policy.sim, **off)  # type: ignore[arg-type]
+        self._sim_config = only_read(policy.sim, policy.fields)
         self._mirror = Mirror(policy.fields, policy.sim) if mirror else None
         self._sim: Simulator | None = None
 

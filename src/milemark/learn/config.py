@@ -5,7 +5,7 @@ from typing import Literal
 
 from milemark.errors import SettingError, check_range
 
-Input = Literal["ego", "partners", "road", "lights", "rays"]
+Input = Literal["ego", "partners", "road", "lights", "rays", "conflicts"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,7 @@ class MlpConfig:
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig(MlpConfig):
     kind: str = "mlp"  # mlp, sets, or module:Class
-    inputs: tuple[Input, ...] = ("ego", "rays")  # the observation groups that the network reads
+    inputs: tuple[Input, ...] = ("ego", "rays", "conflicts")  # the observation groups read
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,18 +63,18 @@ class PpoConfig:
     scenes: int = 128  # worlds in self-play at a time
     replay_worlds: int = 512  # and worlds with one driven agent
     late_starts: float = 0.7  # share of episodes that start part-way through their scene
-    stretch: float = 0.25  # most by which a scene, and each box, is scaled at random
+    stretch: float = 0.2  # most by which a scene, and each box, is scaled at random
     horizon: int = 16  # decisions between updates
     batch_size: int = 2048
     epochs: int = 1
     learning_rate: float = 0.001  # at its peak
     weight_decay: float = 0.2  # of the policy
-    exploration: float = 0.25  # the action noise's standard deviation at the start
+    exploration: float = 0.35  # the action noise's standard deviation at the start
     clip: float = 0.2
     gamma: float = 0.99
     gae_lambda: float = 0.9
-    cloning_weight: float = 1.0
-    acceleration_cost: float = 0.02  # per decision, times the action's square
+    cloning_weight: float = 0.6
+    acceleration_cost: float = 0.01  # per decision, times the action's square
     red_light_cost: float = 0.0
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """Observations as the flat vectors that the network reads, and their mirror images."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -18,11 +19,25 @@ from milemark.sim.observation import (
 )
 
 _COLUMNS = {"ego": EGO, "partners": PARTNER, "road": ROAD, "lights": LIGHT, "rays": RAY}
+_RIGHT_TO_LEFT = {"rays": (1,), "conflicts": (2,)}  # the axis that a mirror reverses
 
 
 def input_fields(groups: Sequence[str]) -> list[str]:
     """The observation fields of these groups. A ray needs no mask: 0 already means 'clear'."""
     return [name for group in groups for name in (group, MASK_OF.get(group)) if name]
+
+
+def only_read(config: SimConfig, fields: Sequence[str]) -> SimConfig:
+    """With the groups switched off that are not among these fields, nor behind one."""
+    conflicts = config.conflicts and "conflicts" in fields
+    return replace(
+        config,
+        max_partners=config.max_partners * ("partners" in fields or conflicts),
+        max_segments=config.max_segments * ("road" in fields),
+        max_lights=config.max_lights * ("lights" in fields),
+        rays=config.rays * ("rays" in fields),
+        conflicts=conflicts,
+    )
 
 
 def flatten(fields: Sequence[str], observation: Mapping[str, Tensor]) -> Tensor:
@@ -41,7 +56,7 @@ class Mirror:
             for column, label in enumerate(_COLUMNS.get(name, ())):
                 signs[name][..., column] = -1 if label in LATERAL else 1
             place = size + torch.arange(signs[name].numel()).view_as(signs[name])
-            places[name] = place.flip(1) if name == "rays" else place
+            places[name] = place.flip(_RIGHT_TO_LEFT.get(name, ()))
             size += place.numel()
         self._sign, self._source = flatten(fields, signs)[0], flatten(fields, places)[0].long()
 

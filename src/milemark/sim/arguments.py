@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from milemark.arrays import Array
@@ -14,18 +15,21 @@ from milemark.scene import TIME_STEP
 from milemark.sim.backend import Arguments, Backend, Blueprint
 from milemark.sim.config import SimConfig
 from milemark.sim.kernels.nearest import SPARE_ROOM
-from milemark.sim.observation import observation_shapes, ray_directions
+from milemark.sim.observation import ACCELERATIONS, MOMENTS, observation_shapes, ray_directions
 from milemark.sim.shelves import Shelves
 from milemark.sim.tables import Feedback, Layout, Library, Sensors, State, Traffic
 from milemark.sim.worlds import Arrangement
 
 _MARGIN = 4 * WIDTH  # takes a pack's overrun, and keeps threads out of each other's cache lines
-_REALS = ("ego", "partners", "road", "lights", "rays", "reward")
+_REALS = ("ego", "partners", "road", "lights", "rays", "conflicts", "reward")
 
 
 def _sensors(backend: Backend, config: SimConfig, threads: int) -> Sensors:
     def room(dtype: torch.dtype, *shape: int) -> Array:
         return backend.view(torch.zeros((threads, *shape), dtype=dtype, device=backend.device))
+
+    def table(values: ArrayLike) -> Array:
+        return backend.view(torch.tensor(values, dtype=torch.float32, device=backend.device))
 
     slots = max(config.max_partners, config.max_segments, config.max_lights)
     directions = np.pad(ray_directions(config.rays), ((0, 0), (0, WIDTH)))
@@ -33,7 +37,9 @@ def _sensors(backend: Backend, config: SimConfig, threads: int) -> Sensors:
         radius=f32(config.radius),
         ray_range=f32(config.ray_range),
         step_seconds=f32(config.action_repeat * TIME_STEP),
-        ray_direction=backend.view(torch.from_numpy(directions).to(backend.device)),
+        accelerations=table(ACCELERATIONS),
+        moments=table(MOMENTS),
+        ray_direction=table(directions),
         ray_hits=room(torch.float32, 3, config.rays + _MARGIN),
         wall_hits=room(torch.float32, config.rays * WIDTH + _MARGIN),
         lists=room(torch.int32, 3, slots + SPARE_ROOM),

@@ -15,6 +15,7 @@ class SimConfig:
     max_segments: int = 32  # nearest road segments in the observation; 0 turns them off
     rays: int = 24  # range-finding rays, denser ahead; 0 turns them off
     max_lights: int = 2  # nearest traffic lights ahead in the observation; 0 turns them off
+    conflicts: bool = True  # how near some manoeuvres would come to the partners
     action_repeat: int = 3  # ticks of 0.1 s that one step advances
     radius: float = 50.0  # metres within which partners and road are seen
     ray_range: float = 60.0  # metres

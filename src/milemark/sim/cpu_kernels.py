@@ -6,6 +6,7 @@ from milemark.geometry.simd import full_ramp
 from milemark.sim import crew
 from milemark.sim.backend import Arguments, Stepping
 from milemark.sim.kernels import phases
+from milemark.sim.kernels.conflicts import observe_conflicts
 from milemark.sim.kernels.controllers import control
 from milemark.sim.kernels.task import is_running, rewind
 from milemark.sim.kernels.traffic import record, replay
@@ -48,6 +49,8 @@ def _observe(arguments: Arguments, seen: Seen, feedback: Feedback, w: int, t: in
         phases.fill_slots(
             ramp, library, grids, layout, traffic, state, sensors, seen, n, t, 0, ALL_SLOTS
         )
+        for slot in range(seen.conflicts.shape[1]):
+            observe_conflicts(ramp, sensors, seen, n, t, natural(slot))
 
 
 @kernel

@@ -63,6 +63,8 @@ class CudaBackend:
         )
         self._launch(cuda_kernels.look, rows, BLOCK_THREADS, *arguments, seen, feedback.active)
         self._launch(cuda_kernels.fill, rows * slots, BLOCK_THREADS, *arguments, seen, slots)
+        manoeuvres = rows * seen.conflicts.shape[1]
+        self._launch(cuda_kernels.forecast, manoeuvres, BLOCK_THREADS, arguments.sensors, seen)
 
     def control(
         self, arguments: Arguments, plans: Array, actions: Array, kind: int, repeat: int

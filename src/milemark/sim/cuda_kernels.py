@@ -7,6 +7,7 @@ import numpy as np
 from milemark.arrays import Array
 from milemark.geometry.grid import Grid
 from milemark.sim.kernels import phases
+from milemark.sim.kernels.conflicts import observe_conflicts
 from milemark.sim.kernels.controllers import control
 from milemark.sim.kernels.task import is_running, rewind
 from milemark.sim.kernels.traffic import record, replay
@@ -108,6 +109,14 @@ def fill(
         phases.fill_slots(
             NO_RAMP, library, grids, layout, traffic, state, sensors, seen, n, n, slot, slot + 1
         )
+
+
+def forecast(sensors: Sensors, seen: Seen) -> None:
+    """A thread for each row and acceleration, once the partners are written."""
+    slots = seen.conflicts.shape[1]
+    n, slot = cuda.grid(1) // slots, cuda.grid(1) % slots
+    if n < len(seen.ego):
+        observe_conflicts(NO_RAMP, sensors, seen, n, n, slot)
 
 
 def steer(

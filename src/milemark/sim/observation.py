@@ -23,6 +23,9 @@ PARTNER = ("x", "y", "cos", "sin", "vx", "vy", "length", "width", "is_vehicle")
 ROAD = ("x", "y", "cos", "sin", "length", "is_edge", "is_lane", "speed_limit")
 LIGHT = ("x", "y", "cos", "sin", "stop", "caution", "go")
 RAY = ("edge", "agent", "closing")
+CONFLICT = ("right", "straight", "left")
+ACCELERATIONS = (-4.0, -2.0, -0.8, 0.0, 0.8, 2.0)  # m/s2: of the manoeuvres in `conflicts`
+MOMENTS = (0.3, 0.6, 1.0, 1.4, 1.8, 2.3, 2.8, 3.4)  # seconds ahead that they are judged at; a pack
 # The columns that change sign when left and right are swapped.
 LATERAL = frozenset({"goal_sin", "goal_steer", "y", "sin", "vy"})
 MASK_OF = {"partners": "partner_mask", "road": "road_mask", "lights": "light_mask"}
@@ -40,6 +43,7 @@ class Observation(NamedTuple):
     light_mask: Tensor  # bool [N, max_lights]
     rays: Tensor  # float32 [N, rays, RAY], from right to left
     ray_mask: Tensor  # bool [N, rays, 2]: whether the ray met a road edge; an agent
+    conflicts: Tensor  # float32 [N, ACCELERATIONS, CONFLICT]: each manoeuvre's risk of a collision
 
 
 def observation_shapes(config: SimConfig) -> dict[str, tuple[int, ...]]:
@@ -54,6 +58,10 @@ def observation_shapes(config: SimConfig) -> dict[str, tuple[int, ...]]:
         "light_mask": (config.max_lights,),
         "rays": (config.rays, len(RAY)),
         "ray_mask": (config.rays, 2),
+        "conflicts": (
+            len(ACCELERATIONS) * bool(config.conflicts and config.max_partners),
+            len(CONFLICT),
+        ),
     }
 
 

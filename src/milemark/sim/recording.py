@@ -25,7 +25,7 @@ def check_observation(obs: Observation, rows: Array) -> Validity:
     masks = {name: arrays[mask] for name, mask in MASK_OF.items()}
     masks["rays"] = arrays["ray_mask"][..., [0, 1, 1]]
     validity = {}
-    for name in ("ego", *masks):
+    for name in ("ego", *masks, "conflicts"):
         values, mask = arrays[name], masks.get(name)
         stats = validity[name] = measure(values, mask)
         leaks = mask is not None and values[~mask].any()

@@ -103,6 +103,8 @@ class Sensors(NamedTuple):
     radius: float
     ray_range: float
     step_seconds: float
+    accelerations: Array  # float32: of the manoeuvres whose conflicts are observed
+    moments: Array  # float32: seconds ahead
     ray_direction: Array  # float32 [2, R]: cosine and sine in the agent's frame
     ray_hits: Array  # float32 [L, 3, R]: distance to an edge, to an agent, and its closing speed
     wall_hits: Array  # float32 [L, R packs]: one over the distance to an edge, by a pack's lane
@@ -123,3 +125,4 @@ class Seen(NamedTuple):
     light_mask: Array
     rays: Array
     ray_mask: Array
+    conflicts: Array

@@ -3,10 +3,11 @@
 from milemark.errors import SettingError
 
 _NAMES = ("quick", "standard", "gpu")
+_FLAT = "[ego, rays, conflicts]"
 _VALUES: dict[str, tuple[object, object, object]] = {
     "rollout.episodes_per_track": (4, 8, 4),
     "train.network.kind": ("mlp", "mlp", "sets"),
-    "train.network.inputs": ("[ego, rays]", "[ego, rays]", "[ego, partners, road, lights, rays]"),
+    "train.network.inputs": (_FLAT, _FLAT, "[ego, partners, road, lights, rays, conflicts]"),
     "train.network.width": (128, 128, 256),
     "train.cloning.updates": (6000, 12_000, 30_000),
     "train.cloning.batch_size": (512, 512, 4096),
