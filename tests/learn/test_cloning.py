@@ -62,6 +62,7 @@ def test_mirrored_inputs_are_those_of_the_mirrored_scene():
         ego = car(heading=0.1 * side)
         ego.position[-1, 1] += 3 * side
         movers = [ego, car(12, 5 * side, heading=side, speed=4), car(-9, -7 * side, speed=0)]
+        movers.append(car(15, 4 * side, speed=0))  # beside its course, so that swerves differ
         sim = Simulator([scene(movers, edges=[[(3, -9 * side), (9, -4 * side)]])], agents=[[0]])
         return flatten(fields, sim.reset()._asdict())
 

@@ -165,3 +165,17 @@ def test_real_scenes_the_expert_succeeds_and_random_driving_stays_in_bounds():
     random = np.random.default_rng(0)
     while sim.active.any():
         check_observation(sim.step(random.uniform(-1, 1, (len(sim), 2))).obs, np.arange(len(sim)))
+
+
+def test_conflicts_warn_of_a_standing_car_ahead_unless_the_agent_brakes_hard():
+    ahead = scene([car(speed=10), car(20, speed=0)])
+    conflicts = Simulator([ahead], agents=[[0]]).reset().conflicts[0]
+    # At -4 m/s2 it stands after 12.5 m, 3.5 m short: a gap that counts as 1.75, and no risk.
+    assert conflicts[0].tolist() == [0, 0, 0]
+    # Coasting, it is 2 m into the other after 1.8 s: a gap of -1, or of -0.8 with a swerve.
+    assert conflicts[3].tolist() == pytest.approx([0.82 / 1.72, 0.9 / 1.72, 0.82 / 1.72], abs=1e-4)
+
+
+@pytest.mark.parametrize("config", [SimConfig(conflicts=False), SimConfig(max_partners=0)])
+def test_conflicts_are_empty_when_switched_off_or_without_partners(config):
+    assert Simulator([scene([car()])], config).reset().conflicts.shape == (1, 0, 3)
