@@ -38,7 +38,7 @@ setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Milemark needs Python 3.11 or newer. Name one with PYTHON=.")'
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv  # another Python over the first would break it
 	$(PIP) ".[nuplan$(if $(shell command -v nvidia-smi),$(COMMA)cuda)]"
 	touch $@
 
