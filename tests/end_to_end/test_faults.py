@@ -48,12 +48,12 @@ def folder(tmp_path):
 
 @contextmanager
 def cable(port):
-    """A way to a server on loopback. Yields its own port, and an event that unplugs it."""
+    """A way to a server on loopback. Yields its own port, and an event that cuts all use."""
     unplugged = threading.Event()
 
     def carry(source, sink):
         with suppress(OSError):
-            while data := source.recv(1 << 16):
+            while (data := source.recv(1 << 16)) and not unplugged.is_set():
                 sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
