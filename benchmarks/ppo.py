@@ -11,10 +11,10 @@ from pathlib import Path
 
 import torch
 
-from milemark.episodes import EpisodeStore
 from milemark.learn.config import TrainConfig
 from milemark.learn.recipe import DEAL_DECISIONS, MIN_DEALS, Recipe
 from milemark.pipeline.training import scene_loaders
+from milemark.store.episodes import EpisodeStore
 
 
 def main() -> None:

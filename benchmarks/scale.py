@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 from benchmarks import commands
 from benchmarks.corpus import real_payloads, write_corpus
-from milemark.files import remove_tree
-from milemark.ledger import ROW_GROUP, SCHEMA
+from milemark.base.files import remove_tree
+from milemark.ledger.accounting import ROW_GROUP, SCHEMA
 
 
 def evict(corpus: Path) -> None:

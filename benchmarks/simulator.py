@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 
-from milemark.errors import MilemarkError
+from milemark.base.errors import MilemarkError
 from milemark.scene import Scene
 from milemark.sim.casting import World, cast_worlds
 from milemark.sim.config import SimConfig

@@ -7,18 +7,18 @@ from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
-from milemark.errors import MilemarkError, PassingFault
+from milemark.base.errors import MilemarkError, TransientError
+from milemark.runner.funnel import run_funnel, run_scores
+from milemark.runner.launch import Launch, Request, launch, settings_restored
+from milemark.store.workspace import Workspace
 from milemark.tracking.publish import mlflow_link
-from milemark.workspace.folder import Workspace
-from milemark.workspace.funnel import run_funnel, run_scores
-from milemark.workspace.launch import Launch, Request, launch, settings_restored
 
 WORKSPACE = Path(__file__).resolve().parents[1]
 
 
 def worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
     """A killed process or a server that is away may pass. Bad data and bad settings do not."""
-    return isinstance(state.result(raise_on_failure=False), PassingFault)
+    return isinstance(state.result(raise_on_failure=False), TransientError)
 
 
 # DVC decides what is up to date, so Prefect caches nothing.

@@ -2,7 +2,7 @@
 
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.cache.stage import cache, reopen
-from milemark.workspace.stage import StageRun, run_stage
+from milemark.runner.stage import StageRun, run_stage
 
 
 def work(run: StageRun) -> None:

@@ -1,16 +1,16 @@
 """Evaluate: score the policy in closed loop on the validation scenes, beside the baselines."""
 
 from milemark.pipeline.config import EvaluateConfig
+from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.evaluation import AGENTS_FILE, evaluate, reopen
 from milemark.pipeline.pictures import example_pictures
 from milemark.pipeline.reporting import write_report
-from milemark.pipeline.subject import Subject
-from milemark.workspace.stage import StageRun, run_stage
+from milemark.runner.stage import StageRun, run_stage
 
 
 def work(run: StageRun) -> None:
     scenes = run.input("outputs/cache/scenes")
-    subject = Subject.trained(run.input("outputs/train/policy.safetensors"))
+    subject = DriverSpec.trained(run.input("outputs/train/policy.safetensors"))
     scores = evaluate(
         scenes_folder=scenes,
         selection=run.input("outputs/filter/selection.parquet"),

@@ -2,7 +2,7 @@
 
 from milemark.filters.config import FilterConfig
 from milemark.pipeline.filtering import reopen, require_both_sides, select
-from milemark.workspace.stage import StageRun, run_stage
+from milemark.runner.stage import StageRun, run_stage
 
 
 def work(run: StageRun) -> None:

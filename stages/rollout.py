@@ -2,8 +2,8 @@
 
 from milemark.pipeline.config import RolloutConfig
 from milemark.pipeline.rollout import reopen, roll_out
+from milemark.runner.stage import StageRun, run_stage
 from milemark.sim.config import SimConfig
-from milemark.workspace.stage import StageRun, run_stage
 
 
 def work(run: StageRun) -> None:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from milemark.pipeline.fingerprint import fingerprint
 from milemark.pipeline.survey import reopen, repeat_survey, survey
-from milemark.workspace.absent_logs import REUSE_VARIABLE
-from milemark.workspace.demo_logs import demo_logs
-from milemark.workspace.settings import checked, plugins, source_paths
-from milemark.workspace.stage import StageRun, run_stage
-from milemark.workspace.upkeep import purge_damaged
+from milemark.runner.absent_logs import REUSE_VARIABLE
+from milemark.runner.demo_logs import demo_logs
+from milemark.runner.dvc_repair import purge_damaged
+from milemark.runner.stage import StageRun, run_stage
+from milemark.settings.schema import checked, plugins, source_paths
 
 
 def work(run: StageRun) -> None:

@@ -3,7 +3,7 @@
 from milemark.learn.config import TrainConfig
 from milemark.pipeline.learned import reopen
 from milemark.pipeline.training import train
-from milemark.workspace.stage import StageRun, run_stage
+from milemark.runner.stage import StageRun, run_stage
 
 
 def work(run: StageRun) -> None:

@@ -31,8 +31,8 @@ def own_environment():
 
 @pytest.fixture(scope="session")
 def demo_folder(tmp_path_factory):
-    from milemark.demo.config import DemoConfig
-    from milemark.demo.logs import write_demo
+    from milemark.scenarios.demo.config import DemoConfig
+    from milemark.scenarios.demo.logs import write_demo
 
     folder = tmp_path_factory.mktemp("demo") / "logs"
     write_demo(folder, DemoConfig(scenes=12))

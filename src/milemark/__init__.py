@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from milemark.errors import MilemarkError
+    from milemark.base.errors import MilemarkError
     from milemark.features.dataset import FeatureDataset
     from milemark.learn.policy import load_policy
     from milemark.readers.custom import build_scene
@@ -27,7 +27,7 @@ __all__ = [
 
 # Imported on first use: Numba and PyTorch take seconds, and most commands need neither.
 _HOMES = {
-    "MilemarkError": "milemark.errors",
+    "MilemarkError": "milemark.base.errors",
     "Scene": "milemark.scene",
     "SimConfig": "milemark.sim.config",
     "Simulator": "milemark.sim.simulator",

@@ -1,7 +1,7 @@
 import numpy as np
 
-from milemark.demo.config import DemoConfig
-from milemark.demo.logs import write_demo
+from milemark.scenarios.demo.config import DemoConfig
+from milemark.scenarios.demo.logs import write_demo
 from milemark.scene import AgentKind, Link, SignalState
 from support.protos import Scenario, payloads
 from support.stages import Pipeline, contents

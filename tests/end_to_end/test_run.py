@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from milemark import Simulator, load_policy
+from milemark.runner.gc import disk_use
 from milemark.tracking.addresses import mlflow_uri
-from milemark.workspace.gc import disk_use
 from support.commands import (
     BIN,
     SET_TINY,

@@ -127,4 +127,4 @@ def test_a_wheel_holds_all_that_init_and_run_need(tmp_path):
     milemark("init", "traces", "--template", "traces", cwd=tmp_path, env=env)
     milemark("init", "w", cwd=tmp_path, env=env)
     milemark("run", *SET_TINY, "--until", "survey", cwd=tmp_path / "w", env=env)
-    assert (tmp_path / "site/milemark/report/page.html").exists()
+    assert (tmp_path / "site/milemark/viz/page.html").exists()

@@ -12,7 +12,7 @@ import psutil
 import psycopg
 import pytest
 
-from milemark.workspace.folder import Workspace
+from milemark.store.workspace import Workspace
 from support.browser import open_page
 from support.commands import BIN, TINY, all_ended, command, environment, ledger, milemark, wait_for
 from support.servers import PASSWORD, answers, free_port, post, postgres, running

@@ -6,11 +6,11 @@ import safetensors.torch
 import torch
 
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
-from milemark.episodes import Episodes, EpisodeStore, EpisodeWriter, encode_episodes
 from milemark.learn import batches
 from milemark.learn.config import NetworkConfig
 from milemark.learn.inputs import Mirror, flatten, input_fields
 from milemark.learn.policy import Policy, save_policy
+from milemark.store.episodes import Episodes, EpisodeStore, EpisodeWriter, encode_episodes
 from support.logs import car, scene, street
 from support.protos import write_records
 from support.stages import Pipeline

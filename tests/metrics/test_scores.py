@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from milemark import SimConfig
+from milemark.drivers.built_in import BUILT_IN
 from milemark.geometry.bodies import moving_fields
 from milemark.metrics.closed_loop import drive_scenes
-from milemark.metrics.conduct import surroundings
+from milemark.metrics.nuplan_metrics import surroundings
 from milemark.metrics.scores import BINS, MEANS, Scoreboard, histograms, wasserstein
 from milemark.metrics.terms import closed_loop_score, progress_along, score_terms
 from milemark.readers.waymo_scenario import decode
-from milemark.sim.drivers import BUILT_IN
 from milemark.sim.worlds import World
 from support.logs import KERBS, car, scenario, scene
 

@@ -13,14 +13,14 @@ STAGES = ["cache", "filter", "rollout", "train", "evaluate"]
         ("features.builders", ["cache", "evaluate"]),
         ("filters.demonstrations", ["filter"]),
         ("learn.ppo", ["train"]),
-        ("report.drawing", ["evaluate"]),
+        ("viz.drawing", ["evaluate"]),
         ("learn.policy", ["train", "evaluate"]),
         ("sim.kernels.dynamics", ["rollout", "train", "evaluate"]),
         ("geometry.contact", ["filter", "rollout", "train", "evaluate"]),
         ("metrics.scores", ["evaluate"]),
-        ("ledger", STAGES),
+        ("ledger.accounting", STAGES),
         ("cli.main", []),
-        ("demo.traffic", []),
+        ("scenarios.demo.traffic", []),
     ],
 )
 def test_a_module_belongs_to_the_stages_that_import_it(module, readers):

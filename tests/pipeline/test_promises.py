@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from milemark import MilemarkError
-from milemark.episodes import Episodes, EpisodeStore, EpisodeWriter, encode_episodes
-from milemark.files import remove_tree
-from milemark.ledger import BalanceError, audit
+from milemark.base.files import remove_tree
+from milemark.ledger.accounting import BalanceError, audit
+from milemark.store.episodes import Episodes, EpisodeStore, EpisodeWriter, encode_episodes
 from support.logs import KERBS, car, json_scene, scenario, street
 from support.protos import record, write_records
 from support.stages import Pipeline, contents, count, rewrite

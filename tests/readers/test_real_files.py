@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import milemark
+from milemark.drivers.built_in import BUILT_IN, drive
 from milemark.metrics.outcomes import outcomes_of
 from milemark.scene import MapKind, wrap_angle
-from milemark.sim.drivers import BUILT_IN, drive
 from milemark.store.scenes import SceneStore
 from support.real_data import SHARED, WAYMO, listed, needs_samples, needs_waymo
 from support.stages import Pipeline, count

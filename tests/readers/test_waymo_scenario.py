@@ -3,8 +3,8 @@ import pytest
 
 from milemark.readers.problems import BadInput
 from milemark.readers.waymo_scenario import decode
-from milemark.resample import resample
 from milemark.scene import Link, MapKind, SignalState
+from milemark.scene.resample import resample
 from support.logs import car, scenario, scene
 
 

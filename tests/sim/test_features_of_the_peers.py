@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from milemark import MilemarkError, SimConfig, Simulator
+from milemark.drivers.built_in import BUILT_IN, drive
 from milemark.readers.waymo_scenario import decode
-from milemark.sim.drivers import BUILT_IN, drive
 from support.logs import car, scenario, scene
 
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from milemark import FeatureDataset, MilemarkError, SimConfig, Simulator
+from milemark.drivers.built_in import BUILT_IN, drive
+from milemark.drivers.planners import PlannerDriver, simulated_features
 from milemark.features.config import FeatureConfig
 from milemark.metrics.outcomes import outcomes_of
-from milemark.sim.drivers import BUILT_IN, drive
-from milemark.sim.planners import PlannerDriver, simulated_features
 from milemark.store.scenes import SceneStore
 from support.commands import milemark
 from support.real_data import ROOT

@@ -4,9 +4,9 @@ import torch
 
 import milemark
 from milemark import MilemarkError, SimConfig, Simulator
+from milemark.drivers.built_in import BUILT_IN, drive
+from milemark.drivers.recording import check_observation
 from milemark.metrics.outcomes import outcomes_of
-from milemark.sim.drivers import BUILT_IN, drive
-from milemark.sim.recording import check_observation
 from support.logs import KERBS, car, scene
 from support.real_data import WAYMO, needs_waymo
 

@@ -5,9 +5,9 @@ import pytest
 
 import milemark
 from milemark import MilemarkError
-from milemark.episodes import Episodes, EpisodeStore, EpisodeWriter, encode_episodes
-from milemark.shards import DamagedShard, ShardWriter, read_blob
+from milemark.base.shards import DamagedShard, ShardWriter, read_blob
 from milemark.store.codec import decode_scene, encode_scene
+from milemark.store.episodes import Episodes, EpisodeStore, EpisodeWriter, encode_episodes
 from support.logs import car, scene
 
 

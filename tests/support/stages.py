@@ -2,13 +2,13 @@
 
 import runpy
 
-from milemark.ledger import read_rows
+from milemark.ledger.accounting import read_rows
+from milemark.runner.create import create_workspace
+from milemark.runner.graph import read_graph, stages_until
+from milemark.runner.stage import perform
+from milemark.settings.params import load_params, save_params
+from milemark.settings.schema import apply_overrides, assign
 from milemark.tracking.records import Summary
-from milemark.workspace.create import create_workspace
-from milemark.workspace.graph import read_graph, stages_until
-from milemark.workspace.params import load_params, save_params
-from milemark.workspace.settings import apply_overrides, assign
-from milemark.workspace.stage import perform
 
 QUICK = ["train.cloning.updates=5", "train.ppo.steps=0", "rollout.episodes_per_track=2"]
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from milemark.errors import MilemarkError
+from milemark.base.errors import MilemarkError
+from milemark.runner.funnel import funnel, table
+from milemark.runner.history import catch_up
+from milemark.settings.params import leaves
+from milemark.store.workspace import Workspace
 from milemark.tracking import sql
 from milemark.tracking.addresses import database_url
 from milemark.tracking.queries import PastRun, past_run, recent_runs
-from milemark.workspace.folder import Workspace
-from milemark.workspace.funnel import funnel, table
-from milemark.workspace.history import catch_up
-from milemark.workspace.params import leaves
 
 LISTED = 20
 HEADLINES = ("self_play.success", "accuracy", "error")

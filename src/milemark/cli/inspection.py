@@ -7,9 +7,9 @@ from typing import Any
 
 from milemark.readers.logs import Problem, scan
 from milemark.readers.sources import printable, source_files
+from milemark.runner.funnel import table
 from milemark.scene import AgentKind, MapKind, Scene
-from milemark.workspace.funnel import table
-from milemark.workspace.settings import current_settings
+from milemark.settings.schema import current_settings
 
 SHOWN = 20  # scenes and problems in the text; the JSON has them all
 

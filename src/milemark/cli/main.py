@@ -13,8 +13,8 @@ from typing import Annotated
 import typer
 
 from milemark import __version__
-from milemark.errors import MilemarkError
-from milemark.exiting import skip_last_collection
+from milemark.base.errors import MilemarkError
+from milemark.base.exiting import skip_last_collection
 
 app = typer.Typer(
     help="From driving logs to a trained, evaluated policy, with every sample accounted for.",
@@ -67,7 +67,7 @@ def init(
     ] = False,
 ) -> None:
     """Make a workspace: a folder with the pipeline and its settings."""
-    from milemark.workspace.create import create_workspace
+    from milemark.runner.create import create_workspace
 
     workspace = create_workspace(folder, template, update=update)
     print(f"Workspace ready in {workspace.root}")
@@ -97,10 +97,10 @@ def run(
     ] = None,
 ) -> None:
     """Run the stages that are out of date. Sources and settings are saved in params.yaml."""
+    from milemark.runner.funnel import run_funnel, run_scores
+    from milemark.runner.launch import Request, launch
+    from milemark.store.workspace import Workspace
     from milemark.tracking.addresses import mlflow_command
-    from milemark.workspace.folder import Workspace
-    from milemark.workspace.funnel import run_funnel, run_scores
-    from milemark.workspace.launch import Request, launch
 
     def echo(line: str) -> None:
         print(line, end="", file=sys.stderr, flush=True)
@@ -132,8 +132,8 @@ def run(
 @app.command()
 def ledger(as_json: AsJson = False) -> None:
     """Show the funnel of the last run, also of a failed one."""
-    from milemark.workspace.funnel import run_funnel, run_scores
-    from milemark.workspace.history import last_run
+    from milemark.runner.funnel import run_funnel, run_scores
+    from milemark.runner.history import last_run
 
     view = last_run(Path.cwd())
     if as_json:
@@ -148,8 +148,8 @@ def explain(
     item: Annotated[str, typer.Argument(metavar="ID", help="A file, a scene id or SCENE/AGENT.")],
 ) -> None:
     """Show what became of one file, scene or track, stage by stage, and why."""
-    from milemark.workspace.explain import explain
-    from milemark.workspace.history import last_run
+    from milemark.runner.explain import explain
+    from milemark.runner.history import last_run
 
     _print(explain(last_run(Path.cwd()), item))
 
@@ -220,9 +220,9 @@ def export(
     split: Annotated[str, typer.Option(help="Of episodes: train, validation or all.")] = "all",
 ) -> None:
     """Write the filtered traces or simulator episodes, or the policy, for TensorFlow."""
-    from milemark.files import written_aside
-    from milemark.tables import require_file
-    from milemark.workspace.folder import Workspace
+    from milemark.base.files import written_aside
+    from milemark.base.tables import require_file
+    from milemark.store.workspace import Workspace
 
     workspace = Workspace.at(Path.cwd())
     if what not in ("episodes", "model") or folder.exists():
@@ -259,8 +259,8 @@ def runs(
 @app.command()
 def up(prefect_port: int = 4200, mlflow_port: int = 5000) -> None:
     """Start a Prefect server, a worker and the MLflow UI for this workspace, on loopback."""
-    from milemark.workspace.folder import Workspace
-    from milemark.workspace.services import up
+    from milemark.runner.services import up
+    from milemark.store.workspace import Workspace
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -278,8 +278,8 @@ def up(prefect_port: int = 4200, mlflow_port: int = 5000) -> None:
 @app.command()
 def gc() -> None:
     """Free the disk space of earlier runs. Outputs, and what git commits refer to, stay."""
-    from milemark.workspace.folder import Workspace
-    from milemark.workspace.gc import collect_garbage, disk_use
+    from milemark.runner.gc import collect_garbage, disk_use
+    from milemark.store.workspace import Workspace
 
     workspace = Workspace.at(Path.cwd())
     stores = [workspace.state, workspace.root / ".dvc", workspace.outputs]

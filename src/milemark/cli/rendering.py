@@ -3,14 +3,14 @@
 import re
 from pathlib import Path
 
+from milemark.base.errors import MilemarkError
+from milemark.base.tables import require_file
 from milemark.cli.scoring import subject_named
-from milemark.errors import MilemarkError
-from milemark.report.drawing import draw_scene
 from milemark.scene import Scene
+from milemark.settings.schema import current_settings
 from milemark.store.scenes import SCENES_FOLDER, SceneStore
-from milemark.tables import require_file
-from milemark.workspace.folder import Workspace
-from milemark.workspace.settings import current_settings
+from milemark.store.workspace import Workspace
+from milemark.viz.drawing import draw_scene
 
 
 def _find(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:

@@ -5,20 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from milemark.errors import MilemarkError, SettingError
+from milemark.base.errors import MilemarkError, SettingError
 from milemark.readers.sources import check_exists
-from milemark.workspace.funnel import failure_lines, funnel, score_lines, total_failed
-from milemark.workspace.settings import Settings, current_settings
+from milemark.runner.funnel import failure_lines, funnel, score_lines, total_failed
+from milemark.settings.schema import Settings, current_settings
 
 if TYPE_CHECKING:
-    from milemark.pipeline.subject import Subject
+    from milemark.pipeline.driver_spec import DriverSpec
 
 
-def subject_named(policy: str, settings: Settings, overrides: list[str]) -> "Subject":
+def subject_named(policy: str, settings: Settings, overrides: list[str]) -> "DriverSpec":
     """A policy file brings its own sim settings. Only those of the task can be overridden."""
-    from milemark.pipeline.subject import Subject  # PyTorch, once the arguments are known good
+    from milemark.pipeline.driver_spec import (
+        DriverSpec,  # PyTorch, once the arguments are known good
+    )
 
-    subject = Subject.named(policy, settings.sim, settings.cache)
+    subject = DriverSpec.named(policy, settings.sim, settings.cache)
     names = (override.partition("=")[0].strip() for override in overrides)
     changed = {name.removeprefix("sim.") for name in names if name.startswith("sim.")}
     if subject.file and changed - {"start_step", "on_contact"}:

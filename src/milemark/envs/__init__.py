@@ -1,6 +1,6 @@
 """The simulator behind the Gymnasium and PettingZoo interfaces."""
 
-from milemark.errors import MilemarkError
+from milemark.base.errors import MilemarkError
 
 try:
     from milemark.envs.parallel import DrivingParallelEnv

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.envs.spaces import action_space, as_arrays, flags_of, observation_space
 from milemark.scene import Scene
 from milemark.sim.casting import SimulatorError, cast_worlds

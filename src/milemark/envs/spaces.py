@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import Observation, observation_shapes
 from milemark.sim.results import StepResult

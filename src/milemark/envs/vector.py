@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.envs.spaces import action_space, as_arrays, flags_of, observation_space
 from milemark.scene import Scene
 from milemark.sim.casting import SimulatorError, cast_worlds

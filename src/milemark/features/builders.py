@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.features.frame import Frame
 from milemark.geometry import segments as segment
 from milemark.scene import POLYGONS, MapKind, RoadMap, Scene, wrap_angle

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from milemark.errors import MilemarkError, SettingError
+from milemark.base.errors import MilemarkError, SettingError
+from milemark.base.plugins import describe, load_plugin
 from milemark.features import builders
 from milemark.features.builders import Arrays
 from milemark.features.config import BUILT_IN
 from milemark.features.frame import Frame
-from milemark.plugins import describe, load_plugin
 
 RESERVED = ("scene_id", "step")  # what a dataset adds to each sample
 

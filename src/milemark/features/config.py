@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from milemark.errors import SettingError, check_range
+from milemark.base.errors import SettingError, check_range
 
 BUILT_IN = ("ego_history", "agents", "vector_map", "signals", "ego_future")
 

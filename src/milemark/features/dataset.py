@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 import torch
 from torch.utils.data import Dataset
 
-from milemark.errors import MilemarkError
+from milemark.base.errors import MilemarkError
+from milemark.base.shards import Place, read_blob
+from milemark.base.tables import require_file
 from milemark.filters.splits import Split
-from milemark.shards import Place, read_blob
 from milemark.store.features import FEATURES_FOLDER, decode_sample, read_feature_index
 from milemark.store.selection import SELECTION_FILE, scenes_of
-from milemark.tables import require_file
 
 SPLITS = ("train", "validation", "all")
 

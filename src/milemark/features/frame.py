@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.features.config import FeatureConfig
 from milemark.scene import Scene
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.filters.verdict import Loss, Verdict, first_losses, survivors
 from milemark.geometry.contact import NOTHING
 from milemark.geometry.log_contacts import LogContacts, log_contacts
-from milemark.reasons import Reason
+from milemark.ledger.reasons import Reason
 from milemark.scene import AgentKind, Agents, Scene
 
 GOAL_RADIUS = 2.0  # metres

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.filters.config import FilterConfig
 from milemark.filters.verdict import Loss, Verdict, first_losses
-from milemark.reasons import Reason
+from milemark.ledger.reasons import Reason
 from milemark.scene import TIME_STEP, Agents, wrap_angle
 
 ACCELERATION_SPAN = 5  # steps; over a single step, noise in real positions looks like acceleration

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
+from milemark.base.hashing import rank_of
 from milemark.filters.config import SceneChoice
 from milemark.filters.verdict import Loss, Verdict, first_losses, survivors
-from milemark.hashing import rank_of
-from milemark.reasons import Reason
+from milemark.ledger.reasons import Reason
 
 # The setting behind each reason.
 SETTINGS = {

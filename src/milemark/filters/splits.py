@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from enum import StrEnum
 
-from milemark.hashing import rank_of
+from milemark.base.hashing import rank_of
 
 
 class Split(StrEnum):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milemark.arrays import Array
-from milemark.reasons import Reason
+from milemark.base.arrays import Array
+from milemark.ledger.reasons import Reason
 
 
 class Verdict(NamedTuple):

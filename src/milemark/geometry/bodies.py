@@ -4,8 +4,8 @@ read.
 
 import numpy as np
 
-from milemark.arrays import Array
-from milemark.geometry.simd import padded
+from milemark.base.arrays import Array
+from milemark.jit.simd import padded
 from milemark.scene import AgentKind, Scene
 
 # The first MOVING fields change with time. BOTTOM is 0 throughout a scene without heights.
@@ -15,7 +15,7 @@ ABSENT = np.float32(1e9)  # as X: so far off that every search for neighbours pa
 
 
 def moving_fields(scene: Scene) -> Array:
-    """[T, MOVING, A in whole packs]: the log. The agents that fill the last pack are absent."""
+    """[T, MOVING, A in whole vectors]: the log. The agents that fill the last vector are absent."""
     agents = scene.agents
     x, y, z = agents.position.T
     table = np.zeros((scene.steps, MOVING, padded(len(agents))), np.float32)
@@ -28,7 +28,7 @@ def moving_fields(scene: Scene) -> Array:
 
 
 def blank_bodies(scene: Scene) -> Array:
-    """[BODY_FIELDS, A in whole packs], with the fields that never change filled in."""
+    """[BODY_FIELDS, A in whole vectors], with the fields that never change filled in."""
     agents = scene.agents
     table = np.zeros((BODY_FIELDS, padded(len(agents))), np.float32)
     table[HALF_LENGTH : HALF_WIDTH + 1, : len(agents)] = agents.size.T[:2] / 2

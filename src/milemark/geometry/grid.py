@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milemark.arrays import Array, starts
+from milemark.base.arrays import Array, starts
 from milemark.geometry import segments as columns
-from milemark.geometry.jit import ONE, ZERO, f32, natural, shared
-from milemark.geometry.simd import WIDTH, Pack, in_blocks, load, pick, spot, width
+from milemark.jit.compiler import ONE, ZERO, device_function, f32, nonnegative
+from milemark.jit.simd import WIDTH, Vec, in_blocks, load, spot, where, width
 
 MAX_CELLS_ACROSS = 256  # a wider map gets larger cells
 _NOWHERE = 1e8  # metres: where the segments that fill up a block lie
@@ -17,7 +17,7 @@ MID_X, MID_Y, DIR_X, DIR_Y, HALF_SPAN, TAG = range(6)  # fields of Grid.blocks
 FIELDS = 6
 MID_Z, SLOPE = range(2)  # rows of Grid.heights
 
-Segments = tuple[Pack, Pack, Pack, Pack, Pack]  # the fields up to HALF_SPAN
+Segments = tuple[Vec, Vec, Vec, Vec, Vec]  # the fields up to HALF_SPAN
 
 
 class Grid(NamedTuple):
@@ -61,31 +61,31 @@ def build_grid(table: Array, tags: Array, cell_size: tuple[float, float]) -> Gri
     )
 
 
-@shared
-def segment_field(ramp: Pack, grids: Grid, field: int, s: int) -> Pack:
+@device_function
+def segment_field(iota: Vec, grids: Grid, field: int, s: int) -> Vec:
     """Of the segments from `s` on."""
-    return load(ramp, grids.blocks, (spot(ramp, s, FIELDS) + field * WIDTH,))
+    return load(iota, grids.blocks, (spot(iota, s, FIELDS) + field * WIDTH,))
 
 
-@shared
-def segments_from(ramp: Pack, grids: Grid, s: int, x: float, y: float) -> Segments:
+@device_function
+def segments_from(iota: Vec, grids: Grid, s: int, x: float, y: float) -> Segments:
     """Those from `s` on, with their midpoints as seen from x and y."""
     return (
-        segment_field(ramp, grids, MID_X, s) - x,
-        segment_field(ramp, grids, MID_Y, s) - y,
-        segment_field(ramp, grids, DIR_X, s),
-        segment_field(ramp, grids, DIR_Y, s),
-        segment_field(ramp, grids, HALF_SPAN, s),
+        segment_field(iota, grids, MID_X, s) - x,
+        segment_field(iota, grids, MID_Y, s) - y,
+        segment_field(iota, grids, DIR_X, s),
+        segment_field(iota, grids, DIR_Y, s),
+        segment_field(iota, grids, HALF_SPAN, s),
     )
 
 
-@shared
+@device_function
 def _cell_range(place: float, span: float, cells: int) -> tuple[int, int]:
     first, stop = max(place - span, ZERO), max(place + span + ONE, ZERO)
     return int(min(first, f32(cells))), int(min(stop, f32(cells)))
 
 
-@shared
+@device_function
 def window(grids: Grid, g: int, x: float, y: float, reach: float) -> tuple[int, int, int, int]:
     """The rows and columns (each first and stop) that hold every segment within `reach` of x, y."""
     frame, span = grids.frame, reach + grids.frame[_OVERHANG, g]
@@ -97,10 +97,13 @@ def window(grids: Grid, g: int, x: float, y: float, reach: float) -> tuple[int, 
     return first_row, stop_row, first, stop
 
 
-@shared
-def row_segments(ramp: Pack, grids: Grid, g: int, row: int, first: int, stop: int) -> range:
-    """The packs that hold the segments of some columns in one row of cells, by their first."""
+@device_function
+def row_segments(iota: Vec, grids: Grid, g: int, row: int, first: int, stop: int) -> range:
+    """The vectors that hold the segments of some columns in one row of cells, by their first."""
     cell = grids.shape[FIRST_CELL, g] + row * grids.shape[_COLUMNS, g]
-    begin, end = grids.cell_start[natural(cell + first)], grids.cell_start[natural(cell + stop)]
+    begin, end = (
+        grids.cell_start[nonnegative(cell + first)],
+        grids.cell_start[nonnegative(cell + stop)],
+    )
     base = grids.shape[FIRST_SEGMENT, g]
-    return range(base + pick(begin < end, begin & -width(ramp), end), base + end, width(ramp))
+    return range(base + where(begin < end, begin & -width(iota), end), base + end, width(iota))

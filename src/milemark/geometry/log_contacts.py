@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry.bodies import ABSENT, MOVING, X, blank_bodies, moving_fields
 from milemark.geometry.contact import NOTHING, body_hit, edge_touched
 from milemark.geometry.grid import Grid, build_grid
-from milemark.geometry.jit import kernel
 from milemark.geometry.segments import LINE, map_segments
-from milemark.geometry.simd import full_ramp
+from milemark.jit.compiler import kernel
+from milemark.jit.simd import full_iota
 from milemark.scene import MapKind, Scene
 
 
@@ -33,11 +33,11 @@ def _find(log: Array, bodies: Array, edges: Grid, tested: Array, found: LogConta
             if bodies[X, agent] == ABSENT:
                 continue
             if found.collision_step[agent] == NOTHING:
-                found.other_agent[agent] = body_hit(full_ramp(), bodies, agent, 0, bodies.shape[1])
+                found.other_agent[agent] = body_hit(full_iota(), bodies, agent, 0, bodies.shape[1])
                 if found.other_agent[agent] != NOTHING:
                     found.collision_step[agent] = step
             if found.offroad_step[agent] == NOTHING:
-                found.edge[agent] = edge_touched(full_ramp(), bodies, agent, edges, 0)
+                found.edge[agent] = edge_touched(full_iota(), bodies, agent, edges, 0)
                 if found.edge[agent] != NOTHING:
                     found.offroad_step[agent] = step
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from milemark.arrays import Array, owners, starts
-from milemark.geometry.jit import compiled
+from milemark.base.arrays import Array, owners, starts
+from milemark.jit.compiler import compiled
 from milemark.scene import MapKind, Scene
 
 # Columns. MID_Z and SLOPE (rise per metre) are 0 without heights. LINE indexes the scene's map.

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from milemark.arrays import Array
-from milemark.errors import MilemarkError
+from milemark.base.arrays import Array
+from milemark.base.errors import MilemarkError
 from milemark.learn.config import PpoConfig
 from milemark.learn.inputs import Mirror, flatten, only_read
 from milemark.learn.policy import Policy

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from milemark.arrays import owners, starts
-from milemark.episodes import EpisodeStore
-from milemark.errors import MilemarkError
+from milemark.base.arrays import owners, starts
+from milemark.base.errors import MilemarkError
+from milemark.store.episodes import EpisodeStore
 
 # From a shard's columns by name, to flat inputs and actions.
 Convert = Callable[[Mapping[str, Tensor]], tuple[Tensor, Tensor]]

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from milemark.files import write_whole
+from milemark.base.files import write_whole
 
 Curves = dict[str, list[dict[str, float]]]  # by phase: rows of figures, each with its "step"
 

@@ -9,12 +9,12 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from milemark.errors import MilemarkError
+from milemark.base.errors import MilemarkError
+from milemark.base.progress import Progress
 from milemark.learn.batches import Batch, StepBatches
 from milemark.learn.config import CloningConfig
 from milemark.learn.networks import Network
 from milemark.learn.objectives import Objective
-from milemark.progress import Progress
 
 WARM_UP = 0.03  # of the updates
 MAX_GRADIENT = 1.0

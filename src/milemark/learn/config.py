@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from milemark.errors import SettingError, check_range
+from milemark.base.errors import SettingError, check_range
 
 Input = Literal["ego", "partners", "road", "lights", "rays", "conflicts"]
 

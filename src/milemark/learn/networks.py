@@ -7,9 +7,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from milemark.errors import SettingError
+from milemark.base.errors import SettingError
+from milemark.base.plugins import load_plugin
 from milemark.learn.config import NetworkConfig
-from milemark.plugins import load_plugin
 from milemark.sim.observation import MASK_OF
 
 Shapes = Mapping[str, tuple[int, ...]]

@@ -11,7 +11,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor, nn
 
-from milemark.errors import MilemarkError, check_version
+from milemark.base.errors import MilemarkError, check_version
 from milemark.learn.config import MlpConfig, NetworkConfig
 from milemark.learn.inputs import flatten, input_fields
 from milemark.learn.networks import Network

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from milemark.episodes import EpisodeStore
-from milemark.hashing import seed_of
+from milemark.base.hashing import seed_of
+from milemark.base.progress import Progress
 from milemark.learn.arena import Arena, Loader
 from milemark.learn.batches import StepBatches
 from milemark.learn.checkpoints import Standing, load_checkpoint, save_checkpoint
@@ -18,8 +18,8 @@ from milemark.learn.inputs import Mirror
 from milemark.learn.objectives import DrivingObjective
 from milemark.learn.policy import Policy
 from milemark.learn.ppo import Learner
-from milemark.progress import Progress
 from milemark.sim.config import SimConfig
+from milemark.store.episodes import EpisodeStore
 
 DEAL_DECISIONS = 500_000  # PPO draws new worlds, and saves a checkpoint, this often at most
 MIN_DEALS = 8

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
+from milemark.base.tables import versioned
+from milemark.drivers.built_in import Driver, drive
 from milemark.filters.controlled import GOAL_RADIUS
 from milemark.geometry.bodies import ABSENT, X, moving_fields
-from milemark.metrics.conduct import surroundings
+from milemark.metrics.nuplan_metrics import surroundings
 from milemark.metrics.outcomes import AgentOutcome, outcomes_of
 from milemark.metrics.scores import Histograms, histograms
 from milemark.metrics.terms import SMOOTHING, TERMS, Motion, closed_loop_score, rate_of, score_terms
 from milemark.scene import TIME_STEP, Scene, SignalState
 from milemark.sim.config import OnContact, SimConfig, Traffic
-from milemark.sim.drivers import Driver, drive
 from milemark.sim.simulator import Simulator
 from milemark.sim.tables import NEVER
 from milemark.sim.worlds import World
-from milemark.tables import versioned
 
 SELF_PLAY, LOG_REPLAY, IDM = MODES = ("self_play", "log_replay", "idm")
 IGNORE: OnContact = "ignore"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.metrics.terms import TERMS
 
 MEANS = (

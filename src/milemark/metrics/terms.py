@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.filters.controlled import GOAL_RADIUS
 from milemark.geometry import bodies as body
-from milemark.metrics.conduct import Surroundings, conduct
+from milemark.metrics.nuplan_metrics import Surroundings, conduct
 from milemark.scene import TIME_STEP, MapKind, Scene
 
 MULTIPLIERS = ("no_at_fault_collision", "drivable_area", "making_progress", "driving_direction")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from milemark.errors import check_range
+from milemark.base.errors import check_range
 
 
 @dataclass(frozen=True, kw_only=True)

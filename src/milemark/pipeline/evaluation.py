@@ -11,29 +11,29 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from milemark.executor import Executor
-from milemark.files import write_json
+from milemark.base.files import write_json
+from milemark.base.hashing import rank_of
+from milemark.base.progress import Progress
+from milemark.base.tables import read_table
+from milemark.drivers.built_in import BUILT_IN
+from milemark.execution.executor import Executor
 from milemark.filters.splits import Split
-from milemark.hashing import rank_of
-from milemark.ledger import BalanceError, Contents, Row, kept_rows
+from milemark.ledger.accounting import BalanceError, Contents, Row, kept_rows
+from milemark.ledger.reasons import Reason, Unit
+from milemark.ledger.validity import measure, merge
 from milemark.metrics import closed_loop
 from milemark.metrics.closed_loop import MODES, OUTCOMES, SceneResult, drive_scenes
 from milemark.metrics.outcomes import AgentOutcome
 from milemark.metrics.scores import HEADLINES, MEANS, Scoreboard
 from milemark.pipeline.config import EvaluateConfig
+from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.output import Output, batched
-from milemark.pipeline.subject import Subject
-from milemark.progress import Progress
-from milemark.reasons import Reason, Unit
 from milemark.scene import track_id
 from milemark.sim.casting import can_start, has_far_to_go
 from milemark.sim.devices import choose_device
-from milemark.sim.drivers import BUILT_IN
 from milemark.sim.worlds import World
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import Selected, read_selection
-from milemark.tables import read_table
-from milemark.validity import measure, merge
 
 VERSION = 1
 AGENTS_FILE, SCORES_FILE = "agents.parquet", "scores.json"
@@ -73,7 +73,7 @@ def _cast(ref: SceneRef, ids: list[str] | None, start: int) -> tuple[World, list
     return World(scene, agents[able]), rows
 
 
-def _drive(task: Task, subject: Subject, device: str) -> tuple[list[SceneResult], list[Row]]:
+def _drive(task: Task, subject: DriverSpec, device: str) -> tuple[list[SceneResult], list[Row]]:
     torch.set_num_threads(1)
     cast = [_cast(ref, ids, subject.sim.start_step) for ref, ids in task]
     worlds = [world for world, _ in cast if len(world.agents)]
@@ -123,7 +123,7 @@ def _account_tracks(rows: list[dict[str, Any]], out: Output) -> None:
         )
 
 
-def _drive_all(work: Task, subject: Subject, out: Output) -> Scoreboard:
+def _drive_all(work: Task, subject: DriverSpec, out: Output) -> Scoreboard:
     tasks, device = list(batched(work, SCENES_PER_TASK)), choose_device()
     board, progress = Scoreboard(), Progress("evaluate", len(work), "scenes")
     with (
@@ -147,7 +147,7 @@ def evaluate(
     scenes_folder: Path,
     selection: Path,
     filter_ledger: Path,
-    subject: Subject,
+    subject: DriverSpec,
     config: EvaluateConfig,
     out: Output,
 ) -> dict[str, Any]:

@@ -10,23 +10,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from milemark.errors import MilemarkError
-from milemark.executor import Executor
+from milemark.base.errors import MilemarkError
+from milemark.base.progress import Progress
+from milemark.base.tables import write_table
+from milemark.execution.executor import Executor
 from milemark.filters.config import FilterConfig
 from milemark.filters.controlled import not_controlled
 from milemark.filters.demonstrations import LONG_ENOUGH, RULES, measure_motion, unfit
 from milemark.filters.scenes import SETTINGS, not_selected, unmatched_names
 from milemark.filters.splits import Split, assign_splits
 from milemark.filters.verdict import Loss, survivors
-from milemark.ledger import Contents, Row, kept_rows, total_children
+from milemark.ledger.accounting import Contents, Row, kept_rows, total_children
+from milemark.ledger.reasons import Unit
+from milemark.ledger.validity import FieldStats, Validity, measure, merge
 from milemark.pipeline.output import Output, batched
-from milemark.progress import Progress
-from milemark.reasons import Unit
 from milemark.scene import track_id
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import SELECTION, SELECTION_FILE, read_selection
-from milemark.tables import write_table
-from milemark.validity import FieldStats, Validity, measure, merge
 
 SCENES_PER_TASK, SCENES_PER_WORKER = 32, 256
 _JUDGED = pa.schema([SELECTION.field("controlled"), SELECTION.field("demonstrations")])

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from milemark.errors import MilemarkError
-from milemark.hashing import file_hash, value_hash
-from milemark.plugins import module_of
+from milemark.base.errors import MilemarkError
+from milemark.base.hashing import file_hash, value_hash
+from milemark.base.plugins import module_of
 
 _PACKAGE_HOME = Path(__file__).parents[2]
 

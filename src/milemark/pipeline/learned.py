@@ -7,14 +7,14 @@ import pyarrow as pa
 import torch
 from torch import nn
 
+from milemark.base.tables import read_table, versioned, write_table
 from milemark.learn.batches import StepBatches
 from milemark.learn.checkpoints import Standing
 from milemark.learn.policy import POLICY_FILE, load_policy
-from milemark.ledger import Contents, Row, kept_rows, total_children
+from milemark.ledger.accounting import Contents, Row, kept_rows, total_children
+from milemark.ledger.reasons import Unit
+from milemark.ledger.validity import measure
 from milemark.pipeline.output import Output
-from milemark.reasons import Unit
-from milemark.tables import read_table, versioned, write_table
-from milemark.validity import measure
 
 VERSION = 1
 LEARNED_FILE = "learned_from.parquet"

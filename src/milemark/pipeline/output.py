@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from milemark.errors import MilemarkError
-from milemark.ledger import LEDGER_FILE, Contents, Ledger, audit
-from milemark.reasons import Unit
-from milemark.validity import Validity, flatten
+from milemark.base.errors import MilemarkError
+from milemark.ledger.accounting import LEDGER_FILE, Contents, Ledger, audit
+from milemark.ledger.reasons import Unit
+from milemark.ledger.validity import Validity, flatten
 
 Item = TypeVar("Item")
 Reopen = Callable[[Path], Contents]

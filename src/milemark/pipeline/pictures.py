@@ -5,18 +5,18 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from milemark.base.tables import read_table
 from milemark.metrics import closed_loop
-from milemark.pipeline.subject import Subject
-from milemark.report.page import Picture
+from milemark.pipeline.driver_spec import DriverSpec
 from milemark.sim.worlds import World
 from milemark.store.scenes import SceneStore
-from milemark.tables import read_table
+from milemark.viz.page import Picture
 
 SHOWN = 3  # typical scenes, and as many of the worst
 
 
 def example_pictures(
-    agents_file: Path, scenes_folder: Path, subject: Subject
+    agents_file: Path, scenes_folder: Path, subject: DriverSpec
 ) -> dict[str, list[Picture]]:
     """Scenes rank by their agents' failures in self-play, and then by their mean score."""
     own = [("driver", "=", subject.name), ("mode", "=", closed_loop.SELF_PLAY)]

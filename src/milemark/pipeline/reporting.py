@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from milemark.pipeline.output import Output
-from milemark.report.page import PAGE_FILE, Picture, render_page
+from milemark.viz.page import PAGE_FILE, Picture, render_page
 
 
 def write_report(

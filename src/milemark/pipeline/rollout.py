@@ -9,24 +9,24 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from milemark.episodes import EPISODES_FOLDER, EpisodeStore, EpisodeWriter, encode_episodes
-from milemark.executor import Executor
+from milemark.base.hashing import rank_of
+from milemark.base.progress import Progress, require_space
+from milemark.drivers.recording import record_expert
+from milemark.execution.executor import Executor
 from milemark.filters.splits import Split
-from milemark.hashing import rank_of
-from milemark.ledger import Contents, Row, kept_rows
+from milemark.ledger.accounting import Contents, Row, kept_rows
+from milemark.ledger.reasons import Reason, Unit
+from milemark.ledger.validity import Validity, merge
 from milemark.metrics.outcomes import outcomes_of
 from milemark.pipeline.config import RolloutConfig
 from milemark.pipeline.output import Output
-from milemark.progress import Progress, require_space
-from milemark.reasons import Reason, Unit
 from milemark.scene import track_id
 from milemark.sim.config import SimConfig
 from milemark.sim.devices import choose_device
-from milemark.sim.recording import record_expert
 from milemark.sim.simulator import Simulator
+from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore, EpisodeWriter, encode_episodes
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import read_selection
-from milemark.validity import Validity, merge
 
 EPISODES_PER_SHARD, SCENES_PER_SHARD = 1024, 64
 EPISODES_PER_WORKER = 8192  # fewer are recorded before a worker has imported PyTorch

@@ -8,22 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from milemark.filters.config import FilterConfig
-from milemark.ledger import LEDGER_FILE
+from milemark.ledger.accounting import LEDGER_FILE
+from milemark.ledger.reasons import Unit
 from milemark.pipeline import evaluation, filtering, survey
 from milemark.pipeline.cache import stage as cache
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig
+from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.output import Output
-from milemark.pipeline.subject import Subject
 from milemark.pipeline.surveyed import FILES_FILE
-from milemark.reasons import Unit
 from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.selection import SELECTION_FILE
 
 
 def evaluate_logs(
     sources: Sequence[Path],
-    subject: Subject,
+    subject: DriverSpec,
     cache_config: CacheConfig,
     config: EvaluateConfig,
     rows_file: Path | None = None,

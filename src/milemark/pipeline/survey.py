@@ -8,10 +8,12 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from milemark.errors import MilemarkError
-from milemark.executor import worker_count
-from milemark.hashing import file_hash
-from milemark.ledger import LEDGER_FILE, Contents, Row, read_rows
+from milemark.base.errors import MilemarkError
+from milemark.base.hashing import file_hash
+from milemark.base.progress import Progress, say
+from milemark.execution.executor import worker_count
+from milemark.ledger.accounting import LEDGER_FILE, Contents, Row, read_rows
+from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.output import Output, batched
 from milemark.pipeline.surveyed import (
     FILES_FILE,
@@ -22,9 +24,7 @@ from milemark.pipeline.surveyed import (
     write_files,
     write_locations,
 )
-from milemark.progress import Progress, say
 from milemark.readers.sources import SourceFile, source_files
-from milemark.reasons import Reason, Unit
 
 Found = tuple[SourceFile, bool]  # and whether it is in a validation source
 

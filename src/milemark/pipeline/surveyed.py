@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from milemark.errors import MilemarkError
-from milemark.files import write_whole
-from milemark.hashing import file_hash
+from milemark.base.errors import MilemarkError
+from milemark.base.files import write_whole
+from milemark.base.hashing import file_hash
+from milemark.base.tables import read_table, versioned, write_table
 from milemark.readers.maps import map_name
 from milemark.readers.sources import printable
-from milemark.tables import read_table, versioned, write_table
 
 VERSION = 1
 FILES_FILE = "files.parquet"

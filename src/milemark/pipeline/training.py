@@ -6,19 +6,19 @@ from pathlib import Path
 
 import torch
 
-from milemark.arrays import Array
-from milemark.episodes import EpisodeStore
+from milemark.base.arrays import Array
+from milemark.base.hashing import value_hash
+from milemark.base.progress import say
 from milemark.filters.splits import Split
-from milemark.hashing import value_hash
 from milemark.learn.arena import Loader
 from milemark.learn.config import TrainConfig
 from milemark.learn.policy import POLICY_FILE, save_policy
 from milemark.learn.recipe import Recipe
 from milemark.pipeline.learned import account_episodes, expect_episodes
 from milemark.pipeline.output import Output
-from milemark.progress import say
 from milemark.scene import Scene
 from milemark.sim.devices import choose_device
+from milemark.store.episodes import EpisodeStore
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import read_selection
 

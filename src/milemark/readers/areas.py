@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.readers.polylines import Polyline
 from milemark.readers.problems import MAX_DISTANCE, malformed
 from milemark.scene import MapKind, Scene

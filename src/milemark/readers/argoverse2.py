@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
+from milemark.ledger.reasons import Reason
 from milemark.readers.areas import DrivableArea, open_ends, polygons
 from milemark.readers.assemble import RawTracks, assemble, no_lights, tracks_from_rows
 from milemark.readers.config import AssumedSizes
@@ -24,7 +25,6 @@ from milemark.readers.problems import (
     malformed,
     parsing,
 )
-from milemark.reasons import Reason
 from milemark.scene import TIME_STEP, AgentKind, MapKind, Scene
 
 FORMAT = "argoverse2"

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
+from milemark.ledger.reasons import Reason
 from milemark.readers import problems
 from milemark.readers.problems import check_limit, malformed
-from milemark.reasons import Reason
 from milemark.scene import (
     TIME_STEP,
     AgentKind,

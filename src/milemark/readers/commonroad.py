@@ -8,10 +8,10 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from milemark.ledger.reasons import Reason
 from milemark.readers.assemble import RawTracks, assemble, tracks_from_rows
 from milemark.readers.commonroad_map import number, points, read_lights, read_road, whole_number
 from milemark.readers.problems import MAX_STATES, BadInput, check_limit, malformed, parsing
-from milemark.reasons import Reason
 from milemark.scene import AgentKind, Scene
 
 FORMAT = "commonroad"

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.readers.areas import DrivableArea, open_ends, polygons
 from milemark.readers.assemble import light_table
 from milemark.readers.polylines import Polyline, road_map

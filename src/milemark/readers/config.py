@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from milemark.errors import check_range
+from milemark.base.errors import check_range
 
 HeadingUnit = Literal["auto", "radians", "degrees"]
 Size = tuple[float, float, float]  # length, width, height

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from milemark.errors import SettingError
-from milemark.plugins import describe, load_plugin
+from milemark.base.errors import SettingError
+from milemark.base.plugins import describe, load_plugin
 from milemark.readers.assemble import RawTracks, assemble, no_lights
 from milemark.readers.config import ReadConfig
 from milemark.readers.listing import Listing, ReadSpan, Span

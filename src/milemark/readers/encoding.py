@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from milemark.arrays import Array
-from milemark.geometry.jit import compiled, shared
+from milemark.base.arrays import Array
+from milemark.jit.compiler import compiled, device_function
 from milemark.readers.tf_features import BYTES_LIST, FLOAT_LIST, INT64_LIST
 from milemark.readers.wire_kernels import BYTES, FIXED64, VARINT
 
@@ -28,7 +28,7 @@ def message(field: int, *parts: bytes) -> bytes:
     return varint(field << 3 | BYTES) + varint(len(content)) + content
 
 
-@shared
+@device_function
 def _prepend(out: Array, at: int, value: int) -> int:
     """Write a varint so that it ends at `at`. Returns where it begins."""
     bits, size = np.uint64(value), 1

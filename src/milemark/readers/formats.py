@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from milemark.ledger.reasons import Reason
 from milemark.readers import (
     argoverse2,
     commonroad,
@@ -22,7 +23,6 @@ from milemark.readers.listing import Listing, LogFile, ReadSpan, Span
 from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, check_limit
 from milemark.readers.sources import name_hint
 from milemark.readers.wire import Messages
-from milemark.reasons import Reason
 from milemark.scene import Scene
 
 _SNIFFED_RECORDS = 8

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from milemark.arrays import Array, starts
+from milemark.base.arrays import Array, starts
+from milemark.ledger.reasons import Reason
 from milemark.readers.assemble import RawTracks, assemble, light_table
 from milemark.readers.config import HeadingUnit
 from milemark.readers.problems import MAX_STATES, BadInput, check_limit, malformed
 from milemark.readers.waymo_example import POINT_TYPES
-from milemark.reasons import Reason
 from milemark.scene import (
     TIME_STEP,
     AgentKind,

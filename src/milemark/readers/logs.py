@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from milemark.errors import MilemarkError
+from milemark.base.errors import MilemarkError
+from milemark.ledger.reasons import Outcome, Reason
 from milemark.readers.config import ReadConfig
 from milemark.readers.formats import list_scenes, open_scenes
 from milemark.readers.listing import LogFile
 from milemark.readers.maps import Atlas, map_name
 from milemark.readers.problems import BadInput
 from milemark.readers.sources import source_files
-from milemark.reasons import Outcome, Reason
 from milemark.scene import Scene
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
+from milemark.ledger.reasons import Reason
 from milemark.readers.assemble import RawTracks, assemble, light_table, tracks_from_rows
 from milemark.readers.config import NuplanConfig
 from milemark.readers.listing import Listing, LogFile, ReadSpan, Span
@@ -17,7 +18,6 @@ from milemark.readers.nuplan_map import CityMap, city_map
 from milemark.readers.polylines import road_map
 from milemark.readers.problems import MAX_LOG_ROWS, BadInput, check_limit, malformed
 from milemark.readers.sqlite import read_only, table_names
-from milemark.reasons import Reason
 from milemark.scene import TIME_STEP, AgentKind, MapKind, RoadMap, Scene, Signals, SignalState
 
 FORMAT = "nuplan"

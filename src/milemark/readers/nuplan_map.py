@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from milemark.arrays import Array
-from milemark.errors import MilemarkError
+from milemark.base.arrays import Array
+from milemark.base.errors import MilemarkError
 from milemark.readers.areas import DrivableArea, Geometry, open_ends
 from milemark.readers.polylines import Polyline
 from milemark.readers.problems import malformed, parsing

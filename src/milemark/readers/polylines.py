@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from milemark.arrays import Array, starts
+from milemark.base.arrays import Array, starts
 from milemark.scene import Link, MapKind, RoadMap
 
 

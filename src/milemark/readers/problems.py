@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from milemark.errors import MilemarkError
-from milemark.reasons import Reason
+from milemark.base.errors import MilemarkError
+from milemark.ledger.reasons import Reason
 
 MAX_SCENE_BYTES = 256 * 2**20
 MAX_UNPACKED_BYTES = 16 * 2**30  # of a gzip file

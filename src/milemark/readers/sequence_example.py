@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milemark.arrays import Array, starts
-from milemark.geometry.jit import compiled, kernel, shared
+from milemark.base.arrays import Array, starts
+from milemark.jit.compiler import compiled, device_function, kernel
 from milemark.readers.tf_features import BYTES_LIST, FLOAT_LIST, INT64_LIST
 from milemark.readers.wire import as_float
 from milemark.readers.wire_kernels import BAD, BYTES, FIXED32, VARINT, next_field, next_value
@@ -35,7 +35,7 @@ class Decoded(NamedTuple):
     groups: list[Group]  # a record that is malformed, ragged or without steps is in none
 
 
-@shared
+@device_function
 def _feature(data: Array, at: int, end: int, values: Array, first: int) -> tuple[int, int]:
     """One step of one list. Returns its kind and the next free place in `values`, or BAD."""
     kind, free = 0, first
@@ -62,7 +62,7 @@ def _feature(data: Array, at: int, end: int, values: Array, first: int) -> tuple
     return kind, free
 
 
-@shared
+@device_function
 def _entry(data: Array, at: int, end: int, values: Array, row: Array) -> int:
     """Fill in `row` for one key and its list. Returns the next free place in `values`, or BAD."""
     free = row[_FIRST_VALUE]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from milemark.errors import MilemarkError
+from milemark.base.errors import MilemarkError
 from milemark.readers import maps
 
 _TFRECORD_NAME = re.compile(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milemark.arrays import Array, starts
+from milemark.base.arrays import Array, starts
 from milemark.readers.wire import Messages, as_float
 from milemark.readers.wire_kernels import FIXED32, VARINT
 

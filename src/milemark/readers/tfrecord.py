@@ -13,9 +13,9 @@ from typing import BinaryIO
 import google_crc32c
 import numpy as np
 
+from milemark.ledger.reasons import Reason
 from milemark.readers.listing import Span
 from milemark.readers.problems import MAX_SCENE_BYTES, MAX_UNPACKED_BYTES, BadInput, check_limit
-from milemark.reasons import Reason
 
 HEADER = struct.Struct("<QI")
 FOOTER = struct.Struct("<I")

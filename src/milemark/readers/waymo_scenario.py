@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from milemark.arrays import Array, starts
+from milemark.base.arrays import Array, starts
 from milemark.readers.assemble import RawTracks, assemble, light_table
 from milemark.readers.problems import MAX_STATES, check_limit, malformed, parsing
 from milemark.readers.wire import Column, Messages, as_double, as_float

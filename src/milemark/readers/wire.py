@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.readers import wire_kernels as kernels
 from milemark.readers.problems import MAX_FIELDS, check_limit, malformed
 from milemark.readers.wire_kernels import BAD, BYTES

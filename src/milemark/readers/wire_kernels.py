@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from milemark.arrays import Array
-from milemark.geometry.jit import kernel, shared
+from milemark.base.arrays import Array
+from milemark.jit.compiler import device_function, kernel
 
 VARINT, FIXED64, BYTES, GROUP_START, GROUP_END, FIXED32 = range(6)
 BAD = -1  # in place of a position or a count: the bytes are not protobuf
 _MAX_TAG = 2**32 - 1
 
 
-@shared
+@device_function
 def _byte(data: Array, at: int) -> int:
     return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
 
 
-@shared
+@device_function
 def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     """The varint at `at` as a signed 64-bit number, and the position after it."""
     if at < end and _byte(data, at) < 0x80:
@@ -30,13 +30,13 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     return 0, BAD
 
 
-@shared
+@device_function
 def _word(data: Array, at: int) -> int:
     low = _byte(data, at) | _byte(data, at + 1) << 8
     return low | _byte(data, at + 2) << 16 | _byte(data, at + 3) << 24
 
 
-@shared
+@device_function
 def next_value(data: Array, at: int, end: int, wire: int) -> tuple[int, int]:
     """A field's bits (its length, for BYTES), and the position after the field."""
     if wire == FIXED64:
@@ -51,7 +51,7 @@ def next_value(data: Array, at: int, end: int, wire: int) -> tuple[int, int]:
     return value, at
 
 
-@shared
+@device_function
 def _any_field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     tag, at = _varint(data, at, end)
     if at == BAD or not 8 <= tag <= _MAX_TAG:
@@ -60,7 +60,7 @@ def _any_field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     return tag, value, at
 
 
-@shared
+@device_function
 def next_field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     """The next field's tag and value, and the position after it. A group is skipped whole."""
     tag, value, at = _any_field(data, at, end)
@@ -73,7 +73,7 @@ def next_field(data: Array, at: int, end: int) -> tuple[int, int, int]:
     return tag, value, at
 
 
-@shared
+@device_function
 def _scalars(data: Array, at: int, end: int, column_of: Array, bits: Array, row: int) -> bool:
     while at < end:
         tag, value, at = next_field(data, at, end)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from milemark.arrays import Array
-from milemark.geometry.jit import kernel
+from milemark.base.arrays import Array
+from milemark.jit.compiler import kernel
 from milemark.sim.casting import SimulatorError
 
 

@@ -7,10 +7,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry.grid import Grid
-from milemark.geometry.jit import f32
-from milemark.geometry.simd import WIDTH
+from milemark.jit.compiler import f32
+from milemark.jit.simd import WIDTH
 from milemark.scene import TIME_STEP
 from milemark.sim.backend import Arguments, Backend, Blueprint
 from milemark.sim.config import SimConfig
@@ -20,7 +20,7 @@ from milemark.sim.shelves import Shelves
 from milemark.sim.tables import Feedback, Layout, Library, Sensors, State, Traffic
 from milemark.sim.worlds import Arrangement
 
-_MARGIN = 4 * WIDTH  # takes a pack's overrun, and keeps threads out of each other's cache lines
+_MARGIN = 4 * WIDTH  # takes a vector's overrun, and keeps threads out of each other's cache lines
 _REALS = ("ego", "partners", "road", "lights", "rays", "conflicts", "reward")
 
 

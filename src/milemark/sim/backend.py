@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry.grid import Grid
 from milemark.sim.tables import Feedback, Layout, Library, Seen, Sensors, State, Traffic
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from milemark.arrays import Array
-from milemark.errors import MilemarkError
+from milemark.base.arrays import Array
+from milemark.base.errors import MilemarkError
 from milemark.filters.controlled import GOAL_RADIUS, controlled_agents
-from milemark.resample import resample
 from milemark.scene import Scene
+from milemark.scene.resample import resample
 from milemark.sim.config import SimConfig
 from milemark.sim.worlds import World
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from milemark.errors import SettingError, check_range
+from milemark.base.errors import SettingError, check_range
 
 OnContact = Literal["remove", "stop", "ignore"]
 Traffic = Literal["replay", "idm"]

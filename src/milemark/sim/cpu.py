@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.sim import cpu_kernels, tables
 from milemark.sim.backend import Arguments, Blueprint, Outputs, Stepping, split_outputs
 from milemark.sim.crew import LEADER, Crew

@@ -1,8 +1,8 @@
 """The CPU kernels. Worlds are independent, so one thread takes a world through a whole step."""
 
-from milemark.arrays import Array
-from milemark.geometry.jit import kernel, natural, shared
-from milemark.geometry.simd import full_ramp
+from milemark.base.arrays import Array
+from milemark.jit.compiler import device_function, kernel, nonnegative
+from milemark.jit.simd import full_iota
 from milemark.sim import crew
 from milemark.sim.backend import Arguments, Stepping
 from milemark.sim.kernels import phases
@@ -15,42 +15,42 @@ from milemark.sim.tables import Feedback, Layout, Library, Seen, State, Traffic
 ALL_SLOTS = 1 << 20
 
 
-@shared
+@device_function
 def _advance(arguments: Arguments, feedback: Feedback, stepping: Stepping, w: int) -> None:
     library, grids, layout, traffic, state, _ = arguments
     actions, resets, ticks, on_contact, restart = stepping
-    ramp = full_ramp()
+    iota = full_iota()
     phases.begin_all(layout, state, feedback, w, 0, 1)
     for tick in range(ticks):
         if is_running(layout, state, w):
             phases.pace_all(library, layout, traffic, w, 0, 1)
             traffic.tick[w] += 1
-            replay(ramp, library, layout, traffic, w, 0, 1)
-            phases.move_all(ramp, library, layout, traffic, state, actions, w, 0, 1)
-            record(ramp, layout, traffic, w, 0, 1)
-            phases.judge_all(ramp, library, grids, layout, traffic, state, feedback, w, 0, 1)
+            replay(iota, library, layout, traffic, w, 0, 1)
+            phases.move_all(iota, library, layout, traffic, state, actions, w, 0, 1)
+            record(iota, layout, traffic, w, 0, 1)
+            phases.judge_all(iota, library, grids, layout, traffic, state, feedback, w, 0, 1)
             last = tick == ticks - 1
             phases.settle_all(library, layout, traffic, state, feedback, on_contact, last, w, 0, 1)
     if resets[w] or (restart and not is_running(layout, state, w)):
         rewind(layout, traffic, w)
-        replay(ramp, library, layout, traffic, w, 0, 1)
+        replay(iota, library, layout, traffic, w, 0, 1)
         phases.follow_all(library, layout, traffic, w, 0, 1)
         phases.start_all(library, layout, traffic, state, w, 0, 1)
 
 
-@shared
+@device_function
 def _observe(arguments: Arguments, seen: Seen, feedback: Feedback, w: int, t: int) -> None:
     library, grids, layout, traffic, state, sensors = arguments
-    ramp = full_ramp()
+    iota = full_iota()
     for row in phases.rows_of(layout, w, 0, 1):
-        n = natural(row)
+        n = nonnegative(row)
         feedback.active[n] = state.active[n]
-        phases.look_around(ramp, library, grids, layout, traffic, state, sensors, seen, n, t)
+        phases.look_around(iota, library, grids, layout, traffic, state, sensors, seen, n, t)
         phases.fill_slots(
-            ramp, library, grids, layout, traffic, state, sensors, seen, n, t, 0, ALL_SLOTS
+            iota, library, grids, layout, traffic, state, sensors, seen, n, t, 0, ALL_SLOTS
         )
         for slot in range(seen.conflicts.shape[1]):
-            observe_conflicts(ramp, sensors, seen, n, t, natural(slot))
+            observe_conflicts(iota, sensors, seen, n, t, nonnegative(slot))
 
 
 @kernel
@@ -59,8 +59,8 @@ def step(
 ) -> None:
     w, finished = crew.first_world(job, t), 0
     while w != crew.NO_WORLD:
-        _advance(arguments, feedback, stepping, natural(w))
-        _observe(arguments, seen, feedback, natural(w), natural(t))
+        _advance(arguments, feedback, stepping, nonnegative(w))
+        _observe(arguments, seen, feedback, nonnegative(w), nonnegative(t))
         w, finished = crew.next_world(job, t), finished + 1
     crew.hand_in(job, t, finished)
 

@@ -15,8 +15,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from milemark.arrays import Array
-from milemark.geometry.jit import shared
+from milemark.base.arrays import Array
+from milemark.jit.compiler import device_function
 
 LEADER = 0  # the caller's thread
 NO_WORLD = -1
@@ -54,7 +54,7 @@ def _give_way(_: Any) -> Any:
     return types.int32(), emit
 
 
-@shared
+@device_function
 def _bell_rings(job: Job, number: int) -> bool:
     """Wait a moment for the job of this number. Returns whether it is the latest."""
     for _ in range(_PATIENCE):
@@ -64,7 +64,7 @@ def _bell_rings(job: Job, number: int) -> bool:
     return bool(_add(job.bell, 0) == number)
 
 
-@shared
+@device_function
 def first_world(job: Job, t: int) -> int:
     if t == LEADER:
         _add(job.bell, job.number - job.bell[0])
@@ -72,7 +72,7 @@ def first_world(job: Job, t: int) -> int:
     return next_world(job, t) if _bell_rings(job, job.number) else NO_WORLD
 
 
-@shared
+@device_function
 def next_world(job: Job, t: int) -> int:
     """Its own come first, for their state is in this core's cache."""
     for other in range(t, t + len(job.runs)):
@@ -83,7 +83,7 @@ def next_world(job: Job, t: int) -> int:
     return NO_WORLD
 
 
-@shared
+@device_function
 def hand_in(job: Job, t: int, worlds: int) -> None:
     """The leader goes on when all worlds are finished; a helper, when the GIL is free again."""
     _add(job.left, -worlds)

@@ -11,7 +11,7 @@ import numba
 import torch
 from torch import Tensor
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.sim import cuda_kernels, tables
 from milemark.sim.backend import Arguments, Blueprint, Outputs, Stepping, split_outputs
 from milemark.sim.cuda_kernels import cuda

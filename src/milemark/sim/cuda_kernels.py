@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry.grid import Grid
 from milemark.sim.kernels import phases
 from milemark.sim.kernels.conflicts import observe_conflicts
@@ -18,7 +18,7 @@ vars(np).setdefault("row_stack", np.vstack)  # gone from NumPy 2.5, and numba-cu
 from numba import cuda as _cuda  # noqa: E402
 
 cuda: Any = _cuda
-NO_RAMP = 0  # a CUDA thread takes one number at a time, not a pack
+SCALAR = 0  # a CUDA thread takes one number at a time, not a vector
 
 
 def advance(
@@ -44,13 +44,13 @@ def advance(
             if t == 0:
                 traffic.tick[w] += 1
             cuda.syncthreads()
-            replay(NO_RAMP, library, layout, traffic, w, t, threads)
+            replay(SCALAR, library, layout, traffic, w, t, threads)
             cuda.syncthreads()
-            phases.move_all(NO_RAMP, library, layout, traffic, state, actions, w, t, threads)
+            phases.move_all(SCALAR, library, layout, traffic, state, actions, w, t, threads)
             cuda.syncthreads()
-            record(NO_RAMP, layout, traffic, w, t, threads)
+            record(SCALAR, layout, traffic, w, t, threads)
             phases.judge_all(
-                NO_RAMP, library, grids, layout, traffic, state, feedback, w, t, threads
+                SCALAR, library, grids, layout, traffic, state, feedback, w, t, threads
             )
             cuda.syncthreads()
             phases.settle_all(
@@ -70,7 +70,7 @@ def advance(
         if t == 0:
             rewind(layout, traffic, w)
         cuda.syncthreads()
-        replay(NO_RAMP, library, layout, traffic, w, t, threads)
+        replay(SCALAR, library, layout, traffic, w, t, threads)
         cuda.syncthreads()
         phases.follow_all(library, layout, traffic, w, t, threads)
         phases.start_all(library, layout, traffic, state, w, t, threads)
@@ -90,7 +90,7 @@ def look(
     n = cuda.grid(1)
     if n < len(active):
         active[n] = state.active[n]
-        phases.look_around(NO_RAMP, library, grids, layout, traffic, state, sensors, seen, n, n)
+        phases.look_around(SCALAR, library, grids, layout, traffic, state, sensors, seen, n, n)
 
 
 def fill(
@@ -107,7 +107,7 @@ def fill(
     n, slot = cuda.grid(1) // slots, cuda.grid(1) % slots
     if n < len(seen.ego):
         phases.fill_slots(
-            NO_RAMP, library, grids, layout, traffic, state, sensors, seen, n, n, slot, slot + 1
+            SCALAR, library, grids, layout, traffic, state, sensors, seen, n, n, slot, slot + 1
         )
 
 
@@ -116,7 +116,7 @@ def forecast(sensors: Sensors, seen: Seen) -> None:
     slots = seen.conflicts.shape[1]
     n, slot = cuda.grid(1) // slots, cuda.grid(1) % slots
     if n < len(seen.ego):
-        observe_conflicts(NO_RAMP, sensors, seen, n, n, slot)
+        observe_conflicts(SCALAR, sensors, seen, n, n, slot)
 
 
 def steer(

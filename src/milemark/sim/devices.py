@@ -7,9 +7,9 @@ from functools import cache
 
 import torch
 
-from milemark.errors import SettingError
-from milemark.executor import worker_count
-from milemark.progress import say
+from milemark.base.errors import SettingError
+from milemark.base.progress import say
+from milemark.execution.executor import worker_count
 from milemark.sim.backend import Backend
 from milemark.sim.casting import SimulatorError
 from milemark.sim.cpu import CpuBackend

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.sim.config import SimConfig
 
 EGO = (
@@ -25,7 +25,16 @@ LIGHT = ("x", "y", "cos", "sin", "stop", "caution", "go")
 RAY = ("edge", "agent", "closing")
 CONFLICT = ("right", "straight", "left")
 ACCELERATIONS = (-4.0, -2.0, -0.8, 0.0, 0.8, 2.0)  # m/s2: of the manoeuvres in `conflicts`
-MOMENTS = (0.3, 0.6, 1.0, 1.4, 1.8, 2.3, 2.8, 3.4)  # seconds ahead that they are judged at; a pack
+MOMENTS = (
+    0.3,
+    0.6,
+    1.0,
+    1.4,
+    1.8,
+    2.3,
+    2.8,
+    3.4,
+)  # seconds ahead that they are judged at
 # The columns that change sign when left and right are swapped.
 LATERAL = frozenset({"goal_sin", "goal_steer", "y", "sin", "vy"})
 MASK_OF = {"partners": "partner_mask", "road": "road_mask", "lights": "light_mask"}

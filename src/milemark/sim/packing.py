@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.filters.controlled import GOAL_RADIUS
 from milemark.geometry import bodies as body
 from milemark.geometry.grid import Grid, build_grid
-from milemark.geometry.jit import compiled
 from milemark.geometry.log_contacts import edge_grid
 from milemark.geometry.segments import KIND, LIMIT, map_segments
-from milemark.geometry.simd import WIDTH, in_blocks
+from milemark.jit.compiler import compiled
+from milemark.jit.simd import WIDTH, in_blocks
 from milemark.scene import AgentKind, MapKind, Scene, SignalState
 from milemark.sim import tables
 from milemark.sim.config import SimConfig
@@ -74,7 +74,7 @@ def _paths(log: Array) -> Array:
 
 @compiled
 def _marks(log: Array) -> tuple[Array, Array]:
-    """[MARK_FIELDS, M], and each agent's first and stop. Its last is repeated to fill a pack."""
+    """[MARK_FIELDS, M], and each agent's first and stop. Its last is repeated to fill a vector."""
     steps, _, agents = log.shape
     marks = np.zeros((MARK_FIELDS, agents * (steps + WIDTH)), np.float32)
     marked, count = np.zeros((agents, 2), np.int64), 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.scene import TIME_STEP, wrap_angle
 from milemark.sim import tables
 

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from milemark.arrays import Array
-from milemark.errors import MilemarkError
+from milemark.base.arrays import Array
+from milemark.base.errors import MilemarkError
 from milemark.geometry.grid import FIRST_CELL, FIRST_SEGMENT, Grid
-from milemark.geometry.simd import CACHE_LINE, WIDTH
+from milemark.jit.simd import CACHE_LINE, WIDTH
 from milemark.scene import Scene
 from milemark.sim.config import SimConfig
 from milemark.sim.packing import PackedScene, pack_scene

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry import bodies
 from milemark.scene import Scene, track_id
 from milemark.sim import tables

@@ -1,13 +1,13 @@
 """The flat arrays that kernels work on, and the names of their columns.
 
 A *world* is one scene being played. It has a *slot* for each of the scene's agents, in whole
-packs, a *row* for each that is driven, and a *follower* for each that reacts by IDM.
+vectors, a *row* for each that is driven, and a *follower* for each that reacts by IDM.
 Worlds of one scene share its log and its grids. A *tick* is a step of the scene's log.
 """
 
 from typing import NamedTuple
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 
 # Columns of Layout.worlds. FIRST_GRID is that of the exact edges; ROAD and WALLS count from it.
 FIRST_SLOT, SLOTS, FIRST_ROW, STOP_ROW, FIRST_FOLLOWER, STOP_FOLLOWER, FIRST_TRAIL = range(7)
@@ -107,7 +107,7 @@ class Sensors(NamedTuple):
     moments: Array  # float32: seconds ahead
     ray_direction: Array  # float32 [2, R]: cosine and sine in the agent's frame
     ray_hits: Array  # float32 [L, 3, R]: distance to an edge, to an agent, and its closing speed
-    wall_hits: Array  # float32 [L, R packs]: one over the distance to an edge, by a pack's lane
+    wall_hits: Array  # float32 [L, R vectors]: one over the distance to an edge, by a vector's lane
     lists: Array  # int32 [L, 3, room]: the candidates for the nearest
     chosen: Array  # int32 [L, 3, K]: for partners, road and lights, each filled slot's item
     found: Array  # int32 [L, 3]: how many those are

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.scene import Scene, heading32
 

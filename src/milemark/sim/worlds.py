@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from milemark.arrays import Array, owners, starts
+from milemark.base.arrays import Array, owners, starts
 from milemark.scene import Scene
 from milemark.sim.config import SimConfig
 from milemark.sim.shelves import Shelved

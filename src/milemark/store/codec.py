@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from milemark.arrays import Array
-from milemark.reasons import Reason
+from milemark.base.arrays import Array
+from milemark.ledger.reasons import Reason
 from milemark.scene import Agents, RoadMap, Scene, Signals, TrackFault, heading32
 
 PER_METRE, PER_RADIAN = 1000.0, 10_000.0

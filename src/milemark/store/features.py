@@ -6,9 +6,9 @@ from pathlib import Path
 import pyarrow as pa
 import safetensors.numpy
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
+from milemark.base.tables import read_table, versioned
 from milemark.store.scenes import INDEX_FILE, PLACE_COLUMNS
-from milemark.tables import read_table, versioned
 
 VERSION = 1
 FEATURES_FOLDER = "features"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from milemark.base.shards import Place, read_blob
+from milemark.base.tables import read_table, versioned
 from milemark.scene import Scene
-from milemark.shards import Place, read_blob
 from milemark.store.codec import decode_scene
-from milemark.tables import read_table, versioned
 
 VERSION = 1
 SCENES_FOLDER, INDEX_FILE = "scenes", "index.parquet"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from milemark.base.tables import read_table, versioned
 from milemark.filters.splits import Split
-from milemark.tables import read_table, versioned
 
 VERSION = 1
 SELECTION_FILE = "selection.parquet"

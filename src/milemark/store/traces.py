@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from milemark.episodes import Episodes, EpisodeStore
+from milemark.base.tables import read_table, versioned
 from milemark.filters.splits import Split
-from milemark.tables import read_table, versioned
+from milemark.store.episodes import Episodes, EpisodeStore
 
 VERSION = 1
 TRACE_INDEX_FILE = "index.parquet"

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from milemark.arrays import starts
-from milemark.errors import MilemarkError
+from milemark.base.arrays import starts
+from milemark.base.errors import MilemarkError
 from milemark.learn.networks import Network
 from milemark.learn.policy import load_policy
 from milemark.learn.trace_policy import BOUND, FORBIDDEN, TracePolicy

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from milemark.episodes import EPISODES_FOLDER, EpisodeStore
-from milemark.errors import MilemarkError
+from milemark.base.errors import MilemarkError
+from milemark.base.tables import require_file
 from milemark.filters.splits import Split
+from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore
 from milemark.store.selection import SELECTION_FILE
 from milemark.store.traces import SelectedEpisodes
-from milemark.tables import require_file
 
 SPLITS = {"train": Split.TRAIN, "validation": Split.VALIDATION, "all": None}
 

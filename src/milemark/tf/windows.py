@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from milemark.arrays import Array, owners, starts
-from milemark.episodes import Episodes
-from milemark.errors import check_range
+from milemark.base.arrays import Array, owners, starts
+from milemark.base.errors import check_range
+from milemark.store.episodes import Episodes
 from milemark.tf.stored import common_columns, stored_episodes, tensorflow
 
 WINDOWS_AT_ONCE = 4096

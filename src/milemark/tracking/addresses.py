@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-from milemark.errors import without_passwords
+from milemark.base.errors import without_passwords
 
 UI_VARIABLE = "MILEMARK_MLFLOW_UI"  # where a browser finds MLflow, so that flows can link to it
 MLFLOW_OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}

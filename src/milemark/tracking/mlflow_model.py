@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.learn.policy import load_policy
 
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import msgspec
 
+from milemark.settings.params import leaves
 from milemark.tracking.addresses import OFFLINE, mlflow_uri, own_mlflow_uri
 from milemark.tracking.records import Journal, RunRecord, StageRecord, Status, count_metrics
-from milemark.workspace.params import leaves
 
 # MLflow reads these as it is imported. By default it waits minutes for a server that is down.
 os.environ.update(OFFLINE)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from milemark.errors import ServiceError, without_passwords
-from milemark.files import remove_tree, write_whole
-from milemark.progress import say
+from milemark.base.errors import ServiceError, without_passwords
+from milemark.base.files import remove_tree, write_whole
+from milemark.base.progress import say
 from milemark.tracking import sql
 from milemark.tracking.addresses import UI_VARIABLE, database_url, mlflow_uri, own_mlflow_uri
 from milemark.tracking.records import Journal, Status

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from milemark.errors import MilemarkError
-from milemark.reasons import Unit
+from milemark.base.errors import MilemarkError
+from milemark.ledger.reasons import Unit
 from milemark.tracking import schema
 
 Fields = Mapping[Any, Any]

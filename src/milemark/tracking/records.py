@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from milemark.errors import check_version
-from milemark.files import write_whole
+from milemark.base.errors import check_version
+from milemark.base.files import write_whole
 
 VERSION = 1
 SUMMARY_FILE = "summary.json"

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from milemark.errors import MilemarkError, ServiceError
+from milemark.base.errors import MilemarkError, ServiceError
 from milemark.tracking import schema
 from milemark.tracking.records import RunRecord, StageRecord, Status, count_rows
 

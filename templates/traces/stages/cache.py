@@ -1,8 +1,8 @@
 """Cache: read every record once into episode shards."""
 
-from milemark.pipeline.traces.cache import cache, reopen
-from milemark.pipeline.traces.config import TraceCacheConfig
-from milemark.workspace.stage import StageRun, run_stage
+from milemark.runner.stage import StageRun, run_stage
+from milemark.traces.cache import cache, reopen
+from milemark.traces.config import TraceCacheConfig
 
 
 def work(run: StageRun) -> None:

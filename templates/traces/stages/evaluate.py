@@ -1,8 +1,8 @@
 """Evaluate: held-out accuracy or error, beside the baseline, and the report."""
 
 from milemark.pipeline.reporting import write_report
-from milemark.pipeline.traces.evaluation import evaluate, reopen
-from milemark.workspace.stage import StageRun, run_stage
+from milemark.runner.stage import StageRun, run_stage
+from milemark.traces.evaluation import evaluate, reopen
 
 
 def work(run: StageRun) -> None:

@@ -1,8 +1,8 @@
 """Filter: infer the schema, apply the rules to each episode, and assign splits."""
 
-from milemark.pipeline.traces.config import TraceFilterConfig, TraceKeys
-from milemark.pipeline.traces.filtering import reopen, select
-from milemark.workspace.stage import StageRun, run_stage
+from milemark.runner.stage import StageRun, run_stage
+from milemark.traces.config import TraceFilterConfig, TraceKeys
+from milemark.traces.filtering import reopen, select
 
 
 def work(run: StageRun) -> None:

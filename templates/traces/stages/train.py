@@ -1,10 +1,10 @@
 """Train: clone the actions of the training episodes."""
 
 from milemark.pipeline.learned import reopen
-from milemark.pipeline.traces.config import TraceTrainConfig
-from milemark.pipeline.traces.filtering import read_schema
-from milemark.pipeline.traces.training import train
-from milemark.workspace.stage import StageRun, run_stage
+from milemark.runner.stage import StageRun, run_stage
+from milemark.traces.config import TraceTrainConfig
+from milemark.traces.filtering import read_schema
+from milemark.traces.training import train
 
 
 def work(run: StageRun) -> None:

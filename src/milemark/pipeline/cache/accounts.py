@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from milemark.base.shards import Place
 from milemark.features.config import FeatureConfig
-from milemark.ledger import Row
-from milemark.pipeline.cache.duplicates import Ruling
+from milemark.ledger.accounting import Row
+from milemark.ledger.reasons import Reason, Unit
+from milemark.ledger.validity import merge
+from milemark.pipeline.cache.duplicates import DedupResult
 from milemark.pipeline.cache.facts import SceneFacts
 from milemark.pipeline.cache.featurising import FeatureResult
 from milemark.pipeline.cache.plan import Log
-from milemark.pipeline.cache.reading import CachedScene, FileResult, Refusal
+from milemark.pipeline.cache.reading import CachedScene, FileResult, ReadFailure
 from milemark.pipeline.output import Output
-from milemark.reasons import Reason, Unit
-from milemark.shards import Place
 from milemark.store.features import feature_id
-from milemark.validity import merge
 
-Rulings = dict[tuple[str, int], Ruling]  # by file and record
+Rulings = dict[tuple[str, int], DedupResult]  # by file and record
 
 
 class Kept(NamedTuple):
@@ -51,12 +51,12 @@ def account_log(
     else:
         ledger.add(Row(Unit.FILE, file, detail=result.format, children=result.listed))
     ledger.expect(Unit.SCENE, result.listed)
-    beyond = [Refusal(Reason.NOT_SAMPLED, f"cache.limit is {limit:,}")] * (
+    beyond = [ReadFailure(Reason.NOT_SAMPLED, f"cache.limit is {limit:,}")] * (
         result.listed - (log.take or result.listed)
     )
     for record, scene in enumerate([*result.records, *beyond]):
         place = f"record {record} of {file}"
-        if isinstance(scene, Refusal):
+        if isinstance(scene, ReadFailure):
             ledger.add(
                 Row(Unit.SCENE, f"{file}#{record}", file, scene.reason, f"{place}: {scene.detail}")
             )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from milemark.errors import check_range
+from milemark.base.errors import check_range
 from milemark.features.config import FeatureConfig
 from milemark.readers.config import ReadConfig
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milemark.base.shards import read_blob
 from milemark.scene import Scene
-from milemark.shards import read_blob
 from milemark.store.scenes import SceneRef
 
 TOLERANCE = 0.01  # metres
@@ -22,7 +22,7 @@ class Copy(NamedTuple):
     ref: SceneRef
 
 
-class Ruling(NamedTuple):
+class DedupResult(NamedTuple):
     id: str  # with a suffix, if another scene has the plain one
     original: Copy | None  # the copy that stays, if this one does not
 
@@ -34,7 +34,7 @@ def same_tracks(a: Scene, b: Scene) -> bool:
     return bool(np.all(np.abs(here - there) <= TOLERANCE + 1e-4))
 
 
-def rule_on(copies: list[Copy]) -> dict[tuple[str, int], Ruling]:
+def rule_on(copies: list[Copy]) -> dict[tuple[str, int], DedupResult]:
     """By file and record: what becomes of each of the scenes that have one id."""
     rulings = {}
     kept: dict[str, tuple[str, Copy]] = {}  # by the hash of the encoded scene
@@ -45,9 +45,9 @@ def rule_on(copies: list[Copy]) -> dict[tuple[str, int], Ruling]:
             scene = copy.ref.load()
             match = next((k for k in kept.values() if same_tracks(scene, k[1].ref.load())), None)
         if match:
-            rulings[copy.file, copy.record] = Ruling(*match)
+            rulings[copy.file, copy.record] = DedupResult(*match)
         else:
             name = f"{copy.ref.id}~{content[:8]}" if kept else copy.ref.id
             kept[content] = name, copy
-            rulings[copy.file, copy.record] = Ruling(name, None)
+            rulings[copy.file, copy.record] = DedupResult(name, None)
     return rulings

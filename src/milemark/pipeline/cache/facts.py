@@ -5,10 +5,10 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from milemark.ledger.reasons import Reason
+from milemark.ledger.validity import Validity, measure
 from milemark.pipeline.cache.groups import group_keys
-from milemark.reasons import Reason
 from milemark.scene import Scene
-from milemark.validity import Validity, measure
 
 
 class SceneFacts(msgspec.Struct):

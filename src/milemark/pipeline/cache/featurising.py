@@ -9,18 +9,18 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from milemark.executor import Executor
+from milemark.base.progress import Progress, require_space
+from milemark.base.shards import Place, ShardWriter
+from milemark.execution.executor import Executor
 from milemark.features.building import Builders, FeatureError
 from milemark.features.config import BUILT_IN, FeatureConfig
 from milemark.features.frame import Frame
+from milemark.ledger.validity import Validity, measure, merge
 from milemark.pipeline.cache.work import Result, WorkStore
 from milemark.pipeline.fingerprint import fingerprint
 from milemark.pipeline.output import batched
-from milemark.progress import Progress, require_space
-from milemark.shards import Place, ShardWriter
 from milemark.store.features import encode_sample
 from milemark.store.scenes import SceneRef
-from milemark.validity import Validity, measure, merge
 
 SCENES_PER_TASK = 16
 

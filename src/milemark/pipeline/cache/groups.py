@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from milemark.arrays import Array
-from milemark.geometry.jit import compiled
-from milemark.hashing import seed_of
+from milemark.base.arrays import Array
+from milemark.base.hashing import seed_of
+from milemark.jit.compiler import compiled
 from milemark.scene import Scene
 
 SPAN = 5  # steps between the two positions that make a key

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from milemark.hashing import value_hash
+from milemark.base.hashing import value_hash
 from milemark.pipeline.surveyed import Finder, SurveyedFile
 from milemark.readers.config import ReadConfig
 from milemark.readers.formats import list_scenes

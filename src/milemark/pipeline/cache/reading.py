@@ -9,26 +9,26 @@ from typing import NamedTuple
 
 import msgspec
 
-from milemark.executor import Executor
+from milemark.base.progress import Progress, require_space
+from milemark.base.shards import Place, ShardWriter
+from milemark.execution.executor import Executor
+from milemark.ledger.reasons import Reason
 from milemark.pipeline.cache.facts import SceneFacts, facts_of
 from milemark.pipeline.cache.plan import Bucket, find_log
 from milemark.pipeline.cache.work import Result, WorkStore
 from milemark.pipeline.fingerprint import fingerprint
 from milemark.pipeline.surveyed import Finder
-from milemark.progress import Progress, require_space
 from milemark.readers.config import ReadConfig
 from milemark.readers.formats import list_scenes, open_scenes
 from milemark.readers.listing import Listing, LogFile, Span
 from milemark.readers.problems import BadInput
-from milemark.reasons import Reason
-from milemark.resample import resample
-from milemark.shards import Place, ShardWriter
+from milemark.scene.resample import resample
 from milemark.store.codec import encode_scene
 
 PART_BYTES = 16 * 2**20  # of source in one task
 
 
-class Refusal(msgspec.Struct, tag=True, frozen=True):
+class ReadFailure(msgspec.Struct, tag=True, frozen=True):
     reason: Reason
     detail: str
 
@@ -39,11 +39,11 @@ class CachedScene(msgspec.Struct, tag=True):
 
 
 class FileResult(msgspec.Struct):
-    refusal: Refusal | None = None
+    refusal: ReadFailure | None = None
     format: str = ""
     map: str = ""
     listed: int = 0  # scenes by the file's framing, counted before any was decoded
-    records: list[CachedScene | Refusal] = []
+    records: list[CachedScene | ReadFailure] = []
 
 
 class BucketResult(Result):
@@ -58,11 +58,11 @@ class _Part(NamedTuple):
     source_bytes: int
 
 
-def _list(log: LogFile, config: ReadConfig) -> Listing | Refusal:
+def _list(log: LogFile, config: ReadConfig) -> Listing | ReadFailure:
     try:
         return list_scenes(log, config)
     except BadInput as bad:
-        return Refusal(bad.reason, bad.detail)
+        return ReadFailure(bad.reason, bad.detail)
 
 
 def _parts(log: LogFile, listing: Listing, size: int) -> list[_Part]:
@@ -76,12 +76,12 @@ def _parts(log: LogFile, listing: Listing, size: int) -> list[_Part]:
     ]
 
 
-def _read(part: _Part, config: ReadConfig) -> list[tuple[SceneFacts, bytes] | Refusal]:
-    results: list[tuple[SceneFacts, bytes] | Refusal] = []
+def _read(part: _Part, config: ReadConfig) -> list[tuple[SceneFacts, bytes] | ReadFailure]:
+    results: list[tuple[SceneFacts, bytes] | ReadFailure] = []
     with open_scenes(part.log, part.listing, config) as attempt:
         for item in map(attempt, part.listing.spans):
             if isinstance(item, BadInput):
-                results.append(Refusal(item.reason, item.detail))
+                results.append(ReadFailure(item.reason, item.detail))
             else:
                 scene = resample(item)
                 results.append((facts_of(scene), encode_scene(scene)))
@@ -119,7 +119,7 @@ class SceneWork:
         def parts() -> Iterator[tuple[FileResult, _Part]]:
             listings = executor.map(partial(_list, config=self._config), found)
             for log, file, result, listing in zip(bucket, found, files, listings, strict=True):
-                if isinstance(listing, Refusal):
+                if isinstance(listing, ReadFailure):
                     result.refusal = listing
                     progress.advance(log.file.size / 1e6)
                     continue
@@ -136,7 +136,9 @@ class SceneWork:
         with ShardWriter(self._store.folder) as shard:
             for records, (result, part) in zip(done, planned, strict=True):
                 result.records += [
-                    item if isinstance(item, Refusal) else CachedScene(item[0], shard.add(item[1]))
+                    item
+                    if isinstance(item, ReadFailure)
+                    else CachedScene(item[0], shard.add(item[1]))
                     for item in records
                 ]
                 progress.advance(part.source_bytes / 1e6)

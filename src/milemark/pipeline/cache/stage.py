@@ -9,10 +9,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from milemark.errors import MilemarkError
-from milemark.executor import Executor
-from milemark.files import link_or_copy
-from milemark.ledger import Contents, Row, kept_rows, read_rows
+from milemark.base.errors import MilemarkError
+from milemark.base.files import link_or_copy
+from milemark.base.shards import Place, read_blob
+from milemark.base.tables import write_table
+from milemark.execution.executor import Executor
+from milemark.ledger.accounting import Contents, Row, kept_rows, read_rows
+from milemark.ledger.reasons import Outcome, Reason, Unit
 from milemark.pipeline.cache.accounts import FeatureAccounts, Rulings, account_log, scenes_in
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.cache.duplicates import Copy, rule_on
@@ -29,11 +32,8 @@ from milemark.pipeline.surveyed import (
     read_locations,
     write_files,
 )
-from milemark.reasons import Outcome, Reason, Unit
-from milemark.shards import Place, read_blob
 from milemark.store.features import FEATURE_INDEX, FEATURES_FOLDER, feature_id, read_feature_index
 from milemark.store.scenes import INDEX, INDEX_FILE, SCENES_FOLDER, SceneRef, SceneStore
-from milemark.tables import write_table
 
 BYTES_PER_WORKER = 16 * 2**20  # less than this is read before a worker has started
 SCENES_PER_WORKER = 256

@@ -7,9 +7,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from milemark.files import write_whole
-from milemark.hashing import value_hash
-from milemark.shards import is_sound
+from milemark.base.files import write_whole
+from milemark.base.hashing import value_hash
+from milemark.base.shards import is_sound
 
 _SUFFIX = ".result"
 

@@ -5,8 +5,8 @@ The search starts at the reach that sufficed in the last step, and widens until 
 
 from milemark.geometry import bodies as body
 from milemark.geometry.grid import FIELDS, Grid, row_segments, segments_from, window
-from milemark.geometry.jit import HALF, ONE, TWO, ZERO, f32, natural, shared
-from milemark.geometry.simd import Pack, load, most, pick, spot, width
+from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
+from milemark.jit.simd import Vec, load, maximum, spot, where, width
 from milemark.sim import tables
 from milemark.sim.kernels.frames import length, place_of, to_frame
 from milemark.sim.kernels.nearest import (
@@ -25,9 +25,9 @@ PARTNERS, ROAD, LIGHTS = range(3)  # groups of Sensors.chosen and Sensors.found
 MARGIN = f32(0.02)  # metres, for rounding
 
 
-@shared
+@device_function
 def choose_partners(
-    ramp: Pack,
+    iota: Vec,
     layout: Layout,
     traffic: Traffic,
     state: State,
@@ -43,34 +43,34 @@ def choose_partners(
     reach, count, limit, searching = min(state.partner_reach[n], radius), 0, BEYOND, True
     while searching:
         count, limit = 0, key_of(reach * reach, radius)
-        for b in range(first, first + layout.worlds[w, tables.SLOTS], width(ramp)):
-            dx, dy = load(ramp, bodies, (body.X, b)) - x, load(ramp, bodies, (body.Y, b)) - y
+        for b in range(first, first + layout.worlds[w, tables.SLOTS], width(iota)):
+            dx, dy = load(iota, bodies, (body.X, b)) - x, load(iota, bodies, (body.Y, b)) - y
             keys = key_of(dx * dx + dy * dy, radius)
-            count = admit(lists, t, count, keys, ramp + b, (keys <= limit) & (ramp + b != a))
+            count = admit(lists, t, count, keys, iota + b, (keys <= limit) & (iota + b != a))
             if is_full(lists, count):
-                count, limit = keep_nearest(ramp, lists, t, count, wanted, limit)
+                count, limit = keep_nearest(iota, lists, t, count, wanted, limit)
         searching, reach = count < wanted and reach < radius, radius
-    if count > wanted + width(ramp):  # a few too many are quicker to rank than to cut
-        count, limit = keep_nearest(ramp, lists, t, count, wanted, limit)
-    in_order(ramp, lists, t, count, sensors.chosen[t, PARTNERS])
+    if count > wanted + width(iota):  # a few too many are quicker to rank than to cut
+        count, limit = keep_nearest(iota, lists, t, count, wanted, limit)
+    in_order(iota, lists, t, count, sensors.chosen[t, PARTNERS])
     sensors.found[t, PARTNERS] = min(count, wanted)
-    last = natural(pick(count >= wanted, sensors.chosen[t, PARTNERS, wanted - 1], a))
+    last = nonnegative(where(count >= wanted, sensors.chosen[t, PARTNERS, wanted - 1], a))
     furthest = length(bodies[body.X, last] - x, bodies[body.Y, last] - y)
     closing = (abs(state.speed[n]) + f32(10)) * sensors.step_seconds
-    state.partner_reach[n] = pick(count >= wanted, furthest + closing, radius)
+    state.partner_reach[n] = where(count >= wanted, furthest + closing, radius)
 
 
-@shared
-def squared_distances(ramp: Pack, grids: Grid, s: int, x: float, y: float) -> Pack:
+@device_function
+def squared_distances(iota: Vec, grids: Grid, s: int, x: float, y: float) -> Vec:
     """To the nearest point of each segment from `s` on."""
-    dx, dy, ux, uy, half = segments_from(ramp, grids, s, x, y)
-    beyond, across = most(abs(dx * ux + dy * uy) - half, ZERO), dy * ux - dx * uy
+    dx, dy, ux, uy, half = segments_from(iota, grids, s, x, y)
+    beyond, across = maximum(abs(dx * ux + dy * uy) - half, ZERO), dy * ux - dx * uy
     return beyond * beyond + across * across
 
 
-@shared
+@device_function
 def choose_road(
-    ramp: Pack,
+    iota: Vec,
     grids: Grid,
     layout: Layout,
     traffic: Traffic,
@@ -83,26 +83,26 @@ def choose_road(
     w, a = place_of(layout, n)
     lists, radius = sensors.lists, sensors.radius
     x, y = traffic.bodies[body.X, a], traffic.bodies[body.Y, a]
-    grid = natural(layout.worlds[w, tables.FIRST_GRID] + tables.ROAD)
+    grid = nonnegative(layout.worlds[w, tables.FIRST_GRID] + tables.ROAD)
     reach, count, limit, searching = min(state.road_reach[n], radius), 0, BEYOND, True
     while searching:
         count, limit = 0, key_of(reach * reach, radius)
         first_row, stop_row, first_column, stop_column = window(grids, grid, x, y, reach)
         for row in range(first_row, stop_row):
-            for s in row_segments(ramp, grids, grid, row, first_column, stop_column):
-                keys = key_of(squared_distances(ramp, grids, s, x, y), radius)
-                count = admit(lists, t, count, keys, ramp + spot(ramp, s, FIELDS), keys <= limit)
+            for s in row_segments(iota, grids, grid, row, first_column, stop_column):
+                keys = key_of(squared_distances(iota, grids, s, x, y), radius)
+                count = admit(lists, t, count, keys, iota + spot(iota, s, FIELDS), keys <= limit)
                 if is_full(lists, count):
-                    count, limit = keep_nearest(ramp, lists, t, count, wanted, limit)
+                    count, limit = keep_nearest(iota, lists, t, count, wanted, limit)
         searching, reach = count < wanted and reach < radius, min(TWO * reach, radius)
-    limit = take_nearest(ramp, lists, t, count, wanted, limit, sensors.chosen[t, ROAD])
+    limit = take_nearest(iota, lists, t, count, wanted, limit, sensors.chosen[t, ROAD])
     state.road_reach[n] = (
         distance_of(limit, radius) + (abs(state.speed[n]) + ONE) * sensors.step_seconds + MARGIN
     )
     sensors.found[t, ROAD] = min(count, wanted)
 
 
-@shared
+@device_function
 def choose_lights(
     library: Library,
     layout: Layout,
@@ -119,7 +119,7 @@ def choose_lights(
     now = layout.worlds[w, tables.FIRST_PHASE] + traffic.tick[w] * total
     count, limit = 0, key_of(radius * radius, radius)
     for light in range(total):
-        i = natural(first + light)
+        i = nonnegative(first + light)
         dx, dy = (
             lights[tables.LIGHT_X, i] - bodies[body.X, a],
             lights[tables.LIGHT_Y, i] - bodies[body.Y, a],

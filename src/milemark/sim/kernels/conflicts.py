@@ -1,11 +1,11 @@
 """How near some simple manoeuvres would come to the partners, if those kept their velocity.
 
-It reads a row's finished `ego` and `partners`. A pack holds the forecast's moments.
+It reads a row's finished `ego` and `partners`. A vector holds the forecast's moments.
 """
 
-from milemark.arrays import Array
-from milemark.geometry.jit import HALF, ONE, ZERO, f32, natural, shared
-from milemark.geometry.simd import Pack, least, load, most, most_of, spread, width
+from milemark.base.arrays import Array
+from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32, nonnegative
+from milemark.jit.simd import Vec, broadcast, load, max_of, maximum, minimum, width
 from milemark.sim.kernels.choose import PARTNERS
 from milemark.sim.kernels.dynamics import curvature_limit
 from milemark.sim.kernels.frames import FAR
@@ -21,19 +21,19 @@ _X, _Y, _COS, _SIN, _VX, _VY, _LONG, _WIDE = range(PARTNER.index("is_vehicle"))
 _SPEED_UNIT, _LONG_UNIT, _WIDE_UNIT = ONE / PER_SPEED, ONE / PER_HALF_LENGTH, ONE / PER_HALF_WIDTH
 
 
-@shared
-def course(ego: Array, acceleration: float, seconds: Pack) -> tuple[Pack, Pack, Pack]:
+@device_function
+def course(ego: Array, acceleration: float, seconds: Vec) -> tuple[Vec, Vec, Vec]:
     """Metres ahead and to the left on the arc toward the goal, and how far a swerve has come."""
     speed = ego[_SPEED] * _SPEED_UNIT
-    moving = least(seconds, max(speed, ZERO) / -acceleration if acceleration < ZERO else FAR)
+    moving = minimum(seconds, max(speed, ZERO) / -acceleration if acceleration < ZERO else FAR)
     travel = moving * (moving * (HALF * acceleration) + speed)
-    turn = least(most(travel * (ego[_STEER] * curvature_limit(speed)), -MAX_TURN), MAX_TURN)
+    turn = minimum(maximum(travel * (ego[_STEER] * curvature_limit(speed)), -MAX_TURN), MAX_TURN)
     ahead = travel * (ONE - turn * turn * f32(1 / 6))  # series, within 5% at MAX_TURN
     left = travel * turn * (HALF - turn * turn * f32(1 / 24))
-    return ahead, left, least(abs(travel) * (SWERVE / SWERVE_LENGTH), SWERVE)
+    return ahead, left, minimum(abs(travel) * (SWERVE / SWERVE_LENGTH), SWERVE)
 
 
-@shared
+@device_function
 def extent(ego: Array, partner: Array) -> tuple[float, float]:
     """How far apart two centres are when their boxes touch: along the agent, and across it."""
     cos, sin = abs(partner[_COS]), abs(partner[_SIN])
@@ -42,33 +42,33 @@ def extent(ego: Array, partner: Array) -> tuple[float, float]:
     return along, ego[_WIDTH] * _WIDE_UNIT + sin * long + cos * wide
 
 
-@shared
-def risk(gap: Pack, seconds: Pack) -> float:
-    worst: float = most_of(
-        least(most(HALF - gap * PER_GAP, ZERO), ONE) / (seconds * PER_SECOND + ONE)
+@device_function
+def risk(gap: Vec, seconds: Vec) -> float:
+    worst: float = max_of(
+        minimum(maximum(HALF - gap * PER_GAP, ZERO), ONE) / (seconds * PER_SECOND + ONE)
     )
     return worst
 
 
-@shared
-def observe_conflicts(ramp: Pack, sensors: Sensors, seen: Seen, n: int, t: int, slot: int) -> None:
+@device_function
+def observe_conflicts(iota: Vec, sensors: Sensors, seen: Seen, n: int, t: int, slot: int) -> None:
     """At one acceleration: swerving right, holding the course, and swerving left."""
     ego, out = seen.ego[n], seen.conflicts[n, slot]
     out[0] = out[1] = out[2] = ZERO
     partners = sensors.found[t, PARTNERS]
-    for moment in range(0, len(sensors.moments) if partners else 0, width(ramp)):
-        seconds = load(ramp, sensors.moments, (moment,))
+    for moment in range(0, len(sensors.moments) if partners else 0, width(iota)):
+        seconds = load(iota, sensors.moments, (moment,))
         ahead, left, swerve = course(ego, sensors.accelerations[slot], seconds)
-        to_right = straight = to_left = spread(ramp, FAR)
+        to_right = straight = to_left = broadcast(iota, FAR)
         for number in range(partners):
-            partner = seen.partners[n, natural(number)]
+            partner = seen.partners[n, nonnegative(number)]
             along, across = extent(ego, partner)
             dx = seconds * (partner[_VX] * _SPEED_UNIT) + partner[_X] * sensors.radius - ahead
             dy = seconds * (partner[_VY] * _SPEED_UNIT) + partner[_Y] * sensors.radius - left
             gap = (abs(dx) - along) * HALF  # a metre aside is worth two ahead
-            to_right = least(to_right, most(gap, abs(dy + swerve) - across))
-            straight = least(straight, most(gap, abs(dy) - across))
-            to_left = least(to_left, most(gap, abs(dy - swerve) - across))
+            to_right = minimum(to_right, maximum(gap, abs(dy + swerve) - across))
+            straight = minimum(straight, maximum(gap, abs(dy) - across))
+            to_left = minimum(to_left, maximum(gap, abs(dy - swerve) - across))
         out[0] = max(out[0], risk(to_right, seconds))
         out[1] = max(out[1], risk(straight, seconds))
         out[2] = max(out[2], risk(to_left, seconds))

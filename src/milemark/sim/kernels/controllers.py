@@ -1,8 +1,8 @@
 """The tracker, which follows a log or a planner's trajectory, and the pursuit baseline."""
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry.bodies import HALF_LENGTH, X, Y
-from milemark.geometry.jit import HALF, ONE, TWO, ZERO, f32, shared
+from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32
 from milemark.sim import tables
 from milemark.sim.kernels.dynamics import REAR_AXLE, acceleration_action, steer_action
 from milemark.sim.kernels.frames import DT, length, place_of, to_frame, to_goal
@@ -18,7 +18,7 @@ REVERSING = f32(-0.2)  # m/s
 SEARCH_BACK = 10  # ticks: how far behind its log an agent may be and still find its place
 
 
-@shared
+@device_function
 def path_axle(paths: Array, point: int, bodies: Array, a: int) -> tuple[float, float]:
     """The rear axle at a path point, as forward and left of body `a`'s own rear axle."""
     axle = REAR_AXLE * bodies[HALF_LENGTH, a]
@@ -28,7 +28,7 @@ def path_axle(paths: Array, point: int, bodies: Array, a: int) -> tuple[float, f
     return ahead + axle, left
 
 
-@shared
+@device_function
 def aim_point(
     paths: Array, point: int, last: int, bodies: Array, a: int, lookahead: float, way: float
 ) -> tuple[float, float]:
@@ -42,7 +42,7 @@ def aim_point(
     return ahead + short * cos, left + short * sin
 
 
-@shared
+@device_function
 def track(
     paths: Array, first: int, now: int, last: int, bodies: Array, a: int, speed: float, repeat: int
 ) -> tuple[float, float]:
@@ -58,7 +58,7 @@ def track(
     return acceleration_action(acceleration), steer_action(ahead, left, ZERO, speed)
 
 
-@shared
+@device_function
 def pursue(layout: Layout, traffic: Traffic, state: State, n: int) -> tuple[float, float]:
     """Steer at the goal, timed to arrive 0.5 s before the scene ends, and never brake."""
     w, a = place_of(layout, n)
@@ -72,7 +72,7 @@ def pursue(layout: Layout, traffic: Traffic, state: State, n: int) -> tuple[floa
     )
 
 
-@shared
+@device_function
 def control(
     library: Library,
     layout: Layout,

@@ -2,19 +2,19 @@
 
 import math
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry.bodies import BOTTOM, COS, HALF_LENGTH, SIN, VX, VY, X, Y
-from milemark.geometry.jit import HALF, ONE, TWO, ZERO, f32, shared
-from milemark.geometry.simd import (
+from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32
+from milemark.jit.simd import (
     WIDTH,
-    Pack,
+    Vec,
+    broadcast,
     first_where,
-    least,
-    least_of,
     load,
-    pick,
+    min_of,
+    minimum,
     spot,
-    spread,
+    where,
     width,
 )
 from milemark.sim import tables
@@ -27,37 +27,37 @@ MAX_LATERAL = f32(6.0)  # m/s2
 REAR_AXLE = f32(0.6)  # behind the centre, in half lengths
 
 
-@shared
+@device_function
 def curvature_limit(speed: float) -> float:
     """What a curvature action of 1 means: full lock when slow, a lateral limit when fast."""
     return min(MAX_CURVATURE, MAX_LATERAL / max(speed * speed, ONE))
 
 
-@shared
+@device_function
 def acceleration_action(acceleration: float) -> float:
     return clip(acceleration / (MAX_ACCELERATION if acceleration > ZERO else MAX_BRAKING))
 
 
-@shared
+@device_function
 def steer_action(ahead: float, left: float, half_length: float, speed: float) -> float:
     """The action whose arc takes the rear axle through a point given from the box's centre."""
     ahead += REAR_AXLE * half_length
     return clip(TWO * left / max(ahead * ahead + left * left, f32(0.01)) / curvature_limit(speed))
 
 
-@shared
-def path_height(ramp: Pack, marks: Array, first: int, stop: int, x: float, y: float) -> float:
+@device_function
+def path_height(iota: Vec, marks: Array, first: int, stop: int, x: float, y: float) -> float:
     """The underside's height at the nearest of these marks."""
-    best, height = spread(ramp, FAR), spread(ramp, ZERO)
-    for mark in range(first, stop, width(ramp)):
-        at = spot(ramp, mark, tables.MARK_FIELDS)
-        dx, dy = load(ramp, marks, (at + X * WIDTH,)) - x, load(ramp, marks, (at + Y * WIDTH,)) - y
-        squared, bottom = dx * dx + dy * dy, load(ramp, marks, (at + BOTTOM * WIDTH,))
-        best, height = least(squared, best), pick(squared < best, bottom, height)
-    return first_where(height, best == least_of(best))
+    best, height = broadcast(iota, FAR), broadcast(iota, ZERO)
+    for mark in range(first, stop, width(iota)):
+        at = spot(iota, mark, tables.MARK_FIELDS)
+        dx, dy = load(iota, marks, (at + X * WIDTH,)) - x, load(iota, marks, (at + Y * WIDTH,)) - y
+        squared, bottom = dx * dx + dy * dy, load(iota, marks, (at + BOTTOM * WIDTH,))
+        best, height = minimum(squared, best), where(squared < best, bottom, height)
+    return first_where(height, best == min_of(best))
 
 
-@shared
+@device_function
 def bicycle(bodies: Array, a: int, before: float, push: float, steer: float) -> float:
     """One tick. The rear axle follows an arc, and the box goes with it. Returns the new speed."""
     speed = before + clip(push) * (MAX_ACCELERATION if push > ZERO else MAX_BRAKING) * DT
@@ -85,9 +85,9 @@ def bicycle(bodies: Array, a: int, before: float, push: float, steer: float) -> 
     return speed
 
 
-@shared
+@device_function
 def move(
-    ramp: Pack,
+    iota: Vec,
     library: Library,
     layout: Layout,
     traffic: Traffic,
@@ -101,4 +101,4 @@ def move(
         state.bad_action_tick[n], push, steer = traffic.tick[w], ZERO, ZERO
     state.speed[n] = bicycle(bodies, a, state.speed[n], push, steer)
     first, stop = layout.rows[n, tables.FIRST_MARK], layout.rows[n, tables.STOP_MARK]
-    bodies[BOTTOM, a] = path_height(ramp, library.marks, first, stop, bodies[X, a], bodies[Y, a])
+    bodies[BOTTOM, a] = path_height(iota, library.marks, first, stop, bodies[X, a], bodies[Y, a])

@@ -2,11 +2,11 @@
 
 import math
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry import grid
-from milemark.geometry.jit import ONE, TWO, ZERO, f32, shared
-from milemark.geometry.simd import WIDTH, Pack, gather, least, most, pick, store_rows, zero_rows
+from milemark.jit.compiler import ONE, TWO, ZERO, device_function, f32
+from milemark.jit.simd import WIDTH, Vec, gather, maximum, minimum, store_rows, where, zero_rows
 from milemark.scene import MapKind
 from milemark.sim import tables
 from milemark.sim.kernels.dynamics import acceleration_action, steer_action
@@ -18,23 +18,23 @@ PER_HALF_LENGTH, PER_HALF_WIDTH = f32(2 / 25), f32(2 / 5)  # metres
 PER_LOG_DISTANCE = f32(1 / 7)  # of log(1 + metres)
 PER_SECOND = f32(1 / 20)
 HALF_SEGMENT = f32(SEGMENT_LENGTH / 2)
-SHY = f32(1 - 2e-6)
+ONE_MINUS_EPS = f32(1 - 2e-6)
 EDGE = f32(-MapKind.ROAD_EDGE)  # as a tag
 
 Pose = tuple[float, float, float, float]
 
 
-@shared
+@device_function
 def pose_of(bodies: Array, a: int) -> Pose:
     return bodies[body.X, a], bodies[body.Y, a], bodies[body.COS, a], bodies[body.SIN, a]
 
 
-@shared
+@device_function
 def time_left(layout: Layout, traffic: Traffic, w: int) -> float:
     return f32(layout.worlds[w, tables.LAST_TICK] - traffic.tick[w]) * DT
 
 
-@shared
+@device_function
 def observe_ego(layout: Layout, traffic: Traffic, state: State, seen: Seen, n: int) -> None:
     (w, a), bodies, out = place_of(layout, n), traffic.bodies, seen.ego[n]
     speed, seconds = state.speed[n], time_left(layout, traffic, w)
@@ -51,9 +51,9 @@ def observe_ego(layout: Layout, traffic: Traffic, state: State, seen: Seen, n: i
     out[8] = acceleration_action(TWO * (distance - speed * seconds) / (seconds * seconds))
 
 
-@shared
+@device_function
 def filled_slots(
-    ramp: Pack, out: Array, mask: Array, n: int, found: int, first: int, stop: int
+    iota: Vec, out: Array, mask: Array, n: int, found: int, first: int, stop: int
 ) -> range:
     """Set the mask of some slots and zero the empty ones, which come last. Returns the others."""
     stop = min(stop, mask.shape[1])
@@ -61,38 +61,43 @@ def filled_slots(
     for slot in range(first, stop):
         row[slot] = slot < filled
     if filled < stop:
-        zero_rows(ramp, out, (n, filled, stop))
+        zero_rows(iota, out, (n, filled, stop))
     return range(first, filled)
 
 
-@shared
+@device_function
 def relative(me: Pose, other: Pose, reach: float) -> Pose:
     """`other` is within `reach`. SHY keeps rounding from taking a value past 1."""
-    x, y = turn_back(other[0] - me[0], other[1] - me[1], me[2] * SHY / reach, me[3] * SHY / reach)
-    cos, sin = turn_back(other[2], other[3], me[2] * SHY, me[3] * SHY)
+    x, y = turn_back(
+        other[0] - me[0],
+        other[1] - me[1],
+        me[2] * ONE_MINUS_EPS / reach,
+        me[3] * ONE_MINUS_EPS / reach,
+    )
+    cos, sin = turn_back(other[2], other[3], me[2] * ONE_MINUS_EPS, me[3] * ONE_MINUS_EPS)
     return x, y, cos, sin
 
 
-@shared
+@device_function
 def write_pose(out: Array, n: int, slot: int, me: Pose, other: Pose, reach: float) -> None:
     out[n, slot, 0], out[n, slot, 1], out[n, slot, 2], out[n, slot, 3] = relative(me, other, reach)
 
 
-@shared
+@device_function
 def write_partner(
     out: Array, n: int, slot: int, me: Pose, bodies: Array, b: int, radius: float
 ) -> None:
     write_pose(out, n, slot, me, pose_of(bodies, b), radius)
     vx, vy = turn_back(bodies[body.VX, b], bodies[body.VY, b], me[2] * PER_SPEED, me[3] * PER_SPEED)
     out[n, slot, 4], out[n, slot, 5] = clip(vx), clip(vy)
-    out[n, slot, 6] = least(bodies[body.HALF_LENGTH, b] * PER_HALF_LENGTH, ONE)
-    out[n, slot, 7] = least(bodies[body.HALF_WIDTH, b] * PER_HALF_WIDTH, ONE)
+    out[n, slot, 6] = minimum(bodies[body.HALF_LENGTH, b] * PER_HALF_LENGTH, ONE)
+    out[n, slot, 7] = minimum(bodies[body.HALF_WIDTH, b] * PER_HALF_WIDTH, ONE)
     out[n, slot, 8] = bodies[body.IS_VEHICLE, b]
 
 
-@shared
+@device_function
 def write_segments(
-    out: Array, n: int, slot: int, me: Pose, blocks: Array, spots: Pack, radius: float
+    out: Array, n: int, slot: int, me: Pose, blocks: Array, spots: Vec, radius: float
 ) -> None:
     middle = gather(blocks, grid.MID_X * WIDTH, spots), gather(blocks, grid.MID_Y * WIDTH, spots)
     way = gather(blocks, grid.DIR_X * WIDTH, spots), gather(blocks, grid.DIR_Y * WIDTH, spots)
@@ -101,12 +106,14 @@ def write_segments(
         gather(blocks, grid.HALF_SPAN * WIDTH, spots),
         gather(blocks, grid.TAG * WIDTH, spots),
     )
-    edge, lane = pick(tag == EDGE, ONE, ZERO), pick(tag >= ZERO, ONE, ZERO)
-    limit = least(most(tag, ZERO) * PER_SPEED, ONE)
-    store_rows(out, (n, slot), x, (y, cos, sin, half * (SHY / HALF_SEGMENT), edge, lane, limit))
+    edge, lane = where(tag == EDGE, ONE, ZERO), where(tag >= ZERO, ONE, ZERO)
+    limit = minimum(maximum(tag, ZERO) * PER_SPEED, ONE)
+    store_rows(
+        out, (n, slot), x, (y, cos, sin, half * (ONE_MINUS_EPS / HALF_SEGMENT), edge, lane, limit)
+    )
 
 
-@shared
+@device_function
 def write_light(
     out: Array,
     n: int,

@@ -4,10 +4,10 @@ A launcher calls them in order. Thread `t` of `threads` takes its share of the i
 a world one thread, and CUDA a block of them with a barrier between phases.
 """
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry.grid import Grid
-from milemark.geometry.jit import natural, shared
-from milemark.geometry.simd import Pack, load, width, zero_rows
+from milemark.jit.compiler import device_function, nonnegative
+from milemark.jit.simd import Vec, load, width, zero_rows
 from milemark.sim import tables
 from milemark.sim.kernels import choose, observe
 from milemark.sim.kernels.choose import LIGHTS, PARTNERS, ROAD
@@ -19,14 +19,16 @@ from milemark.sim.kernels.traffic import choose_pace, follow
 from milemark.sim.tables import Feedback, Layout, Library, Seen, Sensors, State, Traffic
 
 
-@shared
+@device_function
 def rows_of(layout: Layout, w: int, t: int, threads: int) -> range:
     return range(
-        natural(layout.worlds[w, tables.FIRST_ROW] + t), layout.worlds[w, tables.STOP_ROW], threads
+        nonnegative(layout.worlds[w, tables.FIRST_ROW] + t),
+        layout.worlds[w, tables.STOP_ROW],
+        threads,
     )
 
 
-@shared
+@device_function
 def followers_of(layout: Layout, w: int, t: int, threads: int) -> range:
     return range(
         layout.worlds[w, tables.FIRST_FOLLOWER] + t,
@@ -35,7 +37,7 @@ def followers_of(layout: Layout, w: int, t: int, threads: int) -> range:
     )
 
 
-@shared
+@device_function
 def start_all(
     library: Library, layout: Layout, traffic: Traffic, state: State, w: int, t: int, threads: int
 ) -> None:
@@ -43,7 +45,7 @@ def start_all(
         start_row(library, layout, traffic, state, n)
 
 
-@shared
+@device_function
 def begin_all(
     layout: Layout, state: State, feedback: Feedback, w: int, t: int, threads: int
 ) -> None:
@@ -51,7 +53,7 @@ def begin_all(
         begin_step(state, feedback, n)
 
 
-@shared
+@device_function
 def pace_all(
     library: Library, layout: Layout, traffic: Traffic, w: int, t: int, threads: int
 ) -> None:
@@ -59,7 +61,7 @@ def pace_all(
         choose_pace(library, layout, traffic, f)
 
 
-@shared
+@device_function
 def follow_all(
     library: Library, layout: Layout, traffic: Traffic, w: int, t: int, threads: int
 ) -> None:
@@ -67,9 +69,9 @@ def follow_all(
         follow(library, layout, traffic, f)
 
 
-@shared
+@device_function
 def move_all(
-    ramp: Pack,
+    iota: Vec,
     library: Library,
     layout: Layout,
     traffic: Traffic,
@@ -82,12 +84,12 @@ def move_all(
     follow_all(library, layout, traffic, w, t, threads)
     for n in rows_of(layout, w, t, threads):
         if state.active[n]:
-            move(ramp, library, layout, traffic, state, actions, n)
+            move(iota, library, layout, traffic, state, actions, n)
 
 
-@shared
+@device_function
 def judge_all(
-    ramp: Pack,
+    iota: Vec,
     library: Library,
     grids: Grid,
     layout: Layout,
@@ -100,10 +102,10 @@ def judge_all(
 ) -> None:
     for n in rows_of(layout, w, t, threads):
         if state.active[n]:
-            find_faults(ramp, library, grids, layout, traffic, state, feedback, n)
+            find_faults(iota, library, grids, layout, traffic, state, feedback, n)
 
 
-@shared
+@device_function
 def settle_all(
     library: Library,
     layout: Layout,
@@ -121,9 +123,9 @@ def settle_all(
             settle(library, layout, traffic, state, feedback, n, on_contact, last)
 
 
-@shared
+@device_function
 def look_around(
-    ramp: Pack,
+    iota: Vec,
     library: Library,
     grids: Grid,
     layout: Layout,
@@ -141,11 +143,11 @@ def look_around(
         observe.observe_ego(layout, traffic, state, seen, n)
         if seen.partners.shape[1]:
             choose.choose_partners(
-                ramp, layout, traffic, state, sensors, n, t, seen.partners.shape[1]
+                iota, layout, traffic, state, sensors, n, t, seen.partners.shape[1]
             )
         if seen.road.shape[1]:
             choose.choose_road(
-                ramp, grids, layout, traffic, state, sensors, n, t, seen.road.shape[1]
+                iota, grids, layout, traffic, state, sensors, n, t, seen.road.shape[1]
             )
         if seen.lights.shape[1]:
             choose.choose_lights(library, layout, traffic, sensors, n, t, seen.lights.shape[1])
@@ -154,9 +156,9 @@ def look_around(
             seen.ego[n, column] = 0
 
 
-@shared
+@device_function
 def fill_slots(
-    ramp: Pack,
+    iota: Vec,
     library: Library,
     grids: Grid,
     layout: Layout,
@@ -176,28 +178,28 @@ def fill_slots(
     me = observe.pose_of(bodies, a)
 
     out, mask = seen.partners, seen.partner_mask
-    for slot in observe.filled_slots(ramp, out, mask, n, found[PARTNERS], first, stop):
-        other = natural(chosen[PARTNERS, natural(slot)])
-        observe.write_partner(out, n, natural(slot), me, bodies, other, radius)
+    for slot in observe.filled_slots(iota, out, mask, n, found[PARTNERS], first, stop):
+        other = nonnegative(chosen[PARTNERS, nonnegative(slot)])
+        observe.write_partner(out, n, nonnegative(slot), me, bodies, other, radius)
 
     out, mask = seen.road, seen.road_mask
-    road = observe.filled_slots(ramp, out, mask, n, found[ROAD], first, stop)
-    in_packs = road.stop - len(road) % width(ramp)
-    for slot in range(first, in_packs, width(ramp)):
-        spots = load(ramp, chosen, (ROAD, slot))
+    road = observe.filled_slots(iota, out, mask, n, found[ROAD], first, stop)
+    in_packs = road.stop - len(road) % width(iota)
+    for slot in range(first, in_packs, width(iota)):
+        spots = load(iota, chosen, (ROAD, slot))
         observe.write_segments(out, n, slot, me, grids.blocks, spots, radius)
     for slot in range(in_packs, road.stop):
         observe.write_segments(out, n, slot, me, grids.blocks, chosen[ROAD, slot], radius)
 
     out, mask = seen.lights, seen.light_mask
-    for slot in observe.filled_slots(ramp, out, mask, n, found[LIGHTS], first, stop):
+    for slot in observe.filled_slots(iota, out, mask, n, found[LIGHTS], first, stop):
         observe.write_light(
             out, n, slot, me, library, layout, w, tick, chosen[LIGHTS, slot], radius
         )
 
     stop = min(stop, seen.rays.shape[1])
     if state.active[n] and first < stop:
-        observe_rays(ramp, grids, layout, traffic, sensors, seen, n, t, first, stop)
+        observe_rays(iota, grids, layout, traffic, sensors, seen, n, t, first, stop)
     elif first < stop:
-        zero_rows(ramp, seen.rays, (n, first, stop))
-        zero_rows(ramp, seen.ray_mask, (n, first, stop))
+        zero_rows(iota, seen.rays, (n, first, stop))
+        zero_rows(iota, seen.ray_mask, (n, first, stop))

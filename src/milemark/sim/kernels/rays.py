@@ -3,24 +3,24 @@
 Each function takes a run of rays: the CPU gives it all, and CUDA one for each thread.
 """
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry.contact import SAME_LEVEL
 from milemark.geometry.grid import MID_Z, Grid, row_segments, segments_from, window
-from milemark.geometry.jit import ONE, ZERO, f32, natural, shared
-from milemark.geometry.simd import (
-    Pack,
+from milemark.jit.compiler import ONE, ZERO, device_function, f32, nonnegative
+from milemark.jit.simd import (
+    Vec,
     bits_of,
+    broadcast,
     count_of,
-    least,
     load,
     lowest_bit,
-    most,
-    most_of,
-    pick,
-    root,
-    spread,
+    max_of,
+    maximum,
+    minimum,
+    sqrt,
     store,
+    where,
     width,
 )
 from milemark.sim import tables
@@ -34,63 +34,66 @@ TINY = f32(1e-6)
 SEAM = f32(1e-3)  # metres added to a segment's ends, so that no ray slips between two
 
 
-@shared
-def in_sight(ray_range: float, dx: Pack, dy: Pack, extent: Pack, rise: Pack) -> Pack:
-    distance = root(dx * dx + dy * dy)
+@device_function
+def in_sight(ray_range: float, dx: Vec, dy: Vec, extent: Vec, rise: Vec) -> Vec:
+    distance = sqrt(dx * dx + dy * dy)
     return (distance - extent <= ray_range) & (abs(rise) <= SAME_LEVEL + MAX_GRADE * distance)
 
 
-@shared
+@device_function
 def cast_at_walls(
-    ramp: Pack, bodies: Array, a: int, grids: Grid, s: int, sensors: Sensors, t: int, rays: range
+    iota: Vec, bodies: Array, a: int, grids: Grid, s: int, sensors: Sensors, t: int, rays: range
 ) -> None:
     """At the segments from `s` on.
 
     A ray r meets the line d + k u at the distance (d x u) / (r x u), with k = (d x r) / (r x u).
     One over that distance needs no division for each ray.
     """
-    dx, dy, ux, uy, half = segments_from(ramp, grids, s, bodies[body.X, a], bodies[body.Y, a])
-    rise = load(ramp, grids.heights, (MID_Z, s)) - bodies[body.BOTTOM, a]
+    dx, dy, ux, uy, half = segments_from(iota, grids, s, bodies[body.X, a], bodies[body.Y, a])
+    rise = load(iota, grids.heights, (MID_Z, s)) - bodies[body.BOTTOM, a]
     visible = in_sight(sensors.ray_range, dx, dy, half + SEAM, rise)
     if count_of(visible):
         area = dx * uy - dy * ux
-        scale = pick(visible, ONE / pick(abs(area) > TINY, area, TINY), ZERO)
+        scale = where(visible, ONE / where(abs(area) > TINY, area, TINY), ZERO)
         shrunk = scale / (half + SEAM)
         mx, my = to_frame(bodies, a, dx * shrunk, dy * shrunk)
         hx, hy = to_frame(bodies, a, ux * scale, uy * scale)
         for ray in rays:
-            rx, ry = sensors.ray_direction[0, natural(ray)], sensors.ray_direction[1, natural(ray)]
-            inverse, at = rx * hy - ry * hx, (t, ray * width(ramp))
-            met = pick(abs(mx * ry - my * rx) < inverse, inverse, ZERO)
-            store(sensors.wall_hits, at, most(load(ramp, sensors.wall_hits, at), met))
+            rx, ry = (
+                sensors.ray_direction[0, nonnegative(ray)],
+                sensors.ray_direction[1, nonnegative(ray)],
+            )
+            inverse, at = rx * hy - ry * hx, (t, ray * width(iota))
+            met = where(abs(mx * ry - my * rx) < inverse, inverse, ZERO)
+            store(sensors.wall_hits, at, maximum(load(iota, sensors.wall_hits, at), met))
 
 
-@shared
+@device_function
 def cast_at_grid(
-    ramp: Pack, bodies: Array, a: int, grids: Grid, g: int, sensors: Sensors, t: int, rays: range
+    iota: Vec, bodies: Array, a: int, grids: Grid, g: int, sensors: Sensors, t: int, rays: range
 ) -> None:
     for ray in rays:
-        store(sensors.wall_hits, (t, ray * width(ramp)), spread(ramp, ONE / FAR))
+        store(sensors.wall_hits, (t, ray * width(iota)), broadcast(iota, ONE / FAR))
     x, y = bodies[body.X, a], bodies[body.Y, a]
     first_row, stop_row, first_column, stop_column = window(grids, g, x, y, sensors.ray_range)
     for row in range(first_row, stop_row):
-        for s in row_segments(ramp, grids, g, row, first_column, stop_column):
-            cast_at_walls(ramp, bodies, a, grids, s, sensors, t, rays)
+        for s in row_segments(iota, grids, g, row, first_column, stop_column):
+            cast_at_walls(iota, bodies, a, grids, s, sensors, t, rays)
     for ray in rays:
-        inverse = most_of(load(ramp, sensors.wall_hits, (t, ray * width(ramp))))
-        sensors.ray_hits[t, TO_EDGE, natural(ray)] = ONE / inverse
+        inverse = max_of(load(iota, sensors.wall_hits, (t, ray * width(iota))))
+        sensors.ray_hits[t, TO_EDGE, nonnegative(ray)] = ONE / inverse
 
 
-@shared
-def slab(centre: float, direction: Pack, half: float) -> tuple[Pack, Pack]:
+@device_function
+def slab(centre: float, direction: Vec, half: float) -> tuple[Vec, Vec]:
     """Where rays from 0 enter and leave the band `centre` +- `half` on one axis."""
-    inverse = ONE / pick(abs(direction) > TINY, direction, TINY)
+    inverse = ONE / where(abs(direction) > TINY, direction, TINY)
     return centre * inverse - half * abs(inverse), centre * inverse + half * abs(inverse)
 
 
-@shared
+@device_function
 def cast_at_body(
-    ramp: Pack, bodies: Array, a: int, b: int, sensors: Sensors, t: int, rays: range
+    iota: Vec, bodies: Array, a: int, b: int, sensors: Sensors, t: int, rays: range
 ) -> None:
     cx, cy = to_frame(
         bodies, b, bodies[body.X, b] - bodies[body.X, a], bodies[body.Y, b] - bodies[body.Y, a]
@@ -101,55 +104,58 @@ def cast_at_body(
     )
     long, wide, hits = bodies[body.HALF_LENGTH, b], bodies[body.HALF_WIDTH, b], sensors.ray_hits
     for ray in rays:
-        rx = load(ramp, sensors.ray_direction, (0, ray))
-        ry = load(ramp, sensors.ray_direction, (1, ray))
+        rx = load(iota, sensors.ray_direction, (0, ray))
+        ry = load(iota, sensors.ray_direction, (1, ray))
         enter_x, leave_x = slab(cx, rx * cos - ry * sin, long)
         enter_y, leave_y = slab(cy, rx * sin + ry * cos, wide)
-        enter, nearest = most(most(enter_x, enter_y), ZERO), load(ramp, hits, (t, TO_AGENT, ray))
-        nearer = (enter <= least(leave_x, leave_y)) & (enter < nearest)
-        store(hits, (t, TO_AGENT, ray), pick(nearer, enter, nearest))
+        enter, nearest = (
+            maximum(maximum(enter_x, enter_y), ZERO),
+            load(iota, hits, (t, TO_AGENT, ray)),
+        )
+        nearer = (enter <= minimum(leave_x, leave_y)) & (enter < nearest)
+        store(hits, (t, TO_AGENT, ray), where(nearer, enter, nearest))
         store(
             hits,
             (t, CLOSING, ray),
-            pick(nearer, vx * rx + vy * ry, load(ramp, hits, (t, CLOSING, ray))),
+            where(nearer, vx * rx + vy * ry, load(iota, hits, (t, CLOSING, ray))),
         )
 
 
-@shared
+@device_function
 def cast_at_bodies(
-    ramp: Pack, bodies: Array, a: int, b: int, sensors: Sensors, t: int, rays: range
+    iota: Vec, bodies: Array, a: int, b: int, sensors: Sensors, t: int, rays: range
 ) -> None:
     """At those from `b` on."""
-    dx = load(ramp, bodies, (body.X, b)) - bodies[body.X, a]
-    dy = load(ramp, bodies, (body.Y, b)) - bodies[body.Y, a]
-    rise = load(ramp, bodies, (body.BOTTOM, b)) - bodies[body.BOTTOM, a]
-    visible = in_sight(sensors.ray_range, dx, dy, load(ramp, bodies, (body.RADIUS, b)), rise)
-    others = bits_of(visible & (ramp + b != a))
+    dx = load(iota, bodies, (body.X, b)) - bodies[body.X, a]
+    dy = load(iota, bodies, (body.Y, b)) - bodies[body.Y, a]
+    rise = load(iota, bodies, (body.BOTTOM, b)) - bodies[body.BOTTOM, a]
+    visible = in_sight(sensors.ray_range, dx, dy, load(iota, bodies, (body.RADIUS, b)), rise)
+    others = bits_of(visible & (iota + b != a))
     while others:
-        cast_at_body(ramp, bodies, a, natural(b + lowest_bit(ramp, others)), sensors, t, rays)
+        cast_at_body(iota, bodies, a, nonnegative(b + lowest_bit(iota, others)), sensors, t, rays)
         others &= others - 1
 
 
-@shared
-def scale_hits(ramp: Pack, bodies: Array, a: int, sensors: Sensors, t: int, ray: int) -> None:
+@device_function
+def scale_hits(iota: Vec, bodies: Array, a: int, sensors: Sensors, t: int, ray: int) -> None:
     """Turn the hits of the rays from `ray` on into what is observed."""
-    rx = load(ramp, sensors.ray_direction, (0, ray))
-    ry = load(ramp, sensors.ray_direction, (1, ray))
-    own = least(
-        bodies[body.HALF_LENGTH, a] / most(abs(rx), TINY),
-        bodies[body.HALF_WIDTH, a] / most(abs(ry), TINY),
+    rx = load(iota, sensors.ray_direction, (0, ray))
+    ry = load(iota, sensors.ray_direction, (1, ray))
+    own = minimum(
+        bodies[body.HALF_LENGTH, a] / maximum(abs(rx), TINY),
+        bodies[body.HALF_WIDTH, a] / maximum(abs(ry), TINY),
     )
-    hits, nearness = sensors.ray_hits, spread(ramp, ZERO)
+    hits, nearness = sensors.ray_hits, broadcast(iota, ZERO)
     for target in range(2):
-        distance = load(ramp, hits, (t, target, ray))
-        gap = most(distance - own, ZERO)
-        nearness = pick(distance <= sensors.ray_range, ONE / (gap + GAP_SCALE), ZERO)
+        distance = load(iota, hits, (t, target, ray))
+        gap = maximum(distance - own, ZERO)
+        nearness = where(distance <= sensors.ray_range, ONE / (gap + GAP_SCALE), ZERO)
         store(hits, (t, target, ray), nearness * GAP_SCALE)
-    closing = clip(load(ramp, hits, (t, CLOSING, ray)) * nearness) + ZERO  # never -0
+    closing = clip(load(iota, hits, (t, CLOSING, ray)) * nearness) + ZERO  # never -0
     store(hits, (t, CLOSING, ray), closing)
 
 
-@shared
+@device_function
 def write_ray(seen: Seen, n: int, hits: Array, ray: int) -> None:
     for column in range(3):
         seen.rays[n, ray, column] = hits[column, ray]
@@ -157,9 +163,9 @@ def write_ray(seen: Seen, n: int, hits: Array, ray: int) -> None:
         seen.ray_mask[n, ray, target] = hits[target, ray] > ZERO
 
 
-@shared
+@device_function
 def observe_rays(
-    ramp: Pack,
+    iota: Vec,
     grids: Grid,
     layout: Layout,
     traffic: Traffic,
@@ -172,15 +178,15 @@ def observe_rays(
 ) -> None:
     w, a = place_of(layout, n)
     bodies, hits = traffic.bodies, sensors.ray_hits
-    rays, packs = range(first, stop), range(first, stop, width(ramp))
-    walls = natural(layout.worlds[w, tables.FIRST_GRID] + tables.WALLS)
-    cast_at_grid(ramp, bodies, a, grids, walls, sensors, t, rays)
-    for ray in packs:
-        store(hits, (t, TO_AGENT, ray), spread(ramp, FAR))
+    rays, vectors = range(first, stop), range(first, stop, width(iota))
+    walls = nonnegative(layout.worlds[w, tables.FIRST_GRID] + tables.WALLS)
+    cast_at_grid(iota, bodies, a, grids, walls, sensors, t, rays)
+    for ray in vectors:
+        store(hits, (t, TO_AGENT, ray), broadcast(iota, FAR))
     first_slot = layout.worlds[w, tables.FIRST_SLOT]
-    for b in range(first_slot, first_slot + layout.worlds[w, tables.SLOTS], width(ramp)):
-        cast_at_bodies(ramp, bodies, a, b, sensors, t, packs)
-    for ray in packs:
-        scale_hits(ramp, bodies, a, sensors, t, ray)
+    for b in range(first_slot, first_slot + layout.worlds[w, tables.SLOTS], width(iota)):
+        cast_at_bodies(iota, bodies, a, b, sensors, t, vectors)
+    for ray in vectors:
+        scale_hits(iota, bodies, a, sensors, t, ray)
     for ray in rays:
-        write_ray(seen, n, hits[t], natural(ray))
+        write_ray(seen, n, hits[t], nonnegative(ray))

@@ -6,8 +6,8 @@ from milemark.filters.controlled import GOAL_RADIUS
 from milemark.geometry.bodies import ABSENT, COS, MOVING, SIN, VX, VY, X, Y
 from milemark.geometry.contact import NOTHING, body_hit, edge_touched
 from milemark.geometry.grid import Grid
-from milemark.geometry.jit import HALF, ONE, ZERO, f32, natural, shared
-from milemark.geometry.simd import Pack, pick
+from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32, nonnegative
+from milemark.jit.simd import Vec, where
 from milemark.sim import tables
 from milemark.sim.kernels.frames import DT, length, place_of, to_goal, turn_back
 from milemark.sim.tables import NEVER, Feedback, Layout, Library, State, Traffic
@@ -18,15 +18,17 @@ HALF_LANE = f32(1.8)  # metres to either side of a stop point that its line reac
 SAME_LINE = f32(1.0)  # metres: stop points this close are one line with several lights
 
 
-@shared
+@device_function
 def is_running(layout: Layout, state: State, w: int) -> bool:
     running = False
-    for n in range(natural(layout.worlds[w, tables.FIRST_ROW]), layout.worlds[w, tables.STOP_ROW]):
+    for n in range(
+        nonnegative(layout.worlds[w, tables.FIRST_ROW]), layout.worlds[w, tables.STOP_ROW]
+    ):
         running |= state.active[n]
     return running
 
 
-@shared
+@device_function
 def rewind(layout: Layout, traffic: Traffic, w: int) -> None:
     """The first part of a reset: everyone replays, from the start tick."""
     traffic.tick[w] = min(max(traffic.start_tick[w], 0), layout.worlds[w, tables.LAST_TICK])
@@ -34,7 +36,7 @@ def rewind(layout: Layout, traffic: Traffic, w: int) -> None:
         traffic.replayed[layout.worlds[w, tables.FIRST_SLOT] + agent] = True
 
 
-@shared
+@device_function
 def start_row(library: Library, layout: Layout, traffic: Traffic, state: State, n: int) -> None:
     """Take over from the log. An agent that is not there stays inactive, and replays."""
     (w, a), bodies = place_of(layout, n), traffic.bodies
@@ -56,20 +58,20 @@ def start_row(library: Library, layout: Layout, traffic: Traffic, state: State, 
     state.partner_reach[n] = state.road_reach[n] = f32(20)
 
 
-@shared
+@device_function
 def progress(distance: float) -> float:
     """A potential of the goal's distance, whose rise over a step is part of the reward."""
     return -PROGRESS_REWARD * f32(math.sqrt(distance))
 
 
-@shared
+@device_function
 def begin_step(state: State, feedback: Feedback, n: int) -> None:
     feedback.collision[n] = feedback.offroad[n] = feedback.red_light[n] = False
     feedback.terminated[n] = feedback.truncated[n] = False
-    feedback.reward[n] = pick(state.active[n], ZERO - state.progress[n], ZERO)
+    feedback.reward[n] = where(state.active[n], ZERO - state.progress[n], ZERO)
 
 
-@shared
+@device_function
 def runs_red(library: Library, layout: Layout, traffic: Traffic, w: int, a: int) -> bool:
     """Whether the centre has just crossed a stop line at which every light is red."""
     bodies, lights = traffic.bodies, library.lights
@@ -98,9 +100,9 @@ def runs_red(library: Library, layout: Layout, traffic: Traffic, w: int, a: int)
     return crossed and not allowed
 
 
-@shared
+@device_function
 def find_faults(
-    ramp: Pack,
+    iota: Vec,
     library: Library,
     grids: Grid,
     layout: Layout,
@@ -111,14 +113,14 @@ def find_faults(
 ) -> None:
     """After everyone in the world has moved, and before anyone has left."""
     w, a = place_of(layout, n)
-    first, tick = natural(layout.worlds[w, tables.FIRST_SLOT]), traffic.tick[w]
-    agent = body_hit(ramp, traffic.bodies, a, first, layout.worlds[w, tables.SLOTS])
+    first, tick = nonnegative(layout.worlds[w, tables.FIRST_SLOT]), traffic.tick[w]
+    agent = body_hit(iota, traffic.bodies, a, first, layout.worlds[w, tables.SLOTS])
     if agent != NOTHING:
         feedback.collision[n] = True
         if state.collision_tick[n] == NEVER:
             state.collision_tick[n], state.hit_agent[n] = tick, agent
     edge = edge_touched(
-        ramp, traffic.bodies, a, grids, natural(layout.worlds[w, tables.FIRST_GRID])
+        iota, traffic.bodies, a, grids, nonnegative(layout.worlds[w, tables.FIRST_GRID])
     )
     if edge != NOTHING:
         feedback.offroad[n] = True
@@ -130,7 +132,7 @@ def find_faults(
             state.red_light_tick[n] = tick
 
 
-@shared
+@device_function
 def settle(
     library: Library,
     layout: Layout,
@@ -148,7 +150,7 @@ def settle(
     slots, agent = layout.worlds[w, tables.SLOTS], a - layout.worlds[w, tables.FIRST_SLOT]
     logged = layout.worlds[w, tables.FIRST_LOG] + tick * MOVING * slots + agent
     x, y = library.log[logged + X * slots], library.log[logged + Y * slots]
-    state.error_sum[n] += pick(x != ABSENT, length(x - bodies[X, a], y - bodies[Y, a]), ZERO)
+    state.error_sum[n] += where(x != ABSENT, length(x - bodies[X, a], y - bodies[Y, a]), ZERO)
     state.error_ticks[n] += x != ABSENT
     dx, dy = to_goal(state, bodies, n, a)
     out_of_time = tick >= layout.worlds[w, tables.LAST_TICK]

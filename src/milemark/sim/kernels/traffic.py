@@ -6,12 +6,12 @@ driver model sets its speed, so it brakes for what is in its way and then catche
 
 import math
 
-from milemark.arrays import Array
+from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry.bodies import ABSENT, MOVING
 from milemark.geometry.contact import SAME_LEVEL
-from milemark.geometry.jit import ONE, TWO, ZERO, f32, shared
-from milemark.geometry.simd import Pack, load, pick, store, width
+from milemark.jit.compiler import ONE, TWO, ZERO, device_function, f32
+from milemark.jit.simd import Vec, load, store, where, width
 from milemark.sim import tables
 from milemark.sim.kernels.frames import DT, FAR, length, to_frame, turn_back
 from milemark.sim.tables import (
@@ -32,44 +32,44 @@ IDM_CRAWL = f32(5.0)  # m/s: the least desired speed
 IDM_SIGHT = f32(60.0)  # metres
 
 
-@shared
+@device_function
 def replay(
-    ramp: Pack, library: Library, layout: Layout, traffic: Traffic, w: int, t: int, threads: int
+    iota: Vec, library: Library, layout: Layout, traffic: Traffic, w: int, t: int, threads: int
 ) -> None:
     """Put a world's replayed agents where their logs are now."""
     first, count = layout.worlds[w, tables.FIRST_SLOT], layout.worlds[w, tables.SLOTS]
     now = layout.worlds[w, tables.FIRST_LOG] + traffic.tick[w] * MOVING * count
-    for agent in range(t * width(ramp), count, threads * width(ramp)):
-        replayed = load(ramp, traffic.replayed, (first + agent,)) != 0
+    for agent in range(t * width(iota), count, threads * width(iota)):
+        replayed = load(iota, traffic.replayed, (first + agent,)) != 0
         for field in range(MOVING):
             at, logged = (
                 (field, first + agent),
-                load(ramp, library.log, (now + field * count + agent,)),
+                load(iota, library.log, (now + field * count + agent,)),
             )
-            store(traffic.bodies, at, pick(replayed, logged, load(ramp, traffic.bodies, at)))
+            store(traffic.bodies, at, where(replayed, logged, load(iota, traffic.bodies, at)))
 
 
-@shared
-def record(ramp: Pack, layout: Layout, traffic: Traffic, w: int, t: int, threads: int) -> None:
+@device_function
+def record(iota: Vec, layout: Layout, traffic: Traffic, w: int, t: int, threads: int) -> None:
     first, count = layout.worlds[w, tables.FIRST_SLOT], layout.worlds[w, tables.SLOTS]
     now = layout.worlds[w, tables.FIRST_TRAIL] + traffic.tick[w] * MOVING * count
     for field in range(MOVING if len(traffic.trail) else 0):
-        for agent in range(t * width(ramp), count, threads * width(ramp)):
+        for agent in range(t * width(iota), count, threads * width(iota)):
             store(
                 traffic.trail,
                 (now + field * count + agent,),
-                load(ramp, traffic.bodies, (field, first + agent)),
+                load(iota, traffic.bodies, (field, first + agent)),
             )
 
 
-@shared
+@device_function
 def logged_pace(paths: Array, point: int, last: int) -> float:
     """The speed along the path from one point to the next."""
     point = min(point, last - 1)
     return (paths[PATH_ARC, point + 1] - paths[PATH_ARC, point]) / DT
 
 
-@shared
+@device_function
 def point_behind(paths: Array, first: int, stop: int, arc: float) -> int:
     """The last path point before `stop` that is not beyond `arc`."""
     point = first
@@ -78,7 +78,7 @@ def point_behind(paths: Array, first: int, stop: int, arc: float) -> int:
     return point
 
 
-@shared
+@device_function
 def gap_to(
     paths: Array, bodies: Array, a: int, b: int, here: int, last: int, arc: float
 ) -> tuple[float, float]:
@@ -104,7 +104,7 @@ def gap_to(
     return gap if in_the_way else FAR, bodies[body.VX, b] * cos + bodies[body.VY, b] * sin
 
 
-@shared
+@device_function
 def choose_pace(library: Library, layout: Layout, traffic: Traffic, f: int) -> None:
     """Before anyone moves in this tick."""
     paths, bodies, followers = library.paths, traffic.bodies, layout.followers
@@ -131,7 +131,7 @@ def choose_pace(library: Library, layout: Layout, traffic: Traffic, f: int) -> N
         traffic.pace[f] = max(pace + max(change, -HARDEST_BRAKING) * DT, ZERO)
 
 
-@shared
+@device_function
 def follow(library: Library, layout: Layout, traffic: Traffic, f: int) -> None:
     """Move a follower on. It replays until it first appears, and leaves where its log ends."""
     paths, bodies, followers = library.paths, traffic.bodies, layout.followers

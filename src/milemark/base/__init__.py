@@ -1,0 +1,1 @@
+"""Errors, files, hashing, shards, progress and plug-ins: what every other package builds on."""

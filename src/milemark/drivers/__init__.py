@@ -1,0 +1,1 @@
+"""Whatever chooses the actions: the built-in drivers and users' planners."""

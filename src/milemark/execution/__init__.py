@@ -1,0 +1,1 @@
+"""Running batches of work on local processes or on Dask."""

@@ -1,0 +1,1 @@
+"""Compiling with Numba: the kernel cache, and SIMD vectors."""

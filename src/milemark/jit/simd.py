@@ -1,0 +1,153 @@
+"""Vectors: eight numbers that a CPU works on at once, in code that also runs a number at a time.
+
+A kernel takes a `iota`: `full_iota()`, the vector 0 to 7, on the CPU, and plain 0 on CUDA. `load`
+then gives vectors or plain numbers, and arithmetic and the functions here work on either. Each
+function's body is its meaning for plain numbers. Vectors are never checked against an array's end,
+so arrays are padded by WIDTH.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from milemark.base.arrays import Array
+from milemark.jit import simd_llvm as llvm
+from milemark.jit.compiler import device_function, nonnegative
+from milemark.jit.simd_llvm import full_iota
+from milemark.jit.simd_type import WIDTH, for_vectors
+
+__all__ = ["WIDTH", "full_iota"]
+
+CACHE_LINE = 64  # bytes
+
+Vec = Any  # a vector, or a plain number
+Index = tuple[int, ...]
+
+
+def padded(count: int) -> int:
+    return -(-count // WIDTH) * WIDTH
+
+
+def in_blocks(fields: Array) -> Array:
+    """[F, items in whole vectors], flat, with the F vectors of each eight items side by side."""
+    return fields.reshape(len(fields), -1, WIDTH).transpose(1, 0, 2).ravel()
+
+
+@device_function
+def spot(iota: Vec, item: int, fields: int) -> int:
+    """Where `in_blocks` puts an item's first field; each other is WIDTH further on."""
+    lane = item & (WIDTH - width(iota))  # vectors begin where blocks do
+    return nonnegative((item - lane) * fields + lane)
+
+
+@for_vectors(llvm.width)
+def width(iota: Vec) -> int:
+    return 1
+
+
+@for_vectors(llvm.load)
+def load(iota: Vec, array: Array, index: Index) -> Vec:
+    """From `index` on, along the last axis."""
+    return array[index]
+
+
+@for_vectors(llvm.store)
+def store(array: Array, index: Index, values: Vec) -> None:
+    array[index] = values
+
+
+@for_vectors(llvm.store_where)
+def store_where(array: Array, index: Index, values: Vec, mask: Vec) -> None:
+    """The chosen integers side by side from `index` on.
+
+    What follows them, up to a vector, is spoiled.
+    """
+    array[index] = values
+
+
+@for_vectors(llvm.broadcast)
+def broadcast(iota: Vec, value: Any) -> Vec:
+    return value
+
+
+@for_vectors(llvm.where)
+def where(mask: Vec, yes: Vec, no: Vec) -> Vec:
+    return yes if mask else no
+
+
+@for_vectors(llvm.chooser("<"))
+def minimum(a: Vec, b: Vec) -> Vec:
+    return a if a < b else b
+
+
+@for_vectors(llvm.chooser(">"))
+def maximum(a: Vec, b: Vec) -> Vec:
+    return a if a > b else b
+
+
+@for_vectors(llvm.sqrt)
+def sqrt(values: Vec) -> Vec:
+    return np.float32(math.sqrt(values))
+
+
+@for_vectors(llvm.truncate)
+def truncate(values: Vec) -> Vec:
+    """float32 to int32, toward zero."""
+    return np.int32(values)
+
+
+@for_vectors(llvm.count)
+def count_of(mask: Vec) -> int:
+    return 1 if mask else 0
+
+
+@for_vectors(llvm.reducer("smin"))
+def min_of(values: Vec) -> Any:
+    """Of integers, or of floats that are not negative."""
+    return values
+
+
+@for_vectors(llvm.reducer("smax"))
+def max_of(values: Vec) -> Any:
+    return values
+
+
+@for_vectors(llvm.gather)
+def gather(array: Array, start: int, places: Vec) -> Vec:
+    return array[start + places]
+
+
+@for_vectors(llvm.store_rows)
+def store_rows(array: Array, index: Index, first: Vec, others: tuple[Vec, ...]) -> None:
+    """Eight values as the row at `index`; for vectors, as that row and the seven after it."""
+    row = array[index]
+    row[0] = first
+    for column in range(len(others)):
+        row[column + 1] = others[column]
+
+
+@for_vectors(llvm.zero_rows)
+def zero_rows(iota: Vec, array: Array, index: Index) -> None:
+    """For the index (n, first, stop): `array[n, first:stop, :] = 0`."""
+    n, first, stop = index
+    for row in range(first, stop):
+        for column in range(array.shape[2]):
+            array[n, row, column] = 0
+
+
+@for_vectors(llvm.bits)
+def bits_of(mask: Vec) -> int:
+    return 1 if mask else 0
+
+
+@for_vectors(llvm.lowest_bit)
+def lowest_bit(iota: Vec, bits: int) -> int:
+    """The place of the first that is set."""
+    return 0
+
+
+@for_vectors(llvm.first_where)
+def first_where(values: Vec, mask: Vec) -> Any:
+    """The mask must be true somewhere."""
+    return values

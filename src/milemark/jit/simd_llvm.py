@@ -1,0 +1,202 @@
+"""The LLVM code behind the functions of `simd.py`, and behind arithmetic on packs."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from milemark.jit.simd_type import (
+    FLOATS,
+    I32,
+    I64,
+    INTEGERS,
+    MASK,
+    WIDTH,
+    Call,
+    Operation,
+    VecType,
+    install,
+    kind_of,
+)
+
+# For each mask of 8 bits: the places of its set bits, first.
+_CHOSEN = np.argsort(np.arange(256)[:, None] >> np.arange(WIDTH) & 1 == 0, kind="stable").astype(
+    np.int32
+)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _iota(_: Any) -> Any:
+    return INTEGERS(), lambda *_: INTEGERS.vector(list(range(WIDTH)))
+
+
+full_iota: Callable[[], Any] = _iota
+
+
+def _binary(for_floats: str, for_integers: str) -> Operation:
+    def emit(call: Call) -> Any:
+        kind = kind_of(*call.kinds)
+        method = getattr(call.builder, for_floats if kind == FLOATS else for_integers)
+        return method(call.pack(0, kind), call.pack(1, kind))
+
+    return Operation(kind_of, emit)
+
+
+def _comparison(symbol: str) -> Operation:
+    def emit(call: Call) -> Any:
+        kind = kind_of(*call.kinds)
+        return call.compare(symbol, kind, call.pack(0, kind), call.pack(1, kind))
+
+    return Operation(lambda *_: MASK, emit)
+
+
+def chooser(symbol: str) -> Operation:
+    def emit(call: Call) -> Any:
+        kind = kind_of(*call.kinds)
+        a, b = call.pack(0, kind), call.pack(1, kind)
+        return call.builder.select(call.compare(symbol, kind, a, b), a, b)
+
+    return Operation(kind_of, emit)
+
+
+def reducer(name: str) -> Operation:
+    """Floats that are not negative have the order of their bits."""
+
+    def emit(call: Call) -> Any:
+        bits = call.builder.bitcast(call.values[0], INTEGERS.vector)
+        result = call.built_in(f"vector.reduce.{name}.v8i32", I32, bits)
+        return call.builder.bitcast(result, call.kinds[0].vector.element)
+
+    return Operation(lambda kind: kind.element, emit)
+
+
+def _bits(call: Call, place: int) -> Any:
+    return call.builder.zext(call.builder.bitcast(call.values[place], ir.IntType(WIDTH)), I64)
+
+
+def _store_where(call: Call) -> None:
+    builder, kind = call.builder, call.kinds[2]
+    table = cgutils.global_constant(
+        builder,
+        "milemark.chosen",
+        ir.Constant.literal_array([INTEGERS.vector(row) for row in _CHOSEN.tolist()]),
+    )
+    places, result = builder.load(builder.gep(table, [I32(0), _bits(call, 3)])), kind.vector(None)
+    if "+avx2" in call.context.codegen().magic_tuple()[2]:
+        result = call.built_in("x86.avx2.permd", kind.vector, call.values[2], places)
+    else:
+        for place in map(I32, range(WIDTH)):
+            value = builder.extract_element(call.values[2], builder.extract_element(places, place))
+            result = builder.insert_element(result, value, place)
+    builder.store(result, call.address(0, kind), align=4)
+
+
+class _WholeStore(ir.StoreInstr):  # type: ignore[misc]
+    """Volatile, or LLVM turns a blend and a store into a masked store, which is very slow
+    on AMD.
+    """
+
+    def descr(self, text: list[str]) -> None:
+        super().descr(text)
+        text[-1] = text[-1].replace("store", "store volatile", 1)
+
+
+def _store(call: Call) -> None:
+    instruction = _WholeStore(call.builder.block, call.values[2], call.address(0, call.kinds[2]))
+    instruction.align = 4
+    call.builder._insert(instruction)
+
+
+def _gather(call: Call) -> Any:
+    """As eight loads, which on most CPUs are quicker than the instruction for it."""
+    builder, kind = call.builder, VecType(call.kinds[0].dtype)
+    start, result = call.element(0, [call.values[1]], [call.kinds[1]]), kind.vector(None)
+    for lane in map(I32, range(WIDTH)):
+        place = builder.zext(builder.extract_element(call.values[2], lane), I64)
+        result = builder.insert_element(result, builder.load(builder.gep(start, [place])), lane)
+    return result
+
+
+def _store_rows(call: Call) -> None:
+    """An 8 x 8 transpose: three rounds of shuffles that mostly stay within a register's halves."""
+    builder, first = call.builder, call.address(0, FLOATS)
+    packs = [call.values[2], *cgutils.unpack_tuple(builder, call.values[3])]
+    for distance, low, high in (
+        (1, [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]),
+        (2, [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]),
+        (4, [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]),
+    ):
+        for a in (a for a in range(WIDTH) if not a & distance):
+            pair = packs[a], packs[a + distance]
+            packs[a], packs[a + distance] = (
+                builder.shuffle_vector(*pair, INTEGERS.vector(p)) for p in (low, high)
+            )
+    for row, pack in zip((0, 2, 1, 3, 4, 6, 5, 7), packs, strict=True):
+        builder.store(pack, builder.gep(first, [I32(row)]), align=4)
+
+
+def _zero_rows(call: Call) -> None:
+    builder, context, array_type = call.builder, call.context, call.kinds[1]
+    n, first, stop = (
+        context.cast(builder, value, kind, types.intp)
+        for value, kind in zip(
+            cgutils.unpack_tuple(builder, call.values[2]), call.kinds[2], strict=True
+        )
+    )
+    array = context.make_array(array_type)(context, builder, call.values[1])
+    size = builder.mul(builder.sub(stop, first), builder.extract_value(array.strides, 1))
+    cgutils.memset(builder, call.element(1, [n, first], [types.intp] * 2), size, 0)
+
+
+def _pick(call: Call) -> Any:
+    kind = kind_of(*call.kinds[1:])
+    return call.builder.select(call.values[0], call.pack(1, kind), call.pack(2, kind))
+
+
+width = Operation(lambda _: types.intp, lambda c: c.context.get_constant(types.intp, WIDTH))
+load = Operation(
+    lambda _, array, __: VecType(array.dtype),
+    lambda c: c.builder.load(c.address(1, VecType(c.kinds[1].dtype)), align=4),
+)
+store = Operation(lambda *_: types.none, _store)
+gather = Operation(lambda array, *_: VecType(array.dtype), _gather)
+zero_rows = Operation(lambda *_: types.none, _zero_rows)
+bits = Operation(lambda _: types.int64, lambda c: _bits(c, 0))
+lowest_bit = Operation(
+    lambda *_: types.int64, lambda c: c.builder.cttz(c.values[1], cgutils.true_bit)
+)
+first_where = Operation(
+    lambda kind, _: kind.element,
+    lambda c: c.builder.extract_element(c.values[0], c.builder.cttz(_bits(c, 1), cgutils.true_bit)),
+)
+store_rows = Operation(lambda *_: types.none, _store_rows)
+store_where = Operation(lambda *_: types.none, _store_where)
+broadcast = Operation(lambda _, value: kind_of(value), lambda c: c.pack(1, kind_of(c.kinds[1])))
+where = Operation(lambda _, *choices: kind_of(*choices), _pick)
+sqrt = Operation(kind_of, lambda c: c.built_in("sqrt.v8f32", FLOATS.vector, c.values[0]))
+truncate = Operation(lambda _: INTEGERS, lambda c: c.builder.fptosi(c.values[0], INTEGERS.vector))
+count = Operation(lambda _: types.int64, lambda c: c.builder.ctpop(_bits(c, 0)))
+
+install(abs, Operation(kind_of, lambda c: c.built_in("fabs.v8f32", FLOATS.vector, c.values[0])))
+for _name, _methods in {
+    "add": ("fadd", "add"),
+    "sub": ("fsub", "sub"),
+    "mul": ("fmul", "mul"),
+    "truediv": ("fdiv", ""),
+    "and_": ("", "and_"),
+    "or_": ("", "or_"),
+}.items():
+    install(getattr(operator, _name), _binary(*_methods))
+for _name, _symbol in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
+    install(getattr(operator, _name), _comparison(_symbol))

@@ -1,0 +1,1 @@
+"""Accounting: the ledger, its reasons, and validity statistics."""

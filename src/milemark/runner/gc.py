@@ -1,0 +1,52 @@
+"""`milemark gc`: freeing what no run needs."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from milemark.base.errors import MilemarkError
+from milemark.base.files import remove_tree
+from milemark.base.shards import SUFFIX
+from milemark.pipeline.cache.work import prune
+from milemark.runner import runs
+from milemark.runner.create import configure_dvc, git_tracks
+from milemark.runner.dvc_repair import dvc
+from milemark.store.workspace import Workspace
+
+
+def disk_use(*folders: Path) -> int:
+    """Bytes, with each inode counted once."""
+    walked = (entry for folder in folders for entry in os.walk(folder))
+    found = (Path(parent, name).lstat() for parent, _, names in walked for name in names)
+    return sum({(status.st_dev, status.st_ino): status.st_size for status in found}.values())
+
+
+def _has_commits(folder: Path) -> bool:
+    head = ["git", "rev-parse", "--verify", "-q", "HEAD"]
+    return (
+        git_tracks(folder) and subprocess.run(head, cwd=folder, capture_output=True).returncode == 0
+    )
+
+
+def collect_garbage(workspace: Workspace) -> None:
+    """Outputs stay, with what git commits and DVC experiments refer to, and unfinished caching."""
+    with workspace.lock("run"), workspace.lock("stage"):
+        runs.close_abandoned(workspace)
+        if runs.open_journal(workspace):
+            raise workspace.busy()
+        configure_dvc(workspace)
+        cache = Path(dvc(workspace, "cache", "dir")).resolve()
+        if not cache.is_relative_to(workspace.root):
+            raise MilemarkError(
+                f"DVC's cache, {cache}, may serve other projects. Use `dvc gc` yourself."
+            )
+        history = ["--all-commits", "--all-experiments"] * _has_commits(workspace.root)
+        dvc(workspace, "gc", "--workspace", "--force", *history)
+        if (workspace.outputs / "cache").exists():
+            prune(
+                workspace.work, {path.name for path in workspace.outputs.glob(f"cache/*/*{SUFFIX}")}
+            )
+        if (workspace.outputs / "train").exists():
+            remove_tree(workspace.state / "checkpoints")
+        for name in ("unfinished", "demo"):
+            remove_tree(workspace.state / name)

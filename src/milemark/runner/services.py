@@ -1,0 +1,175 @@
+"""`milemark up`: a Prefect server, a worker and the MLflow UI for one workspace, on loopback."""
+
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from milemark.base.errors import MilemarkError, without_passwords
+from milemark.store.workspace import Workspace
+from milemark.tracking.addresses import OFFLINE, UI_VARIABLE, mlflow_uri
+from milemark.tracking.publish import check_reachable
+
+HOST, POOL = "127.0.0.1", "milemark"
+START_SECONDS, STOP_SECONDS = 180, 5
+
+
+def _require_free(port: int, option: str) -> None:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((HOST, port))
+        except (OSError, OverflowError) as error:
+            raise MilemarkError(
+                f"Port {port} is busy or not allowed. Choose another with {option}."
+            ) from error
+
+
+def _answers(url: str) -> bool:
+    with (
+        suppress(OSError),
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=2),
+    ):
+        return True
+    return False
+
+
+class Services:
+    def __init__(self, workspace: Workspace, environment: dict[str, str]) -> None:
+        self._workspace, self._environment = workspace, environment
+        self._running: dict[str, psutil.Popen] = {}
+
+    def start(self, name: str, program: str, *arguments: str) -> psutil.Popen:
+        log = self._log(name)
+        log.parent.mkdir(exist_ok=True)
+        with log.open("w") as file:
+            self._running[name] = psutil.Popen(
+                [sys.executable, "-P", "-m", program, *arguments],
+                cwd=self._workspace.root,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,  # Ctrl-C comes to us alone, and we stop them in order
+            )
+        return self._running[name]
+
+    def run(self, name: str, program: str, *arguments: str) -> None:
+        if self.start(name, program, *arguments).wait():
+            self.check()
+        del self._running[name]
+
+    def check(self) -> None:
+        for name, process in self._running.items():
+            if process.poll() is not None:
+                last = "".join(
+                    self._log(name).read_text(errors="replace").strip().splitlines()[-1:]
+                )
+                raise MilemarkError(
+                    without_passwords(f"{name} stopped: {last} (see {self._log(name)})")
+                )
+
+    def wait_for(self, url: str) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not _answers(url):
+            self.check()
+            if time.monotonic() > deadline:
+                raise MilemarkError(
+                    f"{url} did not answer in {START_SECONDS} s. See {self._log('').parent}."
+                )
+            time.sleep(0.2)
+
+    def stop(self) -> None:
+        """The last started first, so that the worker can still tell the server."""
+        for process in reversed(self._running.values()):
+            family = [process]
+            with suppress(psutil.Error):
+                family += process.children(recursive=True)
+            for signal_name, seconds in (("terminate", STOP_SECONDS), ("kill", 0)):
+                for member in family:
+                    with suppress(psutil.Error):
+                        getattr(member, signal_name)()
+                psutil.wait_procs(family[:1], seconds)
+
+    def _log(self, name: str) -> Path:
+        return self._workspace.state / "logs" / f"{name}.log"
+
+
+@contextmanager
+def up(
+    workspace: Workspace, prefect_port: int, mlflow_port: int
+) -> Iterator[tuple[Services, list[str]]]:
+    """Yields once all answer and the deployments are registered, with what to tell the user."""
+    store, prefect = mlflow_uri(workspace.state), f"http://{HOST}:{prefect_port}"
+    ui = store if store.startswith("http") else f"http://{HOST}:{mlflow_port}"
+    _require_free(prefect_port, "--prefect-port")
+    if ui != store:
+        _require_free(mlflow_port, "--mlflow-port")
+    environment = (
+        {"PREFECT_HOME": str(workspace.state / "prefect"), "PREFECT_WORKER_QUERY_SECONDS": "1"}
+        | os.environ
+        | OFFLINE
+    )
+    environment |= {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+        "PREFECT_API_URL": f"{prefect}/api",
+        "PREFECT_UI_STATIC_DIRECTORY": str(workspace.state / "prefect" / "ui"),
+        "MLFLOW_BACKEND_STORE_URI": store,  # not an argument, which anyone could read
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        UI_VARIABLE: without_passwords(ui),
+    }
+    services = Services(workspace, environment)
+    with ExitStack() as stack:
+        stack.enter_context(workspace.lock("up"))
+        stack.callback(services.stop)
+        check_reachable(workspace.state)
+        services.start(
+            "prefect", "prefect", "server", "start", "--host", HOST, "--port", str(prefect_port)
+        )
+        if ui != store:
+            from milemark.tracking.mlflow_runs import MlflowLog
+
+            MlflowLog(workspace.state)  # two processes that both create the store would crash
+            artifacts = [
+                "--no-serve-artifacts",
+                "--default-artifact-root",
+                (workspace.state / "mlartifacts").as_uri(),
+            ]
+            services.start(
+                "mlflow",
+                "mlflow",
+                "server",
+                "--host",
+                HOST,
+                "--port",
+                str(mlflow_port),
+                "--workers",
+                "1",
+                *artifacts,
+            )
+        services.wait_for(f"{prefect}/api/health")
+        services.start("worker", "prefect", "worker", "start", "--pool", POOL, "--type", "process")
+        services.wait_for(f"{prefect}/api/work_pools/{POOL}")
+        services.run("deploy", "prefect", "--no-prompt", "deploy", "--all")
+        if ui != store:
+            services.wait_for(f"{ui}/health")
+        program = shlex.quote(str(Path(sys.executable).with_name("prefect")))
+        yield (
+            services,
+            [
+                f"Prefect: {prefect}",
+                f"MLflow:  {without_passwords(ui)}",
+                "Start a run from another terminal with:",
+                f"  PREFECT_API_URL={prefect}/api DO_NOT_TRACK=1 {program} deployment run "
+                "pipeline/default --watch",
+                "Ctrl-C stops them all.",
+            ],
+        )

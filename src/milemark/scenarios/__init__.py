@@ -1,0 +1,1 @@
+"""Where worlds come from: logs, generated traffic and the synthetic demo."""

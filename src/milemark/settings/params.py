@@ -1,0 +1,103 @@
+"""Reading and writing params.yaml, and turning its values into checked settings."""
+
+import difflib
+import io
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+import msgspec
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from milemark.base.errors import SettingError
+from milemark.base.files import write_whole
+
+_WANTED = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text (put it in quotes)",
+}
+
+
+def parse_yaml(source: Path | str, what: object, *, keep_comments: bool = False) -> Any:
+    try:
+        return YAML(typ="rt" if keep_comments else "safe", pure=True).load(source)
+    except YAMLError as error:
+        raise SettingError(f"{what} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def load_params(path: Path, *, keep_comments: bool = False) -> dict[str, Any]:
+    params = parse_yaml(path, path, keep_comments=keep_comments)
+    if not isinstance(params, dict):
+        raise SettingError(f"{path} must hold settings by name, such as `seed: 0`.")
+    return params
+
+
+def save_params(path: Path, params: Mapping[str, Any]) -> None:
+    yaml, text = YAML(), io.BytesIO()
+    yaml.width = 4096
+    yaml.dump(params, text)
+    write_whole(path.resolve(), text.getvalue())
+
+
+def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of nested mappings, with its dotted name."""
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def setting_types(kind: Any, prefix: str = "") -> dict[str, Any]:
+    """The type of every setting within a settings class, by dotted name."""
+    if not is_dataclass(kind):
+        return {prefix.removesuffix("."): kind}
+    nested = (
+        setting_types(hint, f"{prefix}{name}.") for name, hint in get_type_hints(kind).items()
+    )
+    return {name: hint for types in nested for name, hint in types.items()}
+
+
+def unknown_setting(name: str, known: Mapping[str, Any]) -> SettingError:
+    def likeness(candidate: str) -> float:
+        pairs = ((name, candidate), (name.rpartition(".")[2], candidate.rpartition(".")[2]))
+        return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
+
+    sections = {key.rsplit(".", up)[0] for key in known for up in range(key.count(".") + 1)}
+    nearest = max(sorted(sections - {name}), key=likeness)
+    return SettingError(f"There is no setting {name}. Did you mean {nearest}?")
+
+
+def _wanted(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return "one of " + ", ".join(get_args(kind))
+    if get_origin(kind) is tuple and ... not in get_args(kind):
+        return f"a list of {len(get_args(kind))} numbers"
+    if get_origin(kind) is tuple:
+        return f"a list, as in [a, b], with each item {_wanted(get_args(kind)[0])}"
+    return _WANTED[kind]
+
+
+def convert(kind: Any, value: Any, name: str = "") -> Any:
+    """`value` as a `kind`: a plain type, or a settings class whose missing keys take defaults."""
+    if not is_dataclass(kind):
+        try:
+            return msgspec.convert(
+                value, kind, strict=not (kind is int and isinstance(value, float))
+            )
+        except msgspec.ValidationError as error:
+            raise SettingError(f"{name} is {value!r}, but must be {_wanted(kind)}.") from error
+    prefix, hints = f"{name}." if name else "", get_type_hints(kind)
+    if not isinstance(value, Mapping):
+        raise SettingError(
+            f"{name} is {value!r}, but must hold settings such as {prefix}{fields(kind)[0].name}."
+        )
+    for key in value:
+        if key not in hints:
+            raise unknown_setting(f"{prefix}{key}", setting_types(kind, prefix))
+    make: Any = kind
+    return make(**{key: convert(hints[key], item, prefix + key) for key, item in value.items()})

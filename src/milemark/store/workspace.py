@@ -1,0 +1,86 @@
+"""Where things are in a workspace."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from milemark.base.errors import MilemarkError
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def at(cls, folder: Path) -> "Workspace":
+        workspace = cls(folder.resolve())
+        if not workspace.exists():
+            raise MilemarkError(
+                f"{workspace.root} is not a Milemark workspace: it lacks dvc.yaml, params.yaml or "
+                "stages/survey.py. Change to one, or make one with `milemark init DIR`."
+            )
+        return workspace
+
+    def exists(self) -> bool:
+        return all(path.is_file() for path in (self.graph, self.params, self.script("survey")))
+
+    @property
+    def graph(self) -> Path:
+        return self.root / "dvc.yaml"
+
+    @property
+    def params(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def outputs(self) -> Path:
+        return self.root / "outputs"
+
+    @property
+    def state(self) -> Path:
+        """Everything that belongs to this machine, and that DVC does not version."""
+        return self.root / ".milemark"
+
+    @property
+    def locations(self) -> Path:
+        return self.state / "locations.json"
+
+    @property
+    def work(self) -> Path:
+        return self.state / "work"
+
+    def script(self, stage: str) -> Path:
+        return self.root / "stages" / f"{stage}.py"
+
+    def failed_ledger(self, stage: str) -> Path:
+        return self.state / "failed" / f"{stage}.parquet"
+
+    def own_paths(self) -> set[Path]:
+        """What a survey passes over when the workspace lies within a source."""
+        names = (
+            "outputs",
+            "stages",
+            "flows",
+            "dvc.yaml",
+            "dvc.lock",
+            "params.yaml",
+            "prefect.yaml",
+        )
+        return {self.root / name for name in (*names, ".dvcignore", ".gitignore")}
+
+    @contextmanager
+    def lock(self, name: str, seconds: float = 0) -> Iterator[None]:
+        """Held until the block or the process ends, however it ends."""
+        from filelock import FileLock, Timeout  # it imports asyncio, which workers can do without
+
+        self.state.mkdir(exist_ok=True)
+        try:
+            held = FileLock(self.state / f"{name}.lock").acquire(timeout=seconds)
+        except Timeout as error:
+            raise self.busy() from error
+        with held:
+            yield
+
+    def busy(self) -> MilemarkError:
+        return MilemarkError(f"Another run is at work in {self.root}. Wait for it to end.")

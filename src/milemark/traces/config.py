@@ -1,0 +1,44 @@
+"""Settings of the stages for traces."""
+
+from dataclasses import dataclass, field
+
+from milemark.base.errors import check_range
+from milemark.learn.config import CloningConfig, MlpConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceKeys:
+    action: str = "auto"  # inlining_decision, index_to_evict or action: whichever is there
+    reward: str = "auto"  # reward, if it is there
+    mask: str = "auto"  # mask, if it has a value for each action; empty for none
+    # These give the action away.
+    ignore: tuple[str, ...] = (
+        "inlining_default",
+        "CategoricalProjectionNetwork_logits",
+        "NormalProjectionNetwork_loc",
+        "NormalProjectionNetwork_scale",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceCacheConfig:
+    max_failed_share: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_range("cache.max_failed_share", self.max_failed_share, 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceFilterConfig:
+    min_steps: int = 1
+    validation_share: float = 0.2
+
+    def __post_init__(self) -> None:
+        check_range("filter.min_steps", self.min_steps, 1, 10**9)
+        check_range("filter.validation_share", self.validation_share, 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceTrainConfig:
+    network: MlpConfig = field(default_factory=MlpConfig)
+    cloning: CloningConfig = field(default_factory=CloningConfig)

@@ -1,0 +1,137 @@
+import re
+
+import pytest
+
+from milemark import MilemarkError
+from milemark.ledger.reasons import Reason
+from milemark.runner.create import create_workspace
+from milemark.runner.graph import read_graph
+from milemark.runner.launch import Request, launch
+from milemark.settings.params import leaves, load_params, setting_types
+from milemark.settings.schema import Settings, checked
+from support.real_data import ROOT
+
+
+def save(workspace, **request):
+    with launch(workspace, Request(**request), "milemark"):
+        return checked(load_params(workspace.params), "")
+
+
+def test_a_new_workspace_has_every_setting_with_its_default_and_a_comment(tmp_path):
+    workspace = create_workspace(tmp_path)
+    params = load_params(workspace.params)
+    assert dict(leaves(params)).keys() == setting_types(Settings).keys()
+    assert checked(params, "") == Settings()
+    assert [
+        line
+        for line in workspace.params.read_text().splitlines()
+        if re.search(r": \S", line) and "#" not in line
+    ] == []
+    read = {key for spec in read_graph(workspace).values() for key in spec.params}
+    assert params.keys() - read == {
+        "sources",
+        "validation",
+        "demo",
+    }  # the survey's, which always runs
+
+
+def test_the_docs_cover_every_setting_and_every_reason():
+    settings, reasons = (
+        (ROOT / "docs" / name).read_text() for name in ("settings.md", "ledger.md")
+    )
+    assert [name for name in setting_types(Settings) if f"`{name}`" not in settings] == []
+    assert [reason for reason in Reason if f"`{reason}`" not in reasons] == []
+
+
+@pytest.mark.parametrize(
+    ("override", "complaint"),
+    [
+        ("filter.min_step=2", "Did you mean filter.min_steps?"),
+        ("min_steps=2", "Did you mean filter.min_steps?"),
+        ("filter.min_steps=two", "filter.min_steps is 'two', but must be a whole number"),
+        ("filter.min_steps=2.5", "must be a whole number"),
+        ("filter.min_steps=true", "must be a whole number"),
+        ("filter.min_steps=0", "filter.min_steps is 0, but must be between 1"),
+        ("rollout.noise=.nan", "rollout.noise is nan"),
+        ("sim.on_contact=bounce", "one of"),
+        ("filter.min_steps", "KEY=VALUE"),
+        ("seed=[", "not valid YAML"),
+        ("sources=[nowhere]", "nowhere does not exist"),
+    ],
+)
+def test_a_bad_setting_is_refused_and_nothing_is_saved(tmp_path, override, complaint):
+    workspace = create_workspace(tmp_path)
+    before = workspace.params.read_bytes()
+    with pytest.raises(MilemarkError, match=re.escape(complaint)):
+        save(workspace, overrides=["seed=5", override])
+    assert workspace.params.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("min_steps:", "minsteps:", "Did you mean filter.min_steps?"),
+        ("rollout:", "rollouts:", "Did you mean rollout?"),
+        ("sources: []", "sources: logs", "must be a list"),
+        ("  max_gap: 5", "  min_steps: 5", "duplicate key"),
+        ("  max_gap", "\tmax_gap", "not valid YAML"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(tmp_path, old, new, complaint):
+    workspace = create_workspace(tmp_path)
+    workspace.params.write_text(workspace.params.read_text().replace(old, new))
+    with pytest.raises(MilemarkError, match=rf"params\.yaml.*{re.escape(complaint)}"):
+        save(workspace)
+
+
+def test_saving_keeps_comments_and_odd_paths_in_a_file_as_windows_saves_it(tmp_path):
+    workspace = create_workspace(tmp_path / "w")
+    text = workspace.params.read_text() + "# mine\n"
+    workspace.params.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    odd = tmp_path / 'l\'été; ${HOME} #1, [a]: "b"'
+    odd.mkdir()
+    (workspace.root / "007").mkdir()
+    settings = save(
+        workspace,
+        sources=[str(odd), "007"],
+        overrides=["rollout.max_episodes=1e3", "rollout.noise=1"],
+    )
+    assert (settings.sources, settings.rollout.max_episodes, settings.rollout.noise) == (
+        (str(odd), "007"),
+        1000,
+        1,
+    )
+    for comment in re.findall("# .*", text):
+        assert comment in workspace.params.read_text()
+
+
+def test_missing_settings_are_filled_in_and_new_sources_replace_the_old_validation(tmp_path):
+    workspace = create_workspace(tmp_path)
+    workspace.params.write_text("seed: 3\nsources: [stages]\nvalidation: [flows]\n")
+    assert save(workspace).validation == ("flows",)
+    assert save(workspace, sources=["flows"]) == Settings(seed=3, sources=("flows",))
+    assert load_params(workspace.params)["filter"]["min_steps"] == 3
+
+
+def test_init_overwrites_nothing_unless_asked_and_never_the_settings(tmp_path):
+    (tmp_path / ".gitignore").write_text("mine")
+    workspace = create_workspace(tmp_path)
+    workspace.params.write_text("seed: 3\n")
+    workspace.script("train").write_text("edited")
+    with pytest.raises(MilemarkError, match=r"train\.py exists and differs"):
+        create_workspace(tmp_path)
+    assert workspace.script("train").read_text() == "edited"
+    create_workspace(tmp_path, update=True)
+    assert workspace.script("train").read_text() == (ROOT / "stages/train.py").read_text()
+    assert workspace.params.read_text() == "seed: 3\n"
+    assert (tmp_path / ".gitignore").read_text().startswith("mine\n/outputs/\n")
+
+
+def test_a_second_run_in_the_same_workspace_is_refused(tmp_path):
+    workspace = create_workspace(tmp_path)
+    with (
+        launch(workspace, Request(), "milemark"),
+        pytest.raises(MilemarkError, match="Another run"),
+    ):
+        save(workspace, overrides=["seed=9"])
+    assert load_params(workspace.params)["seed"] == 0
