@@ -73,7 +73,7 @@ def test_a_bad_value_in_a_valid_state_costs_that_track_alone(field, value, reaso
 @pytest.mark.parametrize(
     ("spoil", "complaint"),
     [
-        (lambda m: m.tracks[0].states.pop(), "track 1 has 30 states for 31 timestamps"),
+        (lambda m: m.tracks[0].states.pop(), "track 1 has 30 states for 31 steps"),
         (lambda m: m.times.reverse(), "timestamps"),
         (lambda m: m.ClearField("times"), "no timestamps"),
         (
@@ -85,7 +85,7 @@ def test_a_bad_value_in_a_valid_state_costs_that_track_alone(field, value, reaso
     ],
 )
 def test_a_malformed_record_is_refused_with_its_cause(spoil, complaint):
-    message = scenario("s", [car()])
+    message = scenario("s", [car(), car(y=5)])
     spoil(message)
     with pytest.raises(BadInput, match=complaint):
         decode(message.SerializeToString())

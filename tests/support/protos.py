@@ -21,8 +21,9 @@ _MESSAGES = {
     "Area": "points 1 *Point",
     "Feature": "id 1 int64, lane 3 |Lane, road_line 4 |Line, road_edge 5 |Line, stop_sign 7 |Sign, "
     "crosswalk 8 |Area, speed_bump 9 |Area, driveway 10 |Area",
-    "Scenario": "times 1 *double, tracks 2 *Track, id 5 bytes, ego 6 int32, frames 7 *Frame, "
-    "features 8 *Feature, now 10 int32",
+    "Required": "index 1 int32, difficulty 2 int32",
+    "Scenario": "times 1 *double, tracks 2 *Track, of_interest 4 *int32, id 5 bytes, ego 6 int32, "
+    "frames 7 *Frame, features 8 *Feature, now 10 int32, to_predict 11 *Required",
 }
 
 

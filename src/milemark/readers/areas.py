@@ -27,6 +27,25 @@ def polygons(rings: Sequence[Array]) -> list[Geometry]:
     return [shapely.Polygon(ring) for ring in rings if len(ring) >= 3]
 
 
+def road_to_the_left(rings: Sequence[Array]) -> list[bool]:
+    """Return whether each ring [n, 2 or 3] of an area's outline has the area on its left.
+
+    A ring within an odd number of others is an island.
+    """
+    if not rings:
+        return []
+    closed = [i for i, ring in enumerate(rings) if len(ring) >= 3]
+    shapes = np.array(polygons([rings[i][:, :2] for i in closed]), object)
+    shapely.prepare(shapes)
+    areas = shapely.area(shapes)
+    verdicts = [True] * len(rings)
+    for i, shape, area in zip(closed, shapes, areas, strict=True):
+        middle = rings[i][:2, :2].mean(axis=0)  # of a side, since rings may touch at a corner
+        depth = shapely.contains_xy(shapes[areas > area], *middle).sum()
+        verdicts[i] = shape.exterior.is_ccw == (depth % 2 == 0)
+    return verdicts
+
+
 class DrivableArea:
     def __init__(self, areas: Sequence[Geometry]) -> None:
         grown = shapely.buffer(

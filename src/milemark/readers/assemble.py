@@ -187,12 +187,14 @@ def _road(road: RoadMap, origin: Array) -> RoadMap:
         points=points,
         links=road.links.astype(np.int32).reshape(-1, 3),
         on_route=road.on_route.astype(bool),
+        sign_lanes=road.sign_lanes.astype(np.int32).reshape(-1, 2),
     )
 
 
-def _content_id(agents: Agents, origin: Array) -> str:
-    """A hash of which states are valid, and of their x and y in source centimetres."""
-    centimetres = np.round((agents.position[agents.valid][:, :2] + origin[:2]) * 100) + 0.0
+def _content_id(agents: Agents, road: RoadMap, origin: Array) -> str:
+    """Hash which states are valid, and their x and y in source centimetres; or else the map's."""
+    points = agents.position[agents.valid] if len(agents) else road.points
+    centimetres = np.round((points[:, :2] + origin[:2]) * 100) + 0.0
     content = repr(agents.valid.shape).encode() + agents.valid.tobytes() + centimetres.tobytes()
     return hashlib.sha256(content).hexdigest()[:16]
 
@@ -220,14 +222,15 @@ def assemble(
     position = tracks.position - origin
     faults = _faults(tracks, position)
     agents = _agents(tracks, position, faults)
+    road = _road(road, origin)
     return Scene(
-        id=scene_id or _content_id(agents, origin),
+        id=scene_id or _content_id(agents, road, origin),
         format=format_name,
         dt=dt,
         origin=origin,
         ego=ego if ego is not None and 0 <= ego < count else None,
         agents=agents,
-        map=_road(road, origin),
+        map=road,
         signals=replace(signals, stop_point=_recentre(signals.stop_point, origin, "a stop point")),
         has_heights=has_heights,
         faults=tuple(faults),

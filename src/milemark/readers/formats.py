@@ -14,6 +14,7 @@ from milemark.readers import (
     custom,
     gpudrive_json,
     nuplan,
+    scenarionet,
     tfrecord,
     waymo_example,
     waymo_scenario,
@@ -24,6 +25,7 @@ from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, check_limit
 from milemark.readers.sources import name_hint
 from milemark.readers.wire import Messages
 from milemark.scene import Scene
+from milemark.scene.lane_graph import with_lane_graph
 
 _SNIFFED_RECORDS = 8
 _SNIFFED_BYTES = 4096
@@ -77,6 +79,9 @@ def list_scenes(log: LogFile, config: ReadConfig) -> Listing:
     whole = [Span(0, size)]
     if hint == "argoverse2":
         return Listing(argoverse2.FORMAT, whole, map=argoverse2.find_map(log))
+    if path.suffix == ".pkl" and path.name not in scenarionet.INDEX_FILES:
+        check_limit(size, MAX_SCENE_BYTES, "bytes")
+        return Listing(scenarionet.FORMAT, whole)
     if commonroad.is_commonroad(head):
         check_limit(size, MAX_SCENE_BYTES, "bytes")
         return Listing(commonroad.FORMAT, whole)
@@ -94,6 +99,8 @@ def _reader(log: LogFile, listing: Listing, config: ReadConfig, stack: ExitStack
         return lambda span: decode(tfrecord.read_payload(records, span))
     if listing.format == gpudrive_json.FORMAT:
         return lambda _: gpudrive_json.decode(log.path.read_bytes(), config.json_headings)
+    if listing.format == scenarionet.FORMAT:
+        return lambda _: scenarionet.decode(log.path.read_bytes())
     if listing.format == commonroad.FORMAT:
         return lambda _: commonroad.read(log.path)
     if listing.format == argoverse2.FORMAT:
@@ -112,7 +119,7 @@ def open_scenes(
     def attempt(span: Span) -> Scene | BadInput:
         try:
             with np.errstate(invalid="ignore", over="ignore"):  # bad values are reported by track
-                return read(span)
+                return with_lane_graph(read(span))
         except BadInput as bad:
             return bad
 

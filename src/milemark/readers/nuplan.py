@@ -37,6 +37,11 @@ _FRAMES = """with frame as (
 )"""
 
 
+def drive_of(log_name: str) -> str:
+    """Return the drive that a log is a slice of. Logs are named <start>_<vehicle>_<from>_<to>."""
+    return re.sub(r"(_veh-\d+)_\d+_\d+$", r"\1", log_name)
+
+
 class _Clock(NamedTuple):
     """A log's F frames, in order of time."""
 

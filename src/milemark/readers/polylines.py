@@ -22,6 +22,7 @@ class Polyline(NamedTuple):
     left: Sequence[int] = ()
     right: Sequence[int] = ()
     on_route: bool = False
+    controls: Sequence[int] = ()  # the lanes of a stop sign
 
 
 def with_height(points: ArrayLike) -> Array:
@@ -49,6 +50,12 @@ def road_map(lines: Sequence[Polyline]) -> RoadMap:
         for other in others
         if other in lanes
     }
+    sign_lanes = {
+        (index, lanes[lane])
+        for index, line in enumerate(lines)
+        for lane in line.controls
+        if lane in lanes
+    }
     points = [with_height(line.points) for line in lines]
     return RoadMap(
         id=np.array(
@@ -61,4 +68,5 @@ def road_map(lines: Sequence[Polyline]) -> RoadMap:
         points=np.concatenate([np.zeros((0, 3)), *points]),
         links=np.array(sorted(links), np.int32),
         on_route=np.array([line.on_route for line in lines], bool),
+        sign_lanes=np.array(sorted(sign_lanes), np.int32),
     )

@@ -4,13 +4,15 @@ import numpy as np
 
 from milemark.base.arrays import Array, starts
 from milemark.readers.assemble import RawTracks, assemble, light_table
+from milemark.readers.clock import on_even_clock, time_step
+from milemark.readers.prediction import with_prediction
 from milemark.readers.problems import MAX_STATES, check_limit, malformed, parsing
+from milemark.readers.units import MPH as MPH
 from milemark.readers.wire import Column, Messages, as_double, as_float
 from milemark.readers.wire_kernels import BYTES, FIXED32, FIXED64, VARINT
-from milemark.scene import TIME_STEP, Link, MapKind, RoadMap, Scene, Signals
+from milemark.scene import Link, MapKind, RoadMap, Scene, Signals
 
 FORMAT = "waymo-scenario"
-MPH = 0.44704  # m/s
 
 # MapFeature's oneof: field -> kind, the field of its points, the field of its type.
 FEATURES: dict[int, tuple[MapKind, int, int | None]] = {
@@ -23,6 +25,7 @@ FEATURES: dict[int, tuple[MapKind, int, int | None]] = {
     10: (MapKind.DRIVEWAY, 1, None),
 }
 _LANE = 3
+_STOP_SIGN = 7
 _ENTRY = -1  # a successor link, named from its far end
 _POINT = ((1, FIXED64), (2, FIXED64), (3, FIXED64))
 # x, y, z; length, width, height, heading, vx, vy; valid
@@ -37,26 +40,15 @@ def is_scenario(record: Messages) -> bool:
     return unpacked_times_and_tracks or bool(own_fields)
 
 
-def _time_step(times: Array) -> float:
-    """The clock jitters by a few percent, and that still counts as the nominal step."""
-    if len(times) < 2:
-        return TIME_STEP
-    if not np.isfinite(times).all() or np.abs(times).max() > 1e12:
-        raise malformed("its timestamps are not finite times in seconds")
-    gaps = np.diff(times)
-    dt = float(np.median(gaps))
-    if dt < 1e-3 or np.abs(gaps - dt).max() > dt / 2:
-        raise malformed(f"its timestamps are {gaps.min():g} to {gaps.max():g} s apart, not even")
-    return TIME_STEP if abs(dt - TIME_STEP) < 0.03 * TIME_STEP else round(dt, 4)
-
-
-def _tracks(scenario: Messages, steps: int) -> RawTracks:
+def _tracks(scenario: Messages, timestamps: int) -> RawTracks:
     tracks = scenario.repeated(2)
-    check_limit(tracks.count * steps, MAX_STATES, "states")
+    check_limit(tracks.count * timestamps, MAX_STATES, "states")
     ids, kinds = tracks.scalars((1, VARINT), (2, VARINT)).astype(np.int32)
     lengths, valid, bits = tracks.table(3, *_STATE, only_if_last=True)
-    for track in np.flatnonzero(lengths != steps)[:1]:
-        raise malformed(f"track {ids[track]} has {lengths[track]} states for {steps} timestamps")
+    steps = int(lengths.max()) if lengths.any() else timestamps
+    if (lengths != steps).any():
+        track = lengths.argmin()
+        raise malformed(f"track {ids[track]} has {lengths[track]} states for {steps} steps")
     floats = as_float(bits[3:9])
     return RawTracks(
         id=[str(number) for number in ids.tolist()],
@@ -87,6 +79,16 @@ def _links(lanes: Messages, ids: Array, is_lane: Array, index: Array) -> Array:
         (*index[ends], np.where(relation == _ENTRY, Link.SUCCESSOR, relation)), shape
     )
     return np.stack(np.unravel_index(np.unique(codes[ids[other] == other_id]), shape), axis=1)
+
+
+def _sign_lanes(signs: Messages, ids: Array, is_lane: Array, index: Array) -> Array:
+    """Return [N, 2]: each stop sign with each of its lanes that is in the map."""
+    named = signs.numbers(1, VARINT)
+    if not len(named.owner):
+        return np.zeros((0, 2))
+    lanes = dict(zip(ids[is_lane].tolist(), index[is_lane].tolist(), strict=True))
+    pairs = zip(index[named.owner].tolist(), named.bits.tolist(), strict=True)
+    return np.array(sorted({(sign, lanes[lane]) for sign, lane in pairs if lane in lanes}))
 
 
 def _road(scenario: Messages) -> RoadMap:
@@ -121,6 +123,7 @@ def _road(scenario: Messages) -> RoadMap:
         points=as_double(np.concatenate(points, axis=1)).T,
         links=_links(bodies[_LANE], ids, which == _LANE, index),
         on_route=np.zeros(len(feature), bool),
+        sign_lanes=_sign_lanes(bodies[_STOP_SIGN], ids, which == _LANE, index),
     )
 
 
@@ -138,13 +141,19 @@ def decode(payload: bytes) -> Scene:
         raise malformed("it has no timestamps" if payload else "the record is empty")
     with parsing("its scenario_id is not UTF-8", UnicodeDecodeError):
         scene_id = scenario.strings(5).get(0, b"").decode()
-    return assemble(
+    ego, current = scenario.scalars((6, VARINT), (10, VARINT), default=-1).astype(np.int32)[:, 0]
+    tracks = _tracks(scenario, len(times))
+    scene = assemble(
         scene_id=scene_id,
         format_name=FORMAT,
-        dt=_time_step(times),
-        ego=int(scenario.scalars((6, VARINT), default=-1).astype(np.int32)[0, 0]),
-        tracks=_tracks(scenario, len(times)),
+        dt=time_step(times),
+        ego=int(ego),
+        tracks=tracks,
         road=_road(scenario),
-        signals=_signals(scenario, len(times)),
+        signals=_signals(scenario, tracks.valid.shape[1]),
         has_heights=True,
     )
+    to_predict = scenario.repeated(11).scalars((1, VARINT), (2, VARINT)).T.tolist()
+    interesting = scenario.numbers(4, VARINT).bits.astype(np.int32).tolist()
+    scene = with_prediction(scene, int(current), dict(to_predict), map(str, interesting))
+    return on_even_clock(scene, times)

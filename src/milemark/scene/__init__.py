@@ -1,11 +1,12 @@
 """The one scene type that every reader produces. docs/conventions.md gives frames and units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
 
 from milemark.base.arrays import Array
+from milemark.ledger.notes import Note
 from milemark.ledger.reasons import Reason
 
 TIME_STEP = 0.1  # seconds, in the cache and the simulator
@@ -92,6 +93,8 @@ class RoadMap:
     points: Array  # float32 [P, 3], from the scene's origin
     links: Array  # int32 [K, 3]: polyline index, polyline index, Link
     on_route: Array  # bool [L]: the lanes of the ego's route, in a format that has one
+    # int32 [N, 2]: a stop sign and a lane that it controls, as polyline indices, where stated
+    sign_lanes: Array = field(default_factory=lambda: np.zeros((0, 2), np.int32))
 
     def __len__(self) -> int:
         return len(self.id)
@@ -146,6 +149,11 @@ class Scene:
     recording: str = ""  # shared by scenes that were cut from one log
     location: str = ""
     tags: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()  # what the reader mended or assumed
+    current_time_index: int | None = None  # the last step of history in a prediction benchmark
+    tracks_to_predict: tuple[int, ...] = ()  # indices into agents
+    difficulty: tuple[int, ...] = ()  # of each track to predict: 1 or 2, or 0 if not rated
+    objects_of_interest: tuple[int, ...] = ()  # indices of agents that interact
 
     @property
     def steps(self) -> int:
@@ -158,6 +166,10 @@ class Scene:
         agents = self.agents
         steps = agents.valid.sum(axis=1) * (agents.valid[:, 0] & (agents.kind == AgentKind.VEHICLE))
         return int(steps.argmax()) if steps.any() else None
+
+    def with_notes(self, notes: tuple[Note, ...]) -> "Scene":
+        """Return the scene with these notes added."""
+        return replace(self, notes=self.notes + notes) if notes else self
 
     def __repr__(self) -> str:
         return (

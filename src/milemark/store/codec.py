@@ -14,12 +14,26 @@ import numpy as np
 import pyarrow as pa
 
 from milemark.base.arrays import Array
+from milemark.base.errors import check_version
+from milemark.ledger.notes import Note, NoteKind
 from milemark.ledger.reasons import Reason
 from milemark.scene import Agents, RoadMap, Scene, Signals, TrackFault, heading32
 
-PER_METRE, PER_RADIAN = 1000.0, 10_000.0
+VERSION = 2
+PER_METRE = 1000.0
+PER_RADIAN = 10_000.0
 _SIZES = struct.Struct("<II")  # of the content once unpacked, and of the JSON header within it
-_PLAIN = ("format", "dt", "ego", "has_heights", "assumed_sizes", "recording", "location")
+_PLAIN = (
+    "format",
+    "dt",
+    "ego",
+    "has_heights",
+    "assumed_sizes",
+    "recording",
+    "location",
+    "current_time_index",
+)
+_TUPLES = ("off_map", "tags", "tracks_to_predict", "difficulty", "objects_of_interest")
 _ZSTD = pa.Codec("zstd", 1)
 
 
@@ -53,7 +67,8 @@ def encode_scene(scene: Scene) -> bytes:
     }
     header = json.dumps(
         {
-            **{name: getattr(scene, name) for name in (*_PLAIN, "off_map", "tags")},
+            "version": VERSION,
+            **{name: getattr(scene, name) for name in (*_PLAIN, *_TUPLES, "notes")},
             "origin": scene.origin.tolist(),
             "agents": agents.id.tolist(),
             "faults": [astuple(fault) for fault in scene.faults],
@@ -64,11 +79,26 @@ def encode_scene(scene: Scene) -> bytes:
     return _SIZES.pack(len(content), len(header)) + _ZSTD.compress(content, asbytes=True)
 
 
+def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+    """Add what version 1 did not keep. Its maps lack `sign_lanes`, which has a default."""
+    return header | {
+        "version": 2,
+        "notes": [],
+        "current_time_index": None,
+        "tracks_to_predict": [],
+        "difficulty": [],
+        "objects_of_interest": [],
+    }
+
+
 def decode_scene(blob: bytes, scene_id: str) -> Scene:
     """The id comes from the index, because the cache may have given it a suffix."""
     size, offset = _SIZES.unpack_from(blob)
     content = _ZSTD.decompress(blob[_SIZES.size :], size, asbytes=True)
     header: dict[str, Any] = json.loads(content[:offset])
+    if "version" not in header:
+        header = _from_version_1(header)
+    check_version(f"The scene {scene_id}", header["version"], VERSION)
     arrays: dict[str, Array] = {}
     for name, dtype, shape in header["arrays"]:
         array = np.frombuffer(content, dtype, math.prod(shape), offset)
@@ -101,7 +131,7 @@ def decode_scene(blob: bytes, scene_id: str) -> Scene:
         map=RoadMap(**part("map.")),
         signals=Signals(**part("signals.")),
         **{name: header[name] for name in _PLAIN},
-        off_map=tuple(header["off_map"]),
-        tags=tuple(header["tags"]),
+        **{name: tuple(header[name]) for name in _TUPLES},  # type: ignore[arg-type]
+        notes=tuple(Note(NoteKind(kind), *rest) for kind, *rest in header["notes"]),
         faults=tuple(TrackFault(a, Reason(why), *rest) for a, why, *rest in header["faults"]),
     )

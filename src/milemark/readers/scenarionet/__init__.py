@@ -1,0 +1,85 @@
+"""ScenarioNet's pickled scenario descriptions, which hold converted Waymo, nuScenes and nuPlan."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from milemark.readers import pickles
+from milemark.readers.assemble import assemble
+from milemark.readers.clock import on_even_clock, time_step
+from milemark.readers.nuplan import drive_of
+from milemark.readers.prediction import with_prediction
+from milemark.readers.problems import malformed, parsing
+from milemark.readers.scenarionet.lights import read_lights
+from milemark.readers.scenarionet.road import read_road
+from milemark.readers.scenarionet.tracks import read_tracks, with_ego_lengthwise
+from milemark.readers.scenarionet.values import text
+from milemark.scene import Scene
+
+FORMAT = "scenarionet"
+INDEX_FILES = ("dataset_summary.pkl", "dataset_mapping.pkl")
+_SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+def _recording(scene_id: str, dataset: str, metadata: dict[str, Any]) -> str:
+    """Name the log that the scene was cut from. Converters move each window's origin."""
+    if dataset == "nuplan":
+        return drive_of(text(metadata.get("log_name", "")))
+    match = re.match(r"scene-\d+", scene_id)
+    return f"nuscenes/{match[0]}" if match else ""
+
+
+def _with_metadata(scene: Scene, dataset: str, metadata: dict[str, Any]) -> Scene:
+    index = {name: agent for agent, name in enumerate(scene.agents.id.tolist())}
+    difficulty = {
+        index[text(name)]: int(entry.get("difficulty", 0))
+        for name, entry in (metadata.get("tracks_to_predict") or {}).items()
+        if text(name) in index
+    }
+    current = metadata.get("current_time_index")
+    scene = with_prediction(
+        scene,
+        None if current is None else int(current),
+        difficulty,
+        map(text, metadata.get("objects_of_interest") or ()),
+    )
+    tag = metadata.get("scenario_type")
+    return replace(
+        scene,
+        recording=_recording(scene.id, dataset, metadata),
+        location=text(metadata.get("map") or ""),
+        tags=(text(tag),) if tag else (),
+    )
+
+
+def _scene(description: dict[str, Any]) -> Scene:
+    metadata = description.get("metadata", description)  # the oldest files keep it at the top
+    dataset = text(metadata.get("dataset", "waymo")).lower()
+    times = pickles.as_array(metadata.get("ts", ())).astype(np.float64).ravel()
+    tracks, track_notes = read_tracks(description["tracks"], max(len(times), 1))
+    road, road_notes, map_has_z = read_road(description["map_features"] or {}, dataset)
+    steps = tracks.valid.shape[1]
+    # In the oldest files, the so-called index is the ego's id.
+    ego = text(metadata.get("sdc_id", metadata.get("sdc_track_index")))
+    scene = assemble(
+        scene_id=text(description.get("id", "")),
+        format_name=FORMAT,
+        dt=time_step(times),
+        ego=tracks.id.index(ego) if ego in tracks.id else None,
+        tracks=tracks,
+        road=road,
+        signals=read_lights(description.get("dynamic_map_states") or {}, road, steps, dataset),
+        has_heights=map_has_z and bool(tracks.position[:, 2].any()),
+    )
+    scene = _with_metadata(scene.with_notes(track_notes + road_notes), dataset, metadata)
+    return on_even_clock(with_ego_lengthwise(scene), times)
+
+
+def decode(content: bytes) -> Scene:
+    description = pickles.load(content)
+    if not isinstance(description, dict) or not {"tracks", "map_features"} <= description.keys():
+        raise malformed("it is a pickle, but not of a dict with 'tracks' and 'map_features'")
+    with parsing("it is not a sound ScenarioNet scene", *_SHAPE_ERRORS):
+        return _scene(description)

@@ -1,0 +1,169 @@
+"""The map of a ScenarioNet scene."""
+
+from typing import Any
+
+import numpy as np
+
+from milemark.base.arrays import Array, starts
+from milemark.ledger.notes import Note, NoteKind
+from milemark.readers import pickles
+from milemark.readers.areas import BOUNDARY, road_to_the_left
+from milemark.readers.kinds import unknown_names
+from milemark.readers.polylines import with_height
+from milemark.readers.problems import MAX_LINKS, MAX_MAP_POINTS, check_limit
+from milemark.readers.scenarionet.values import feature_id, text
+from milemark.readers.units import KMH, MPH
+from milemark.scene import Link, MapKind, RoadMap
+
+Feature = dict[str, Any]
+
+_LINES = (
+    "UNKNOWN",
+    "BROKEN_SINGLE_WHITE",
+    "SOLID_SINGLE_WHITE",
+    "SOLID_DOUBLE_WHITE",
+    "BROKEN_SINGLE_YELLOW",
+    "BROKEN_DOUBLE_YELLOW",
+    "SOLID_SINGLE_YELLOW",
+    "SOLID_DOUBLE_YELLOW",
+    "PASSING_DOUBLE_YELLOW",
+)
+_OUTLINE = "OUTLINE"  # our name for a ring of the drivable area's outline
+_TYPES = {  # to kind and Waymo's subtype
+    "LANE_UNKNOWN": (MapKind.LANE, 0),
+    "LANE_FREEWAY": (MapKind.LANE, 1),
+    "LANE_SURFACE_STREET": (MapKind.LANE, 2),
+    "LANE_SURFACE_UNSTRUCTURE": (MapKind.LANE, 2),
+    "LANE_BIKE_LANE": (MapKind.LANE, 3),
+    "UNKNOWN_LINE": (MapKind.ROAD_LINE, 0),
+    **{f"ROAD_LINE_{name}": (MapKind.ROAD_LINE, number) for number, name in enumerate(_LINES)},
+    "ROAD_EDGE_UNKNOWN": (MapKind.ROAD_EDGE, 0),
+    "ROAD_EDGE_BOUNDARY": (MapKind.ROAD_EDGE, 1),
+    "ROAD_EDGE_MEDIAN": (MapKind.ROAD_EDGE, 2),
+    _OUTLINE: (MapKind.ROAD_EDGE, BOUNDARY),
+    "STOP_SIGN": (MapKind.STOP_SIGN, 0),
+    "CROSSWALK": (MapKind.CROSSWALK, 0),
+    "CROSS_WALK": (MapKind.CROSSWALK, 0),
+    "SPEED_BUMP": (MapKind.SPEED_BUMP, 0),
+    "DRIVEWAY": (MapKind.DRIVEWAY, 0),
+}
+_PAVEMENT = "ROAD_EDGE_SIDEWALK"  # a polygon that is not read
+
+
+def _type(name: Any, feature: Feature, dataset: str) -> str:
+    stated = feature.get("type")
+    if not isinstance(stated, str):
+        return ""
+    if stated == "UNKNOWN" and "entry_lanes" in feature:
+        return "LANE_UNKNOWN"
+    # The nuScenes and nuPlan converters write the drivable area's outline as painted lines.
+    if dataset != "waymo" and text(name).startswith("boundary_"):
+        return _OUTLINE
+    return stated.upper()
+
+
+def _shape(feature: Feature) -> Any:
+    """Return a feature's points [n, 2 or 3], as they were pickled."""
+    if "polyline" in feature:
+        return feature["polyline"]
+    if "polygon" in feature:
+        return feature["polygon"]
+    position = feature.get("position", feature.get("pos"))
+    return [] if position is None else pickles.as_row(position)
+
+
+def _points(shapes: list[Any]) -> tuple[Array, Array, bool]:
+    """Return all points [P, 3], each shape's offset [L + 1], and whether all have a z."""
+    if together := pickles.joined(shapes):
+        points, lengths = together
+        return with_height(points).reshape(len(points), 3), starts(lengths), points.shape[1] == 3
+    parts = []
+    total = 0
+    for shape in shapes:
+        parts.append(pickles.as_array(shape))
+        total += len(parts[-1])
+        check_limit(total, MAX_MAP_POINTS, "map points")
+    has_z = all(part.shape[-1] == 3 for part in parts if part.size)
+    points = np.concatenate([np.zeros((0, 3)), *(with_height(part) for part in parts if part.size)])
+    return points, starts([len(part) if part.size else 0 for part in parts]), has_z
+
+
+def _speed_limit(feature: Feature) -> float:
+    if "speed_limit_mph" in feature:
+        return float(feature["speed_limit_mph"] or 0) * MPH
+    return float(feature.get("speed_limit_kmh") or 0) * KMH
+
+
+def _links(features: list[Feature], lanes: list[int], index: dict[Any, int]) -> Array:
+    """Return [K, 3], sorted. `index` gives a lane's polyline by its id."""
+    found: list[int] = []  # three numbers for each link
+    successor = int(Link.SUCCESSOR)
+    sides = (("left_neighbor", int(Link.LEFT)), ("right_neighbor", int(Link.RIGHT)))
+    for lane in lanes:
+        feature = features[lane]
+        for other in feature.get("exit_lanes") or feature.get("exit") or ():
+            found += lane, index.get(other, -1), successor
+        for other in feature.get("entry_lanes") or feature.get("entry") or ():
+            found += index.get(other, -1), lane, successor
+        for key, side in sides:
+            for other in feature.get(key) or ():
+                if isinstance(other, dict):
+                    other = other["feature_id"] if "feature_id" in other else other["id"]
+                found += lane, index.get(other, -1), side
+        if len(found) > 3 * MAX_LINKS:
+            check_limit(len(found) // 3, MAX_LINKS, "lane links")
+    links = np.array(found, np.int64).reshape(-1, 3).T
+    shape = (len(features) + 1, len(features) + 1, len(Link))
+    codes = np.ravel_multi_index(links[:, (links[0] >= 0) & (links[1] >= 0)], shape)
+    return np.stack(np.unravel_index(np.unique(codes), shape), axis=1)
+
+
+def _sign_lanes(features: list[Feature], signs: list[int], index: dict[Any, int]) -> Array:
+    named = [features[sign].get("lane") or features[sign].get("lanes") or () for sign in signs]
+    check_limit(sum(map(len, named)), MAX_LINKS, "lanes of stop signs")
+    pairs = {
+        (sign, index[lane])
+        for sign, lanes in zip(signs, named, strict=True)
+        for lane in lanes
+        if lane in index
+    }
+    return np.array(sorted(pairs))
+
+
+def read_road(stored: dict[Any, Feature], dataset: str) -> tuple[RoadMap, tuple[Note, ...], bool]:
+    """Return the map, a note of the features that were left out, and whether it has heights."""
+    types = {name: _type(name, feature, dataset) for name, feature in stored.items()}
+    unknown = [kind for kind in types.values() if kind not in _TYPES and kind != _PAVEMENT]
+    names = [name for name, kind in types.items() if kind in _TYPES]
+    features = [stored[name] for name in names]
+    ids = [feature_id(name) for name in names]
+    kind = np.frombuffer(bytes([_TYPES[types[name]][0] for name in names]), np.uint8)
+    subtype = np.frombuffer(bytes([_TYPES[types[name]][1] for name in names]), np.uint8)
+
+    points, start, has_z = _points([_shape(feature) for feature in features])
+    if not has_z:
+        points[:, 2] = 0  # nuScenes' lanes have their heading there
+    rings = [
+        points[start[i] : start[i + 1]] for i, name in enumerate(names) if types[name] == _OUTLINE
+    ]
+    for ring, is_right in zip(rings, road_to_the_left(rings), strict=True):
+        if not is_right:
+            ring[:] = ring[::-1].copy()
+
+    lanes = np.flatnonzero(kind == MapKind.LANE).tolist()
+    index = {key: lane for lane in lanes for key in (ids[lane], text(names[lane]))}
+    speed_limit = np.zeros(len(names))
+    if dataset != "nuscenes":  # which has none: its converter writes 100 km/h in junctions
+        speed_limit[lanes] = [_speed_limit(features[lane]) for lane in lanes]
+    road = RoadMap(
+        id=np.array(ids, np.int64),
+        kind=kind,
+        subtype=subtype,
+        speed_limit=speed_limit,
+        start=start,
+        points=points,
+        links=_links(features, lanes, index),
+        on_route=np.zeros(len(names), bool),
+        sign_lanes=_sign_lanes(features, np.flatnonzero(kind == MapKind.STOP_SIGN).tolist(), index),
+    )
+    return road, unknown_names(NoteKind.UNKNOWN_MAP_TYPE, unknown), has_z

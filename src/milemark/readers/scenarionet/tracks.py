@@ -1,0 +1,90 @@
+"""The tracks of a ScenarioNet scene."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from milemark.base.arrays import Array
+from milemark.ledger.notes import Note, NoteKind, noted
+from milemark.readers import pickles
+from milemark.readers.assemble import RawTracks
+from milemark.readers.kinds import WAYMO_KINDS, agent_kinds
+from milemark.readers.polylines import with_height
+from milemark.readers.problems import MAX_STATES, check_limit, malformed
+from milemark.readers.scenarionet.values import text
+from milemark.scene import AgentKind, Scene
+
+_KINDS = WAYMO_KINDS | dict.fromkeys(
+    ("traffic_cone", "traffic_barrier", "traffic_object"), AgentKind.OTHER
+)
+
+
+def _column(states: list[dict[str, Any]], name: str, steps: int) -> Array:
+    """Return one field of all tracks as [A * T, columns]. It is stored as [T] or [T, columns]."""
+    values = [state[name] for state in states]
+    if together := pickles.joined(values):
+        array, lengths = together
+    else:
+        parts = [pickles.as_array(value) for value in values]
+        check_limit(sum(part.size for part in parts), 3 * MAX_STATES, f"values of {name}")
+        lengths = [len(part) for part in parts]
+        array = np.concatenate([part.reshape(len(part), -1) for part in parts])
+    if set(lengths) != {steps}:
+        odd = next(length for length in lengths if length != steps)
+        raise malformed(f"a track has {odd} values of {name} for {steps} steps")
+    return array.reshape(len(array), -1)
+
+
+def _no_tracks(steps: int) -> RawTracks:
+    return RawTracks(
+        id=[],
+        kind=np.zeros(0, int),
+        valid=np.zeros((0, steps), bool),
+        position=np.zeros((0, 3)),
+        heading=np.zeros(0),
+        velocity=np.zeros((0, 2)),
+        size=np.zeros((0, 3)),
+    )
+
+
+def read_tracks(tracks: dict[Any, Any], timestamps: int) -> tuple[RawTracks, tuple[Note, ...]]:
+    if not tracks:
+        return _no_tracks(timestamps), ()
+    states = [track["state"] for track in tracks.values()]
+    steps = len(pickles.as_array(states[0]["valid"]))
+    check_limit(len(states) * steps, MAX_STATES, "states")
+    valid = _column(states, "valid", steps).reshape(len(states), steps) > 0
+    slots = np.flatnonzero(valid)
+
+    def valid_rows(name: str) -> Array:
+        return _column(states, name, steps).take(slots, axis=0)
+
+    if "length" in states[0]:
+        size = np.array([valid_rows(name)[:, 0] for name in ("length", "width", "height")]).T
+    else:
+        size = valid_rows("size")
+    kind, notes = agent_kinds([text(track.get("type")) for track in tracks.values()], _KINDS)
+    raw = RawTracks(
+        id=[text(name) for name in tracks],
+        kind=kind,
+        valid=valid,
+        position=with_height(valid_rows("position")).reshape(len(slots), 3),
+        heading=valid_rows("heading")[:, 0],
+        velocity=valid_rows("velocity")[:, :2].reshape(len(slots), 2),
+        size=size.reshape(len(slots), 3),
+    )
+    return raw, notes
+
+
+def with_ego_lengthwise(scene: Scene) -> Scene:
+    """Return the scene with an ego that is longer than wide. The nuScenes converter swaps them."""
+    if scene.ego is None:
+        return scene
+    length, width, height = scene.agents.size[scene.ego]
+    if length >= width or scene.agents.kind[scene.ego] != AgentKind.VEHICLE:
+        return scene
+    size = scene.agents.size.copy()
+    size[scene.ego] = width, length, height
+    notes = noted(NoteKind.SWAPPED_SIZE, 1, f"the ego was {length:.2f} m long, {width:.2f} m wide")
+    return replace(scene, agents=replace(scene.agents, size=size)).with_notes(notes)
