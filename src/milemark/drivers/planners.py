@@ -11,25 +11,28 @@ from torch import Tensor
 from milemark.base.errors import SettingError
 from milemark.base.plugins import load_plugin
 from milemark.features.building import Builders
-from milemark.features.config import FeatureConfig
+from milemark.features.config import TARGETS, FeatureConfig
 from milemark.features.frame import Frame
+from milemark.features.past import past_of
 from milemark.sim.observation import Observation
 from milemark.sim.simulator import Simulator
 
 
 def simulated_features(sim: Simulator, config: FeatureConfig) -> dict[str, Tensor]:
-    """The builders' arrays for each row, from what has been played. Inactive rows are zero.
+    """Return the builders' arrays for each row. Inactive rows are zero.
 
-    The builders get a scene whose past is the simulated one, and whose future is still the log.
+    The builders get the simulated past, and nothing after now.
     """
-    builders, steps = Builders(config.features), sim.steps.tolist()
+    builders = Builders(config.features)
+    now = sim.steps.tolist()
     active = np.flatnonzero(sim.active.cpu().numpy())
-    scenes = {world: sim.played(world) for world in set(sim.world[active].tolist())}
+    pasts = {w: past_of(sim.played(w), now[w]) for w in np.unique(sim.world[active]).tolist()}
     batch: dict[str, Any] = {}
-    for row, world, agent in zip(
-        active, sim.world[active].tolist(), sim.agent[active].tolist(), strict=True
-    ):
-        for name, array in builders(Frame(scenes[world], agent, steps[world], config)).items():
+    for row in active:
+        world = int(sim.world[row])
+        past = pasts[world]
+        frame = Frame(past.scene, past.index_of(sim.agent[row]), now[world], config)
+        for name, array in builders(frame).items():
             if name not in batch:
                 batch[name] = np.zeros((len(sim), *array.shape), array.dtype)
             batch[name][row] = array
@@ -44,10 +47,15 @@ class PlannerDriver:
 
     def __init__(self, planner: Callable[..., Any], config: FeatureConfig | None = None) -> None:
         self._planner = planner
-        self._config = replace(
-            config or FeatureConfig(), features=tuple(getattr(planner, "features", ()))
-        )
-        self.needs_record = bool(self._config.features)
+        names = tuple(getattr(planner, "features", ()))
+        for name in names:
+            if name in TARGETS:
+                raise SettingError(
+                    f"The planner lists {name} in its `features`, but that is a training target: "
+                    "it holds the future, which no planner is shown in closed loop."
+                )
+        self.config = replace(config or FeatureConfig(), features=names)
+        self.needs_record = bool(names)
 
     @classmethod
     def load(cls, path: str, config: FeatureConfig) -> "PlannerDriver":
@@ -59,7 +67,7 @@ class PlannerDriver:
         return cls(planner, config)
 
     def __call__(self, sim: Simulator, obs: Observation) -> Tensor:
-        features = [simulated_features(sim, self._config)] if self.needs_record else []
+        features = [simulated_features(sim, self.config)] if self.needs_record else []
         with torch.no_grad():
             answer = torch.as_tensor(self._planner(obs, *features))
         return sim.track(answer) if answer.dim() == 3 else answer

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from milemark.base.errors import SettingError, check_range
 
 BUILT_IN = ("ego_history", "agents", "vector_map", "signals", "ego_future")
+TARGETS = ("ego_future",)  # the built-in builders that read the future
 
 
 @dataclass(frozen=True, kw_only=True)
