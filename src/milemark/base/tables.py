@@ -1,12 +1,14 @@
 """Parquet tables that carry a format version."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from milemark.base.errors import MilemarkError, check_version
+from milemark.base.errors import MilemarkError
+from milemark.base.versions import Migrations, upgrade
 
 _VERSION_KEY = b"milemark.version"
 
@@ -25,11 +27,28 @@ def require_file(path: Path, stage: str) -> Path:
     return path
 
 
-def read_table(path: Path, version: int, **selection: Any) -> pa.Table:
-    """Read a table of this format version. `selection` holds PyArrow's `columns` and `filters`."""
+def read_table(
+    path: Path,
+    version: int,
+    migrations: Migrations[pa.Table] | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    filters: Any = None,
+) -> pa.Table:
+    """Read a table in this format version, migrating an older one.
+
+    `columns` and `filters` are PyArrow's, and refer to the table as it is in `version`.
+    """
     try:
-        table = pq.read_table(path, partitioning=None, **selection)
+        found = int((pq.read_schema(path).metadata or {}).get(_VERSION_KEY, 0))
+        if found == version:
+            return pq.read_table(path, partitioning=None, columns=columns, filters=filters)
+        stored = pq.read_table(path, partitioning=None)
     except (pa.ArrowInvalid, OSError) as error:
         raise MilemarkError(f"{path} is missing or damaged: {error}") from error
-    check_version(path, int((table.schema.metadata or {}).get(_VERSION_KEY, 0)), version)
-    return table
+    table = upgrade(path, stored, found, version, migrations or {})
+    if filters is not None:
+        table = table.filter(pq.filters_to_expression(filters))
+    if columns is not None:
+        table = table.select(columns)
+    return table.replace_schema_metadata({_VERSION_KEY: str(version)})

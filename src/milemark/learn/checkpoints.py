@@ -3,14 +3,18 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from milemark.base.files import write_whole
+from milemark.base.progress import say
+from milemark.base.versions import Migrations, upgrade
 
+VERSION = 2
 Curves = dict[str, list[dict[str, float]]]  # by phase: rows of figures, each with its "step"
 
 
@@ -24,6 +28,15 @@ class Standing:
     curves: Curves = field(default_factory=dict)
 
 
+class _Stored(NamedTuple):
+    metadata: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+
+# Version 1 differs only in that it does not state its version.
+MIGRATIONS: Migrations[_Stored] = {1: lambda stored: stored}
+
+
 def save_checkpoint(
     path: Path, standing: Standing, model: nn.Module, optimiser: torch.optim.Optimizer
 ) -> None:
@@ -33,15 +46,32 @@ def save_checkpoint(
     copies = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
-    write_whole(path, safetensors.torch.save(copies, {"standing": json.dumps(vars(standing))}))
+    metadata = {"version": str(VERSION), "standing": json.dumps(vars(standing))}
+    write_whole(path, safetensors.torch.save(copies, metadata))
+
+
+def _read(path: Path) -> _Stored | None:
+    """Return a checkpoint's content in the present version, or None if there is none to use."""
+    if not path.exists():
+        return None
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+        stored = _Stored(metadata, safetensors.torch.load(path.read_bytes()))
+    except safetensors.SafetensorError as error:
+        say(f"train: starting again, since the checkpoint {path} is damaged: {error}")
+        return None
+    return upgrade(path, stored, int(metadata.get("version", 1)), VERSION, MIGRATIONS)
 
 
 def load_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> Standing:
-    """Into `model` and `optimiser`. Without a checkpoint, training starts from nothing."""
-    if not path.exists():
+    """Load into `model` and `optimiser`. Without a checkpoint, training starts from nothing."""
+    stored = _read(path)
+    if stored is None:
         return Standing()
-    weights, saved = {}, optimiser.state_dict()
-    for key, tensor in safetensors.torch.load(path.read_bytes()).items():
+    weights = {}
+    saved = optimiser.state_dict()
+    for key, tensor in stored.tensors.items():
         owner, _, name = key.partition(".")
         if owner == "model":
             weights[name] = tensor
@@ -50,5 +80,4 @@ def load_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimiz
             saved["state"].setdefault(int(number), {})[name] = tensor
     model.load_state_dict(weights)
     optimiser.load_state_dict(saved)
-    with safetensors.safe_open(path, "pt") as file:
-        return Standing(**json.loads(file.metadata()["standing"]))
+    return Standing(**json.loads(stored.metadata["standing"]))

@@ -1,28 +1,26 @@
 """The policy network and its file."""
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 from torch import Tensor, nn
 
-from milemark.base.errors import MilemarkError, check_version
+from milemark.base.errors import MilemarkError
 from milemark.learn.config import MlpConfig, NetworkConfig
 from milemark.learn.inputs import flatten, input_fields
 from milemark.learn.networks import Network
+from milemark.learn.observation_layout import check_layout, observation_layout
+from milemark.learn.policy_file import PolicyFile, read_policy_file, write_policy_file
 from milemark.learn.trace_policy import TracePolicy
 from milemark.learn.trace_schema import TraceSchema
+from milemark.learn.training_groups import TrainingGroups
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import Observation, observation_shapes
 
-VERSION = 1
 POLICY_FILE = "policy.safetensors"
-_METADATA_KEY = "milemark"  # one key: safetensors writes several in random order
 
 
 class Policy(nn.Module):
@@ -30,14 +28,21 @@ class Policy(nn.Module):
 
     def __init__(self, sim: SimConfig, config: NetworkConfig) -> None:
         super().__init__()
-        self.sim, self.config = sim, config
+        self.sim = sim
+        self.config = config
+        self.training_groups: TrainingGroups | None = None
         self.fields = input_fields(config.inputs)
         self.network = Network(
             {name: observation_shapes(sim)[name] for name in self.fields}, 2, config
         )
 
     def about(self) -> dict[str, Any]:
-        return {"sim": asdict(self.sim), "network": asdict(self.config)}
+        return {
+            "kind": "driving",
+            "sim": asdict(self.sim),
+            "network": asdict(self.config),
+            "observation": observation_layout(self.sim, self.config.inputs),
+        }
 
     def steps(self, columns: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         return flatten(self.fields, columns), columns["action"]
@@ -57,32 +62,25 @@ class Policy(nn.Module):
 
 
 def save_policy(policy: Policy | TracePolicy, path: Path) -> None:
-    about = {"version": VERSION} | policy.about()
-    metadata = {_METADATA_KEY: json.dumps(about, sort_keys=True)}
-    path.write_bytes(
-        safetensors.torch.save({k: v.cpu() for k, v in policy.state_dict().items()}, metadata)
-    )
+    write_policy_file(path, PolicyFile(policy.about(), policy.state_dict(), policy.training_groups))
 
 
-def _build(about: dict[str, Any]) -> Policy | TracePolicy:
-    if "traces" in about:
+def _build(path: object, about: dict[str, Any]) -> Policy | TracePolicy:
+    if about["kind"] == "traces":
         return TracePolicy(TraceSchema.from_json(about["traces"]), MlpConfig(**about["network"]))
-    network = about["network"] | {"inputs": tuple(about["network"]["inputs"])}
-    return Policy(SimConfig(**about["sim"]), NetworkConfig(**network))
+    sim = SimConfig(**about["sim"])
+    inputs = tuple(about["network"]["inputs"])
+    check_layout(path, about["observation"], observation_layout(sim, inputs))
+    return Policy(sim, NetworkConfig(**about["network"] | {"inputs": inputs}))
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy | TracePolicy:
-    """A trained policy, ready to be called on an `Observation`, or on the features of traces."""
+    """Return a trained policy, to be called on an `Observation` or on the features of traces."""
+    stored = read_policy_file(path)
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            about: dict[str, Any] = json.loads((file.metadata() or {})[_METADATA_KEY])
-        check_version(path, about["version"], VERSION)
-        policy = _build(about)
-        policy.load_state_dict(safetensors.torch.load_file(path))
-    except (OSError, safetensors.SafetensorError, RuntimeError) as error:
+        policy = _build(path, stored.about)
+        policy.load_state_dict(stored.weights)
+    except (KeyError, TypeError, RuntimeError) as error:
         raise MilemarkError(f"The policy {path} cannot be read: {error}") from error
-    except KeyError as error:
-        raise MilemarkError(
-            f"{path} is not a Milemark policy: its metadata lacks {error}."
-        ) from error
+    policy.training_groups = stored.training_groups
     return policy.requires_grad_(False).eval()

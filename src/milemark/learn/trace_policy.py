@@ -12,6 +12,7 @@ from milemark.learn.config import MlpConfig, NetworkConfig
 from milemark.learn.networks import Network
 from milemark.learn.objectives import HUBER_WIDTH, MIN_SCALE
 from milemark.learn.trace_schema import TraceSchema
+from milemark.learn.training_groups import TrainingGroups
 
 BOUND = 1e9  # infinite and larger values count as this; NaN counts as 0
 FORBIDDEN = -1e9  # the logit of an action that the mask rules out
@@ -26,6 +27,7 @@ class TracePolicy(nn.Module):
     def __init__(self, schema: TraceSchema, config: MlpConfig) -> None:
         super().__init__()
         self.schema, self.config = schema, config
+        self.training_groups: TrainingGroups | None = None
         shapes, outputs = (
             {key: (width,) for key, (_, width) in schema.inputs.items()},
             schema.classes or schema.action_shape[1],
@@ -37,7 +39,7 @@ class TracePolicy(nn.Module):
         self._mask = slice(before, before + outputs)
 
     def about(self) -> dict[str, Any]:
-        return {"traces": asdict(self.schema), "network": asdict(self.config)}
+        return {"kind": "traces", "traces": asdict(self.schema), "network": asdict(self.config)}
 
     def flatten(self, features: Mapping[str, Tensor]) -> Tensor:
         """[N, inputs].

@@ -11,12 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from milemark.base.arrays import Array, starts
-from milemark.base.errors import check_version
+from milemark.base.errors import MilemarkError
 from milemark.base.files import write_json
 from milemark.base.shards import Place, ShardWriter, read_blob
+from milemark.base.versions import Migrations, upgrade
 
 VERSION = 1
-EPISODES_FOLDER, MANIFEST = "episodes", "manifest.json"
+MIGRATIONS: Migrations[dict[str, Any]] = {}  # of the manifest; each shard names its own columns
+EPISODES_FOLDER = "episodes"
+MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +92,11 @@ class EpisodeStore:
     """Reads what an `EpisodeWriter` wrote."""
 
     def __init__(self, folder: Path) -> None:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        check_version(folder, manifest["version"], VERSION)
+        try:
+            stored = json.loads((folder / MANIFEST).read_bytes())
+        except (OSError, ValueError) as error:
+            raise MilemarkError(f"{folder / MANIFEST} is missing or damaged: {error}") from error
+        manifest = upgrade(folder, stored, stored.get("version"), VERSION, MIGRATIONS)
         self.about: dict[str, Any] = manifest["about"]
         self._shards = [(folder / name, Place(*place)) for name, place in manifest["shards"]]
 

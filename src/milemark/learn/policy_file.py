@@ -1,0 +1,81 @@
+"""The policy file: weights, settings and training groups in one safetensors file."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from milemark.base.errors import MilemarkError
+from milemark.base.versions import Migrations, upgrade
+from milemark.learn.training_groups import TrainingGroups
+
+VERSION = 2
+_METADATA_KEY = "milemark"  # one key: safetensors writes several in random order
+_GROUPS_KEY = "training_groups"
+
+
+class PolicyFile(NamedTuple):
+    about: dict[str, Any]  # its "kind", and the settings that a policy of that kind is built from
+    weights: dict[str, Tensor]
+    training_groups: TrainingGroups | None  # None if they are unknown
+
+
+def _version_1_layout(radius: float) -> dict[str, dict[str, float]]:
+    """Return the observation of version 1, which must not follow changes to the simulator."""
+    box = {"length": 25.0, "width": 5.0}
+    goal = {"goal_cos": 1, "goal_sin": 1, "goal_distance": 7, "goal_steer": 1}
+    pose = {"x": radius, "y": radius, "cos": 1, "sin": 1}
+    road_pose = pose | {"x": radius + 5, "y": radius + 5}
+    rates = ("-4", "-2", "-0.8", "0", "0.8", "2")
+    ways = ("right", "straight", "left")
+    return {
+        "ego": {"speed": 40, **box, **goal, "time_left": 20, "goal_acceleration": 1},
+        "partners": {**pose, "vx": 40, "vy": 40, **box, "is_vehicle": 1},
+        "road": {**road_pose, "length": 10, "is_edge": 1, "is_lane": 1, "speed_limit": 40},
+        "lights": {**pose, "stop": 1, "caution": 1, "go": 1},
+        "rays": {"edge": 4, "agent": 4, "closing": 4},
+        "conflicts": {f"{way} at {rate}": 1 for rate in rates for way in ways},
+    }
+
+
+def _add_kind_and_observation(stored: PolicyFile) -> PolicyFile:
+    about = stored.about
+    if "sim" not in about:
+        return stored._replace(about=about | {"kind": "traces"})
+    layout = _version_1_layout(about["sim"]["radius"])
+    observation = {group: list(layout[group].items()) for group in about["network"]["inputs"]}
+    return stored._replace(about=about | {"kind": "driving", "observation": observation})
+
+
+MIGRATIONS: Migrations[PolicyFile] = {1: _add_kind_and_observation}
+
+
+def write_policy_file(path: Path, stored: PolicyFile) -> None:
+    tensors = {name: tensor.cpu() for name, tensor in stored.weights.items()}
+    if stored.training_groups is not None:
+        tensors[_GROUPS_KEY] = torch.from_numpy(stored.training_groups.keys)
+    about = json.dumps(stored.about | {"version": VERSION}, sort_keys=True)
+    path.write_bytes(safetensors.torch.save(tensors, {_METADATA_KEY: about}))
+
+
+def read_policy_file(path: str | os.PathLike[str]) -> PolicyFile:
+    """Return a policy file's content in the present version."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            about = json.loads((file.metadata() or {})[_METADATA_KEY])
+        weights = safetensors.torch.load_file(path)
+        keys = weights.pop(_GROUPS_KEY, None)
+        groups = None if keys is None else TrainingGroups(keys.numpy().copy())
+        stored = PolicyFile(about, weights, groups)
+        return upgrade(path, stored, about["version"], VERSION, MIGRATIONS)
+    except (OSError, safetensors.SafetensorError, json.JSONDecodeError) as error:
+        raise MilemarkError(f"The policy {path} cannot be read: {error}") from error
+    except KeyError as error:
+        raise MilemarkError(
+            f"{path} is not a Milemark policy: its metadata lacks {error}."
+        ) from error
