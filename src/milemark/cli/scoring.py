@@ -3,34 +3,83 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from milemark.base.errors import MilemarkError, SettingError
+from milemark.filters.config import SceneChoice
 from milemark.readers.sources import check_exists
 from milemark.runner.funnel import failure_lines, funnel, score_lines, total_failed
 from milemark.settings.schema import Settings, current_settings
 
 if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
     from milemark.pipeline.driver_spec import DriverSpec
+
+# Settings, and sections of them, by when they have an effect on the scores.
+_ALWAYS_USED = (
+    "cache.readers",
+    "cache.json_headings",
+    "cache.assumed_sizes",
+    "cache.nuplan",
+    "cache.limit",
+    "cache.max_failed_share",
+    "filter.scenes",
+    "evaluate",
+    "sim.start_step",
+    "sim.on_contact",
+)
+_USED_BY_BUILDERS = (
+    "cache.history_steps",
+    "cache.max_agents",
+    "cache.max_segments",
+    "cache.max_signals",
+    "cache.radius",
+)
+
+Section = TypeVar("Section", bound="DataclassInstance")
+
+
+def _names(overrides: Sequence[str]) -> list[str]:
+    return [override.partition("=")[0].strip() for override in overrides]
+
+
+def _overridden(base: Section, given: Section, section: str, overrides: Sequence[str]) -> Section:
+    """Return `base`, with the values from `given` that `overrides` name within `section`."""
+    prefix = f"{section}."
+    keys = [name.removeprefix(prefix) for name in _names(overrides) if name.startswith(prefix)]
+    return replace(base, **{key: getattr(given, key) for key in keys})
+
+
+def _why_unused(name: str, subject: "DriverSpec") -> str | None:
+    """Return why a setting would have no effect on this driver's scores, if it would have none."""
+    if any(f"{name}.".startswith(f"{used}.") for used in _ALWAYS_USED):
+        return None
+    if name == "sim.traffic":
+        return "it scores among both replayed and IDM traffic"
+    if name.startswith("sim."):
+        if subject.file:
+            return "a policy file carries its own observation and action settings"
+        is_planner = subject.features is not None
+        if is_planner or name == "sim.action_repeat":
+            return None
+        return f"the driver {subject.name} reads no observation and takes no discrete action"
+    if name in _USED_BY_BUILDERS:
+        if subject.features and subject.features.features:
+            return None
+        return "it is for a planner that names builders in its `features`"
+    return "it is for `milemark run`"
 
 
 def subject_named(policy: str, settings: Settings, overrides: list[str]) -> "DriverSpec":
-    """A policy file brings its own sim settings. Only those of the task can be overridden."""
-    from milemark.pipeline.driver_spec import (
-        DriverSpec,  # PyTorch, once the arguments are known good
-    )
+    """Return the driver to score. An override that would not affect its scores is refused."""
+    from milemark.pipeline.driver_spec import DriverSpec  # imports PyTorch, which takes seconds
 
     subject = DriverSpec.named(policy, settings.sim, settings.cache)
-    names = (override.partition("=")[0].strip() for override in overrides)
-    changed = {name.removeprefix("sim.") for name in names if name.startswith("sim.")}
-    if subject.file and changed - {"start_step", "on_contact"}:
-        raise SettingError(
-            "A policy file carries its own observation and action settings, and --set cannot "
-            "change them."
-        )
-    return subject._replace(
-        sim=replace(subject.sim, **{name: getattr(settings.sim, name) for name in changed})
-    )
+    for name in _names(overrides):
+        if reason := _why_unused(name, subject):
+            raise SettingError(f"milemark evaluate does not use {name}: {reason}.")
+    return subject._replace(sim=_overridden(subject.sim, settings.sim, "sim", overrides))
 
 
 def score_logs(
@@ -42,17 +91,30 @@ def score_logs(
     if rows and (rows.exists() or not rows.parent.is_dir()):
         raise MilemarkError(f"--rows needs a new file in a folder that exists, not {rows}.")
     subject = subject_named(policy, settings, overrides)
+    # A workspace's saved choice of scenes is about its own sources, so only --set counts here.
+    choice = _overridden(SceneChoice(), settings.filter.scenes, "filter.scenes", overrides)
 
     from milemark.pipeline.standalone import evaluate_logs
 
-    return evaluate_logs(sources, subject, settings.cache, settings.evaluate, rows)
+    return evaluate_logs(sources, subject, settings.cache, choice, settings.evaluate, rows)
+
+
+def _held_out(scores: dict[str, Any]) -> list[str]:
+    if scores["driver"] in scores["baselines"]:  # these learn nothing
+        return []
+    if scores["held_out"] is None:
+        return ["not known to be held out"]
+    if scores["held_out"]:
+        return ["held out"]
+    return [f"not held out: trained on {scores['trained_on_scenes']:,} of the scenes"]
 
 
 def describe(scores: dict[str, Any]) -> list[str]:
     stages = scores["ledger"]
     return [
         *funnel(stages, {}),
+        *(f"Note: {note}" for note in scores["notes"]),
         *failure_lines(scores["failures"], total_failed(stages)),
         "",
-        *score_lines(scores),
+        *score_lines(scores, _held_out(scores)),
     ]

@@ -1,4 +1,8 @@
-"""Recording the expert: it drives with noise, and each step is labelled with its clean action."""
+"""Recording the expert as it drives with noise.
+
+A step's `action` is the expert's clean one, which is the label to learn. Its `executed_action` is
+the noisy one, which led to the step's reward and to the next observation.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -54,13 +58,14 @@ def record_expert(sim: Simulator, ids: list[str], noise: float, seed: int) -> Re
         seen = {
             name: (t.half() if t.is_floating_point() else t) for name, t in obs._asdict().items()
         }
-        result = sim.step(actions + disturbance[:, len(chunks)])
-        columns = seen | {"action": actions, "reward": result.reward}
+        executed = (actions + disturbance[:, len(chunks)]).clamp(-1, 1)
+        result = sim.step(executed)
+        columns = seen | {"action": actions, "executed_action": executed, "reward": result.reward}
         chunks.append({name: column.cpu().numpy()[rows] for name, column in columns.items()})
         owners.append(rows)
         obs = result.obs
     owner = np.concatenate(owners)
     order = np.argsort(owner, kind="stable")
     joined = {name: np.concatenate([chunk[name] for chunk in chunks])[order] for name in chunks[0]}
-    validity |= {name: measure(joined[name]) for name in ("action", "reward")}
+    validity |= {name: measure(joined[name]) for name in ("action", "executed_action", "reward")}
     return Recording(Episodes(ids, np.bincount(owner, minlength=len(sim)), joined), validity)

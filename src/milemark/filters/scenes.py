@@ -1,7 +1,7 @@
 """The rules that select scenes. They read the cache's index alone."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,19 @@ SETTINGS = {
     Reason.ID_NOT_CHOSEN: "filter.scenes.ids",
     Reason.EGO_TOO_STILL: "filter.scenes.min_ego_displacement",
     Reason.LIGHTS_NOT_CHOSEN: "filter.scenes.lights",
-    Reason.NOT_SAMPLED: "filter.scenes.share",
 }
+
+
+def settings_behind(reasons: Iterable[Reason], choice: SceneChoice) -> list[str]:
+    """Return the names of the settings that drop scenes for these reasons."""
+    settings = []
+    for reason in reasons:
+        if reason is Reason.NOT_SAMPLED:
+            settings += ["filter.scenes.share"] if choice.share < 1 else []
+            settings += ["filter.scenes.count"] if choice.count else []
+        elif reason in SETTINGS:
+            settings.append(SETTINGS[reason])
+    return settings
 
 
 def _named(column: pa.ChunkedArray, names: tuple[str, ...], reason: Reason, what: str) -> Verdict:

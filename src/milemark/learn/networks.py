@@ -1,7 +1,7 @@
 """Networks from named inputs [N, ...] to outputs [N, outputs]."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import pairwise
 
 import torch
@@ -91,6 +91,12 @@ class Network(nn.Module):
         sample = sample.cpu().double()
         self.centre.copy_(torch.where(plain, sample.mean(dim=0), 0))
         self.scale.copy_(torch.where(plain, sample.std(dim=0, correction=0).clamp(min=least), 1))
+
+    def ignore(self, fields: Collection[str]) -> None:
+        """Make these fields read as zero, whatever they hold."""
+        for name, scale in zip(self.shapes, self.scale.split(self._sizes), strict=True):  # type: ignore[no-untyped-call]
+            if name in fields:
+                scale.fill_(math.inf)
 
     def normalise(self, inputs: Tensor) -> Tensor:
         return (inputs - self.centre).div_(self.scale)

@@ -10,11 +10,12 @@ from milemark.base.hashing import seed_of
 from milemark.base.progress import Progress
 from milemark.learn.arena import Arena, Loader
 from milemark.learn.batches import StepBatches
+from milemark.learn.blank_inputs import blank_groups
 from milemark.learn.checkpoints import Standing, load_checkpoint, save_checkpoint
 from milemark.learn.cloning import clone, fit, loss_curve, planned_updates
 from milemark.learn.config import TrainConfig
 from milemark.learn.dagger import corrections, mixed
-from milemark.learn.inputs import Mirror
+from milemark.learn.inputs import Mirror, input_fields
 from milemark.learn.objectives import DrivingObjective
 from milemark.learn.policy import Policy
 from milemark.learn.ppo import Learner
@@ -42,6 +43,7 @@ class Recipe:
         self.batches = StepBatches(
             store, [*self.policy.fields, "action"], self.policy.steps, config.cloning.batch_size
         )
+        self.blank_groups = blank_groups(store, config.network.inputs)
         self._scenes = [episode.rpartition("/")[0] for episode in self.batches.ids]
         self._objective = DrivingObjective(
             Mirror(self.policy.fields, self.policy.sim) if config.mirror else None
@@ -91,6 +93,8 @@ class Recipe:
                 self._scenes,
                 on_loss,
             )
+        # Their weights are still random, and would steer the car once the inputs are not zero.
+        self.policy.network.ignore(input_fields(self.blank_groups))
         self.standing.served = served.tolist()
 
     def _correct(self) -> None:

@@ -12,6 +12,8 @@ from milemark.drivers.built_in import BUILT_IN, Driver, drive
 from milemark.drivers.planners import PlannerDriver
 from milemark.features.config import FeatureConfig
 from milemark.learn.policy import Policy, load_policy
+from milemark.learn.policy_file import read_policy_file
+from milemark.learn.training_groups import TrainingGroups
 from milemark.metrics.outcomes import outcomes_of
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
@@ -26,7 +28,7 @@ class DriverSpec(NamedTuple):
     name: str
     sim: SimConfig
     file: Path | None = None
-    features: FeatureConfig | None = None  # for a planner
+    features: FeatureConfig | None = None  # for a planner, with the builders that it names
 
     @classmethod
     def trained(cls, file: Path) -> "DriverSpec":
@@ -45,8 +47,12 @@ class DriverSpec(NamedTuple):
                 f"The policy {name} is neither a file nor one of {', '.join(BUILT_IN)}, nor "
                 "module:object."
             )
-        PlannerDriver.load(name, features)  # so that a wrong path fails before any log is read
-        return cls(name, sim, features=features)
+        planner = PlannerDriver.load(name, features)  # a wrong one fails before any log is read
+        return cls(name, sim, features=planner.config)
+
+    def training_groups(self) -> TrainingGroups | None:
+        """Return what the driver was trained on, or None if that is unknown."""
+        return read_policy_file(self.file).training_groups if self.file else None
 
     def driver(self, device: str = "cpu") -> Driver:
         if self.file:

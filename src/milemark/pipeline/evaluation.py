@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,7 @@ from milemark.metrics.outcomes import AgentOutcome
 from milemark.metrics.scores import HEADLINES, MEANS, Scoreboard
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
+from milemark.pipeline.held_out import was_trained_on
 from milemark.pipeline.output import Output, batched
 from milemark.scene import track_id
 from milemark.sim.casting import can_start, has_far_to_go
@@ -40,6 +41,12 @@ AGENTS_FILE, SCORES_FILE = "agents.parquet", "scores.json"
 SCENES_PER_TASK, SCENES_PER_WORKER = 16, 24
 
 Task = list[tuple[SceneRef, list[str] | None]]  # scenes, and the agents to drive: None for the ego
+
+
+class _Driven(NamedTuple):
+    results: list[SceneResult]
+    undriven: list[Row]
+    trained_on: int  # scenes that were driven, and are in one of the driver's training groups
 
 
 def _cast(ref: SceneRef, ids: list[str] | None, start: int) -> tuple[World, list[Row]]:
@@ -73,13 +80,15 @@ def _cast(ref: SceneRef, ids: list[str] | None, start: int) -> tuple[World, list
     return World(scene, agents[able]), rows
 
 
-def _drive(task: Task, subject: DriverSpec, device: str) -> tuple[list[SceneResult], list[Row]]:
+def _drive(task: Task, subject: DriverSpec, device: str) -> _Driven:
     torch.set_num_threads(1)
     cast = [_cast(ref, ids, subject.sim.start_step) for ref, ids in task]
     worlds = [world for world, _ in cast if len(world.agents)]
     drivers = BUILT_IN | {subject.name: subject.driver(device)}
     results = drive_scenes(worlds, drivers, subject.sim, device) if worlds else []
-    return results, [row for _, rows in cast for row in rows]
+    groups = subject.training_groups()
+    trained_on = sum(was_trained_on(world.scene, groups) for world in worlds) if groups else 0
+    return _Driven(results, [row for _, rows in cast for row in rows], trained_on)
 
 
 def _sample(
@@ -123,14 +132,16 @@ def _account_tracks(rows: list[dict[str, Any]], out: Output) -> None:
         )
 
 
-def _drive_all(work: Task, subject: DriverSpec, out: Output) -> Scoreboard:
+def _drive_all(work: Task, subject: DriverSpec, out: Output) -> tuple[Scoreboard, int]:
+    """Return the scores, and the number of driven scenes that the driver was trained on."""
+    trained_on = 0
     tasks, device = list(batched(work, SCENES_PER_TASK)), choose_device()
     board, progress = Scoreboard(), Progress("evaluate", len(work), "scenes")
     with (
         Executor(len(work) // SCENES_PER_WORKER, here=device != "cpu") as executor,
         pq.ParquetWriter(out.folder / AGENTS_FILE, OUTCOMES, compression="zstd") as writer,
     ):
-        for task, (results, undriven) in zip(
+        for task, (results, undriven, seen) in zip(
             tasks, executor.map(partial(_drive, subject=subject, device=device), tasks), strict=True
         ):
             for result in results:
@@ -139,8 +150,9 @@ def _drive_all(work: Task, subject: DriverSpec, out: Output) -> Scoreboard:
             writer.write_table(pa.Table.from_pylist(rows, OUTCOMES))
             out.ledger.extend(undriven)
             _account_tracks([row for row in rows if row["driver"] == subject.name], out)
+            trained_on += seen
             progress.advance(len(task))
-    return board
+    return board, trained_on
 
 
 def evaluate(
@@ -161,27 +173,29 @@ def evaluate(
         row.scene: None if ego else row.controlled for row in sampled if ego or row.controlled
     }
     store = SceneStore(scenes_folder)
-    by_driver = _drive_all(
-        [(ref, driven[ref.id]) for ref in store.find(list(driven))], subject, out
-    ).scores()
+    work = [(ref, driven[ref.id]) for ref in store.find(list(driven))]
+    board, trained_on = _drive_all(work, subject, out)
+    by_driver = board.scores()
     if not by_driver:
         raise out.nothing_left(Unit.TRACK, "There is nobody to drive. Check sim.start_step.")
 
     assumed = store.index["id"].filter(store.index["assumed_sizes"]).to_pylist()
+    knows_training = subject.training_groups() is not None
     scores: dict[str, Any] = {
         "version": VERSION,
         "driver": subject.name,
         "scenes": len(sampled),
         "agents": out.ledger.counts[Unit.TRACK].kept,
-        "held_out": all(row.split is Split.VALIDATION for row in sampled),
+        "held_out": trained_on == 0 if knows_training else None,
+        "trained_on_scenes": trained_on if knows_training else None,
         "assumed_sizes": len(driven.keys() & assumed),  # scenes whose contacts are approximate
         **by_driver[subject.name],
         "baselines": {name: by_driver[name] for name in BUILT_IN},
     }
     write_json(out.folder / SCORES_FILE, scores | {"scene_ids": [row.scene for row in sampled]})
-    out.metrics |= {
-        name: scores[name] for name in ("scenes", "agents", "held_out", "assumed_sizes")
-    }
+    for name in ("scenes", "agents", "held_out", "assumed_sizes"):
+        if scores[name] is not None:
+            out.metrics[name] = scores[name]
     out.headlines = (
         "held_out",
         *(f"{mode}.{name}" for mode in MODES for name in ("success", "ade", "score")),

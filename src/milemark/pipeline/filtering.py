@@ -1,7 +1,8 @@
 """Filter: find the controlled agents, pick the tracks fit to learn from, and assign splits."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,14 +15,14 @@ from milemark.base.errors import MilemarkError
 from milemark.base.progress import Progress
 from milemark.base.tables import write_table
 from milemark.execution.executor import Executor
-from milemark.filters.config import FilterConfig
+from milemark.filters.config import FilterConfig, SceneChoice
 from milemark.filters.controlled import not_controlled
 from milemark.filters.demonstrations import LONG_ENOUGH, RULES, measure_motion, unfit
-from milemark.filters.scenes import SETTINGS, not_selected, unmatched_names
+from milemark.filters.scenes import not_selected, settings_behind, unmatched_names
 from milemark.filters.splits import Split, assign_splits
 from milemark.filters.verdict import Loss, survivors
 from milemark.ledger.accounting import Contents, Row, kept_rows, total_children
-from milemark.ledger.reasons import Unit
+from milemark.ledger.reasons import Reason, Unit
 from milemark.ledger.validity import FieldStats, Validity, measure, merge
 from milemark.pipeline.output import Output, batched
 from milemark.scene import track_id
@@ -43,11 +44,26 @@ class _Judged(NamedTuple):
 
 
 @dataclass
+class Side:
+    """What became of the scenes and tracks of the sources, or of the validation sources."""
+
+    scenes: int = 0  # that are selected
+    scene_losses: Counter[Reason] = field(default_factory=Counter)
+    track_losses: Counter[Reason] = field(default_factory=Counter)
+    validity: Validity = field(default_factory=dict)
+
+
+@dataclass
 class Selection:
     """What the checks after filtering need to know."""
 
     teaching: int = 0  # demonstrations on the training side
     evaluated: int = 0  # controlled agents on the validation side
+    sources: Side = field(default_factory=Side)
+    validation: Side = field(default_factory=Side)
+
+    def side(self, is_validation: bool) -> Side:
+        return self.validation if is_validation else self.sources
 
 
 def _judge(ref: SceneRef, config: FilterConfig) -> _Judged:
@@ -70,17 +86,23 @@ def _judge_all(refs: list[SceneRef], config: FilterConfig) -> list[_Judged]:
 
 
 def _account_tracks(
-    refs: Iterator[SceneRef], count: int, config: FilterConfig, out: Output
+    refs: Iterator[SceneRef], sides: list[Side], config: FilterConfig, out: Output
 ) -> pa.Table:
     """Write every track's ledger row. Returns each scene's controlled agents and demonstrations."""
-    progress, tables = Progress("filter", count, "scenes"), []
-    with Executor(useful=count // SCENES_PER_WORKER) as executor:
+    progress = Progress("filter", len(sides), "scenes")
+    next_sides = iter(sides)
+    tables = []
+    with Executor(useful=len(sides) // SCENES_PER_WORKER) as executor:
         for batch in executor.map(
             partial(_judge_all, config=config), batched(refs, SCENES_PER_TASK)
         ):
             rows = []
             for scene, agents, losses, controlled, validity in batch:
                 merge(out.validity, validity)
+                side = next(next_sides)
+                side.scenes += 1
+                side.track_losses.update(loss.reason for loss in losses.values())
+                merge(side.validity, validity)
                 for index, agent in enumerate(agents):
                     reason, detail = losses.get(index, (None, "controlled, and a demonstration"))
                     out.ledger.add(Row(Unit.TRACK, track_id(scene, agent), scene, reason, detail))
@@ -91,17 +113,20 @@ def _account_tracks(
     return pa.concat_tables(tables).combine_chunks()
 
 
-def _choose_scenes(index: pa.Table, config: FilterConfig, out: Output) -> pa.Table:
+def _choose_scenes(
+    index: pa.Table, config: FilterConfig, selection: Selection, out: Output
+) -> pa.Table:
     """Write the rows of the scenes that are not selected. Returns the index rows of the others."""
     out.notes += unmatched_names(index, config.scenes)
     losses = not_selected(index, config.scenes)
     out.ledger.extend(
         Row(Unit.SCENE, index["id"][i].as_py(), "", *losses[i]) for i in sorted(losses)
     )
+    is_validation = index["validation"].to_pylist()
+    for row, loss in losses.items():
+        selection.side(is_validation[row]).scene_losses[loss.reason] += 1
     if len(losses) == len(index):
-        settings = " or ".join(
-            SETTINGS[reason] for reason in out.ledger.counts[Unit.SCENE].lost if reason in SETTINGS
-        )
+        settings = " or ".join(settings_behind(out.ledger.counts[Unit.SCENE].lost, config.scenes))
         raise out.nothing_left(Unit.SCENE, " ".join([*out.notes, f"Change {settings}."]))
     return index.filter(survivors(losses, len(index)))
 
@@ -109,11 +134,13 @@ def _choose_scenes(index: pa.Table, config: FilterConfig, out: Output) -> pa.Tab
 def select(scenes_folder: Path, cache_ledger: Path, config: FilterConfig, out: Output) -> Selection:
     cached, scenes = kept_rows(cache_ledger, Unit.SCENE), SceneStore(scenes_folder)
     out.ledger.expect(Unit.SCENE, len(cached))
-    index = _choose_scenes(scenes.index, config, out)
+    selection = Selection()
+    index = _choose_scenes(scenes.index, config, selection, out)
     out.ledger.expect(
         Unit.TRACK, total_children(cached.filter(pc.is_in(cached["id"], index["id"])))
     )
-    judged = _account_tracks(scenes.refs(index), len(index), config, out)
+    sides = [selection.side(held) for held in index["validation"].to_pylist()]
+    judged = _account_tracks(scenes.refs(index), sides, config, out)
     controlled, chosen = (pc.list_value_length(column).to_numpy() for column in judged.columns)
 
     ids, groups = index["id"].to_pylist(), index["group"].to_pylist()
@@ -126,7 +153,6 @@ def select(scenes_folder: Path, cache_ledger: Path, config: FilterConfig, out: O
         split_of = assign_splits(set(groups), drivable, teachable, config.validation_share)
         splits = [split_of[group] for group in groups]
 
-    selection = Selection()
     for scene, group, split, driven, fit in zip(
         ids, groups, splits, controlled, chosen, strict=True
     ):
@@ -143,45 +169,74 @@ def select(scenes_folder: Path, cache_ledger: Path, config: FilterConfig, out: O
     return selection
 
 
-def _advice(config: FilterConfig, out: Output) -> str:
-    """Name the settings that stand between the user and a demonstration."""
-    lost, lines = out.ledger.counts[Unit.TRACK].lost, []
-    controlled = out.validity.get("controlled.valid_steps", FieldStats())
-    longest = controlled.high or out.validity["valid_steps"].high
+def _scene_advice(side: Side, choice: SceneChoice) -> list[str]:
+    """Name what took scenes away from one side."""
+    lines = []
+    if settings := settings_behind(side.scene_losses, choice):
+        left = f"only {side.scenes:,}" if side.scenes else "none"
+        total = side.scenes + side.scene_losses.total()
+        lines.append(
+            f"The filter selects {left} of {total:,} scenes. Change {' or '.join(settings)}."
+        )
+    if side.scene_losses[Reason.OVERLAPS_VALIDATION] or not (side.scenes or lines):
+        lines.append(
+            "A scene that is in a validation source, or shares a recording with one, is never "
+            "trained on. Give other sources, or other validation sources."
+        )
+    return lines
+
+
+def no_agent_advice(side: Side, choice: SceneChoice) -> str:
+    """Say why one side has no controlled agent."""
+    lines = _scene_advice(side, choice)
+    if side.scenes:
+        lines.append(
+            "No agent in the selected scenes is controlled: that takes a vehicle that is there at "
+            "the first step, ends over 2 m away and touches nothing. No setting changes that rule."
+        )
+    return "\n".join(lines)
+
+
+def _no_demonstration_advice(side: Side, config: FilterConfig) -> str:
+    """Name the settings that stand between one side and a demonstration."""
+    lines = []
+    controlled = side.validity.get("controlled.valid_steps", FieldStats())
+    longest = controlled.high or side.validity.get("valid_steps", FieldStats()).high
     if longest and longest < config.min_steps:
         which = "controlled track" if controlled.high else "track"
         lines.append(
             f"The longest {which} has {LONG_ENOUGH.compare(longest, config)}. "
             f"Lower it with: milemark run --set filter.min_steps={longest:.0f}"
         )
-    elif settings := [f"filter.{rule.setting}" for rule in RULES if lost[rule.reason]]:
+    elif settings := [f"filter.{rule.setting}" for rule in RULES if side.track_losses[rule.reason]]:
         lines.append(f"Relax {' or '.join(settings)} with: milemark run --set {settings[0]}=VALUE")
     if not controlled.valid:
-        lines.append(
-            "No agent is controlled: that takes a vehicle that is there at the first step, ends "
-            "over 2 m away and touches nothing. No setting changes this; use other logs."
-        )
+        lines.append(no_agent_advice(side, config.scenes))
+    else:
+        lines += _scene_advice(side, config.scenes)
     return "\n".join(lines)
 
 
 def require_both_sides(selection: Selection, config: FilterConfig, out: Output) -> None:
     """Fail now if there is nothing to learn from, or nothing to be scored on."""
-    if not out.ledger.counts[Unit.TRACK].kept:
-        raise out.nothing_left(Unit.TRACK, _advice(config, out))
     if not selection.teaching:
+        advice = _no_demonstration_advice(selection.sources, config)
+        if not out.ledger.counts[Unit.TRACK].kept:
+            raise out.nothing_left(Unit.TRACK, advice)
         lines = [
             "filter kept no track to train on: every demonstration is in a validation scene.",
             *out.ledger.describe_losses(Unit.SCENE),
             *out.ledger.describe_losses(Unit.TRACK),
-            _advice(config, out),
-            "A scene that is in a source and in a validation source counts as validation.",
+            advice,
         ]
-        raise MilemarkError("\n".join(filter(None, lines)))
+        raise MilemarkError("\n".join(lines))
     if not selection.evaluated:
-        raise MilemarkError(
-            "The validation sources hold no controlled agent that is selected: nothing to score. "
-            "`milemark explain SCENE` gives each track's reason."
-        )
+        lines = [
+            "The validation sources hold no controlled agent that is selected: nothing to score.",
+            no_agent_advice(selection.validation, config.scenes),
+            "`milemark explain SCENE` gives each track's reason.",
+        ]
+        raise MilemarkError("\n".join(lines))
 
 
 def reopen(folder: Path) -> Contents:

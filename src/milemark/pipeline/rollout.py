@@ -37,8 +37,21 @@ Task = list[tuple[SceneRef, list[str]]]  # scenes, and the ids of the agents to 
 class _Shard(NamedTuple):
     content: bytes
     rows: list[Row]
+    due_steps: int  # what the logs and the simulator's events call for
     successes: int
     validity: Validity
+
+
+def _due_steps(sim: Simulator) -> int:
+    """Count the decisions that a finished recording must hold, without looking at the recording.
+
+    An episode lasts as long as its agent's log, unless the simulator has ended it before.
+    """
+    last_logged = [scene.agents.last_valid_step() for scene in sim.scenes]
+    logged = np.array([last_logged[w][a] for w, a in zip(sim.world, sim.agent, strict=True)])
+    ended = ~sim.active.cpu().numpy()
+    ticks = np.where(ended, np.minimum(sim.events().last_step, logged), logged)
+    return int(np.ceil(ticks / sim.config.action_repeat).sum())
 
 
 def _record(
@@ -59,16 +72,14 @@ def _record(
     tracks = sim.track_ids
     ids = [f"{track}#{world % repeats}" for track, world in zip(tracks, sim.world, strict=True)]
     episodes, validity = record_expert(sim, ids, noise, seed)
-    # The steps that each episode should have, by the simulator's clock and not by the recording.
-    logged = np.concatenate([scene.agents.last_valid_step()[agents] for scene, agents in worlds])
-    steps = -(-np.minimum(sim.events().last_step, logged) // config.action_repeat)
+    steps = episodes.steps
     outcomes = outcomes_of(sim)
     rows = [
         Row(Unit.EPISODE, episode, track, None, f"{n} steps; {outcome.describe()}", n)
         for episode, track, n, outcome in zip(ids, tracks, steps.tolist(), outcomes, strict=True)
     ]
     successes = sum(outcome.outcome == "success" for outcome in outcomes)
-    return _Shard(encode_episodes(episodes), rows, successes, validity)
+    return _Shard(encode_episodes(episodes), rows, _due_steps(sim), successes, validity)
 
 
 def _sample(selection: Path, room: int) -> dict[str, int]:
@@ -150,7 +161,7 @@ def roll_out(
             if number == 0:
                 require_space("rollout", out.folder, len(shard.content), len(shard.rows) / total)
             writer.add(shard.content)
-            ledger.expect(Unit.STEP, sum(row.children for row in shard.rows))
+            ledger.expect(Unit.STEP, shard.due_steps)
             ledger.extend(shard.rows)
             merge(out.validity, shard.validity)
             successes += shard.successes

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from milemark.filters.config import FilterConfig
+from milemark.filters.config import FilterConfig, SceneChoice
 from milemark.ledger.accounting import LEDGER_FILE
 from milemark.ledger.reasons import Unit
 from milemark.pipeline import evaluation, filtering, survey
@@ -25,6 +25,7 @@ def evaluate_logs(
     sources: Sequence[Path],
     subject: DriverSpec,
     cache_config: CacheConfig,
+    choice: SceneChoice,
     config: EvaluateConfig,
     rows_file: Path | None = None,
 ) -> dict[str, Any]:
@@ -44,11 +45,12 @@ def evaluate_logs(
                 files, ledger, locations, root / "work", replace(cache_config, features=()), cached
             )
         with filtered.audited(filtering.reopen):
-            chosen = filtering.select(scenes, cached.ledger.path, FilterConfig(), filtered)
+            chosen = filtering.select(
+                scenes, cached.ledger.path, FilterConfig(scenes=choice), filtered
+            )
             if not chosen.evaluated and config.agents != "ego":
-                raise filtered.nothing_left(
-                    Unit.TRACK, "No agent is controlled, so there is nothing to score."
-                )
+                advice = filtering.no_agent_advice(chosen.validation, choice)
+                raise filtered.nothing_left(Unit.TRACK, f"There is nothing to score.\n{advice}")
         with scored.audited(evaluation.reopen):
             selection = filtered.folder / SELECTION_FILE
             scores = evaluation.evaluate(
@@ -56,8 +58,8 @@ def evaluate_logs(
             )
         if rows_file:
             shutil.copyfile(scored.folder / evaluation.AGENTS_FILE, rows_file)
-    del scores["held_out"]  # nothing here knows what a policy was trained on
     return scores | {
         "ledger": {out.stage: out.ledger.as_json() for out in stages},
+        "notes": [note for out in stages for note in out.notes],
         "failures": [row._asdict() for out in stages for row in out.ledger.failures],
     }

@@ -11,9 +11,11 @@ from milemark.base.hashing import value_hash
 from milemark.base.progress import say
 from milemark.filters.splits import Split
 from milemark.learn.arena import Loader
+from milemark.learn.blank_inputs import describe_blank
 from milemark.learn.config import TrainConfig
 from milemark.learn.policy import POLICY_FILE, save_policy
 from milemark.learn.recipe import Recipe
+from milemark.pipeline.held_out import training_groups
 from milemark.pipeline.learned import account_episodes, expect_episodes
 from milemark.pipeline.output import Output
 from milemark.scene import Scene
@@ -60,6 +62,10 @@ def train(
     recipe = Recipe(
         EpisodeStore(episodes_folder), loaders, config, seed, choose_device(), checkpoint
     )
+    for group in recipe.blank_groups:
+        out.notes.append(describe_blank(group, recipe.policy.sim))
+        say(f"train: {out.notes[-1]}")
+    recipe.policy.training_groups = training_groups(scenes_folder, selection)
     if recipe.standing.served:
         say(
             f"train: going on from a checkpoint, after cloning and {recipe.standing.decisions:,} "
