@@ -18,7 +18,7 @@ WORKSPACE := workspaces/$(if $(value SOURCE),logs,demo)
 .PHONY: run test lint setup
 
 run: $(INSTALLED)
-	@$(BIN)/milemark init --update $(WORKSPACE)
+	@$(BIN)/milemark init $(WORKSPACE)
 	@root="$$PWD"; \
 	whole() { case "$$1" in /* | "~"*) printf %s "$$1" ;; *) printf %s "$$root/$$1" ;; esac; }; \
 	if [ -n "$$MILEMARK_SOURCE" ]; then set -- "$$(whole "$$MILEMARK_SOURCE")"; fi; \

@@ -72,7 +72,7 @@ services:
       - sh
       - -c
       - >-
-        milemark init --update . &&
+        milemark init . &&
         prefect worker start --pool milemark --type process --run-once &&
         prefect --no-prompt deploy --all &&
         exec prefect worker start --pool milemark --type process --with-healthcheck

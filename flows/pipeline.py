@@ -9,7 +9,9 @@ from prefect.cache_policies import NO_CACHE
 
 from milemark.base.errors import MilemarkError, TransientError
 from milemark.runner.funnel import run_funnel, run_scores
-from milemark.runner.launch import Launch, Request, launch, settings_restored
+from milemark.runner.launch import Launch, launch
+from milemark.runner.request import Request
+from milemark.settings.saved import settings_restored
 from milemark.store.workspace import Workspace
 from milemark.tracking.publish import mlflow_link
 
@@ -21,13 +23,16 @@ def worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
     return isinstance(state.result(raise_on_failure=False), TransientError)
 
 
+def log_line(line: str) -> None:
+    get_run_logger().info("%s", line.rstrip())
+
+
 # DVC decides what is up to date, so Prefect caches nothing.
 @task(
     cache_policy=NO_CACHE, retries=2, retry_delay_seconds=[2, 20], retry_condition_fn=worth_retrying
 )
 def reproduce(run: Launch, stage: str) -> None:
-    logger = get_run_logger()
-    run.repro(["--single-item", stage], lambda line: logger.info("%s", line.rstrip()))
+    run.repro(["--single-item", stage], log_line)
 
 
 def publish_artifacts(run: Launch) -> None:
@@ -60,8 +65,9 @@ def pipeline(
         preset=preset,
     )
     run = None
+    workspace = Workspace.at(WORKSPACE)
     try:
-        with launch(Workspace.at(WORKSPACE), request, "prefect", queue=True) as run:
+        with launch(workspace, request, "prefect", queue=True, tell=log_line) as run:
             for stage in run.stages:
                 reproduce.with_options(name=stage, task_run_name=stage)(run, stage)
     finally:

@@ -17,11 +17,10 @@ def save(workspace, **request):
         return checked(load_params(workspace.params), "")
 
 
-def test_a_new_workspace_has_every_setting_with_its_default_and_a_comment(tmp_path):
+def test_a_new_workspace_has_every_setting_with_a_comment(tmp_path):
     workspace = create_workspace(tmp_path)
     params = load_params(workspace.params)
     assert dict(leaves(params)).keys() == setting_types(Settings).keys()
-    assert checked(params, "") == Settings()
     assert [
         line
         for line in workspace.params.read_text().splitlines()
@@ -111,20 +110,6 @@ def test_missing_settings_are_filled_in_and_new_sources_replace_the_old_validati
     assert save(workspace).validation == ("flows",)
     assert save(workspace, sources=["flows"]) == Settings(seed=3, sources=("flows",))
     assert load_params(workspace.params)["filter"]["min_steps"] == 3
-
-
-def test_init_overwrites_nothing_unless_asked_and_never_the_settings(tmp_path):
-    (tmp_path / ".gitignore").write_text("mine")
-    workspace = create_workspace(tmp_path)
-    workspace.params.write_text("seed: 3\n")
-    workspace.script("train").write_text("edited")
-    with pytest.raises(MilemarkError, match=r"train\.py exists and differs"):
-        create_workspace(tmp_path)
-    assert workspace.script("train").read_text() == "edited"
-    create_workspace(tmp_path, update=True)
-    assert workspace.script("train").read_text() == (ROOT / "stages/train.py").read_text()
-    assert workspace.params.read_text() == "seed: 3\n"
-    assert (tmp_path / ".gitignore").read_text().startswith("mine\n/outputs/\n")
 
 
 def test_a_second_run_in_the_same_workspace_is_refused(tmp_path):

@@ -1,5 +1,6 @@
-"""Writing files so that a reader sees all of the new content or none of it."""
+"""Writing files so that a reader sees all of the new content or none, even after a power cut."""
 
+import errno
 import json
 import os
 import shutil
@@ -9,11 +10,36 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+def sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def sync_tree(folder: Path) -> None:
+    for path in [*folder.rglob("*"), folder]:
+        sync(path)
+
+
+def move_into_place(aside: Path, path: Path) -> Path:
+    """Rename a finished file so that a power cut leaves either the old content or the new."""
+    sync(aside)
+    aside.replace(path)
+    sync(path.parent)
+    return path
+
+
 def write_whole(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     aside = path.with_name(f".{path.name}.{os.getpid()}.part")
     aside.write_bytes(content)
-    aside.replace(path)
+    move_into_place(aside, path)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -35,8 +61,9 @@ def remove_tree(folder: Path) -> None:
 
 @contextmanager
 def written_aside(folder: Path) -> Iterator[Path]:
-    """Yields a path to make a folder at, which becomes `folder` only if the block succeeds."""
+    """Yield a path to make a folder at, which becomes `folder` only if the block succeeds."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as temporary:
         yield Path(temporary, "new")
+        sync_tree(Path(temporary, "new"))
         Path(temporary, "new").rename(folder)

@@ -14,10 +14,11 @@ def module_of(path: str) -> str:
     return path.partition(":")[0]
 
 
-def load_plugin(path: str, setting: str) -> Any:
-    """Modules in the current folder, which for a stage is the workspace, are found too."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+def load_plugin(path: str, setting: str, workspace: Path | None = None) -> Any:
+    """Import a plug-in. Modules in the workspace, by default the current folder, are found too."""
+    folder = str(workspace or Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
     module, _, name = path.partition(":")
     try:
         return reduce(getattr, filter(None, name.split(".")), importlib.import_module(module))
@@ -28,7 +29,7 @@ def load_plugin(path: str, setting: str) -> Any:
 
 
 def describe(error: Exception) -> str:
-    """An error in the user's code, on one line, with the place that raised it."""
+    """Put an error in the user's code on one line, with the place that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
     theirs = (
         f for f in frames if not {"milemark", "importlib"} & set(Path(f.filename).parts[-3:-1])

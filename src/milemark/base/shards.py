@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from milemark.base.errors import MilemarkError, check_version
+from milemark.base.files import move_into_place
 from milemark.base.hashing import file_hash
 
 VERSION = 1
@@ -26,7 +27,7 @@ class Place(NamedTuple):
 
 
 class DamagedShard(MilemarkError):
-    """Raising one moves the file's time, which has the next survey check it and purge it."""
+    """A shard fails its checksum. Raising this moves its time, so that it is hashed again."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -63,7 +64,7 @@ class ShardWriter:
 
     def finish(self) -> Path:
         self._file.close()
-        return self._aside.replace(self._aside.with_name(_name(self._hash.hexdigest())))
+        return move_into_place(self._aside, self._aside.with_name(_name(self._hash.hexdigest())))
 
 
 def _name(content_hash: str) -> str:
@@ -71,7 +72,7 @@ def _name(content_hash: str) -> str:
 
 
 def is_sound(path: Path, name: str = "") -> bool:
-    """Whether a file is there and holds the shard of that name; by default its own."""
+    """Tell whether a file is there and holds the shard called `name`, by default its own name."""
     return path.is_file() and _name(file_hash(path)) == (name or path.name)
 
 

@@ -8,21 +8,13 @@ from milemark.base.errors import MilemarkError
 from milemark.runner.funnel import funnel, table
 from milemark.runner.history import catch_up
 from milemark.settings.params import leaves
+from milemark.settings.templates import template_of
 from milemark.store.workspace import Workspace
 from milemark.tracking import sql
 from milemark.tracking.addresses import database_url
 from milemark.tracking.queries import PastRun, past_run, recent_runs
 
 LISTED = 20
-HEADLINES = ("self_play.success", "accuracy", "error")
-LINEAGE = {
-    "policy": "train/policy.safetensors",
-    "episodes": "rollout/episodes",
-    "traces": "cache/episodes",
-    "selection": "filter/selection.parquet",
-    "scenes": "cache/scenes",
-    "source files": "survey/files.parquet",
-}
 
 
 def _data(past: PastRun) -> str:
@@ -31,7 +23,8 @@ def _data(past: PastRun) -> str:
 
 def _headline(past: PastRun) -> str:
     metrics = past.stages.get("evaluate", {}).get("metrics", {})
-    figure = next((f"{name} {metrics[name]:.3f}" for name in HEADLINES if name in metrics), "")
+    headlines = template_of(past.run["settings"]).headlines
+    figure = next((f"{name} {metrics[name]:.3f}" for name in headlines if name in metrics), "")
     return figure + " (not held out)" * (metrics.get("held_out") is False)
 
 
@@ -58,7 +51,7 @@ def _listing(runs: list[PastRun]) -> list[str]:
 
 def _lineage(past: PastRun) -> list[str]:
     rows = [["lineage", "hash", "code", "made by"]]
-    for label, path in LINEAGE.items():
+    for label, path in template_of(past.run["settings"]).lineage.items():
         if digest := past.hashes.get(f"outputs/{path}"):
             stage = past.stages[path.partition("/")[0]]
             code = past.hashes.get(f"outputs/survey/{stage['stage']}.code", "")
@@ -72,14 +65,12 @@ def _lineage(past: PastRun) -> list[str]:
 
 
 def _one(past: PastRun) -> list[str]:
-    run, notes = (
-        past.run,
-        {
-            name: s["status"].replace("_", " ")
-            for name, s in past.stages.items()
-            if s["status"] != "finished"
-        },
-    )
+    run = past.run
+    notes = {
+        name: stage["status"].replace("_", " ")
+        for name, stage in past.stages.items()
+        if stage["status"] != "finished"
+    }
     return [
         f"Run {run['id']} on {_data(past)}: {run['status']}. {_headline(past)}",
         f"In {run['workspace']}, by {run['launcher']}. MLflow run: "
@@ -121,10 +112,9 @@ def _moved(first: PastRun, second: PastRun) -> list[str]:
     def show(value: object) -> str:
         return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
 
-    rows, (before, after) = (
-        [["", first.run["id"], second.run["id"]]],
-        map(_figures, (first, second)),
-    )
+    rows = [["", first.run["id"], second.run["id"]]]
+    before = _figures(first)
+    after = _figures(second)
     for kind in before:
         pairs = {
             name: (before[kind].get(name), after[kind].get(name))
@@ -137,10 +127,9 @@ def _moved(first: PastRun, second: PastRun) -> list[str]:
     return table(rows, left=1)
 
 
-def describe_runs(names: Sequence[str], everyones: bool) -> list[str]:
+def describe_runs(workspace: Workspace, names: Sequence[str], everyones: bool) -> list[str]:
     if len(names) > 2:
         raise MilemarkError("Name one run to see it, or two to compare them.")
-    workspace = Workspace.at(Path.cwd())
     catch_up(workspace)
     with sql.transaction(database_url(workspace.state)) as connection:
         ids = names or recent_runs(connection, None if everyones else str(workspace.root), LISTED)

@@ -8,13 +8,16 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from milemark import __version__
-from milemark.base.errors import MilemarkError
+from milemark.base.errors import MilemarkError, SettingError
 from milemark.base.exiting import skip_last_collection
+
+if TYPE_CHECKING:
+    from milemark.store.workspace import Workspace
 
 app = typer.Typer(
     help="From driving logs to a trained, evaluated policy, with every sample accounted for.",
@@ -41,6 +44,18 @@ def _print(lines: Iterable[str]) -> None:
     print("\n".join(lines), flush=True)
 
 
+def _workspace() -> "Workspace":
+    """Open the workspace in this folder, and bring its unedited pipeline files up to date."""
+    from milemark.runner.pipeline_files import bring_up_to_date
+    from milemark.store.workspace import Workspace
+
+    workspace = Workspace.at(Path.cwd())
+    # What only reads must also work in a read-only workspace, or with broken settings.
+    with suppress(OSError, SettingError):
+        bring_up_to_date(workspace)
+    return workspace
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"milemark {__version__}")
@@ -63,15 +78,20 @@ def init(
         str | None, typer.Option(metavar="KIND", help="driving, the default, or traces.")
     ] = None,
     update: Annotated[
-        bool, typer.Option("--update", help="Replace pipeline code that differs; keep params.yaml.")
+        bool,
+        typer.Option(
+            "--update",
+            help="Also replace pipeline files that you edited, and keep yours beside them.",
+        ),
     ] = False,
 ) -> None:
-    """Make a workspace: a folder with the pipeline and its settings."""
-    from milemark.runner.create import create_workspace
+    """Make a workspace, a folder with the pipeline and its settings, or bring one up to date."""
+    from milemark.runner.create import init_workspace
 
-    workspace = create_workspace(folder, template, update=update)
-    print(f"Workspace ready in {workspace.root}")
-    if not update:
+    is_new = not (folder / "params.yaml").exists()
+    workspace, changes = init_workspace(folder, template, replace_edited=update)
+    _print([*changes.describe(), f"Workspace ready in {workspace.root}"])
+    if is_new:
         print("There, run `milemark run SOURCE`, or `milemark run` for synthetic demo logs.")
 
 
@@ -98,14 +118,16 @@ def run(
 ) -> None:
     """Run the stages that are out of date. Sources and settings are saved in params.yaml."""
     from milemark.runner.funnel import run_funnel, run_scores
-    from milemark.runner.launch import Request, launch
+    from milemark.runner.launch import launch
+    from milemark.runner.request import Request
     from milemark.store.workspace import Workspace
     from milemark.tracking.addresses import mlflow_command
 
     def echo(line: str) -> None:
         print(line, end="", file=sys.stderr, flush=True)
 
-    workspace, started = Workspace.at(Path.cwd()), None
+    workspace = Workspace.at(Path.cwd())
+    started = None
     request = Request(
         sources=sources or (),
         validation=validation or (),
@@ -135,7 +157,7 @@ def ledger(as_json: AsJson = False) -> None:
     from milemark.runner.funnel import run_funnel, run_scores
     from milemark.runner.history import last_run
 
-    view = last_run(Path.cwd())
+    view = last_run(_workspace())
     if as_json:
         print(json.dumps(view.counts(), indent=2))
     else:
@@ -148,10 +170,10 @@ def explain(
     item: Annotated[str, typer.Argument(metavar="ID", help="A file, a scene id or SCENE/AGENT.")],
 ) -> None:
     """Show what became of one file, scene or track, stage by stage, and why."""
-    from milemark.runner.explain import explain
+    from milemark.cli.explain import explain
     from milemark.runner.history import last_run
 
-    _print(explain(last_run(Path.cwd()), item))
+    _print(explain(last_run(_workspace()), item))
 
 
 @app.command()
@@ -206,7 +228,7 @@ def render(
     """Draw a cached scene from above, as an animated SVG file."""
     from milemark.cli.rendering import render
 
-    print(render(item, policy, output, step))
+    print(render(_workspace(), item, policy, output, step))
 
 
 @app.command()
@@ -222,9 +244,8 @@ def export(
     """Write the filtered traces or simulator episodes, or the policy, for TensorFlow."""
     from milemark.base.files import written_aside
     from milemark.base.tables import require_file
-    from milemark.store.workspace import Workspace
 
-    workspace = Workspace.at(Path.cwd())
+    workspace = _workspace()
     if what not in ("episodes", "model") or folder.exists():
         raise MilemarkError(
             "Say `milemark export episodes DIR` or `milemark export model DIR`, with a new DIR."
@@ -253,21 +274,20 @@ def runs(
     """List the latest runs, show one with its lineage, or compare two."""
     from milemark.cli.history import describe_runs
 
-    _print(describe_runs(ids or [], everyones))
+    _print(describe_runs(_workspace(), ids or [], everyones))
 
 
 @app.command()
 def up(prefect_port: int = 4200, mlflow_port: int = 5000) -> None:
     """Start a Prefect server, a worker and the MLflow UI for this workspace, on loopback."""
     from milemark.runner.services import up
-    from milemark.store.workspace import Workspace
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     print("Starting; this takes up to a minute.", file=sys.stderr)
     with (
         suppress(KeyboardInterrupt),
-        up(Workspace.at(Path.cwd()), prefect_port, mlflow_port) as (services, lines),
+        up(_workspace(), prefect_port, mlflow_port) as (services, lines),
     ):
         _print(lines)
         while True:
@@ -279,9 +299,8 @@ def up(prefect_port: int = 4200, mlflow_port: int = 5000) -> None:
 def gc() -> None:
     """Free the disk space of earlier runs. Outputs, and what git commits refer to, stay."""
     from milemark.runner.gc import collect_garbage, disk_use
-    from milemark.store.workspace import Workspace
 
-    workspace = Workspace.at(Path.cwd())
+    workspace = _workspace()
     stores = [workspace.state, workspace.root / ".dvc", workspace.outputs]
     before = disk_use(*stores)
     collect_garbage(workspace)

@@ -14,7 +14,7 @@ from milemark.viz.drawing import draw_scene
 
 
 def _find(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
-    """A scene by its id; or by a track's, with that agent."""
+    """Load a scene by its id, or by a track's id together with that agent's index."""
     store = SceneStore(require_file(workspace.outputs / "cache" / SCENES_FOLDER, "cache"))
     known, (parent, _, agent) = set(store.index["id"].to_pylist()), item.rpartition("/")
     if item in known:
@@ -27,11 +27,12 @@ def _find(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
     )
 
 
-def render(item: str, policy: str | None, output: Path | None, step: int | None) -> str:
-    """Returns what to tell the user."""
+def render(
+    workspace: Workspace, item: str, policy: str | None, output: Path | None, step: int | None
+) -> str:
+    """Write the picture, and return what to tell the user."""
     from milemark.sim.casting import cast_worlds
 
-    workspace = Workspace.at(Path.cwd())
     scene, agents = _find(workspace, item)
     if step is not None and not 0 <= step < scene.steps:
         raise MilemarkError(f"--step is {step}, but the scene's steps are 0 to {scene.steps - 1}.")

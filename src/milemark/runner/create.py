@@ -8,15 +8,13 @@ from configobj import ConfigObj
 
 from milemark.base.errors import MilemarkError
 from milemark.base.files import write_whole
+from milemark.runner.pipeline_files import Update, copy_template, edited_files, template_home
 from milemark.settings.params import load_params, save_params
-from milemark.settings.schema import fill_in, settings_class
+from milemark.settings.saved import params_as_written
+from milemark.settings.schema import assign, checked, fill_in
+from milemark.settings.templates import DRIVING, Template, template_named, template_of
 from milemark.store.workspace import Workspace
 
-_TEMPLATES = {"driving": ".", "traces": "templates/traces"}
-_SHARED_CODE, _CODE = (
-    ("prefect.yaml", "flows/*.py", "stages/survey.py"),
-    ("dvc.yaml", "stages/*.py"),
-)
 _IGNORED = {
     ".gitignore": ("/outputs/", "/.milemark/", "__pycache__/"),
     ".dvcignore": ("/.milemark/", "__pycache__/"),
@@ -26,12 +24,6 @@ _DVC_SETTINGS = {
     "core": {"analytics": "false", "check_update": "false"},
     "cache": {"type": "hardlink,copy"},  # so that DVC's cache takes no second copy
 }
-
-
-def template() -> Path:
-    """The wheel's copy of the pipeline files, or in an editable install the checkout's own."""
-    packaged = Path(__file__).with_name("template")
-    return packaged if packaged.exists() else Path(__file__).parents[3]
 
 
 def _add_lines(path: Path, lines: tuple[str, ...]) -> None:
@@ -60,7 +52,7 @@ def _set_defaults(path: Path, sections: dict[str, dict[str, str]]) -> None:
 
 
 def configure_dvc(workspace: Workspace) -> None:
-    """Done before every run, since a folder can be copied out of git, or put under it."""
+    """Fit DVC to the folder, which may have been copied out of git or put under it."""
     for name, lines in _IGNORED.items():
         _add_lines(workspace.root / name, lines)
     _set_defaults(workspace.root / ".dvc/config", _DVC_SETTINGS)
@@ -73,39 +65,45 @@ def configure_dvc(workspace: Workspace) -> None:
         local.write()
 
 
-def create_workspace(folder: Path, kind: str | None = None, *, update: bool = False) -> Workspace:
-    """Nothing of the user's is overwritten, but for pipeline code when `update` asks for it."""
-    workspace = Workspace(folder.resolve())
-    present = workspace.params.exists() and (
-        "traces" if "traces" in load_params(workspace.params) else "driving"
-    )
-    kind = kind or present or "driving"
-    if kind not in _TEMPLATES or kind != (present or kind):
-        raise MilemarkError(
-            f"The template is {kind!r}, but must be {present or ' or '.join(_TEMPLATES)} "
-            f"for {folder}."
-        )
-    source = template() / _TEMPLATES[kind]
-    code = {
-        workspace.root / path.relative_to(home): path.read_bytes()
-        for home, names in ((template(), _SHARED_CODE), (source, _CODE))
-        for name in names
-        for path in home.glob(name)
-    }
-    differing = [
-        path for path, content in code.items() if path.exists() and path.read_bytes() != content
-    ]
-    if differing and not update:
-        raise MilemarkError(
-            f"{differing[0]} exists and differs from Milemark's. Choose another folder, or replace "
-            "the pipeline code with `milemark init --update`, which keeps params.yaml."
-        )
-    for path, content in code.items():
-        if path in differing or not path.exists():
-            write_whole(path, content)
+def _choose_template(workspace: Workspace, kind: str | None) -> Template:
     if not workspace.params.exists():
-        params = load_params(source / "params.yaml", keep_comments=True)
-        fill_in(params, settings_class(params)())  # a run in the checkout may have saved its own
-        save_params(workspace.params, params)
+        return template_named(kind) if kind else DRIVING
+    present = template_of(load_params(workspace.params))
+    if kind and kind != present.name:
+        raise MilemarkError(
+            f"The template is {kind!r}, but must be {present.name} for {workspace.root}."
+        )
+    return present
+
+
+def _write_params(workspace: Workspace, template: Template) -> None:
+    # The checkout is a workspace too, and a run there saves its settings into the template's file.
+    source = Workspace(template_home() / template.folder)
+    params = params_as_written(source)
+    assign(params, "sources", [])
+    assign(params, "validation", [])
+    fill_in(params, checked(params, source.params))
+    save_params(workspace.params, params)
+
+
+def init_workspace(
+    folder: Path, kind: str | None = None, *, replace_edited: bool = False
+) -> tuple[Workspace, Update]:
+    """Make a workspace, or bring one up to date. Nothing of the user's is lost."""
+    workspace = Workspace(folder.resolve())
+    template = _choose_template(workspace, kind)
+    is_ours = workspace.params.exists() and (workspace.exists() or workspace.state.exists())
+    if not (is_ours or replace_edited) and (foreign := edited_files(workspace, template)):
+        raise MilemarkError(
+            f"{workspace.root / foreign[0]} exists and differs from Milemark's. Choose another "
+            "folder, or replace it with `milemark init --update`, which keeps yours beside it."
+        )
+    update = copy_template(workspace, template, add_missing=True, replace_edited=replace_edited)
+    if not workspace.params.exists():
+        _write_params(workspace, template)
     configure_dvc(workspace)
-    return workspace
+    return workspace, update
+
+
+def create_workspace(folder: Path, kind: str | None = None) -> Workspace:
+    return init_workspace(folder, kind)[0]

@@ -1,7 +1,6 @@
 """Looking up the last run."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from milemark.base.errors import MilemarkError
 from milemark.runner import runs
@@ -20,9 +19,8 @@ def catch_up(workspace: Workspace) -> None:
                 publish(workspace.state)
 
 
-def last_run(folder: Path) -> runs.RunView:
-    """Where nothing has run, the outputs that were pulled from elsewhere stand in for it."""
-    workspace = Workspace.at(folder)
+def last_run(workspace: Workspace) -> runs.RunView:
+    """Return the last run. Where none is recorded, outputs that were pulled stand in for it."""
     catch_up(workspace)
     if journals := Journal.all_in(workspace.state):
         return runs.view(workspace, journals[-1])

@@ -10,71 +10,30 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from milemark.base.errors import MilemarkError, TransientError
-from milemark.base.files import write_whole
-from milemark.base.progress import TERMINAL_VARIABLE
+from milemark.base.progress import TERMINAL_VARIABLE, say
 from milemark.execution.executor import worker_count
-from milemark.readers.sources import check_exists, printable
+from milemark.readers.sources import check_exists
 from milemark.runner import processes, runs
 from milemark.runner.absent_logs import REUSE_VARIABLE, keep_survey
 from milemark.runner.create import configure_dvc
 from milemark.runner.dvc_repair import recover_dvc
 from milemark.runner.graph import read_graph, stages_until
-from milemark.settings.params import load_params, save_params
-from milemark.settings.presets import preset_overrides
-from milemark.settings.schema import (
-    apply_overrides,
-    assign,
-    checked,
-    fill_in,
-    plain,
-    source_paths,
-)
+from milemark.runner.moved_imports import check_imports
+from milemark.runner.pipeline_files import Update, bring_up_to_date
+from milemark.runner.request import NewSettings
+from milemark.runner.request import Request as Request
+from milemark.settings.params import load_params
+from milemark.settings.schema import plain, source_paths
 from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import OFFLINE
 from milemark.tracking.publish import check_reachable, publish, warm_up
 from milemark.tracking.records import Journal, Status
 
 POLL_SECONDS = 0.5
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """What to change before running. New `sources` replace the saved validation sources too."""
-
-    sources: Sequence[str] = ()
-    validation: Sequence[str] = ()
-    overrides: Sequence[str] = ()
-    until: str | None = None
-    preset: str | None = None  # `overrides` come after it
-
-
-def _saved_form(source: str, root: Path) -> str:
-    """Relative within the workspace, so that the two can move together; otherwise absolute."""
-    if not source or printable(source) != source:
-        raise MilemarkError(f"The source path '{printable(source)}' is empty or is not UTF-8.")
-    path = Path(os.path.abspath(root / Path(source).expanduser()))  # noqa: PTH100 (keeps links)
-    relative = path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
-    return f"./{relative}" if relative.startswith("~") else relative
-
-
-def _new_params(workspace: Workspace, request: Request) -> tuple[dict[str, Any], list[Path]]:
-    """Checked, and not yet saved; with the sources that they name."""
-    params = load_params(workspace.params, keep_comments=True)
-    if request.sources:
-        assign(params, "sources", [_saved_form(s, workspace.root) for s in request.sources])
-    if request.sources or request.validation:
-        assign(params, "validation", [_saved_form(s, workspace.root) for s in request.validation])
-    preset = preset_overrides(request.preset, params) if request.preset else []
-    apply_overrides(params, [*preset, *request.overrides])
-    changed = "params.yaml, with this command's changes"
-    settings = checked(params, changed if request.overrides else workspace.params)
-    fill_in(params, settings)
-    return params, source_paths([*settings.sources, *settings.validation], workspace.root)
 
 
 def _without_logs(
@@ -88,15 +47,6 @@ def _without_logs(
             return {REUSE_VARIABLE: str(keep_survey(workspace, source, plain(params)))}
         check_exists(source)
     return {}
-
-
-@contextmanager
-def settings_restored(workspace: Workspace) -> Iterator[None]:
-    saved = workspace.params.read_bytes()
-    try:
-        yield
-    finally:
-        write_whole(workspace.params.resolve(), saved)
 
 
 class Launch:
@@ -169,7 +119,7 @@ class Launch:
     def _cause(self, complaints: list[str], code: int) -> MilemarkError:
         for record in self.journal.stages().values():
             if record.error:
-                return (TransientError if record.may_pass else MilemarkError)(record.error)
+                return (TransientError if record.retryable else MilemarkError)(record.error)
             if record.status is Status.RUNNING and not any(
                 "No space left" in line for line in complaints
             ):
@@ -199,13 +149,18 @@ def _stop(dvc: "subprocess.Popen[bytes]") -> None:
 
 @contextmanager
 def launch(
-    workspace: Workspace, request: Request, launcher: str, *, queue: bool = False
+    workspace: Workspace,
+    request: Request,
+    launcher: str,
+    *,
+    queue: bool = False,
+    tell: Callable[[str], object] = say,
 ) -> Iterator[Launch]:
     """Check everything, save the settings and open a run; close and publish it afterwards.
 
     If another run is at work here, this one is refused, or with `queue` waits for its turn.
+    `tell` is given a line for each edited file and each setting that is saved.
     """
-    stages = stages_until(read_graph(workspace), request.until)
     worker_count()
     with workspace.lock("run", -1 if queue else 0):
         runs.close_abandoned(workspace)
@@ -214,12 +169,18 @@ def launch(
                 raise workspace.busy()
             time.sleep(POLL_SECONDS)
             runs.close_abandoned(workspace)
+        for line in Update(edited=bring_up_to_date(workspace).edited).describe():
+            tell(line)
+        stages = stages_until(read_graph(workspace), request.until)
+        scripts = [workspace.script(stage) for stage in stages]
+        check_imports(workspace, filter(Path.exists, scripts))
         configure_dvc(workspace)
-        params, sources = _new_params(workspace, request)
-        environment = _without_logs(workspace, params, sources)
+        new = NewSettings(workspace, request)
+        sources = source_paths([*new.settings.sources, *new.settings.validation], workspace.root)
+        environment = _without_logs(workspace, new.params, sources)
         check_reachable(workspace.state)
-        if params != load_params(workspace.params):
-            save_params(workspace.params, params)
+        for line in new.save():
+            tell(line)
         journal = Journal.begin(
             workspace.state, launcher, processes.this_process(), load_params(workspace.params)
         )

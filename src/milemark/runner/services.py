@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from milemark.base.errors import MilemarkError, without_passwords
+from milemark.runner.moved_imports import check_imports
 from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import OFFLINE, UI_VARIABLE, mlflow_uri
 from milemark.tracking.publish import check_reachable
@@ -129,6 +130,7 @@ def up(
     services = Services(workspace, environment)
     with ExitStack() as stack:
         stack.enter_context(workspace.lock("up"))
+        check_imports(workspace, workspace.root.glob("flows/*.py"))
         stack.callback(services.stop)
         check_reachable(workspace.state)
         services.start(

@@ -67,8 +67,10 @@ def _join_run(workspace: Workspace, stage: str) -> Journal:
     """The launcher's run, or under a bare DVC the run of that DVC process."""
     if folder := os.environ.get(processes.RUN_VARIABLE):
         return Journal(Path(folder))
+    from milemark.runner.pipeline_files import restart_if_updated
     from milemark.tracking.publish import check_reachable
 
+    restart_if_updated(workspace)
     runs.close_abandoned(workspace)
     owner, journal = processes.calling_dvc(), runs.open_journal(workspace)
     if journal and journal.run().owner.pid != owner.pid:
@@ -166,7 +168,7 @@ def _run(
         record.status = Status.FINISHED
     except (MilemarkError, OSError) as error:
         record.status, record.error = Status.FAILED, runs.failure_message(workspace, name, error)
-        record.may_pass = (
+        record.retryable = (
             isinstance(error, TransientError) or getattr(error, "errno", None) in _PASSING
         )
     except KeyboardInterrupt:

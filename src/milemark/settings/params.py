@@ -37,14 +37,19 @@ def load_params(path: Path, *, keep_comments: bool = False) -> dict[str, Any]:
 
 
 def save_params(path: Path, params: Mapping[str, Any]) -> None:
-    yaml, text = YAML(), io.BytesIO()
+    write_whole(path.resolve(), yaml_bytes(params))
+
+
+def yaml_bytes(params: Mapping[str, Any]) -> bytes:
+    yaml = YAML()
     yaml.width = 4096
+    text = io.BytesIO()
     yaml.dump(params, text)
-    write_whole(path.resolve(), text.getvalue())
+    return text.getvalue()
 
 
 def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value of nested mappings, with its dotted name."""
+    """Yield each value of nested mappings, with its dotted name."""
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from leaves(value, f"{prefix}{key}.")
@@ -53,7 +58,7 @@ def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 
 def setting_types(kind: Any, prefix: str = "") -> dict[str, Any]:
-    """The type of every setting within a settings class, by dotted name."""
+    """Return the type of every setting within a settings class, by dotted name."""
     if not is_dataclass(kind):
         return {prefix.removesuffix("."): kind}
     nested = (
@@ -83,7 +88,7 @@ def _wanted(kind: Any) -> str:
 
 
 def convert(kind: Any, value: Any, name: str = "") -> Any:
-    """`value` as a `kind`: a plain type, or a settings class whose missing keys take defaults."""
+    """Convert `value` to a plain type, or to a settings class whose missing keys take defaults."""
     if not is_dataclass(kind):
         try:
             return msgspec.convert(
@@ -91,7 +96,8 @@ def convert(kind: Any, value: Any, name: str = "") -> Any:
             )
         except msgspec.ValidationError as error:
             raise SettingError(f"{name} is {value!r}, but must be {_wanted(kind)}.") from error
-    prefix, hints = f"{name}." if name else "", get_type_hints(kind)
+    prefix = f"{name}." if name else ""
+    hints = get_type_hints(kind)
     if not isinstance(value, Mapping):
         raise SettingError(
             f"{name} is {value!r}, but must hold settings such as {prefix}{fields(kind)[0].name}."

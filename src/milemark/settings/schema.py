@@ -1,19 +1,14 @@
-"""All of a workspace's settings, and changing them from the command line."""
+"""Checking a workspace's settings, and changing them from the command line."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from ruamel.yaml.comments import CommentedSeq
 
-from milemark.base.errors import SettingError, check_range
-from milemark.filters.config import FilterConfig
-from milemark.learn.config import TrainConfig
-from milemark.pipeline.cache.config import CacheConfig
-from milemark.pipeline.config import EvaluateConfig, RolloutConfig
-from milemark.scenarios.demo.config import DemoConfig, TraceDemoConfig
+from milemark.base.errors import SettingError
+from milemark.base.plugins import load_plugin
 from milemark.settings.params import (
     convert,
     leaves,
@@ -22,58 +17,16 @@ from milemark.settings.params import (
     setting_types,
     unknown_setting,
 )
-from milemark.sim.config import SimConfig
+from milemark.settings.sections import CommonSettings
+from milemark.settings.sections import Settings as Settings
+from milemark.settings.templates import DRIVING, Plugin, template_of
 from milemark.store.workspace import Workspace
-from milemark.traces.config import (
-    TraceCacheConfig,
-    TraceFilterConfig,
-    TraceKeys,
-    TraceTrainConfig,
-)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Sources:
-    sources: tuple[str, ...] = ()
-    validation: tuple[str, ...] = ()
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_range("seed", self.seed, 0, 2**63 - 1)
-        if self.validation and not self.sources:
-            raise SettingError("A validation source needs a source to train on as well.")
-        if "" in (*self.sources, *self.validation):
-            raise SettingError("A source is the empty text. Give a file or a folder.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings(_Sources):
-    demo: DemoConfig = field(default_factory=DemoConfig)
-    cache: CacheConfig = field(default_factory=CacheConfig)
-    filter: FilterConfig = field(default_factory=FilterConfig)
-    sim: SimConfig = field(default_factory=SimConfig)
-    rollout: RolloutConfig = field(default_factory=RolloutConfig)
-    train: TrainConfig = field(default_factory=TrainConfig)
-    evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
-
-
-@dataclass(frozen=True, kw_only=True)
-class TraceSettings(_Sources):
-    demo: TraceDemoConfig = field(default_factory=TraceDemoConfig)
-    traces: TraceKeys = field(default_factory=TraceKeys)
-    cache: TraceCacheConfig = field(default_factory=TraceCacheConfig)
-    filter: TraceFilterConfig = field(default_factory=TraceFilterConfig)
-    train: TraceTrainConfig = field(default_factory=TraceTrainConfig)
-
-
-def settings_class(params: dict[str, Any]) -> type[Settings | TraceSettings]:
-    return TraceSettings if "traces" in params else Settings
-
-
-def checked(params: dict[str, Any], origin: object) -> Settings | TraceSettings:
-    """The settings in `params`. An error names the `origin` that they came from."""
+def checked(params: dict[str, Any], origin: object) -> CommonSettings:
+    """Return the settings in `params`. An error names the `origin` that they came from."""
     try:
-        return convert(settings_class(params), plain(params))
+        return convert(template_of(params).settings, plain(params))
     except SettingError as error:
         raise SettingError(f"{origin}: {error}") from error
 
@@ -83,7 +36,7 @@ def plain(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: object) -> object:
-    """ruamel's comment-keeping scalars as the types that they stand for."""
+    """Turn one of ruamel's comment-keeping scalars into the type that it stands for."""
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     return str(value)
@@ -103,8 +56,8 @@ def assign(params: dict[str, Any], name: str, value: object) -> None:
 
 
 def apply_overrides(params: dict[str, Any], overrides: Sequence[str]) -> None:
-    """Each is KEY=VALUE, with the value in YAML."""
-    types = setting_types(settings_class(params))
+    """Change `params` by overrides of the form KEY=VALUE, with the value in YAML."""
+    types = setting_types(template_of(params).settings)
     for override in overrides:
         name, equals, text = (part.strip() for part in override.partition("="))
         if not equals:
@@ -116,24 +69,27 @@ def apply_overrides(params: dict[str, Any], overrides: Sequence[str]) -> None:
         assign(params, name, convert(types[name], parse_yaml(text, f"The value of {name}"), name))
 
 
-def fill_in(params: dict[str, Any], settings: Settings | TraceSettings) -> None:
+def flat_values(params: dict[str, Any]) -> dict[str, Any]:
+    """Return every value by its dotted name, in the types that JSON has."""
+    return dict(leaves(msgspec.json.decode(msgspec.json.encode(plain(params)))))
+
+
+def fill_in(params: dict[str, Any], settings: CommonSettings) -> None:
     """Write out the values that are missing or differ from `settings`, so that DVC sees all."""
-    present = dict(leaves(plain(params)))
-    for name, value in leaves(msgspec.to_builtins(settings)):
-        if name not in present or present[name] != (
-            list(value) if isinstance(value, tuple) else value
-        ):
+    present = flat_values(params)
+    for name, value in flat_values(msgspec.to_builtins(settings)).items():
+        if name not in present or present[name] != value:
             assign(params, name, value)
 
 
 def current_settings(overrides: Sequence[str]) -> Settings:
-    """For commands that need no workspace: those of the one in this folder, or else the
-    defaults.
-    """
+    """Return the settings of the workspace in this folder, or the defaults if there is none."""
     workspace = Workspace(Path.cwd())
     params = load_params(workspace.params) if workspace.exists() else {}
-    if settings_class(params) is not Settings:
-        raise SettingError("This command is for driving logs, and this workspace is for traces.")
+    if (template := template_of(params)) is not DRIVING:
+        raise SettingError(
+            f"This command is for driving logs, and this workspace is for {template.name}."
+        )
     apply_overrides(params, overrides)
     settings = checked(params, "The settings")
     assert isinstance(settings, Settings)
@@ -141,16 +97,13 @@ def current_settings(overrides: Sequence[str]) -> Settings:
 
 
 def source_paths(names: Sequence[str], root: Path) -> list[Path]:
-    """Saved sources as paths. A relative one starts from the workspace."""
+    """Turn saved sources into paths. A relative one starts from the workspace."""
     return [root / Path(name).expanduser() for name in names]
 
 
-def plugins(settings: Settings | TraceSettings) -> dict[str, list[str]]:
-    """By stage: the import paths of the user's own code that its settings name."""
-    if not isinstance(settings, Settings):
-        return {}
-    builders, network = (
-        [n for n in names if ":" in n]
-        for names in (settings.cache.features, [settings.train.network.kind])
-    )
-    return {"cache": [*settings.cache.readers, *builders], "train": network, "evaluate": network}
+def load_plugins(params: dict[str, Any], settings: CommonSettings, root: Path) -> list[Plugin]:
+    """Import the user's code that the settings name, so that a mistake in it is told at once."""
+    plugins = template_of(params).plugins(settings)
+    for plugin in plugins:
+        load_plugin(plugin.path, plugin.setting, root)
+    return plugins

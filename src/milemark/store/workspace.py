@@ -50,6 +50,10 @@ class Workspace:
     def work(self) -> Path:
         return self.state / "work"
 
+    @property
+    def saved_settings(self) -> Path:
+        return self.state / "saved_settings.json"
+
     def script(self, stage: str) -> Path:
         return self.root / "stages" / f"{stage}.py"
 
@@ -57,7 +61,7 @@ class Workspace:
         return self.state / "failed" / f"{stage}.parquet"
 
     def own_paths(self) -> set[Path]:
-        """What a survey passes over when the workspace lies within a source."""
+        """Return what a survey passes over when the workspace lies within a source."""
         names = (
             "outputs",
             "stages",
@@ -71,7 +75,7 @@ class Workspace:
 
     @contextmanager
     def lock(self, name: str, seconds: float = 0) -> Iterator[None]:
-        """Held until the block or the process ends, however it ends."""
+        """Hold a lock until the block or the process ends, however it ends."""
         from filelock import FileLock, Timeout  # it imports asyncio, which workers can do without
 
         self.state.mkdir(exist_ok=True)

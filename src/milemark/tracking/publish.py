@@ -61,7 +61,7 @@ def _publish(state: Path, journal: Journal) -> None:
     stages = {
         name: record
         for name, record in journal.stages().items()
-        if run.ended or not record.may_pass
+        if run.ended or not record.retryable
     }
     with sql.transaction(database_url(state)) as connection:
         sql.write_run(connection, state.parent, run, stages)

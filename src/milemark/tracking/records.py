@@ -75,7 +75,7 @@ class StageRecord(msgspec.Struct):
     started: datetime
     seconds: float = 0.0
     error: str = ""
-    may_pass: bool = False  # the error is worth another try
+    retryable: bool = msgspec.field(default=False, name="may_pass")  # the key that journals store
     summary: Summary = msgspec.field(default_factory=Summary)
     version: int = VERSION
 

@@ -1,0 +1,151 @@
+"""A workspace's copies of the template's code: dvc.yaml, the stages, the flows and prefect.yaml.
+
+A copy ends with a line that holds the hash of the rest. So any later Milemark, on any machine, can
+tell an unedited copy, which it may replace, from the user's work.
+"""
+
+import hashlib
+import os
+import re
+import sys
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from milemark.base.files import write_whole
+from milemark.base.progress import say
+from milemark.settings.params import load_params
+from milemark.settings.templates import Template, template_of
+from milemark.store.workspace import Workspace
+
+_SHARED_FILES = ("prefect.yaml", "flows/*.py", "stages/survey.py")
+_OWN_FILES = ("dvc.yaml", "stages/*.py")
+_STAMP_TEXT = b"# Milemark keeps this file up to date until you edit it. Template: "
+_STAMP = re.compile(rb"^# .* Template: ([0-9a-f]{16})\n?", re.MULTILINE)
+# The files of 0.1.0, which stamped none. This list never grows.
+_UNSTAMPED = {
+    "dvc.yaml": ("864ca37ff882e46e", "17ccd4297faaf1f2"),
+    "prefect.yaml": ("873c60632ea56e0f",),
+    "flows/pipeline.py": ("af31c87efd3952cd",),
+    "stages/survey.py": ("58e71b85cc45e8cb",),
+    "stages/cache.py": ("273307bb120ecdf2", "4134a647cd796b34"),
+    "stages/filter.py": ("b40cbb6606e0d23e", "301948ab873623fe"),
+    "stages/rollout.py": ("89bb7eef10948457",),
+    "stages/train.py": ("1e02287e95ee8605", "d0779b44475a6e7e"),
+    "stages/evaluate.py": ("1eb8cb7ae6619d7f", "de7726e7b66990bc"),
+}
+
+
+@dataclass
+class Update:
+    """What became of a workspace's pipeline files, by their paths within it."""
+
+    updated: list[str] = field(default_factory=list)
+    edited: list[str] = field(default_factory=list)  # kept as they are
+    set_aside: dict[str, str] = field(default_factory=dict)  # replaced, and where the edit is now
+
+    def describe(self) -> list[str]:
+        lines = []
+        if self.updated:
+            lines.append(f"Brought up to date: {', '.join(self.updated)}")
+        if self.edited:
+            lines.append(f"Kept as you edited: {', '.join(self.edited)}")
+        for name, backup in self.set_aside.items():
+            lines.append(f"Replaced {name}. Your version is now {backup}")
+        return lines
+
+
+def template_home() -> Path:
+    """Return the wheel's copy of the template files, or in an editable install the checkout."""
+    packaged = Path(__file__).with_name("template")
+    return packaged if packaged.exists() else Path(__file__).resolve().parents[3]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _read(path: Path) -> tuple[bytes, str | None]:
+    """Return a file's content without its stamp, and the hash in the stamp."""
+    content = path.read_bytes().replace(b"\r\n", b"\n")  # git may have changed the line ends
+    stamp = _STAMP.search(content)
+    return _STAMP.sub(b"", content), stamp[1].decode() if stamp else None
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> dict[str, Path]:
+    paths = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
+    return {path.relative_to(folder).as_posix(): path for path in paths}
+
+
+def _template_files(template: Template) -> dict[str, bytes]:
+    home = template_home()
+    paths = _matching(home, _SHARED_FILES) | _matching(home / template.folder, _OWN_FILES)
+    return {name: _read(path)[0] for name, path in paths.items()}
+
+
+def _is_unedited(name: str, path: Path) -> bool:
+    content, stamp = _read(path)
+    return _digest(content) in (stamp, *_UNSTAMPED.get(name, ()))
+
+
+def _write_copy(path: Path, content: bytes) -> None:
+    write_whole(path.resolve(), content + _STAMP_TEXT + _digest(content).encode() + b"\n")
+
+
+def _set_aside(path: Path) -> Path:
+    names = (f"{path.name}.edited{number if number > 1 else ''}" for number in count(1))
+    return path.rename(next(path.parent / n for n in names if not (path.parent / n).exists()))
+
+
+def edited_files(workspace: Workspace, template: Template) -> list[str]:
+    """List the template's files that are here, and hold something that Milemark did not write."""
+    edited = []
+    for name, content in _template_files(template).items():
+        path = workspace.root / name
+        if path.exists() and _read(path)[0] != content and not _is_unedited(name, path):
+            edited.append(name)
+    return edited
+
+
+def copy_template(
+    workspace: Workspace, template: Template, *, add_missing: bool, replace_edited: bool = False
+) -> Update:
+    """Bring the unedited pipeline files up to the template."""
+    update = Update()
+    if workspace.root == template_home():
+        return update
+    files = _template_files(template)
+    edited = edited_files(workspace, template)
+    for name, path in _matching(workspace.root, _SHARED_FILES + _OWN_FILES).items():
+        if name in edited and replace_edited:
+            update.set_aside[name] = _set_aside(path).relative_to(workspace.root).as_posix()
+            _write_copy(path, files[name])
+        elif name in edited:
+            update.edited.append(name)
+        elif name in files and _read(path)[0] != files[name]:
+            _write_copy(path, files[name])
+            update.updated.append(name)
+    # A file that the user removed stays away, unless a newer template may need it.
+    if add_missing or update.updated:
+        for name, content in files.items():
+            if not (workspace.root / name).exists():
+                _write_copy(workspace.root / name, content)
+    return update
+
+
+def bring_up_to_date(workspace: Workspace) -> Update:
+    """Update the unedited pipeline files of an existing workspace, and say which."""
+    template = template_of(load_params(workspace.params))
+    update = copy_template(workspace, template, add_missing=False)
+    for line in Update(updated=update.updated).describe():
+        say(line)
+    return update
+
+
+def restart_if_updated(workspace: Workspace) -> None:
+    """Update the files from within a stage that a bare DVC started, and start that stage anew."""
+    updated = bring_up_to_date(workspace).updated
+    if "dvc.yaml" in updated:
+        sys.exit("DVC has read the old dvc.yaml. Give the same command again.")
+    if updated:
+        os.execv(sys.executable, sys.orig_argv)

@@ -1,0 +1,126 @@
+"""What a run is asked to change, and the settings that come of it."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from milemark.base.errors import MilemarkError, SettingError
+from milemark.readers.sources import printable
+from milemark.settings.params import load_params, save_params
+from milemark.settings.presets import PRESETS, preset_values, user_choices
+from milemark.settings.saved import record_saved, saved_values
+from milemark.settings.schema import (
+    apply_overrides,
+    assign,
+    checked,
+    fill_in,
+    flat_values,
+    load_plugins,
+    source_paths,
+)
+from milemark.settings.sections import CommonSettings
+from milemark.settings.templates import template_of
+from milemark.store.workspace import Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of a run. Other `sources` than the saved ones replace `validation` too."""
+
+    sources: Sequence[str] = ()
+    validation: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    until: str | None = None
+    preset: str | None = None  # `overrides` come after it
+    force: Sequence[str] = ()  # stages to run even if they are up to date
+
+
+def _saved_form(source: str, root: Path) -> str:
+    """Spell a source within the workspace as relative to it, so that both can move together."""
+    if not source or printable(source) != source:
+        raise MilemarkError(f"The source path '{printable(source)}' is empty or is not UTF-8.")
+    path = Path(os.path.abspath(root / Path(source).expanduser()))  # noqa: PTH100 (keeps links)
+    relative = path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
+    return f"./{relative}" if relative.startswith("~") else relative
+
+
+def _show(value: object) -> str:
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+class NewSettings:
+    """A workspace's settings with a request's changes: checked, and not yet saved."""
+
+    def __init__(self, workspace: Workspace, request: Request) -> None:
+        self._workspace = workspace
+        self.params = load_params(workspace.params, keep_comments=True)
+        self._before = flat_values(self.params)
+        self._set_by_user = [text.partition("=")[0].strip() for text in request.overrides]
+        self._kept_from_preset: list[str] = []
+        self._apply_sources(request)
+        if request.preset:
+            self._apply_preset(request.preset)
+        apply_overrides(self.params, request.overrides)
+        changed = "params.yaml, with this command's changes"
+        origin = changed if request.overrides else workspace.params
+        self.settings: CommonSettings = checked(self.params, origin)
+        fill_in(self.params, self.settings)
+        self._after = flat_values(self.params)
+        self.changed = [name for name, new in self._after.items() if self._before.get(name) != new]
+        if self.changed:  # otherwise the survey loads them, and there is no typo to keep out
+            load_plugins(self.params, self.settings, workspace.root)
+
+    def _apply_sources(self, request: Request) -> None:
+        root = self._workspace.root
+        sources = [_saved_form(source, root) for source in request.sources]
+        validation = [_saved_form(source, root) for source in request.validation]
+        if validation or (sources and not self._are_saved(sources)):
+            assign(self.params, "validation", validation)
+        if sources:
+            assign(self.params, "sources", sources)
+
+    def _are_saved(self, sources: list[str]) -> bool:
+        def places(names: list[Any]) -> set[Path]:
+            paths = source_paths([str(name) for name in names], self._workspace.root)
+            return {path.resolve() for path in paths}
+
+        saved = self._before.get("sources")
+        return isinstance(saved, list) and places(saved) == places(sources)
+
+    def _apply_preset(self, preset: str) -> None:
+        template = template_of(self.params)
+        if not template.presets:
+            raise SettingError(
+                f"Presets are for driving. For {template.name}, set train.cloning.updates."
+            )
+        if preset not in PRESETS:
+            raise SettingError(
+                f"There is no preset {preset!r}. The presets are {', '.join(PRESETS)}."
+            )
+        set_earlier = [name for name, v in saved_values(self._workspace).items() if v.by_user]
+        chosen = user_choices(template.presets, self._before, set_earlier)
+        for name, value in preset_values(template.presets, preset).items():
+            if name not in chosen:
+                assign(self.params, name, value)
+            elif value != self._before[name] and name not in self._set_by_user:
+                self._kept_from_preset.append(
+                    f"params.yaml: {name} stays {_show(self._before[name])}, as you chose; "
+                    f"the preset has {_show(value)}"
+                )
+
+    def save(self) -> list[str]:
+        """Write params.yaml, and return a line for each change."""
+        names = [*self.changed, *self._set_by_user]
+        if names:
+            values = {name: self._after[name] for name in names}
+            record_saved(self._workspace, values, self._set_by_user)
+        if self.changed:
+            save_params(self._workspace.params, self.params)
+        lines = []
+        for name in self.changed:
+            old = _show(self._before[name]) if name in self._before else "(missing)"
+            lines.append(f"params.yaml: {name}: {old} -> {_show(self._after[name])}")
+        return lines + self._kept_from_preset

@@ -1,0 +1,57 @@
+"""The sections of params.yaml, for each template.
+
+A key that a workspace lacks takes its dataclass default, so defaults keep the behaviour that was
+released. What a new workspace starts with is in the template's params.yaml.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from milemark.base.errors import SettingError, check_range
+from milemark.filters.config import FilterConfig
+from milemark.learn.config import TrainConfig
+from milemark.pipeline.cache.config import CacheConfig
+from milemark.pipeline.config import EvaluateConfig, RolloutConfig
+from milemark.scenarios.demo.config import DemoConfig, TraceDemoConfig
+from milemark.sim.config import SimConfig
+from milemark.traces.config import (
+    TraceCacheConfig,
+    TraceFilterConfig,
+    TraceKeys,
+    TraceTrainConfig,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonSettings:
+    sources: tuple[str, ...] = ()
+    validation: tuple[str, ...] = ()
+    seed: int = 0
+    demo: Any  # the settings of the template's generator
+
+    def __post_init__(self) -> None:
+        check_range("seed", self.seed, 0, 2**63 - 1)
+        if self.validation and not self.sources:
+            raise SettingError("A validation source needs a source to train on as well.")
+        if "" in (*self.sources, *self.validation):
+            raise SettingError("A source is the empty text. Give a file or a folder.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(CommonSettings):
+    demo: DemoConfig = field(default_factory=DemoConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    filter: FilterConfig = field(default_factory=FilterConfig)
+    sim: SimConfig = field(default_factory=SimConfig)
+    rollout: RolloutConfig = field(default_factory=RolloutConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceSettings(CommonSettings):
+    demo: TraceDemoConfig = field(default_factory=TraceDemoConfig)
+    traces: TraceKeys = field(default_factory=TraceKeys)
+    cache: TraceCacheConfig = field(default_factory=TraceCacheConfig)
+    filter: TraceFilterConfig = field(default_factory=TraceFilterConfig)
+    train: TraceTrainConfig = field(default_factory=TraceTrainConfig)

@@ -1,0 +1,88 @@
+"""The kinds of workspace. All that shared code needs to know of one is in its record."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from milemark.base.errors import SettingError
+from milemark.settings.presets import DRIVING_PRESETS, PresetTable
+from milemark.settings.sections import CommonSettings, Settings, TraceSettings
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """The user's own code, as a setting names it."""
+
+    path: str  # module or module:object
+    setting: str
+    stages: tuple[str, ...]  # those that run it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Template:
+    name: str
+    folder: str  # of its dvc.yaml, params.yaml and stages, within the template files
+    settings: type[CommonSettings]
+    marker: str | None  # the section of params.yaml that only this template has
+    demo_writer: str  # module:function, which is called with a folder and the `demo` settings
+    headlines: tuple[str, ...]  # of evaluate's metrics; the first that a run has stands for it
+    lineage: Mapping[str, str]  # the outputs that a policy descends from, by label
+    presets: PresetTable = field(default_factory=dict)
+    plugins: Callable[[Any], list[Plugin]] = lambda settings: []
+
+
+def _driving_plugins(settings: Settings) -> list[Plugin]:
+    plugins = [Plugin(path, "cache.readers", ("cache",)) for path in settings.cache.readers]
+    for name in settings.cache.features:
+        if ":" in name:
+            plugins.append(Plugin(name, "cache.features", ("cache",)))
+    network = settings.train.network.kind
+    if ":" in network:
+        plugins.append(Plugin(network, "train.network.kind", ("train", "evaluate")))
+    return plugins
+
+
+DRIVING = Template(
+    name="driving",
+    folder=".",
+    settings=Settings,
+    marker=None,
+    demo_writer="milemark.scenarios.demo.logs:write_demo",
+    headlines=("self_play.success",),
+    lineage={
+        "policy": "train/policy.safetensors",
+        "episodes": "rollout/episodes",
+        "selection": "filter/selection.parquet",
+        "scenes": "cache/scenes",
+        "source files": "survey/files.parquet",
+    },
+    presets=DRIVING_PRESETS,
+    plugins=_driving_plugins,
+)
+TRACES = Template(
+    name="traces",
+    folder="templates/traces",
+    settings=TraceSettings,
+    marker="traces",
+    demo_writer="milemark.scenarios.demo.traces:write_traces",
+    headlines=("accuracy", "error"),
+    lineage={
+        "policy": "train/policy.safetensors",
+        "traces": "cache/episodes",
+        "selection": "filter/selection.parquet",
+        "source files": "survey/files.parquet",
+    },
+)
+TEMPLATES = {template.name: template for template in (DRIVING, TRACES)}
+
+
+def template_named(name: str) -> Template:
+    if name not in TEMPLATES:
+        raise SettingError(f"The template is {name!r}, but must be {' or '.join(TEMPLATES)}.")
+    return TEMPLATES[name]
+
+
+def template_of(params: Mapping[str, Any]) -> Template:
+    """Return the template that these settings belong to."""
+    marked = (template for template in TEMPLATES.values() if template.marker in params)
+    return next(marked, DRIVING)

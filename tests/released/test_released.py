@@ -1,0 +1,121 @@
+"""The workspaces that 0.1.0 wrote. They are frozen: never make them again."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from milemark import FeatureDataset, MilemarkError, Simulator, load_policy
+from milemark.cli.main import app
+from milemark.runner.create import create_workspace
+from milemark.settings.params import load_params
+from milemark.settings.schema import flat_values
+from support.commands import command, ledger, milemark, query
+from support.logs import car, scene
+from support.stages import contents
+
+KINDS = ["driving", "traces"]
+
+
+@pytest.fixture
+def folder(kind, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"{kind}-v1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="tar")
+    monkeypatch.chdir(tmp_path / kind)
+    return tmp_path / kind
+
+
+def output_of(*words):
+    return CliRunner().invoke(app, words, catch_exceptions=False).stdout
+
+
+def stored_counts(folder):
+    summaries = folder.glob("outputs/*/summary.json")
+    return {path.parent.name: json.loads(path.read_text())["counts"] for path in summaries}
+
+
+def pipeline_files(folder):
+    """Without their comments, so that a file which no template has changed equals a new copy."""
+    paths = [folder / "dvc.yaml", folder / "prefect.yaml", *folder.glob("[sf]*s/*.py")]
+    return {
+        path.relative_to(folder): [line for line in path.read_text().split("\n") if line[:1] != "#"]
+        for path in paths
+    }
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_records_open_and_the_first_command_updates_the_pipeline_files(folder, kind, tmp_path):
+    outputs, params = contents(folder / "outputs"), (folder / "params.yaml").read_bytes()
+    assert json.loads(output_of("ledger", "--json")) == stored_counts(folder)
+    assert pipeline_files(folder) == pipeline_files(create_workspace(tmp_path / "new", kind).root)
+    assert "Scores of" in output_of("ledger")
+    assert "awkward.tfrecord" in output_of("explain", "awkward.tfrecord")
+    ((run,),) = query(folder, "select id from runs")
+    assert run in output_of("runs", "--all")
+    assert "policy" in output_of("runs", run)
+    assert contents(folder / "outputs") == outputs
+    assert (folder / "params.yaml").read_bytes() == params
+
+
+@pytest.mark.parametrize("kind", ["driving"])
+def test_driving_scenes_features_episodes_and_the_policy_open(folder):
+    counts = stored_counts(folder)
+    output_of("render", "synthetic-0000", "-o", "scene.svg")
+    assert "<animateTransform" in (folder / "scene.svg").read_text()
+    samples = FeatureDataset(folder, "all")
+    assert len(samples) * 5 == counts["cache"]["feature"]["kept"]  # five builders
+    assert {sample["ego_future"].shape for sample in samples} == {(80, 4)}
+    assert len(FeatureDataset(folder, "train")) < len(samples)
+    episodes = counts["rollout"]["episode"]["kept"]
+    assert f"Wrote {episodes} episodes" in output_of("export", "episodes", "episodes")
+    policy = load_policy(folder / "outputs/train/policy.safetensors")
+    actions = policy(Simulator([scene([car()])], policy.sim).reset())
+    assert actions.shape == (1, 2)
+    assert actions.abs().max() <= 1
+
+
+@pytest.mark.parametrize("kind", ["traces"])
+def test_trace_episodes_and_the_policy_open(folder):
+    episodes = stored_counts(folder)["filter"]["episode"]["kept"]
+    assert f"Wrote {episodes} episodes" in output_of("export", "episodes", "episodes")
+    output_of("export", "model", "model")
+    assert (folder / "model/saved_model.pb").exists()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_succeeds_with_the_released_settings_and_adds_to_the_history(folder):
+    settings = flat_values(load_params(folder / "params.yaml"))
+    counts = stored_counts(folder)
+    assert "Scores of" in milemark("run", cwd=folder).stdout
+    assert settings.items() <= flat_values(load_params(folder / "params.yaml")).items()
+    assert ledger(folder).keys() == counts.keys()
+    assert ledger(folder)["cache"]["file"] == counts["cache"]["file"]
+    assert query(folder, "select status from runs") == [("finished",)] * 2
+    assert query(folder, "select distinct status from runs", "mlflow.db") == [("FINISHED",)]
+
+
+@pytest.mark.parametrize("kind", ["driving"])
+def test_a_bare_dvc_updates_the_pipeline_files_too(folder, kind, tmp_path):
+    first = command("dvc", "repro", "survey", cwd=folder, ok=False)
+    assert "same command again" in first.stderr
+    assert pipeline_files(folder) == pipeline_files(create_workspace(tmp_path / "new", kind).root)
+    command("dvc", "repro", "survey", cwd=folder)
+
+
+@pytest.mark.parametrize("kind", ["driving"])
+def test_an_edited_stage_that_imports_moved_modules_is_kept_and_told_their_new_homes(folder):
+    script = folder / "stages/train.py"
+    edited = script.read_text() + "# mine\n"
+    script.write_text(edited)
+    outputs = contents(folder / "outputs")
+    with pytest.raises(MilemarkError) as refusal:
+        output_of("run")
+    assert "stages/train.py, line" in str(refusal.value)
+    assert "workspace.stage.run_stage is now in milemark.runner.stage" in str(refusal.value)
+    assert script.read_text() == edited
+    assert contents(folder / "outputs") == outputs
+    assert "stages/train.py.edited" in output_of("init", "--update", ".")
+    assert (folder / "stages/train.py.edited").read_text() == edited
+    assert "milemark.workspace" not in script.read_text()
