@@ -5,7 +5,8 @@ stages:
     cmd: python stages/survey.py
     always_changed: true
     outs:
-      - outputs/survey
+      - outputs/survey:
+          persist: true  # DVC would empty it before the survey can look for files of yours
   cache:
     cmd: python stages/cache.py
     deps:

@@ -1,26 +1,33 @@
 """The policy network and its file."""
 
 import os
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from torch import Tensor, nn
 
 from milemark.base.errors import MilemarkError
-from milemark.learn.config import MlpConfig, NetworkConfig
+from milemark.learn.config import NetworkConfig
 from milemark.learn.inputs import flatten, input_fields
 from milemark.learn.networks import Network
 from milemark.learn.observation_layout import check_layout, observation_layout
 from milemark.learn.policy_file import PolicyFile, read_policy_file, write_policy_file
-from milemark.learn.trace_policy import TracePolicy
-from milemark.learn.trace_schema import TraceSchema
 from milemark.learn.training_groups import TrainingGroups
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import Observation, observation_shapes
 
+if TYPE_CHECKING:
+    from milemark.traces.policy import TracePolicy
+
 POLICY_FILE = "policy.safetensors"
+# The class for each kind of policy file. It is imported when such a file is loaded.
+_CLASSES = {
+    "driving": "milemark.learn.policy:Policy",
+    "traces": "milemark.traces.policy:TracePolicy",
+}
 
 
 class Policy(nn.Module):
@@ -44,6 +51,14 @@ class Policy(nn.Module):
             "observation": observation_layout(self.sim, self.config.inputs),
         }
 
+    @classmethod
+    def from_about(cls, about: dict[str, Any], origin: object) -> Self:
+        """Return an untrained policy with the settings of the policy file `origin`."""
+        sim = SimConfig(**about["sim"])
+        inputs = tuple(about["network"]["inputs"])
+        check_layout(origin, about["observation"], observation_layout(sim, inputs))
+        return cls(sim, NetworkConfig(**about["network"] | {"inputs": inputs}))
+
     def steps(self, columns: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         return flatten(self.fields, columns), columns["action"]
 
@@ -61,24 +76,16 @@ class Policy(nn.Module):
         return self.act(obs._asdict())
 
 
-def save_policy(policy: Policy | TracePolicy, path: Path) -> None:
+def save_policy(policy: "Policy | TracePolicy", path: Path) -> None:
     write_policy_file(path, PolicyFile(policy.about(), policy.state_dict(), policy.training_groups))
 
 
-def _build(path: object, about: dict[str, Any]) -> Policy | TracePolicy:
-    if about["kind"] == "traces":
-        return TracePolicy(TraceSchema.from_json(about["traces"]), MlpConfig(**about["network"]))
-    sim = SimConfig(**about["sim"])
-    inputs = tuple(about["network"]["inputs"])
-    check_layout(path, about["observation"], observation_layout(sim, inputs))
-    return Policy(sim, NetworkConfig(**about["network"] | {"inputs": inputs}))
-
-
-def load_policy(path: str | os.PathLike[str]) -> Policy | TracePolicy:
+def load_policy(path: str | os.PathLike[str]) -> "Policy | TracePolicy":
     """Return a trained policy, to be called on an `Observation` or on the features of traces."""
     stored = read_policy_file(path)
     try:
-        policy = _build(path, stored.about)
+        policy_class = pkgutil.resolve_name(_CLASSES[stored.about["kind"]])
+        policy = policy_class.from_about(stored.about, path)
         policy.load_state_dict(stored.weights)
     except (KeyError, TypeError, RuntimeError) as error:
         raise MilemarkError(f"The policy {path} cannot be read: {error}") from error

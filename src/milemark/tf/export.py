@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from milemark.base.arrays import starts
 from milemark.base.errors import MilemarkError
 from milemark.learn.networks import Network
-from milemark.learn.policy import load_policy
-from milemark.learn.trace_policy import BOUND, FORBIDDEN, TracePolicy
+from milemark.learn.policy import Policy, load_policy
 from milemark.readers.encoding import sequence_example
 from milemark.readers.tfrecord import frame
 from milemark.tf.stored import stored_episodes, tensorflow
@@ -57,7 +56,7 @@ def export_model(policy_file: Path, folder: Path) -> None:
             "Only a policy whose train.network.kind is mlp can be exported as a SavedModel."
         )
     tf, shapes = tensorflow(), policy.network.shapes
-    if isinstance(policy, TracePolicy):
+    if not isinstance(policy, Policy):
         forms = {
             key: ([width] * (width > 1), kind)
             for key, (kind, width) in policy.schema.inputs.items()
@@ -73,16 +72,18 @@ def export_model(policy_file: Path, folder: Path) -> None:
         flat = tf.concat(
             [tf.reshape(tf.cast(features[key], tf.float32), [rows, -1]) for key in shapes], axis=1
         )
-        if not isinstance(policy, TracePolicy):
+        if isinstance(policy, Policy):
             return {"action": tf.clip_by_value(_mlp(policy.network, flat), -1.0, 1.0)}
-        flat = tf.clip_by_value(tf.where(tf.math.is_nan(flat), 0.0, flat), -BOUND, BOUND)
+        flat = tf.clip_by_value(
+            tf.where(tf.math.is_nan(flat), 0.0, flat), -policy.BOUND, policy.BOUND
+        )
         outputs = _mlp(policy.network, tf.sign(flat) * tf.math.log1p(tf.abs(flat)))
         if not policy.schema.is_discrete:
             return {
                 "action": outputs * _constant(policy.action_scale) + _constant(policy.action_centre)
             }
         if policy.schema.mask:
-            outputs = tf.where(features[policy.schema.mask] != 0, outputs, FORBIDDEN)
+            outputs = tf.where(features[policy.schema.mask] != 0, outputs, policy.FORBIDDEN)
         return {"action": tf.argmax(outputs, axis=1), "logits": outputs}
 
     module, spec = (

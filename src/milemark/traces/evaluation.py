@@ -13,14 +13,14 @@ from milemark.base.files import write_json
 from milemark.base.tables import read_table, versioned, write_table
 from milemark.filters.splits import Split
 from milemark.learn.policy import load_policy
-from milemark.learn.trace_policy import TracePolicy
-from milemark.learn.trace_schema import TraceSchema
 from milemark.ledger.accounting import Contents, Row
 from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.learned import expect_episodes
 from milemark.pipeline.output import Output
 from milemark.store.episodes import EpisodeStore
 from milemark.store.traces import VERSION, SelectedEpisodes
+from milemark.traces.policy import TracePolicy
+from milemark.traces.schema import TraceSchema
 from milemark.traces.training import leave_aside
 
 EPISODES_FILE = "episodes.parquet"

@@ -17,7 +17,6 @@ from milemark.base.files import write_json
 from milemark.base.tables import read_table, write_table
 from milemark.filters.splits import Split, assign_splits
 from milemark.filters.verdict import Loss, Verdict, first_losses, survivors
-from milemark.learn.trace_schema import TraceSchema
 from milemark.ledger.accounting import Contents, Row, kept_rows, total_children
 from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.output import Output
@@ -25,6 +24,7 @@ from milemark.store.episodes import Episodes, EpisodeStore
 from milemark.store.selection import SELECTION_FILE
 from milemark.store.traces import TRACE_SELECTION, VERSION
 from milemark.traces.config import TraceFilterConfig, TraceKeys
+from milemark.traces.schema import TraceSchema
 
 SCHEMA_FILE = "schema.json"
 ACTIONS = ("inlining_decision", "index_to_evict", "action")

@@ -12,14 +12,14 @@ from milemark.learn.batches import StepBatches
 from milemark.learn.checkpoints import Standing
 from milemark.learn.cloning import clone, loss_curve, planned_updates
 from milemark.learn.policy import POLICY_FILE, save_policy
-from milemark.learn.trace_policy import TracePolicy
-from milemark.learn.trace_schema import TraceSchema
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.learned import account_episodes, expect_episodes
 from milemark.pipeline.output import Output
 from milemark.store.traces import VERSION, SelectedEpisodes
 from milemark.traces.config import TraceTrainConfig
+from milemark.traces.policy import TracePolicy
+from milemark.traces.schema import TraceSchema
 
 
 def leave_aside(selection: Path, side: Split, reason: Reason, out: Output) -> None:

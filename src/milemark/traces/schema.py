@@ -19,6 +19,11 @@ class TraceSchema:
     def is_discrete(self) -> bool:
         return self.action_shape[0] == "int64"
 
+    @property
+    def outputs(self) -> int:
+        """The number of a discrete action's classes, or of a continuous action's values."""
+        return self.classes or self.action_shape[1]
+
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "TraceSchema":
         inputs = {key: tuple(shape) for key, shape in sorted(fields["inputs"].items())}
