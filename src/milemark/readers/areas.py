@@ -63,16 +63,21 @@ class DrivableArea:
         self._area = shapely.orient_polygons(shapely.MultiPolygon(parts))
         shapely.prepare(self._area)
 
-    def edges(self, open_ends: Sequence[Array] = ()) -> list[Polyline]:
-        """With the road on their left.
+    def outline(self, open_ends: Sequence[Array] = ()) -> Geometry:
+        """Return the boundary as lines that have the road on their left.
 
-        Each of `open_ends` [2, 2] lies across a lane that runs on.
+        Each of `open_ends` [2, 2] lies across a lane that runs on, and has no line.
         """
-        outline = self._area.boundary
-        if open_ends and not self._area.is_empty:
-            gaps = shapely.union_all(shapely.buffer(shapely.linestrings(open_ends), ROAD_END))
-            outline = shapely.line_merge(outline.difference(gaps), directed=True)
-        lines = (shapely.get_coordinates(line) for line in shapely.get_parts(outline))
+        if self._area.is_empty:
+            return shapely.MultiLineString()
+        if not open_ends:
+            return self._area.boundary
+        gaps = shapely.union_all(shapely.buffer(shapely.linestrings(open_ends), ROAD_END))
+        return shapely.line_merge(self._area.boundary.difference(gaps), directed=True)
+
+    def edges(self, open_ends: Sequence[Array] = ()) -> list[Polyline]:
+        """Return the `outline` as road edges."""
+        lines = map(shapely.get_coordinates, shapely.get_parts(self.outline(open_ends)))
         return [
             Polyline(MapKind.ROAD_EDGE, points, subtype=BOUNDARY) for points in lines if len(points)
         ]

@@ -54,6 +54,18 @@ def tracks_from_rows(
     return RawTracks(ids, kind, valid, rows[:, :3], rows[:, 3], rows[:, 4:6], rows[:, 6:])
 
 
+def no_tracks(steps: int) -> RawTracks:
+    return RawTracks(
+        id=[],
+        kind=np.zeros(0, int),
+        valid=np.zeros((0, steps), bool),
+        position=np.zeros((0, 3)),
+        heading=np.zeros(0),
+        velocity=np.zeros((0, 2)),
+        size=np.zeros((0, 3)),
+    )
+
+
 def light_table(lane_id: Array, step: Array, state: Array, point: Array, steps: int) -> Signals:
     """Signals from N observations: lane [N], step [N], state [N] and stop point [N, 3]."""
     if len(step) and not 0 <= step.min() <= step.max() < steps:

@@ -14,6 +14,7 @@ from milemark.readers import (
     custom,
     gpudrive_json,
     nuplan,
+    opendrive,
     scenarionet,
     tfrecord,
     waymo_example,
@@ -82,6 +83,9 @@ def list_scenes(log: LogFile, config: ReadConfig) -> Listing:
     if path.suffix == ".pkl" and path.name not in scenarionet.INDEX_FILES:
         check_limit(size, MAX_SCENE_BYTES, "bytes")
         return Listing(scenarionet.FORMAT, whole)
+    if path.suffix == ".xodr":
+        check_limit(size, MAX_SCENE_BYTES, "bytes")
+        return Listing(opendrive.FORMAT, whole)
     if commonroad.is_commonroad(head):
         check_limit(size, MAX_SCENE_BYTES, "bytes")
         return Listing(commonroad.FORMAT, whole)
@@ -101,6 +105,8 @@ def _reader(log: LogFile, listing: Listing, config: ReadConfig, stack: ExitStack
         return lambda _: gpudrive_json.decode(log.path.read_bytes(), config.json_headings)
     if listing.format == scenarionet.FORMAT:
         return lambda _: scenarionet.decode(log.path.read_bytes())
+    if listing.format == opendrive.FORMAT:
+        return lambda _: opendrive.decode(log.path.read_bytes(), log.path.stem)
     if listing.format == commonroad.FORMAT:
         return lambda _: commonroad.read(log.path)
     if listing.format == argoverse2.FORMAT:

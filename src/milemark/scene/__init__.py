@@ -33,6 +33,15 @@ class MapKind(IntEnum):
 POLYGONS = (MapKind.CROSSWALK, MapKind.SPEED_BUMP, MapKind.DRIVEWAY)
 
 
+class LaneType(IntEnum):
+    """A lane's `RoadMap.subtype`."""
+
+    UNKNOWN = 0
+    FREEWAY = 1
+    STREET = 2
+    BIKE_LANE = 3
+
+
 class Link(IntEnum):
     """What the second lane of a link is to the first."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.ledger.notes import Note, NoteKind, noted
 from milemark.readers import pickles
-from milemark.readers.assemble import RawTracks
+from milemark.readers.assemble import RawTracks, no_tracks
 from milemark.readers.kinds import WAYMO_KINDS, agent_kinds
 from milemark.readers.polylines import with_height
 from milemark.readers.problems import MAX_STATES, check_limit, malformed
@@ -36,21 +36,9 @@ def _column(states: list[dict[str, Any]], name: str, steps: int) -> Array:
     return array.reshape(len(array), -1)
 
 
-def _no_tracks(steps: int) -> RawTracks:
-    return RawTracks(
-        id=[],
-        kind=np.zeros(0, int),
-        valid=np.zeros((0, steps), bool),
-        position=np.zeros((0, 3)),
-        heading=np.zeros(0),
-        velocity=np.zeros((0, 2)),
-        size=np.zeros((0, 3)),
-    )
-
-
 def read_tracks(tracks: dict[Any, Any], timestamps: int) -> tuple[RawTracks, tuple[Note, ...]]:
     if not tracks:
-        return _no_tracks(timestamps), ()
+        return no_tracks(timestamps), ()
     states = [track["state"] for track in tracks.values()]
     steps = len(pickles.as_array(states[0]["valid"]))
     check_limit(len(states) * steps, MAX_STATES, "states")
