@@ -1,78 +1,102 @@
-"""Writing protobuf: a few fields at a time, and whole `SequenceExample` trajectories."""
+"""Writing protobuf with its runtime, from messages that are declared in Python."""
 
-import struct
 from collections.abc import Mapping
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
+from google.protobuf import descriptor_pb2, message_factory
 
 from milemark.base.arrays import Array
-from milemark.jit.compiler import compiled, device_function
-from milemark.readers.tf_features import BYTES_LIST, FLOAT_LIST, INT64_LIST
-from milemark.readers.wire_kernels import BYTES, FIXED64, VARINT
 
 
-def varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
+class Field(NamedTuple):
+    number: int
+    type: str  # a scalar type such as int64, or the name of a message
+    repeated: bool = False
+    packed: bool = False
 
 
-def integer(field: int, value: int) -> bytes:
-    return varint(field << 3 | VARINT) + varint(value)
-
-
-def double(field: int, value: float) -> bytes:
-    return varint(field << 3 | FIXED64) + struct.pack("<d", value)
-
-
-def message(field: int, *parts: bytes) -> bytes:
-    content = b"".join(parts)
-    return varint(field << 3 | BYTES) + varint(len(content)) + content
-
-
-@device_function
-def _prepend(out: Array, at: int, value: int) -> int:
-    """Write a varint so that it ends at `at`. Returns where it begins."""
-    bits, size = np.uint64(value), 1
-    while size < 10 and bits >> np.uint64(7 * size):
-        size += 1
-    for i in range(size):
-        out[at - size + i] = np.uint8(bits >> np.uint64(7 * i)) & 0x7F | (
-            0x80 if i < size - 1 else 0
-        )
-    return at - size
-
-
-@compiled
-def _feature_list(bits: Array, kind: int) -> Array:
-    """From int64 [steps, width]; for floats, their 32 bits. It is written from its end."""
-    out = np.empty(bits.size * 10 + len(bits) * 18, np.uint8)
-    at = len(out)
-    for step in bits[::-1]:
-        end = at
-        for value in step[::-1]:
-            if kind == FLOAT_LIST:
-                at -= 4
-                for i in range(4):
-                    out[at + i] = value >> 8 * i & 0xFF
+def message_classes(package: str, messages: Mapping[str, Mapping[str, Field]]) -> SimpleNamespace:
+    """Return a proto2 message class for each name, as `protoc` would generate it."""
+    descriptor = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package)
+    for message_name, fields in messages.items():
+        message = file.message_type.add(name=message_name)
+        for name, field in fields.items():
+            label = descriptor.LABEL_REPEATED if field.repeated else descriptor.LABEL_OPTIONAL
+            declared = message.field.add(name=name, number=field.number, label=label)
+            if field.type in messages:
+                declared.type = descriptor.TYPE_MESSAGE
+                declared.type_name = f".{package}.{field.type}"
             else:
-                at = _prepend(out, at, value)
-        for field in (1, kind, 1):  # the packed values, within their list, within a Feature
-            at = _prepend(out, _prepend(out, at, end - at), field << 3 | BYTES)
-    return out[at:]
+                declared.type = descriptor.Type.Value(f"TYPE_{field.type.upper()}")
+            if field.packed:
+                declared.options.packed = True
+    classes = message_factory.GetMessages([file])
+    return SimpleNamespace(**{name: classes[f"{package}.{name}"] for name in messages})
+
+
+# TensorFlow's messages as they are on the wire, where a map is a list of entries. A FeatureList
+# takes its features already serialised.
+_TF = message_classes(
+    "tensorflow",
+    {
+        "BytesList": {"value": Field(1, "bytes", repeated=True)},
+        "FloatList": {"value": Field(1, "float", repeated=True, packed=True)},
+        "Int64List": {"value": Field(1, "int64", repeated=True, packed=True)},
+        "Feature": {
+            "bytes_list": Field(1, "BytesList"),
+            "float_list": Field(2, "FloatList"),
+            "int64_list": Field(3, "Int64List"),
+        },
+        "FeatureEntry": {"key": Field(1, "string"), "value": Field(2, "Feature")},
+        "Features": {"feature": Field(1, "FeatureEntry", repeated=True)},
+        "FeatureList": {"feature": Field(1, "bytes", repeated=True)},
+        "FeatureListEntry": {"key": Field(1, "string"), "value": Field(2, "FeatureList")},
+        "FeatureLists": {"feature_list": Field(1, "FeatureListEntry", repeated=True)},
+        "SequenceExample": {
+            "context": Field(1, "Features"),
+            "feature_lists": Field(2, "FeatureLists"),
+        },
+    },
+)
+
+
+def _float_feature(values: list[float]) -> bytes:
+    return _TF.Feature(float_list={"value": values}).SerializeToString()
+
+
+def _integer_feature(values: list[int]) -> bytes:
+    return _TF.Feature(int64_list={"value": values}).SerializeToString()
+
+
+@lru_cache(maxsize=2**16)
+def _single_integer_feature(value: int) -> bytes:
+    """Most features of compiler traces are one small count, so the same few recur."""
+    return _integer_feature([value])
+
+
+def _features(column: Array) -> list[bytes]:
+    """Return a serialised `Feature` for each step of a column [steps, ...]."""
+    rows = column.reshape(len(column), -1)
+    if column.dtype.kind == "f":
+        return list(map(_float_feature, rows.tolist()))
+    integers = rows.astype(np.int64, copy=False)
+    if column.ndim == 1:
+        return list(map(_single_integer_feature, integers.ravel().tolist()))
+    return list(map(_integer_feature, integers.tolist()))
 
 
 def sequence_example(columns: Mapping[str, Array], episode_id: str) -> bytes:
-    """A feature list for each column [steps, ...], with a step's values flattened; the id
-    as context.
+    """Return a `tf.train.SequenceExample` with a feature list for each column [steps, ...].
+
+    A step's values are flattened. The context holds the episode's `id`.
     """
-    entries = []
+    example = _TF.SequenceExample()
+    example.context.feature.add(key="id").value.bytes_list.value.append(episode_id.encode())
+    lists = example.feature_lists.feature_list
     for key, column in columns.items():
-        real = column.dtype.kind == "f"
-        bits = column.astype(np.float32).view(np.int32) if real else column
-        steps = _feature_list(
-            bits.reshape(len(bits), -1).astype(np.int64), FLOAT_LIST if real else INT64_LIST
-        )
-        entries.append(message(1, message(1, key.encode()), message(2, steps.tobytes())))
-    name = message(
-        1, message(1, b"id"), message(2, message(BYTES_LIST, message(1, episode_id.encode())))
-    )
-    return message(1, name) + message(2, *entries)
+        lists.add(key=key).value.feature.extend(_features(column))
+    return example.SerializeToString()
