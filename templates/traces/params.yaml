@@ -12,9 +12,10 @@ traces:
   reward: auto              # its key; auto takes reward if it is there
   mask: auto                # the key of the allowed actions; auto takes mask, and '' takes none
   ignore: [inlining_default, CategoricalProjectionNetwork_logits, NormalProjectionNetwork_loc, NormalProjectionNetwork_scale] # no inputs: they give the action away
+  hindsight: [label, policy_label, loss, regret, horizon, action, executed_action] # no inputs either: they are known only after the decision
 
 cache:
-  max_failed_share: 0.1     # stop if more than this share of records, and more than one, is unreadable
+  max_failed_share: 0.1     # stop if more than this share of records or files, and more than one, is unreadable
 
 filter:
   min_steps: 1              # an episode has at least this many steps

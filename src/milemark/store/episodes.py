@@ -31,6 +31,7 @@ class Episodes:
     columns: dict[str, Array]  # each [S, ...]
 
     def only(self, ids: Collection[str]) -> "Episodes":
+        """Return the episodes with these ids, in their present order."""
         keep = np.array([episode in ids for episode in self.ids])
         steps = np.repeat(keep, self.steps)
         columns = {name: column.compress(steps, axis=0) for name, column in self.columns.items()}
@@ -38,7 +39,7 @@ class Episodes:
 
 
 def encode_episodes(episodes: Episodes) -> bytes:
-    """An Arrow file with a row per episode. A column's metadata holds the shape of one step."""
+    """Return an Arrow file with a row per episode. A column's metadata holds a step's shape."""
     fields = [pa.field("id", pa.string()), pa.field("steps", pa.int64())]
     arrays = [pa.array(episodes.ids, pa.string()), pa.array(episodes.steps, pa.int64())]
     for name, column in episodes.columns.items():
@@ -60,13 +61,11 @@ def _decode(content: bytes, names: Collection[str] | None) -> Episodes:
     options = pa.ipc.IpcReadOptions(included_fields=wanted)
     batch = pa.ipc.open_file(content, options=options).get_batch(0)
     steps = batch.column(1).to_numpy()
-    columns = {
-        field.name: batch.column(place)
-        .flatten()
-        .to_numpy(zero_copy_only=False)
-        .reshape(steps.sum(), *json.loads(field.metadata[b"shape"]))
-        for place, field in list(enumerate(batch.schema))[2:]
-    }
+    columns = {}
+    for field, lists in zip(batch.schema, batch.columns, strict=True):
+        if field.metadata:  # all but the ids and the steps
+            values = lists.flatten().to_numpy(zero_copy_only=False)
+            columns[field.name] = values.reshape(steps.sum(), *json.loads(field.metadata[b"shape"]))
     return Episodes(batch.column(0).to_pylist(), steps, columns)
 
 
@@ -75,7 +74,8 @@ class EpisodeWriter:
 
     def __init__(self, folder: Path, about: dict[str, Any]) -> None:
         folder.mkdir()
-        self._folder, self._about = folder, about
+        self._folder = folder
+        self._about = about
         self._shards: list[tuple[str, Place]] = []
 
     def add(self, shard: bytes) -> None:
@@ -105,6 +105,10 @@ class EpisodeStore:
 
     def shard(self, number: int, columns: Collection[str] | None = None) -> Episodes:
         return _decode(read_blob(*self._shards[number]), columns)
+
+    def common_columns(self) -> list[str] | None:
+        """Return the columns that all episodes have in one form. None stands for every column."""
+        return None
 
     def shards(self, columns: Collection[str] | None = None) -> Iterator[Episodes]:
         return (self.shard(number, columns) for number in range(len(self)))

@@ -1,9 +1,13 @@
 """Episodes as SequenceExample TFRecords, and an MLP policy as a SavedModel."""
 
+import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from milemark.base.arrays import starts
 from milemark.base.errors import MilemarkError
@@ -11,84 +15,75 @@ from milemark.learn.networks import Network
 from milemark.learn.policy import Policy, load_policy
 from milemark.readers.encoding import sequence_example
 from milemark.readers.tfrecord import frame
+from milemark.store.episodes import Episodes
 from milemark.tf.stored import stored_episodes, tensorflow
+from milemark.traces import saved_model as trace_model
+from milemark.traces.policy import TracePolicy
+
+
+def _records(shard: Episodes) -> Iterator[bytes]:
+    for episode, (first, stop) in zip(shard.ids, pairwise(starts(shard.steps)), strict=True):
+        columns = {key: column[first:stop] for key, column in shard.columns.items()}
+        yield frame(sequence_example(columns, episode))
 
 
 def export_episodes(workspace: Path, split: str, folder: Path) -> int:
-    """A file for each shard. Returns the number of episodes. TensorFlow is not needed."""
-    store, count = stored_episodes(workspace, split), 0
+    """Write a TFRecord file for each shard, without TensorFlow. Return the number of episodes."""
+    store = stored_episodes(workspace, split)
     folder.mkdir()
+    count = 0
     for number, shard in enumerate(store.shards()):
-        start = starts(shard.steps)
         with (folder / f"{split}.tfrecord-{number:05d}-of-{len(store):05d}").open("wb") as file:
-            for episode, name in enumerate(shard.ids):
-                columns = {
-                    key: column[start[episode] : start[episode + 1]]
-                    for key, column in shard.columns.items()
-                }
-                file.write(frame(sequence_example(columns, name)))
+            file.writelines(_records(shard))
         count += len(shard.ids)
     return count
 
 
-def _constant(tensor: Tensor) -> Any:
-    return tensorflow().constant(tensor.numpy())
-
-
 def _mlp(network: Network, inputs: Any) -> Any:
-    values = (inputs - _constant(network.centre)) / _constant(network.scale)
+    """Return what `network` computes, in TensorFlow's operations."""
+    values = (inputs - network.centre.numpy()) / network.scale.numpy()
     for layer in network.body.children():
-        values = (
-            values @ _constant(layer.weight.T) + _constant(layer.bias)
-            if isinstance(layer, nn.Linear)
-            else tensorflow().nn.relu(values)
-        )
+        if isinstance(layer, nn.Linear):
+            values = values @ layer.weight.T.numpy() + layer.bias.numpy()
+        else:
+            values = tensorflow().nn.relu(values)
     return values
 
 
+def _input_specs(tf: Any, policy: Policy | TracePolicy) -> dict[str, Any]:
+    if isinstance(policy, TracePolicy):
+        return trace_model.input_specs(tf, policy)
+    return {
+        name: tf.TensorSpec([None, *shape], "bool" if name.endswith("mask") else "float32", name)
+        for name, shape in policy.network.shapes.items()
+    }
+
+
 def export_model(policy_file: Path, folder: Path) -> None:
-    """Its `serving_default` takes the policy's inputs by name, and gives `action`, and
-    `logits` if discrete.
+    """Write an MLP policy as a SavedModel.
+
+    Its `serving_default` takes the policy's inputs by name. It gives `action`, and a discrete
+    action's `logits`.
     """
     policy = load_policy(policy_file)
     if not isinstance(policy.network.body, nn.Sequential):
         raise MilemarkError(
             "Only a policy whose train.network.kind is mlp can be exported as a SavedModel."
         )
-    tf, shapes = tensorflow(), policy.network.shapes
-    if not isinstance(policy, Policy):
-        forms = {
-            key: ([width] * (width > 1), kind)
-            for key, (kind, width) in policy.schema.inputs.items()
-        }
-    else:
-        forms = {
-            key: (list(shape), "bool" if key.endswith("mask") else "float32")
-            for key, shape in shapes.items()
-        }
+    tf = tensorflow()
+    specs = _input_specs(tf, policy)
+    network = partial(_mlp, policy.network)
 
     def serve(features: dict[str, Any]) -> dict[str, Any]:
-        rows = tf.shape(features[next(iter(shapes))])[0]
-        flat = tf.concat(
-            [tf.reshape(tf.cast(features[key], tf.float32), [rows, -1]) for key in shapes], axis=1
-        )
-        if isinstance(policy, Policy):
-            return {"action": tf.clip_by_value(_mlp(policy.network, flat), -1.0, 1.0)}
-        flat = tf.clip_by_value(
-            tf.where(tf.math.is_nan(flat), 0.0, flat), -policy.BOUND, policy.BOUND
-        )
-        outputs = _mlp(policy.network, tf.sign(flat) * tf.math.log1p(tf.abs(flat)))
-        if not policy.schema.is_discrete:
-            return {
-                "action": outputs * _constant(policy.action_scale) + _constant(policy.action_centre)
-            }
-        if policy.schema.mask:
-            outputs = tf.where(features[policy.schema.mask] != 0, outputs, policy.FORBIDDEN)
-        return {"action": tf.argmax(outputs, axis=1), "logits": outputs}
+        inputs = [tf.cast(features[name], tf.float32) for name in specs]
+        rows = tf.shape(inputs[0])[0]
+        widths = [math.prod(shape) for shape in policy.network.shapes.values()]
+        columns = [tf.reshape(x, [rows, width]) for x, width in zip(inputs, widths, strict=True)]
+        flat = tf.concat(columns, axis=1)
+        if isinstance(policy, TracePolicy):
+            return trace_model.outputs(tf, policy, network, flat, features)
+        return {"action": tf.clip_by_value(network(flat), -1.0, 1.0)}
 
-    module, spec = (
-        tf.Module(),
-        {key: tf.TensorSpec([None, *shape], kind, key) for key, (shape, kind) in forms.items()},
-    )
-    module.serve = tf.function(serve, input_signature=[spec], autograph=False)
+    module = tf.Module()
+    module.serve = tf.function(serve, input_signature=[specs], autograph=False)
     tf.saved_model.save(module, str(folder), signatures=module.serve)

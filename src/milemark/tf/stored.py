@@ -9,12 +9,13 @@ from milemark.base.tables import require_file
 from milemark.filters.splits import Split
 from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore
 from milemark.store.selection import SELECTION_FILE
-from milemark.store.traces import SelectedEpisodes
+from milemark.traces.store import SelectedEpisodes
 
 SPLITS = {"train": Split.TRAIN, "validation": Split.VALIDATION, "all": None}
 
 
 def tensorflow() -> Any:
+    """Import TensorFlow, or say how to install it."""
     os.environ.setdefault("NO_GCE_CHECK", "true")  # or it asks a cloud's metadata server who it is
     try:
         import tensorflow
@@ -26,7 +27,7 @@ def tensorflow() -> Any:
 
 
 def stored_episodes(workspace: Path, split: str) -> EpisodeStore:
-    """Filtered traces, or else the rollout's episodes, which are all for training. Never empty."""
+    """Return a split of the filtered traces, or of the rollout's episodes. It is never empty."""
     if split not in SPLITS:
         raise MilemarkError(f"The split is {split!r}, but must be one of {', '.join(SPLITS)}.")
     outputs = workspace.absolute() / "outputs"
@@ -39,8 +40,3 @@ def stored_episodes(workspace: Path, split: str) -> EpisodeStore:
     if not len(store) or (split == "validation" and not isinstance(store, SelectedEpisodes)):
         raise MilemarkError(f"{workspace} has no stored episode in the split {split!r}.")
     return store
-
-
-def common_columns(store: EpisodeStore) -> list[str] | None:
-    """Of traces, the keys that every chosen episode has in one form. None means all."""
-    return store.common_keys() if isinstance(store, SelectedEpisodes) else None

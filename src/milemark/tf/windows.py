@@ -10,48 +10,46 @@ import numpy as np
 from milemark.base.arrays import Array, owners, starts
 from milemark.base.errors import check_range
 from milemark.store.episodes import Episodes
-from milemark.tf.stored import common_columns, stored_episodes, tensorflow
+from milemark.tf.stored import stored_episodes, tensorflow
 
-WINDOWS_AT_ONCE = 4096
+STEPS_AT_ONCE = 4096
 
 
-def _filled(values: Array, mask: Array) -> Array:
-    table = np.zeros(
-        (*mask.shape, *values.shape[1:]), np.float32 if values.dtype.kind == "f" else values.dtype
-    )
+def _padded(values: Array, mask: Array) -> Array:
+    """Return [windows, length, ...], with `values` where `mask` is True and zeros elsewhere."""
+    dtype = np.float32 if values.dtype.kind == "f" else values.dtype
+    table = np.zeros((*mask.shape, *values.shape[1:]), dtype)
     table[mask] = values
     return table
 
 
 def windows(episodes: Episodes, length: int) -> Iterator[dict[str, Any]]:
-    """Each episode from its start, in windows of `length` steps; its last is filled up with
-    zeros.
-    """
-    first_step, first_window = starts(episodes.steps), starts(-(-episodes.steps // length))
+    """Yield batches of windows of `length` steps. An episode's last window is padded with zeros."""
+    first_step = starts(episodes.steps)
+    first_window = starts(-(-episodes.steps // length))
     episode_of = owners(first_window)
-    for first in range(0, len(episode_of), max(WINDOWS_AT_ONCE // length, 1)):
-        episode = episode_of[first : first + max(WINDOWS_AT_ONCE // length, 1)]
-        step = (first + np.arange(len(episode)) - first_window[episode])[
-            :, None
-        ] * length + np.arange(length)
+    batch_size = max(STEPS_AT_ONCE // length, 1)
+    for first in range(0, len(episode_of), batch_size):
+        episode = episode_of[first : first + batch_size]
+        window_in_episode = first + np.arange(len(episode)) - first_window[episode]
+        step = window_in_episode[:, None] * length + np.arange(length)
         mask = step < episodes.steps[episode, None]
         rows = (first_step[episode, None] + step)[mask]
-        ids = np.array([episodes.ids[e].encode() for e in episode], object)
-        yield {
-            "episode": ids,
-            "mask": mask,
-            "steps": {key: _filled(column[rows], mask) for key, column in episodes.columns.items()},
-        }
+        ids = np.array([episodes.ids[number].encode() for number in episode], object)
+        steps = {key: _padded(column[rows], mask) for key, column in episodes.columns.items()}
+        yield {"episode": ids, "mask": mask, "steps": steps}
 
 
 def dataset(workspace: str | os.PathLike[str] = ".", split: str = "train", window: int = 16) -> Any:
-    """One pass, in order, of `{"episode": id, "mask": [window], "steps": {key: [window, ...]}}`.
+    """Return one pass over a split's episodes, in order, as a `tf.data.Dataset` of windows.
 
+    An element is `{"episode": id, "mask": [window], "steps": {key: [window, ...]}}`.
     An empty selection raises here and now, so `.repeat()` can never spin on nothing.
     """
     check_range("window", window, 1, 10**6)
-    store, tf = stored_episodes(Path(workspace), split), tensorflow()
-    keys = common_columns(store)
+    store = stored_episodes(Path(workspace), split)
+    keys = store.common_columns()
+    tf = tensorflow()
 
     def batches() -> Iterator[dict[str, Any]]:
         for shard in store.shards(keys):

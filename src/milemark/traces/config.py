@@ -18,6 +18,17 @@ class TraceKeys:
         "NormalProjectionNetwork_loc",
         "NormalProjectionNetwork_scale",
     )
+    # These are known only after the decision: MLGO's labels and outcomes of whole episodes, and
+    # further records of the action. The one that `action` names is still learned.
+    hindsight: tuple[str, ...] = (
+        "label",
+        "policy_label",
+        "loss",
+        "regret",
+        "horizon",
+        "action",
+        "executed_action",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,186 +1,122 @@
 """Filter: infer the schema, apply the rules to each episode, and assign splits."""
 
-import difflib
 import json
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from milemark.base.arrays import Array, owners, starts
+from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.base.files import write_json
-from milemark.base.tables import read_table, write_table
-from milemark.filters.splits import Split, assign_splits
-from milemark.filters.verdict import Loss, Verdict, first_losses, survivors
-from milemark.ledger.accounting import Contents, Row, kept_rows, total_children
+from milemark.base.tables import write_table
+from milemark.filters.splits import Split
+from milemark.filters.verdict import Loss, first_losses, survivors
+from milemark.ledger.accounting import Contents, kept_rows, total_children
 from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.output import Output
-from milemark.store.episodes import Episodes, EpisodeStore
+from milemark.store.episodes import EpisodeStore
 from milemark.store.selection import SELECTION_FILE
-from milemark.store.traces import TRACE_SELECTION, VERSION
+from milemark.traces import rules
 from milemark.traces.config import TraceFilterConfig, TraceKeys
+from milemark.traces.groups import group_keys, split_by_share
+from milemark.traces.inference import describe_schema, infer_schema, usual_shapes
+from milemark.traces.rows import episode_row
 from milemark.traces.schema import TraceSchema
+from milemark.traces.store import SELECTION, read_index, read_selection
 
 SCHEMA_FILE = "schema.json"
-ACTIONS = ("inlining_decision", "index_to_evict", "action")
-MAX_CLASSES = 4096
-
-Shapes = dict[str, tuple[str, int]]
 
 
-def usual_shapes(signatures: list[Shapes], episodes: Array) -> Shapes:
-    """The keys that half of the episodes or more have, each in its most common form."""
-    forms: dict[str, Counter[tuple[str, int]]] = {}
-    for signature, count in zip(signatures, episodes.tolist(), strict=True):
-        for key, (kind, width) in signature.items():
-            forms.setdefault(key, Counter())[kind, width] += count
-    return {
-        key: seen.most_common(1)[0][0]
-        for key, seen in sorted(forms.items())
-        if 2 * seen.total() >= episodes.sum()
-    }
+class _Judged(NamedTuple):
+    schema: TraceSchema
+    losses: dict[int, Loss]  # by row of the index
+    groups: Array  # int64 [rows]; it means nothing for an episode that is lost
 
 
-def _named(
-    setting: str, name: str, usual: tuple[str, ...], shapes: Shapes, *, required: bool = False
-) -> str:
-    found = next((key for key in (usual if name == "auto" else [name]) if key in shapes), "")
-    if not found and (required or name not in ("auto", "")):
-        near = "".join(
-            f" Did you mean {key}?" for key in difflib.get_close_matches(name, shapes, 1)
-        )
-        raise MilemarkError(
-            f"traces.{setting} is {name!r}, but most traces have no such numeric "
-            f"key.{near} They have: "
-            f"{', '.join(shapes)}. Name one with: milemark run --set traces.{setting}=KEY"
-        )
-    return found
-
-
-def infer_schema(shapes: Shapes, keys: TraceKeys, out: Output) -> TraceSchema:
-    """`classes` is known only if there is a mask."""
-    numeric = {
-        key: shape
-        for key, shape in shapes.items()
-        if shape[0] in ("int64", "float32") and shape[1] > 0
-    }
-    action, reward = (
-        _named("action", keys.action, ACTIONS, numeric, required=True),
-        _named("reward", keys.reward, ("reward",), numeric),
-    )
-    discrete, mask = numeric[action][0] == "int64", _named("mask", keys.mask, ("mask",), numeric)
-    if discrete and numeric[action][1] != 1:
-        raise MilemarkError(
-            f"The action {action} has {numeric[action][1]} integers a step. A discrete one "
-            "must have one."
-        )
-    mask = mask if discrete and mask and numeric[mask][1] > 1 else ""
-    inputs = {
-        key: shape
-        for key, shape in numeric.items()
-        if key == mask or key not in (action, reward, *keys.ignore)
-    }
-    if not inputs:
-        raise MilemarkError(
-            "The traces have nothing to learn from but the action and the reward. Check "
-            "traces.ignore."
-        )
-    forms = Counter(f"{kind}[{width}]" if width > 1 else kind for kind, width in inputs.values())
-    unused = [key for key in shapes if key not in (*inputs, action, reward)]
-    out.notes.append(
-        f"The action is {action} ({'discrete' if discrete else 'continuous'}), the reward "
-        f"{reward or 'absent'}"
-        f"{mask and f', the action mask {mask}'}. Inputs: "
-        f"{', '.join(f'{n} {form}' for form, n in forms.items())}."
-        + (f" Not read: {', '.join(unused)}." if unused else "")
-    )
-    return TraceSchema(
-        inputs, action, numeric[action], reward, mask, numeric[mask][1] if mask else 0
-    )
-
-
-def _by_value(shard: Episodes, schema: TraceSchema) -> Iterator[Verdict]:
-    owner, action = owners(starts(shard.steps)), shard.columns[schema.action]
-
-    def verdict(good: Array, reason: Reason, detail: str) -> Verdict:
-        bad = np.bincount(
-            owner[~good.reshape(len(owner), -1).all(axis=1)], minlength=len(shard.ids)
-        )
-        return Verdict(bad == 0, reason, lambda episode: f"{detail} in {bad[episode]} of its steps")
-
-    if schema.reward:
-        yield verdict(
-            np.isfinite(shard.columns[schema.reward]),
-            Reason.NON_FINITE_REWARD,
-            f"{schema.reward} is not finite",
-        )
-    if not schema.is_discrete:
-        yield verdict(np.isfinite(action), Reason.BAD_ACTION, f"{schema.action} is not finite")
-        return
-    classes = schema.classes or MAX_CLASSES
-    yield verdict(
-        (action >= 0) & (action < classes),
-        Reason.BAD_ACTION,
-        f"{schema.action} is outside 0 to {classes - 1}",
-    )
-    if schema.mask:
-        allowed = (
-            shard.columns[schema.mask][np.arange(len(action)), action.clip(0, classes - 1)] != 0
-        )
-        yield verdict(allowed, Reason.BAD_ACTION, f"{schema.mask} forbids the action")
-
-
-def _by_content(
-    store: EpisodeStore, index: pa.Table, losses: dict[int, Loss], keys: TraceKeys, out: Output
-) -> TraceSchema:
-    """Add the losses that take the schema or the values to find."""
-    shard_of, signatures = index["shard"].to_numpy(), store.about["signatures"]
-    alive = survivors(losses, len(index))
+def _judge_content(
+    store: EpisodeStore, index: pa.Table, alive: Array, keys: TraceKeys, out: Output
+) -> _Judged:
+    """Infer the schema from the `alive` rows of the index, and hold their shards against it."""
+    shard_of = index["shard"].to_numpy()
+    signatures = store.about["signatures"]
     shapes = usual_shapes(signatures, np.bincount(shard_of[alive], minlength=len(signatures)))
-    schema, largest = infer_schema(shapes, keys, out), 1
+    schema = infer_schema(shapes, keys)
+    out.notes.append(describe_schema(schema, shapes))
     needed = {key: shapes[key] for key in (*schema.inputs, schema.action, schema.reward) if key}
+
+    losses: dict[int, Loss] = {}
+    groups = np.zeros(len(index), np.int64)
+    largest_action = 1
     order = np.argsort(shard_of, kind="stable")
     bounds = np.searchsorted(shard_of[order], np.arange(len(signatures) + 1))
     for number, signature in enumerate(signatures):
         rows = order[bounds[number] : bounds[number + 1]]
-        if wrong := [
-            key for key, shape in needed.items() if tuple(signature.get(key, ())) != shape
-        ]:
-            key = wrong[0]
-            detail = (
-                f"its {key} is {signature[key]}, not {list(needed[key])}"
-                if key in signature
-                else f"it lacks {key}"
-            )
-            losses |= dict.fromkeys(rows[alive[rows]].tolist(), Loss(Reason.MISSING_KEY, detail))
+        if misfit := rules.missing_key(signature, needed):
+            losses |= dict.fromkeys(rows[alive[rows]].tolist(), misfit)
             continue
-        shard = store.shard(number, [schema.action, schema.reward, schema.mask])
-        found = first_losses(_by_value(shard, schema), alive[rows])
+        shard = store.shard(number, needed)
+        groups[rows] = group_keys(shard, schema)
+        found = first_losses(rules.by_value(shard, schema), alive[rows])
         losses |= {int(rows[episode]): loss for episode, loss in found.items()}
-        kept = np.repeat(survivors(found, len(rows)) & alive[rows], shard.steps)
-        largest = max(
-            largest,
-            int(shard.columns[schema.action][kept].max(initial=1)) if schema.is_discrete else 1,
-        )
-    return replace(schema, classes=(schema.classes or largest + 1) * schema.is_discrete)
+        if schema.is_discrete:
+            kept_steps = np.repeat(survivors(found, len(rows)) & alive[rows], shard.steps)
+            actions = shard.columns[schema.action][kept_steps]
+            largest_action = int(actions.max(initial=largest_action))
+    if schema.is_discrete and not schema.classes:
+        schema = replace(schema, classes=largest_action + 1)
+    return _Judged(schema, losses, groups)
 
 
-def _splits(index: pa.Table, has_validation: bool, share: float) -> list[Split]:
-    if not has_validation:
-        groups = set(index["content"].to_pylist())
-        split_of = assign_splits(groups, groups, groups, share)
-        return [split_of[group] for group in index["content"].to_pylist()]
-    splits = [Split.VALIDATION if held else Split.TRAIN for held in index["validation"].to_pylist()]
-    for side in {Split.TRAIN, Split.VALIDATION} - set(splits):
-        raise MilemarkError(
-            f"filter kept no episode on the {side} side. `milemark ledger` says why."
-        )
-    return splits
+def _overlaps(groups: Array, is_validation: Array, alive: Array) -> dict[int, Loss]:
+    """Return a loss for each training episode that is in a validation episode's group."""
+    overlaps = np.isin(groups, groups[alive & is_validation]) & alive & ~is_validation
+    loss = Loss(Reason.OVERLAPS_VALIDATION, "a validation episode has the same inputs and actions")
+    return dict.fromkeys(np.flatnonzero(overlaps).tolist(), loss)
+
+
+def _advice(index: pa.Table, losses: dict[int, Loss], side: Array, min_steps: int) -> str:
+    """Say what to change, when all the episodes in the mask `side` are lost."""
+    reasons = {row: loss.reason for row, loss in losses.items() if side[row]}
+    if not reasons or Reason.OVERLAPS_VALIDATION in reasons.values():
+        return "What is in a validation source is never trained on. Give other sources."
+    too_short = [row for row, reason in reasons.items() if reason is Reason.TOO_SHORT]
+    if not too_short:
+        return "Check the traces, and the keys under `traces`."
+    longest = index["steps"].to_numpy()[too_short].max()
+    return (
+        f"The longest has {longest} steps and filter.min_steps is {min_steps}. Lower it with: "
+        f"milemark run --set filter.min_steps={longest}"
+    )
+
+
+def _require_both_sides(
+    index: pa.Table, losses: dict[int, Loss], min_steps: int, out: Output
+) -> None:
+    kept = survivors(losses, len(index))
+    if not kept.any():
+        raise out.nothing_left(Unit.EPISODE, _advice(index, losses, ~kept, min_steps))
+    is_validation = index["validation"].to_numpy()
+    if not is_validation.any():
+        return
+    for purpose, side in (("train on", ~is_validation), ("score on", is_validation)):
+        if not kept[side].any():
+            lines = [
+                f"filter kept no episode to {purpose}.",
+                *out.ledger.describe_losses(Unit.EPISODE),
+                _advice(index, losses, side, min_steps),
+            ]
+            raise MilemarkError("\n".join(lines))
+
+
+def _length_histogram(steps: Array) -> list[tuple[int, float]]:
+    """Count episodes by length: exactly up to 16 steps, and then by the power of two below."""
+    binned = np.where(steps <= 16, steps, 2 ** np.log2(np.maximum(steps, 1)).astype(int))
+    lengths, counts = np.unique(binned, return_counts=True)
+    return list(zip(lengths.tolist(), counts.tolist(), strict=True))
 
 
 def select(
@@ -191,63 +127,36 @@ def select(
     config: TraceFilterConfig,
     out: Output,
 ) -> None:
-    cached, index = kept_rows(cache_ledger, Unit.EPISODE), read_table(index_file, VERSION)
+    cached = kept_rows(cache_ledger, Unit.EPISODE)
     out.ledger.expect(Unit.EPISODE, len(cached))
     out.ledger.expect(Unit.STEP, total_children(cached))
-    steps, ragged, least = index["steps"].to_numpy(), index["ragged"], config.min_steps
-    rules = [
-        Verdict(steps > 0, Reason.EMPTY_RECORD, lambda _: "it has no steps"),
-        Verdict(pc.equal(ragged, "").to_numpy(), Reason.RAGGED, lambda e: ragged[e].as_py()),
-        Verdict(
-            steps >= least,
-            Reason.TOO_SHORT,
-            lambda e: f"it has {steps[e]} steps and filter.min_steps is {least}",
-        ),
-    ]
-    losses = first_losses(rules, np.ones(len(index), bool))
-    out.curves["episodes_by_length"] = list(
-        zip(*(a.tolist() for a in np.unique(_length_bin(steps), return_counts=True)), strict=True)
-    )
-    if len(losses) < len(index):
-        write_json(
-            out.folder / SCHEMA_FILE,
-            asdict(_by_content(EpisodeStore(episodes_folder), index, losses, keys, out)),
-        )
-    for row, (episode, count) in enumerate(
-        zip(index["id"].to_pylist(), steps.tolist(), strict=True)
-    ):
+    index = read_index(index_file)
+    steps = index["steps"].to_numpy()
+    is_validation = index["validation"].to_numpy()
+    out.curves["episodes_by_length"] = _length_histogram(steps)
+
+    losses = first_losses(rules.by_length(index, config.min_steps), np.ones(len(index), bool))
+    groups = np.zeros(len(index), np.int64)
+    alive = survivors(losses, len(index))
+    if alive.any():
+        judged = _judge_content(EpisodeStore(episodes_folder), index, alive, keys, out)
+        write_json(out.folder / SCHEMA_FILE, asdict(judged.schema))
+        groups = judged.groups
+        losses |= judged.losses
+        losses |= _overlaps(groups, is_validation, survivors(losses, len(index)))
+    for row, episode in enumerate(index["id"].to_pylist()):
         reason, detail = losses.get(row, (None, ""))
-        out.ledger.add(
-            Row(
-                Unit.EPISODE,
-                episode,
-                episode.rpartition("#")[0],
-                reason,
-                detail,
-                count,
-            )
-        )
-    if len(losses) == len(index):
-        longest = steps[pc.equal(ragged, "").to_numpy()].max(initial=0)
-        advice = (
-            f"The longest has {longest} steps and filter.min_steps is {least}. Lower it with: "
-            f"milemark run --set filter.min_steps={longest}"
-        )
-        raise out.nothing_left(
-            Unit.EPISODE,
-            advice if 0 < longest < least else "Check the traces, and the keys under `traces`.",
-        )
-    kept = index.filter(survivors(losses, len(index)))
-    splits = _splits(kept, pc.any(index["validation"]).as_py(), config.validation_share)
-    write_table(
-        out.folder / SELECTION_FILE,
-        pa.table([kept["id"], splits, kept["shard"], kept["steps"]], schema=TRACE_SELECTION),
-    )
+        out.ledger.add(episode_row(episode, int(steps[row]), reason, detail))
+    _require_both_sides(index, losses, config.min_steps, out)
 
-
-def _length_bin(steps: Array) -> Array:
-    """Exact up to 16, and then the power of two below."""
-    return np.where(steps <= 16, steps, 2 ** np.log2(np.maximum(steps, 1)).astype(int))
+    keep = survivors(losses, len(index))
+    kept = index.filter(keep)
+    if is_validation.any():
+        splits = [Split.VALIDATION if held else Split.TRAIN for held in is_validation[keep]]
+    else:
+        splits = split_by_share(groups[keep], kept["content"].to_pylist(), config.validation_share)
+    columns = [kept["id"], splits, kept["shard"], kept["steps"], groups[keep]]
+    write_table(out.folder / SELECTION_FILE, pa.table(columns, schema=SELECTION))
 
 
 def read_schema(path: Path) -> TraceSchema:
@@ -255,5 +164,5 @@ def read_schema(path: Path) -> TraceSchema:
 
 
 def reopen(folder: Path) -> Contents:
-    selection = read_table(folder / SELECTION_FILE, VERSION)
+    selection = read_selection(folder / SELECTION_FILE)
     return Contents({Unit.EPISODE: selection["id"]}, pc.sum(selection["steps"]).as_py())

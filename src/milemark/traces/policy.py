@@ -14,12 +14,12 @@ from milemark.learn.objectives import HUBER_WIDTH, MIN_SCALE
 from milemark.learn.training_groups import TrainingGroups
 from milemark.traces.schema import TraceSchema
 
+BOUND = 1e9  # infinite and larger inputs count as this; NaN counts as 0
+FORBIDDEN = -1e9  # the logit of an action that the mask rules out
+
 
 class TracePolicy(nn.Module):
     """An MLP from a step's features to its action. It is also its own cloning objective."""
-
-    BOUND = 1e9  # infinite and larger inputs count as this; NaN counts as 0
-    FORBIDDEN = -1e9  # the logit of an action that the mask rules out
 
     action_centre: Tensor
     action_scale: Tensor
@@ -52,7 +52,7 @@ class TracePolicy(nn.Module):
         Counts span orders of magnitude, so each value becomes its signed logarithm.
         """
         columns = [features[key].reshape(-1, width).float() for key, width in self._widths.items()]
-        values = torch.cat(columns, dim=1).nan_to_num(0).clamp(-self.BOUND, self.BOUND)
+        values = torch.cat(columns, dim=1).nan_to_num(0).clamp(-BOUND, BOUND)
         return values.sign() * values.abs().log1p()
 
     def allowed(self, inputs: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ class TracePolicy(nn.Module):
     def outputs(self, inputs: Tensor) -> Tensor:
         """Return logits, or continuous actions, from flat inputs."""
         outputs = self.network(inputs) * self.action_scale + self.action_centre
-        return outputs.masked_fill(~self.allowed(inputs), self.FORBIDDEN)
+        return outputs.masked_fill(~self.allowed(inputs), FORBIDDEN)
 
     def act(self, features: Mapping[str, Tensor]) -> Tensor:
         """Return classes [N] or values [N, width], from features [N] or [N, width] by key."""
