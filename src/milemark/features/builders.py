@@ -10,7 +10,8 @@ from milemark.geometry import segments as segment
 from milemark.scene import POLYGONS, MapKind, RoadMap, Scene, wrap_angle
 
 Arrays = dict[str, Array]
-SEGMENT_LENGTH, SEGMENT_TOLERANCE = 10.0, 0.1  # metres
+SEGMENT_LENGTH = 10.0  # metres
+SEGMENT_TOLERANCE = 0.1  # metres
 _MAP_TABLES = WeakKeyDictionary[RoadMap, Array]()  # a map serves every anchor and agent
 
 
@@ -21,16 +22,20 @@ def _padded(values: Array, slots: int) -> Array:
 
 
 def _nearest(distance: Array, slots: int, frame: Frame) -> Array:
-    """The indices of the nearest within the radius, nearest first."""
+    """Return the indices of the nearest items within the radius, nearest first."""
     within = np.flatnonzero(distance <= frame.config.radius)
     return within[np.argsort(distance[within], kind="stable")[:slots]]
 
 
 def _states(frame: Frame, chosen: Array, offsets: Array) -> tuple[Array, Array, Array, Array]:
-    """Mask, position, heading and velocity [agents, offsets, ...] in the frame, not yet masked."""
-    agents, steps = frame.scene.agents, frame.step + offsets
+    """Return the mask, position, heading and velocity of some agents at steps `offsets` from now.
+
+    Each is [agents, offsets, ...], in the frame, and not yet masked.
+    """
+    agents = frame.scene.agents
+    steps = frame.step + offsets
     inside = (steps >= 0) & (steps < frame.scene.steps)
-    at = chosen[:, None], np.where(inside, steps, 0)
+    at = (chosen[:, None], np.where(inside, steps, 0))
     heading = wrap_angle(agents.heading[at] - np.float32(frame.heading))
     return (
         agents.valid[at] & inside,
@@ -41,7 +46,10 @@ def _states(frame: Frame, chosen: Array, offsets: Array) -> tuple[Array, Array, 
 
 
 def _history(frame: Frame, chosen: Array) -> tuple[Array, Array]:
-    """[agents, history_steps + 1, 8]: x, y, cos, sin, vx, vy, length, width. Now comes last."""
+    """Return some agents' histories [agents, history_steps + 1, 8], and their mask.
+
+    The columns are x, y, cos, sin, vx, vy, length and width. Now comes last.
+    """
     mask, xy, heading, velocity = _states(frame, chosen, np.arange(-frame.config.history_steps, 1))
     size = np.broadcast_to(frame.scene.agents.size[chosen, None, :2], xy.shape)
     way = np.stack([np.cos(heading), np.sin(heading)], axis=-1)
@@ -55,10 +63,12 @@ def ego_history(frame: Frame) -> Arrays:
 
 
 def agents(frame: Frame) -> Arrays:
-    """The histories of the nearest others that are valid now."""
-    everyone, slots = frame.scene.agents, frame.config.max_agents
+    """Return the histories of the nearest other agents that are valid now."""
+    everyone = frame.scene.agents
+    slots = frame.config.max_agents
     distance = np.linalg.norm(frame.local(everyone.position[:, frame.step]), axis=1)
-    distance[~everyone.valid[:, frame.step]] = distance[frame.agent] = np.inf
+    distance[~everyone.valid[:, frame.step]] = np.inf
+    distance[frame.agent] = np.inf
     chosen = _nearest(distance, slots, frame)
     values, mask = _history(frame, chosen)
     arrays = {"agents": values, "agents_kind": everyone.kind[chosen], "agents_mask": mask}
@@ -66,7 +76,7 @@ def agents(frame: Frame) -> Arrays:
 
 
 def ego_future(frame: Frame) -> Arrays:
-    """The target, [future_steps, 4]: x, y, heading and signed speed, from the next step on."""
+    """Return the target [future_steps, 4]: x, y, heading and signed speed from the next step on."""
     mask, xy, heading, velocity = _states(
         frame, np.array([frame.agent]), np.arange(frame.config.future_steps) + 1
     )
@@ -79,7 +89,7 @@ def ego_future(frame: Frame) -> Arrays:
 
 
 def _map_table(scene: Scene) -> Array:
-    """Every polyline's segments, with polygons closed and a stop sign as a segment of no length."""
+    """Return the map's segments. Polygons are closed, and a stop sign is a segment of no length."""
     road = scene.map
     if road not in _MAP_TABLES:
         table = segment.map_segments(
@@ -88,7 +98,8 @@ def _map_table(scene: Scene) -> Array:
         line = np.flatnonzero(
             np.isin(road.kind, [*POLYGONS, MapKind.STOP_SIGN]) & (np.diff(road.start) > 0)
         )
-        last, first = road.points[road.start[line + 1] - 1, :2], road.points[road.start[line], :2]
+        last = road.points[road.start[line + 1] - 1, :2]
+        first = road.points[road.start[line], :2]
         length = np.linalg.norm(first - last, axis=1)
         closing = np.zeros((len(line), segment.SEGMENT_COLUMNS), np.float32)
         closing[:, [segment.MID_X, segment.MID_Y]] = (first + last) / 2
@@ -96,28 +107,26 @@ def _map_table(scene: Scene) -> Array:
             np.where(length[:, None] > 0, first - last, (1, 0))
             / np.where(length > 0, length, 1)[:, None]
         )
-        closing[:, segment.HALF_SPAN], closing[:, segment.LINE] = length / 2, line
+        closing[:, segment.HALF_SPAN] = length / 2
+        closing[:, segment.LINE] = line
         _MAP_TABLES[road] = np.concatenate([table, closing])
     return _MAP_TABLES[road]
 
 
 def vector_map(frame: Frame) -> Arrays:
-    """The nearest segments, [max_segments, 4]: the x and y of each one's start and end."""
-    road, slots, table = frame.scene.map, frame.config.max_segments, _map_table(frame.scene)
+    """Return the nearest segments [max_segments, 4]: the x and y of each one's start and end."""
+    road = frame.scene.map
+    slots = frame.config.max_segments
+    table = _map_table(frame.scene)
     middle = frame.local(table[:, segment.MID_X : segment.MID_Y + 1])
-    way, span = (
-        frame.rotate(table[:, segment.DIR_X : segment.DIR_Y + 1]),
-        table[:, [segment.HALF_SPAN]],
-    )
-    closest = middle - way * np.clip(
-        middle[:, :1] * way[:, :1] + middle[:, 1:] * way[:, 1:], -span, span
-    )
+    way = frame.rotate(table[:, segment.DIR_X : segment.DIR_Y + 1])
+    span = table[:, [segment.HALF_SPAN]]
+    along = middle[:, :1] * way[:, :1] + middle[:, 1:] * way[:, 1:]
+    closest = middle - way * np.clip(along, -span, span)
     chosen = _nearest(np.hypot(closest[:, 0], closest[:, 1]), slots, frame)
-    middle, half, line = (
-        middle[chosen],
-        way[chosen] * span[chosen],
-        table[chosen, segment.LINE].astype(np.int32),
-    )
+    middle = middle[chosen]
+    half = way[chosen] * span[chosen]
+    line = table[chosen, segment.LINE].astype(np.int32)
     arrays = {
         "vector_map": np.concatenate([middle - half, middle + half], axis=1),
         "vector_map_kind": road.kind[line],
@@ -130,12 +139,12 @@ def vector_map(frame: Frame) -> Arrays:
 
 
 def signals(frame: Frame) -> Arrays:
-    """The stop points [max_signals, 2] of the nearest lights that are observed now."""
-    lights, slots = frame.scene.signals, frame.config.max_signals
+    """Return the stop points [max_signals, 2] of the nearest lights that are observed now."""
+    lights = frame.scene.signals
+    slots = frame.config.max_signals
     points = frame.local(lights.stop_point)
-    chosen = _nearest(
-        np.where(lights.valid[:, frame.step], np.linalg.norm(points, axis=1), np.inf), slots, frame
-    )
+    distance = np.where(lights.valid[:, frame.step], np.linalg.norm(points, axis=1), np.inf)
+    chosen = _nearest(distance, slots, frame)
     arrays = {
         "signals": points[chosen],
         "signals_state": lights.state[chosen, frame.step],

@@ -20,7 +20,10 @@ class FeatureError(MilemarkError):
 
 
 def _checked(name: str, result: Any) -> Arrays:
-    """A bare array takes its function's name. Doubles become float32, as models want."""
+    """Return a builder's result as finite arrays by name, with floats as float32.
+
+    A bare array takes its function's name.
+    """
     named = result if isinstance(result, Mapping) else {name.rpartition(":")[2]: result}
     arrays = {}
     for key, value in named.items():
@@ -37,6 +40,7 @@ def _checked(name: str, result: Any) -> Arrays:
 
 
 def _guarded(name: str) -> Callable[[Frame], Arrays]:
+    """Load a builder of the user's own, wrapped so that its faults raise FeatureError."""
     function = load_plugin(name, "cache.features")
     if not callable(function):
         raise SettingError(f"cache.features names {name}, which is not a function.")
@@ -51,6 +55,8 @@ def _guarded(name: str) -> Callable[[Frame], Arrays]:
 
 
 class Builders:
+    """Runs the named builders on a frame, and joins their arrays into one sample."""
+
     def __init__(self, names: tuple[str, ...]) -> None:
         self._builders = {n: getattr(builders, n) if n in BUILT_IN else _guarded(n) for n in names}
 
@@ -58,7 +64,7 @@ class Builders:
         sample: Arrays = {}
         for name, builder in self._builders.items():
             arrays = builder(frame)
-            for key in arrays.keys() & {*sample, *RESERVED}:
-                raise SettingError(f"The builder {name} returns {key}, a name that is taken.")
+            if taken := sorted(arrays.keys() & {*sample, *RESERVED}):
+                raise SettingError(f"The builder {name} returns {taken[0]}, a name that is taken.")
             sample |= arrays
         return sample

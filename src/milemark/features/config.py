@@ -39,8 +39,9 @@ class FeatureConfig:
         check_range("cache.radius", self.radius, 1, 2000)
 
     def anchors(self, steps: int) -> range:
-        """Never empty: a scene that ends before the first anchor still has that one to
-        account for.
+        """Return the steps that are "now" in a scene of so many steps.
+
+        There is always one, so that a scene that ends before it is still accounted for.
         """
         stop = max(steps, self.anchor_step + 1) if self.anchor_stride else self.anchor_step + 1
         return range(self.anchor_step, stop, self.anchor_stride or 1)

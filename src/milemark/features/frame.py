@@ -12,7 +12,7 @@ from milemark.scene import Scene
 
 @dataclass(frozen=True)
 class Frame:
-    """The agent is valid at the step. Its frame has +x forward and +y to the left."""
+    """A scene, an agent, and a step at which it is valid. +x is forward and +y to its left."""
 
     scene: Scene
     agent: int
@@ -24,11 +24,13 @@ class Frame:
         return float(self.scene.agents.heading[self.agent, self.step])
 
     def rotate(self, vectors: Array) -> Array:
-        """World vectors [..., 2] in the agent's frame."""
-        cos, sin = math.cos(self.heading), math.sin(self.heading)
-        x, y = vectors[..., 0], vectors[..., 1]
+        """Return world vectors [..., 2] in the agent's frame."""
+        cos = math.cos(self.heading)
+        sin = math.sin(self.heading)
+        x = vectors[..., 0]
+        y = vectors[..., 1]
         return np.stack([x * cos + y * sin, y * cos - x * sin], axis=-1)
 
     def local(self, points: Array) -> Array:
-        """Scene positions [..., 2 or 3] as x and y [..., 2] from the agent."""
+        """Return scene positions [..., 2 or 3] as x and y [..., 2] from the agent."""
         return self.rotate(points[..., :2] - self.scene.agents.position[self.agent, self.step, :2])

@@ -26,7 +26,10 @@ class SceneChoice:
 
 @dataclass(frozen=True, kw_only=True)
 class FilterConfig:
-    """The limits on tracks are inclusive. They choose demonstrations, never who is evaluated."""
+    """The choice of scenes, the limits on demonstrations and the split.
+
+    The limits are inclusive. They never change who is evaluated.
+    """
 
     scenes: SceneChoice = field(default_factory=SceneChoice)
     min_steps: int = 3  # valid steps

@@ -39,7 +39,8 @@ def goal_far_enough(agents: Agents) -> Verdict:
 
 def no_logged_collision(agents: Agents, contacts: LogContacts) -> Verdict:
     def detail(agent: int) -> str:
-        other, step = agents.id[contacts.other_agent[agent]], contacts.collision_step[agent]
+        other = agents.id[contacts.other_agent[agent]]
+        step = contacts.collision_step[agent]
         return f"its log overlaps agent {other} at step {step}"
 
     return Verdict(contacts.collision_step == NOTHING, Reason.LOG_COLLISION, detail)
@@ -47,7 +48,8 @@ def no_logged_collision(agents: Agents, contacts: LogContacts) -> Verdict:
 
 def no_logged_offroad(scene: Scene, contacts: LogContacts) -> Verdict:
     def detail(agent: int) -> str:
-        edge, step = scene.map.id[contacts.edge[agent]], contacts.offroad_step[agent]
+        edge = scene.map.id[contacts.edge[agent]]
+        step = contacts.offroad_step[agent]
         return f"its log touches road edge {edge} at step {step}"
 
     return Verdict(contacts.offroad_step == NOTHING, Reason.LOG_OFFROAD, detail)
@@ -59,7 +61,7 @@ def on_map(scene: Scene) -> Verdict:
 
 
 def not_controlled(scene: Scene) -> dict[int, Loss]:
-    """Why each agent that replays its log is not controlled."""
+    """Return, for each agent that is not controlled, the first rule that it breaks."""
     agents = scene.agents
     losses = {fault.agent: Loss(fault.reason, fault.detail) for fault in reversed(scene.faults)}
     moves = [is_vehicle(agents), present_at_start(agents), goal_far_enough(agents)]
@@ -75,5 +77,5 @@ def not_controlled(scene: Scene) -> dict[int, Loss]:
 
 
 def controlled_agents(scene: Scene) -> Array:
-    """The indices of the scene's controlled agents."""
+    """Return the indices of the scene's controlled agents."""
     return np.flatnonzero(survivors(not_controlled(scene), len(scene.agents)))

@@ -14,7 +14,7 @@ ACCELERATION_SPAN = 5  # steps; over a single step, noise in real positions look
 
 
 class Motion(NamedTuple):
-    """Each track's extremes, [A]. Invalid states take no part."""
+    """The extremes of each track's motion, each [A]. Invalid states take no part."""
 
     valid_steps: Array
     gap: Array  # steps
@@ -32,7 +32,9 @@ def measure_motion(agents: Agents) -> Motion:
         np.maximum.at(extreme, agent[1:][same], successive[same])
         return extreme
 
-    xy, valid, span = agents.position[..., :2], agents.valid, ACCELERATION_SPAN
+    xy = agents.position[..., :2]
+    valid = agents.valid
+    span = ACCELERATION_SPAN
     apart = np.maximum(np.diff(step), 1)
     moved = np.linalg.norm(np.diff(xy[agent, step], axis=0), axis=1)
     bend = np.linalg.norm(xy[:, 2 * span :] - 2 * xy[:, span:-span] + xy[:, : -2 * span], axis=2)
@@ -56,7 +58,8 @@ class Limit(NamedTuple):
     is_minimum: bool = False
 
     def verdict(self, motion: Motion, config: FilterConfig) -> Verdict:
-        values, limit = getattr(motion, self.measure), getattr(config, self.setting)
+        values = getattr(motion, self.measure)
+        limit = getattr(config, self.setting)
         return Verdict(
             values >= limit if self.is_minimum else values <= limit,
             self.reason,
@@ -86,5 +89,5 @@ RULES = (
 
 
 def unfit(motion: Motion, controlled: Array, config: FilterConfig) -> dict[int, Loss]:
-    """Why some of the agents in the mask `controlled` are no demonstration."""
+    """Return why some of the agents in the mask `controlled` are no demonstration."""
     return first_losses((rule.verdict(motion, config) for rule in RULES), controlled)

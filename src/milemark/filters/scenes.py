@@ -36,7 +36,7 @@ def settings_behind(reasons: Iterable[Reason], choice: SceneChoice) -> list[str]
 
 
 def _named(column: pa.ChunkedArray, names: tuple[str, ...], reason: Reason, what: str) -> Verdict:
-    """Scenes whose value, or one of whose values, is among `names`. No names keep all."""
+    """Keep the scenes that have one of `names` in `column`, or all if there are no names."""
     keep = np.full(len(column), not names)
     if names:
         keep[:] = [
@@ -53,7 +53,8 @@ def _verdicts(index: pa.Table, choice: SceneChoice) -> Iterator[Verdict]:
     yield _named(index["tags"], choice.tags, Reason.TAG_NOT_CHOSEN, "tags")
     yield _named(index["location"], choice.locations, Reason.LOCATION_NOT_CHOSEN, "location")
     yield _named(index["id"], choice.ids, Reason.ID_NOT_CHOSEN, "id")
-    moved, least = index["ego_displacement"].to_numpy(), choice.min_ego_displacement
+    moved = index["ego_displacement"].to_numpy()
+    least = choice.min_ego_displacement
     yield Verdict(
         moved >= least,
         Reason.EGO_TOO_STILL,
@@ -71,7 +72,10 @@ def _verdicts(index: pa.Table, choice: SceneChoice) -> Iterator[Verdict]:
 
 
 def _sample(ids: list[str], candidates: Array, choice: SceneChoice) -> dict[int, Loss]:
-    """The lowest id hashes stay, so a larger sample holds every smaller one."""
+    """Return a loss for each candidate beyond the chosen count or share.
+
+    The lowest id hashes stay, so a larger sample holds every smaller one.
+    """
     by_share = round(choice.share * len(candidates))
     room, setting = min((by_share, "share"), (choice.count or len(candidates), "count"))
     loss = Loss(Reason.NOT_SAMPLED, f"filter.scenes.{setting} is {getattr(choice, setting):g}")
@@ -83,8 +87,12 @@ def _sample(ids: list[str], candidates: Array, choice: SceneChoice) -> dict[int,
 
 
 def not_selected(index: pa.Table, choice: SceneChoice) -> dict[int, Loss]:
-    """By row of the index. Training and validation sources are sampled each by themselves."""
-    ids, groups = index["id"].to_pylist(), index["group"]
+    """Return why scenes are not selected, by row of the index.
+
+    The sources and the validation sources are sampled apart.
+    """
+    ids = index["id"].to_pylist()
+    groups = index["group"]
     validation = index["validation"].to_numpy()
     leaks = pc.is_in(groups, groups.filter(index["validation"])).to_numpy() & ~validation
     overlap = Verdict(
@@ -99,7 +107,7 @@ def not_selected(index: pa.Table, choice: SceneChoice) -> dict[int, Loss]:
 
 
 def unmatched_names(index: pa.Table, choice: SceneChoice) -> list[str]:
-    """A sentence for each setting with names that no cached scene has."""
+    """Return a sentence for each setting with names that no cached scene has."""
     notes = []
     columns = {
         "tags": pc.list_flatten(index["tags"]),

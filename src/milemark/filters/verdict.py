@@ -10,9 +10,11 @@ from milemark.ledger.reasons import Reason
 
 
 class Verdict(NamedTuple):
-    keep: Array  # bool [A]
+    """One rule's decision on each of N items, such as agents, scenes or episodes."""
+
+    keep: Array  # bool [N]
     reason: Reason
-    detail: Callable[[int], str]  # for an agent that is not kept: its value beside the threshold
+    detail: Callable[[int], str]  # for an item that is not kept: its value beside the threshold
 
 
 class Loss(NamedTuple):
@@ -21,17 +23,17 @@ class Loss(NamedTuple):
 
 
 def first_losses(verdicts: Iterable[Verdict], among: Array) -> dict[int, Loss]:
-    """For each agent in the mask `among` that some rule refuses, the first such rule."""
+    """Return the first refusal of each item in the mask `among` that some rule refuses."""
     losses: dict[int, Loss] = {}
     for verdict in verdicts:
-        for agent in np.flatnonzero(among & ~verdict.keep).tolist():
-            if agent not in losses:
-                losses[agent] = Loss(verdict.reason, verdict.detail(agent))
+        for item in np.flatnonzero(among & ~verdict.keep).tolist():
+            if item not in losses:
+                losses[item] = Loss(verdict.reason, verdict.detail(item))
     return losses
 
 
 def survivors(losses: dict[int, Loss], count: int) -> Array:
-    """bool [count]: who has no loss."""
+    """Return bool [count]: whether each item has no loss."""
     keep = np.ones(count, bool)
     keep[list(losses)] = False
     return keep

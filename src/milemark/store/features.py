@@ -24,6 +24,7 @@ def feature_id(scene: str, step: int, builder: str) -> str:
 
 
 def encode_sample(arrays: dict[str, Array]) -> bytes:
+    """Return the arrays as compressed safetensors, after their size before compression."""
     content = safetensors.numpy.save(
         {name: array.copy(order="C") for name, array in arrays.items()}
     )
@@ -31,7 +32,8 @@ def encode_sample(arrays: dict[str, Array]) -> bytes:
 
 
 def decode_sample(blob: bytes) -> dict[str, Array]:
-    content = _ZSTD.decompress(blob[_SIZE.size :], *_SIZE.unpack_from(blob), asbytes=True)
+    (size,) = _SIZE.unpack_from(blob)
+    content = _ZSTD.decompress(blob[_SIZE.size :], size, asbytes=True)
     return dict(sorted(safetensors.numpy.load(content).items()))
 
 

@@ -28,13 +28,13 @@ class Selected(NamedTuple):
 
 
 def scenes_of(path: Path, side: Split) -> pa.ChunkedArray:
-    """The ids of the scenes that serve one side."""
+    """Return the ids of the scenes that serve one side."""
     filters = [("split", "in", [side.value, Split.BOTH.value])]
     return read_table(path, VERSION, columns=["scene"], filters=filters)["scene"]
 
 
 def read_selection(path: Path) -> Iterator[Selected]:
-    """In order of scene id."""
+    """Yield each selected scene, in order of id."""
     for batch in read_table(path, VERSION).to_batches(4096):
         for scene, split, controlled, chosen in zip(*batch.to_pydict().values(), strict=True):
             yield Selected(scene, Split(split), controlled, chosen)

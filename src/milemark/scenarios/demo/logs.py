@@ -40,7 +40,8 @@ def _awkward_records(seed: int) -> list[bytes]:
     alone, nan, gap, jump, damaged = scenes = [
         synthetic_scene(name, seed) for name in ("ego-only", "nan", "gap", "jump", "damaged")
     ]
-    alone.tracks, alone.ego = [alone.tracks[alone.ego]], 0
+    alone.tracks = [alone.tracks[alone.ego]]
+    alone.ego = 0
     nan.tracks[nan.ego].xy[40, 0] = np.nan
     gap.tracks[gap.ego].valid[30:50] = False
     jump.tracks[jump.ego].heading[45] += np.pi  # a detector that flips a box for one frame

@@ -8,9 +8,15 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.scene import MapKind
 
-LANE_WIDTH, PARKING_WIDTH = 3.6, 2.8  # metres
-ARM_LENGTH, SPACING = 110.0, 1.0
-BROKEN_WHITE, DOUBLE_YELLOW, STREET, BOUNDARY = 1, 7, 2, 1  # Waymo's subtypes
+LANE_WIDTH = 3.6  # metres
+PARKING_WIDTH = 2.8  # metres
+ARM_LENGTH = 110.0
+SPACING = 1.0
+# Waymo's subtypes of lines, lanes and edges
+BROKEN_WHITE = 1
+DOUBLE_YELLOW = 7
+STREET = 2
+BOUNDARY = 1
 
 
 @dataclass
@@ -78,10 +84,12 @@ def _arm(random: np.random.Generator, direction: float, setback: float) -> Arm:
 
 def _join(before: Array, after: Array) -> Array:
     """A smooth curve from the end of one polyline to the start of another."""
-    start, end = before[-1], after[0]
+    start = before[-1]
+    end = after[0]
     reach = np.linalg.norm(end - start)
     leave, enter = (way / np.linalg.norm(way) for way in (start - before[-2], after[1] - end))
-    first, second = start + leave * 0.38 * reach, end - enter * 0.38 * reach
+    first = start + leave * 0.38 * reach
+    second = end - enter * 0.38 * reach
     t = np.linspace(0, 1, int(reach / SPACING) + 4)[:, None]
     return (1 - t) ** 3 * start + 3 * t * (1 - t) * ((1 - t) * first + t * second) + t**3 * end
 
@@ -108,7 +116,8 @@ def _allowed(turn: int, lane: int, arms: int, lanes: int) -> bool:
 
 
 def build_town(random: np.random.Generator) -> Town:
-    count, lanes = int(random.choice([2, 3, 4, 4])), int(random.integers(1, 3))
+    count = int(random.choice([2, 3, 4, 4]))
+    lanes = int(random.integers(1, 3))
     half_width = lanes * LANE_WIDTH + PARKING_WIDTH
     wobble = 0.35 if count == 2 else 0.15
     directions = random.uniform(0, 2 * np.pi) + np.arange(count) * 2 * np.pi / count
@@ -119,11 +128,13 @@ def build_town(random: np.random.Generator) -> Town:
     outbound = [_lanes(town, arm, lanes, inbound=False) for arm in arms]
     for a, arm in enumerate(arms):
         town.add(MapKind.ROAD_LINE, arm.centre, DOUBLE_YELLOW)
-        kerb_in, kerb_out = arm.beside(half_width)[::-1], arms[(a + 1) % count].beside(-half_width)
+        kerb_in = arm.beside(half_width)[::-1]
+        kerb_out = arms[(a + 1) % count].beside(-half_width)
         kerb = np.concatenate([kerb_in, _join(kerb_in, kerb_out)[1:-1], kerb_out])
         town.add(MapKind.ROAD_EDGE, kerb, BOUNDARY)
         if town.has_lights:
-            left, right = arm.beside(half_width), arm.beside(-half_width)
+            left = arm.beside(half_width)
+            right = arm.beside(-half_width)
             depth = 3 * unit(arm.heading[0])
             town.add(
                 MapKind.CROSSWALK, np.array([left[0], right[0], right[0] - depth, left[0] - depth])
@@ -131,7 +142,8 @@ def build_town(random: np.random.Generator) -> Town:
         for turn in range(1, count):
             for k in range(lanes):
                 if _allowed(turn, k, count, lanes):
-                    way_in, way_out = inbound[a][k], outbound[(a + turn) % count][k]
+                    way_in = inbound[a][k]
+                    way_out = outbound[(a + turn) % count][k]
                     crossing = town.add(MapKind.LANE, _join(way_in.points, way_out.points), STREET)
                     way_in.exits.append(crossing.id)
                     crossing.exits.append(way_out.id)

@@ -49,7 +49,8 @@ def write_traces(folder: Path, config: TraceDemoConfig) -> None:
                     )
                 )
     ragged, incomplete, nan = awkward = [inlining_trace(random, 5) for _ in range(3)]
-    ragged["reward"], nan["reward"][2] = ragged["reward"][:3], np.nan
+    ragged["reward"] = ragged["reward"][:3]
+    nan["reward"][2] = np.nan
     del incomplete["threshold"]
     records = [b"", *(sequence_example(columns, "awkward") for columns in awkward)]
     (folder / "awkward.tfrecord").write_bytes(b"".join(map(frame, records)))

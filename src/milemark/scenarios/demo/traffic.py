@@ -9,9 +9,17 @@ from milemark.base.arrays import Array
 from milemark.scenarios.demo.town import PARKING_WIDTH, Route, Town, unit
 from milemark.scene import TIME_STEP, AgentKind, SignalState
 
-STEPS, WARM_UP = 91, 50
-GREEN, AMBER, ALL_RED = 9.0, 3.0, 3.0  # seconds; one road has green at a time
-ACCELERATION, BRAKING, MIN_GAP, HEADWAY = 1.8, 2.2, 2.5, 1.2  # the intelligent driver model
+STEPS = 91
+WARM_UP = 50
+# Seconds of each light. One road has green at a time.
+GREEN = 9.0
+AMBER = 3.0
+ALL_RED = 3.0
+# The intelligent driver model
+ACCELERATION = 1.8  # m/s2
+BRAKING = 2.2  # m/s2
+MIN_GAP = 2.5  # metres
+HEADWAY = 1.2  # seconds
 CORNERING = 2.2  # m/s2
 REAR_AXLE = 0.3  # of the length, behind the centre
 
@@ -38,7 +46,8 @@ class _Path(NamedTuple):
 
 def light_states(town: Town, random: np.random.Generator) -> Array:
     """[arms, WARM_UP + STEPS]; always GO where there are no lights."""
-    arms, turn = len(town.arms), GREEN + AMBER + ALL_RED
+    arms = len(town.arms)
+    turn = GREEN + AMBER + ALL_RED
     clock = np.arange(WARM_UP + STEPS) * TIME_STEP + random.uniform(0, arms * turn)
     since_green = (clock - turn * np.arange(arms)[:, None]) % (arms * turn) * town.has_lights
     phases = [since_green < GREEN, since_green < GREEN + AMBER]
@@ -61,7 +70,8 @@ def _car_size(random: np.random.Generator) -> Array:
 
 def _place_cars(town: Town, random: np.random.Generator) -> list[tuple[int, float]]:
     """Route and distance along it. Cars start well apart, some before the map begins."""
-    cars, spacing = [], random.uniform(35, 70)
+    cars = []
+    spacing = random.uniform(35, 70)
     for lane in sorted({route.inbound.id for route in town.routes}):
         routes = [r for r, route in enumerate(town.routes) if route.inbound.id == lane]
         places = np.cumsum(22 + random.exponential(spacing, 10)) - 110
@@ -79,10 +89,13 @@ def _follow(
     arm, way_in, way_out = np.array([(r.arm, r.inbound.id, r.outbound.id) for r in chosen]).T
     stop_line = np.array([path.stop_line for path in paths])
     total = np.array([path.distance[-1] for path in paths])
-    same_in, same_out = way_in[:, None] == way_in, way_out[:, None] == way_out
+    same_in = way_in[:, None] == way_in
+    same_out = way_out[:, None] == way_out
     metres = np.arange(int(total.max()) + 1)
     safe = np.array([np.interp(metres, path.distance, path.safe_speed) for path in paths])
-    cars, s, history = np.arange(len(paths)), start.copy(), []
+    cars = np.arange(len(paths))
+    s = start.copy()
+    history = []
     speed = np.minimum(wanted, 9.0) * 0.8
     for light in lights.T:
         history.append(s)
@@ -91,10 +104,12 @@ def _follow(
         apart = np.where(shares_entry, s - s[:, None], (total - s)[:, None] - (total - s))
         apart = np.where((shares_entry | shares_exit) & (apart > 0), apart - 5.3, np.inf)
         leader = apart.argmin(axis=1)
-        gap, closing = apart[cars, leader], speed - speed[leader]
+        gap = apart[cars, leader]
+        closing = speed - speed[leader]
         to_line = stop_line - s - 2.5
         stops = (light[arm] != SignalState.GO) & (speed**2 < 8 * to_line) & (to_line < gap)
-        gap, closing = np.where(stops, to_line, gap), np.where(stops, speed, closing)
+        gap = np.where(stops, to_line, gap)
+        closing = np.where(stops, speed, closing)
         free = np.minimum(wanted, safe[cars, s.astype(int).clip(0, metres[-1])])
         room = MIN_GAP + np.maximum(
             speed * (HEADWAY + closing / (2 * np.sqrt(ACCELERATION * BRAKING))), 0
@@ -130,16 +145,19 @@ def moving_cars(town: Town, lights: Array, random: np.random.Generator) -> list[
 
 def bystanders(town: Town, random: np.random.Generator) -> list[Track]:
     """Cars in the parking strips, and pedestrians on the pavements."""
-    tracks, always = [], np.ones(STEPS, bool)
+    tracks = []
+    always = np.ones(STEPS, bool)
     for arm in town.arms:
         for side in (1, -1):
             facing = arm.heading + (np.pi if side > 0 else 0)
             strip = arm.beside(side * (town.half_width - PARKING_WIDTH / 2))
             for bay in random.choice(np.arange(15, 100, 8), random.integers(0, 4), replace=False):
-                xy, heading = np.tile(strip[bay], (STEPS, 1)), np.full(STEPS, facing[bay])
+                xy = np.tile(strip[bay], (STEPS, 1))
+                heading = np.full(STEPS, facing[bay])
                 tracks.append(_track(AgentKind.VEHICLE, _car_size(random), xy, heading, always))
             if random.random() < 0.5:
-                pavement, index = arm.beside(side * (town.half_width + 1.5)), np.arange(len(facing))
+                pavement = arm.beside(side * (town.half_width + 1.5))
+                index = np.arange(len(facing))
                 walk = random.uniform(20, 60) - side * np.arange(STEPS) * random.uniform(0.1, 0.16)
                 x, y, heading = (np.interp(walk, index, column) for column in (*pavement.T, facing))
                 size = np.array([0.8, 0.8, 1.7])
