@@ -13,8 +13,8 @@ from pathlib import Path
 import tensorflow as tf
 
 from benchmarks import commands
-from milemark.scenarios.demo.config import TraceDemoConfig
-from milemark.scenarios.demo.traces import FEATURES, write_traces
+from milemark.traces.config import TraceDemoConfig
+from milemark.traces.demo import FEATURES, write_traces
 
 MIN_STEPS, BATCH = 3, 64
 SPEC = {

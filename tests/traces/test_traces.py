@@ -10,9 +10,9 @@ import torch
 from google.protobuf.message import DecodeError
 
 import milemark as mm
-from milemark.scenarios.demo.traces import inlining_trace
 from milemark.tf.export import export_episodes, export_model
 from milemark.traces.decoding import decode
+from milemark.traces.demo import inlining_trace
 from support.commands import ledger, milemark, query
 from support.fuzz import mutants, reencode
 from support.logs import car, scene, street

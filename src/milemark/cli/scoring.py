@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from milemark.base.errors import MilemarkError, SettingError
+from milemark.cli.funnel import failure_lines, funnel, score_lines, total_failed
 from milemark.filters.config import SceneChoice
 from milemark.readers.sources import check_exists
-from milemark.runner.funnel import failure_lines, funnel, score_lines, total_failed
 from milemark.settings.schema import Settings, current_settings
 
 if TYPE_CHECKING:

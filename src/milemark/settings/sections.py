@@ -12,10 +12,11 @@ from milemark.filters.config import FilterConfig
 from milemark.learn.config import TrainConfig
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig, RolloutConfig
-from milemark.scenarios.demo.config import DemoConfig, TraceDemoConfig
+from milemark.scenarios.demo.config import DemoConfig
 from milemark.sim.config import SimConfig
 from milemark.traces.config import (
     TraceCacheConfig,
+    TraceDemoConfig,
     TraceFilterConfig,
     TraceKeys,
     TraceTrainConfig,

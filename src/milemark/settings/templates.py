@@ -64,7 +64,7 @@ TRACES = Template(
     folder="templates/traces",
     settings=TraceSettings,
     marker="traces",
-    demo_writer="milemark.scenarios.demo.traces:write_traces",
+    demo_writer="milemark.traces.demo:write_traces",
     headlines=("accuracy", "error"),
     lineage={
         "policy": "train/policy.safetensors",

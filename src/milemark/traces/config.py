@@ -7,6 +7,16 @@ from milemark.learn.config import CloningConfig, MlpConfig
 
 
 @dataclass(frozen=True, kw_only=True)
+class TraceDemoConfig:
+    episodes: int = 3000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_range("demo.episodes", self.episodes, 1, 10**8)
+        check_range("demo.seed", self.seed, 0, 2**63 - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
 class TraceKeys:
     action: str = "auto"  # inlining_decision, index_to_evict or action: whichever is there
     reward: str = "auto"  # reward, if it is there

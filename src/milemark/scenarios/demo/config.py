@@ -13,13 +13,3 @@ class DemoConfig:
     def __post_init__(self) -> None:
         check_range("demo.scenes", self.scenes, 1, 1_000_000)
         check_range("demo.seed", self.seed, 0, 2**63 - 1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class TraceDemoConfig:
-    episodes: int = 3000
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_range("demo.episodes", self.episodes, 1, 10**8)
-        check_range("demo.seed", self.seed, 0, 2**63 - 1)

@@ -7,7 +7,7 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.readers.encoding import sequence_example
 from milemark.readers.tfrecord import frame
-from milemark.scenarios.demo.config import TraceDemoConfig
+from milemark.traces.config import TraceDemoConfig
 
 FEATURES = """
     caller_basic_block_count caller_conditionally_executed_blocks caller_users
@@ -23,7 +23,10 @@ EPISODES_PER_FILE = 5000
 
 
 def inlining_trace(random: np.random.Generator, steps: int) -> dict[str, Array]:
-    """The rule: inline what costs less than its threshold, and any callee with a single user."""
+    """Return one trace's columns by key.
+
+    It inlines what costs less than its threshold, and any callee with a single user.
+    """
     counts = np.exp(random.normal(2, 1.2, (len(FEATURES), steps))).astype(np.int64)
     columns = dict(zip(FEATURES, counts, strict=True))
     columns["cost_estimate"] = columns["cost_estimate"] * 20 - 30
@@ -34,23 +37,24 @@ def inlining_trace(random: np.random.Generator, steps: int) -> dict[str, Array]:
     return columns | {"inlining_decision": inline.astype(np.int64), "reward": reward}
 
 
+def _awkward_records(random: np.random.Generator) -> list[bytes]:
+    """Return an empty record, a ragged one, one that lacks a key and one with a NaN reward."""
+    ragged = inlining_trace(random, 5)
+    ragged["reward"] = ragged["reward"][:3]
+    incomplete = inlining_trace(random, 5)
+    del incomplete["threshold"]
+    nan = inlining_trace(random, 5)
+    nan["reward"][2] = np.nan
+    return [b"", *(sequence_example(columns, "awkward") for columns in (ragged, incomplete, nan))]
+
+
 def write_traces(folder: Path, config: TraceDemoConfig) -> None:
-    """With an empty, a ragged, an incomplete and a NaN-rewarded record on top."""
+    """Write the synthetic traces, and a few awkward ones that show the ledger at work."""
     folder.mkdir(parents=True)
     random = np.random.default_rng(config.seed)
     for first in range(0, config.episodes, EPISODES_PER_FILE):
         with (folder / f"synthetic-{first:07d}.tfrecord").open("wb") as file:
             for number in range(first, min(first + EPISODES_PER_FILE, config.episodes)):
-                file.write(
-                    frame(
-                        sequence_example(
-                            inlining_trace(random, random.geometric(0.05)), str(number)
-                        )
-                    )
-                )
-    ragged, incomplete, nan = awkward = [inlining_trace(random, 5) for _ in range(3)]
-    ragged["reward"] = ragged["reward"][:3]
-    nan["reward"][2] = np.nan
-    del incomplete["threshold"]
-    records = [b"", *(sequence_example(columns, "awkward") for columns in awkward)]
-    (folder / "awkward.tfrecord").write_bytes(b"".join(map(frame, records)))
+                columns = inlining_trace(random, steps=random.geometric(0.05))
+                file.write(frame(sequence_example(columns, str(number))))
+    (folder / "awkward.tfrecord").write_bytes(b"".join(map(frame, _awkward_records(random))))
