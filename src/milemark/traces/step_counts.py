@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from milemark.base.arrays import Array, starts
-from milemark.jit.compiler import compiled, device_function
+from milemark.jit.compiler import device_function, kernel
 from milemark.readers.wire_kernels import BAD, BYTES, next_field
 
 MAX_LISTS = 4096  # in a record; one with more is malformed
@@ -99,18 +99,18 @@ def _longest_list(data: Array, lists: Array, count: int) -> int:
     return longest
 
 
-@compiled
-def _count_steps(data: Array, bounds: Array) -> Array:
-    steps = np.zeros(len(bounds) - 1, np.int64)
-    lists = np.empty((MAX_LISTS, 3), np.int64)
+@kernel
+def _count_steps(data: Array, bounds: Array, lists: Array, steps: Array) -> None:
     for record in range(len(steps)):
         count = _measure_lists(data, bounds[record], bounds[record + 1], lists)
         if count != BAD:
             steps[record] = _longest_list(data, lists, count)
-    return steps
 
 
 def count_steps(payloads: Sequence[bytes]) -> Array:
     """Return int64 [records]: the length of each one's longest list, or 0 if it has no framing."""
     bounds = starts([len(payload) for payload in payloads])
-    return _count_steps(np.frombuffer(b"".join(payloads), np.uint8), bounds)
+    lists = np.empty((MAX_LISTS, 3), np.int64)
+    steps = np.zeros(len(payloads), np.int64)
+    _count_steps(np.frombuffer(b"".join(payloads), np.uint8), bounds, lists, steps)
+    return steps
