@@ -56,6 +56,8 @@ services:
     environment:
       PGPASSWORD: *password
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://milemark@postgres:5432/prefect
+      # By default any web page that a user opens could start a process through the worker.
+      PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS: http://127.0.0.1:4200,http://localhost:4200
       PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
       PREFECT_UI_STATIC_DIRECTORY: /home/milemark/ui
     ports:

@@ -1,5 +1,5 @@
 # The only definition of the pipeline. `milemark run`, `dvc repro` and the Prefect flow all follow it.
-# outputs/survey/<stage>.code is a fingerprint of that stage's script and of all that it imports.
+# outputs/survey/<stage>.code is a fingerprint of that stage's script, its imports and its settings.
 stages:
   survey:
     cmd: python stages/survey.py

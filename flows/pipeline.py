@@ -54,6 +54,7 @@ def pipeline(
     overrides: list[str] | None = None,
     until: str | None = None,
     preset: str | None = None,
+    force: list[str] | None = None,
 ) -> dict[str, Any]:
     """Run this workspace, once no other run is at work in it. The parameters are those of
     `milemark run`; an override is KEY=VALUE. Returns the run's id and its last stage's metrics."""
@@ -63,6 +64,7 @@ def pipeline(
         overrides=overrides or (),
         until=until,
         preset=preset,
+        force=force or (),
     )
     run = None
     workspace = Workspace.at(WORKSPACE)

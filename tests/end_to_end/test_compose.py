@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from support.commands import command, environment, wait_for
 from support.real_data import ROOT
-from support.servers import PASSWORD, answers, free_port, post, postgres, running
+from support.servers import PASSWORD, allows_origin, answers, free_port, post, postgres, running
 
 COMPOSE = ROOT / "docker-compose.yml"
 
@@ -54,6 +54,8 @@ def test_the_services_start_pass_their_health_checks_and_run_a_deployment(tmp_pa
             wait_for(lambda url=health, p=process: answers(url) or p.poll() is not None, 180)
             assert process.poll() is None, log.read_text()
         api = services["worker"]["environment"]["PREFECT_API_URL"]
+        assert allows_origin(api, api.removesuffix("/api"))
+        assert not allows_origin(api, "http://127.0.0.1:1")
         start = ["deployment", "run", "pipeline/default", "--watch", "--watch-interval=1"]
         start += ["--param=until=cache", '--param=overrides=["demo.scenes=2"]']
         command("prefect", *start, cwd=workspace, env=home | {"PREFECT_API_URL": api})

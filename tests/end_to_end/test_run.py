@@ -268,10 +268,8 @@ def test_a_damaged_shard_is_named_purged_from_dvc_too_and_rebuilt(folder):
     milemark("run", cwd=folder)
     before = contents(folder / "outputs")
     (shard,) = (folder / "outputs/cache/scenes").glob("*.shard")
-    sound, at = (
-        shard.read_bytes(),
-        pq.read_table(shard.with_name("index.parquet"))["offset"][0].as_py(),
-    )
+    sound = shard.read_bytes()
+    at = pq.read_table(shard.with_name("index.parquet"))["offset"][0].as_py()
     for copy in [
         path for path in folder.rglob("*") if path.is_file() and path.read_bytes() == sound
     ]:
@@ -282,12 +280,9 @@ def test_a_damaged_shard_is_named_purged_from_dvc_too_and_rebuilt(folder):
             file.write(b"rot")
         copy.chmod(status.st_mode)
         os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-    done = milemark("run", "--set", "filter.min_steps=4", cwd=folder, ok=False)
-    assert f"{shard.name} is missing or damaged" in done.stderr
-    assert (
-        f"{shard.name} is damaged"
-        in milemark("run", "--set", "filter.min_steps=3", cwd=folder).stderr
-    )
+    done = milemark("run", "--set", "filter.min_steps=4", "--until", "filter", cwd=folder)
+    assert f"{shard.name} is damaged" in done.stderr
+    milemark("run", "--set", "filter.min_steps=3", cwd=folder)
     assert contents(folder / "outputs") == before
     assert not [
         path

@@ -35,6 +35,7 @@ def feature(*arguments):
         except FileNotFoundError:
             pass
         else:
+            os.kill(os.getppid(), 9)  # the worker, whose process for this stage we are in
             os.kill(os.getpid(), 9)
     return {"one": numpy.ones(1)}
 """

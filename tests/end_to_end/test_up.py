@@ -4,6 +4,8 @@ import json
 import signal
 import socket
 import time
+import urllib.error
+import urllib.request
 from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
@@ -15,7 +17,7 @@ import pytest
 from milemark.store.workspace import Workspace
 from support.browser import open_page
 from support.commands import BIN, TINY, all_ended, command, environment, ledger, milemark, wait_for
-from support.servers import PASSWORD, answers, free_port, post, postgres, running
+from support.servers import PASSWORD, allows_origin, answers, free_port, post, postgres, running
 
 pytestmark = pytest.mark.xdist_group("up")
 STAGES = ["survey", "cache", "filter", "rollout", "train", "evaluate"]
@@ -89,6 +91,18 @@ def test_a_deployment_goes_from_trigger_to_a_registered_policy_with_equal_counts
     assert {(stage, f"{unit}.kept", n) for stage, unit, n in kept} <= set(logged)
     assert select(team, "select status from model_versions", "mlflow") == [("READY",)]
     assert not list(team.folder.glob(".milemark/*.db"))
+
+
+def test_prefect_serves_pages_of_its_own_origin_only(team):
+    own = team.api.removesuffix("/api")
+    assert allows_origin(team.api, own)
+    assert allows_origin(team.api, own.replace("127.0.0.1", "localhost"))
+    assert not allows_origin(team.api, "http://127.0.0.1:1")
+    # A browser sends plain text without asking first, so the server must not take it for JSON.
+    plain = {"Content-Type": "text/plain"}
+    request = urllib.request.Request(f"{team.api}/flows/", b'{"name": "other"}', plain)
+    with pytest.raises(urllib.error.HTTPError, match="422"):
+        urllib.request.urlopen(request, timeout=10)
 
 
 def test_the_link_to_mlflow_leads_a_browser_to_the_counts_the_failures_and_the_report(

@@ -6,8 +6,10 @@ from milemark import MilemarkError
 from milemark.ledger.reasons import Reason
 from milemark.runner.create import create_workspace
 from milemark.runner.graph import read_graph
-from milemark.runner.launch import Request, launch
-from milemark.settings.params import leaves, load_params, setting_types
+from milemark.runner.launch import launch
+from milemark.runner.request import Request
+from milemark.settings.params import leaves, load_params, save_params, setting_types
+from milemark.settings.saved import settings_restored
 from milemark.settings.schema import Settings, checked
 from support.real_data import ROOT
 
@@ -56,6 +58,10 @@ def test_the_docs_cover_every_setting_and_every_reason():
         ("filter.min_steps", "KEY=VALUE"),
         ("seed=[", "not valid YAML"),
         ("sources=[nowhere]", "nowhere does not exist"),
+        ("train.network.kind=nosuch:Net", "train.network.kind names nosuch:Net, which cannot"),
+        ("train.network.kind=json:dumps", "which is no torch.nn.Module class"),
+        ("cache.features=[json:nosuch]", "cache.features names json:nosuch, which cannot"),
+        ("cache.readers=[json]", "needs count(path) and read(path, index)"),
     ],
 )
 def test_a_bad_setting_is_refused_and_nothing_is_saved(tmp_path, override, complaint):
@@ -120,3 +126,47 @@ def test_a_second_run_in_the_same_workspace_is_refused(tmp_path):
     ):
         save(workspace, overrides=["seed=9"])
     assert load_params(workspace.params)["seed"] == 0
+
+
+def test_a_preset_changes_budgets_and_what_the_user_has_not_chosen(tmp_path, capsys):
+    workspace = create_workspace(tmp_path)
+    chosen = ["train.network.kind=sets", "train.ppo.steps=7"]
+    save(workspace, sources=["stages"], validation=["flows"], overrides=chosen)
+    params = load_params(workspace.params)
+    params["train"]["network"]["inputs"] = ["ego", "lights"]
+    save_params(workspace.params, params)  # as an editor would
+    capsys.readouterr()
+    settings = save(workspace, sources=[str(tmp_path / "stages")], preset="standard")
+    assert settings.validation == ("flows",)
+    assert settings.train.network.kind == "sets"
+    assert settings.train.network.inputs == ("ego", "lights")
+    assert settings.train.ppo.steps > 1_000_000
+    said = capsys.readouterr().err
+    assert f"train.ppo.steps: 7 -> {settings.train.ppo.steps}" in said
+    assert "train.network.kind stays sets" in said
+    before, after = dict(leaves(params)), dict(leaves(load_params(workspace.params)))
+    changed = [name for name in after if after[name] != before[name]]
+    assert re.findall(r"params\.yaml: (\S+): ", said) == changed
+
+
+def test_one_preset_replaces_another_but_not_a_default_that_the_user_asked_for(tmp_path):
+    workspace = create_workspace(tmp_path)
+    quick = save(workspace, preset="quick")
+    assert save(workspace, preset="gpu").train.network != quick.train.network
+    assert save(workspace, preset="quick") == quick
+    save(workspace, overrides=[f"train.network.width={quick.train.network.width}"])
+    assert save(workspace, preset="gpu").train.network.width == quick.train.network.width
+
+
+def test_a_sweep_undoes_its_trials_settings_and_keeps_an_edit_made_meanwhile(tmp_path):
+    workspace = create_workspace(tmp_path)
+    before = workspace.params.read_text()
+    with settings_restored(workspace):
+        save(workspace, overrides=["seed=1234567890123456789", "sim.on_contact=stop"])
+    assert workspace.params.read_text() == before
+    with settings_restored(workspace):
+        save(workspace, overrides=["seed=4"])
+        workspace.params.write_text(
+            workspace.params.read_text().replace("max_gap: 5", "max_gap: 6")
+        )
+    assert workspace.params.read_text() == before.replace("max_gap: 5", "max_gap: 6")

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,6 +42,17 @@ def post(url, body=None):
     )
     with urllib.request.urlopen(request, timeout=10) as response:
         return json.load(response)
+
+
+def allows_origin(api, origin):
+    """Ask as a browser does before it lets a page from `origin` post to the server."""
+    headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+    request = urllib.request.Request(f"{api}/deployments/filter", None, headers, method="OPTIONS")
+    try:
+        with urllib.request.urlopen(request, timeout=10) as response:
+            return response.headers["Access-Control-Allow-Origin"] in (origin, "*")
+    except urllib.error.HTTPError:
+        return False
 
 
 @contextmanager
@@ -83,33 +95,13 @@ def postgres(*databases):
         (folder / "password").write_text(PASSWORD)
         if user:
             shutil.chown(folder, **user)
-        create = [
-            "-D",
-            "data",
-            "-U",
-            "milemark",
-            "--pwfile=password",
-            "-A",
-            "scram-sha-256",
-            "-N",
-            "-E",
-            "UTF8",
-        ]
+        create = ["-D", "data", "-N", "-E", "UTF8"]
+        create += ["-U", "milemark", "--pwfile=password", "-A", "scram-sha-256"]
         subprocess.run(
             [programs / "initdb", *create], cwd=folder, check=True, capture_output=True, **user
         )
-        serve = [
-            programs / "postgres",
-            "-D",
-            "data",
-            "-F",
-            "-h",
-            "127.0.0.1",
-            "-p",
-            str(port),
-            "-k",
-            "",
-        ]
+        serve = [programs / "postgres", "-D", "data", "-F"]
+        serve += ["-h", "127.0.0.1", "-p", str(port), "-k", ""]
         url = f"postgresql://milemark:{PASSWORD}@127.0.0.1:{port}/"
 
         def connect():

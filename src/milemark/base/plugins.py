@@ -16,9 +16,8 @@ def module_of(path: str) -> str:
 
 def load_plugin(path: str, setting: str, workspace: Path | None = None) -> Any:
     """Import a plug-in. Modules in the workspace, by default the current folder, are found too."""
-    folder = str(workspace or Path.cwd())
-    if folder not in sys.path:
-        sys.path.append(folder)
+    folders = [workspace, workspace / "stages"] if workspace else [Path.cwd()]
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
     module, _, name = path.partition(":")
     try:
         return reduce(getattr, filter(None, name.split(".")), importlib.import_module(module))

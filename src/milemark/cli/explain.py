@@ -16,7 +16,7 @@ Found = dict[str, list[Row]]
 
 
 def _find(view: RunView, column: str, values: set[str]) -> Found:
-    """By stage: the rows whose `column` holds one of these values."""
+    """Return, by stage, the rows whose `column` holds one of these values."""
     files = {r.stage: view.ledger_file(r) for r in view.records if r.summary.counts}
     filters = [[(column, "=", value)] for value in values]
     return {
@@ -25,10 +25,11 @@ def _find(view: RunView, column: str, values: set[str]) -> Found:
 
 
 def _file_ids(view: RunView, name: str) -> set[str]:
-    """The ids of the files that a path on disk, or a bare file name, may mean."""
-    listing = view.workspace.outputs / "survey" / FILES_FILE
-    if not listing.exists():
+    """Return the ids of the files that a path on disk, or a bare file name, may mean."""
+    survey = view.stages.get("survey")
+    if not (survey and survey.has_output):
         return set()
+    listing = view.output("survey", FILES_FILE)
     path = Path(name).expanduser().resolve()
     places = (
         p for p in read_locations(view.workspace.locations) if Path(p.path).name == Path(name).name
@@ -57,7 +58,7 @@ def _children(stage: str, rows: list[Row]) -> list[list[str]]:
 
 
 def explain(view: RunView, name: str) -> list[str]:
-    """The item's own rows and its children's, stage by stage; for a track also its scene's."""
+    """List an item's rows and its children's, stage by stage; for a track also its scene's."""
     own = _find(view, "id", {name})
     if not any(own.values()):
         own = _find(view, "id", _file_ids(view, name))

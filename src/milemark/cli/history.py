@@ -49,12 +49,22 @@ def _listing(runs: list[PastRun]) -> list[str]:
     return table(rows, left=6)
 
 
+def _code_hashes(past: PastRun) -> dict[str, str]:
+    """Return a hash of each stage's code. In runs of 0.1.0 the `.code` files held nothing else."""
+    hashes = {}
+    for suffix in (".code", ".source"):
+        for path, digest in past.hashes.items():
+            if path.endswith(suffix):
+                hashes[Path(path).stem] = digest[:12]
+    return hashes
+
+
 def _lineage(past: PastRun) -> list[str]:
     rows = [["lineage", "hash", "code", "made by"]]
     for label, path in template_of(past.run["settings"]).lineage.items():
         if digest := past.hashes.get(f"outputs/{path}"):
             stage = past.stages[path.partition("/")[0]]
-            code = past.hashes.get(f"outputs/survey/{stage['stage']}.code", "")
+            code = _code_hashes(past).get(stage["stage"], "")
             maker = (
                 past.run["id"]
                 if stage["status"] == "finished"
@@ -94,14 +104,9 @@ def _figures(past: PastRun) -> dict[str, dict[str, Any]]:
     def by_stage(column: str) -> dict[str, Any]:
         return dict(leaves({name: stage[column] for name, stage in past.stages.items()}))
 
-    code = {
-        Path(path).stem: digest[:12]
-        for path, digest in past.hashes.items()
-        if path.endswith(".code")
-    }
     return {
         "settings": dict(leaves(past.run["settings"])),
-        "code": code,
+        "code": _code_hashes(past),
         "counts": dict(leaves(past.counts)),
         "statistics": by_stage("validity"),
         "metrics": by_stage("metrics"),

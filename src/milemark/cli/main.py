@@ -115,6 +115,10 @@ def run(
     preset: Annotated[
         str | None, typer.Option(metavar="NAME", help="A training budget: quick, standard or gpu.")
     ] = None,
+    force: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STAGE", help="Do this stage from nothing, even if it is up to date."),
+    ] = None,
 ) -> None:
     """Run the stages that are out of date. Sources and settings are saved in params.yaml."""
     from milemark.runner.funnel import run_funnel, run_scores
@@ -134,6 +138,7 @@ def run(
         overrides=overrides or (),
         until=until,
         preset=preset,
+        force=force or (),
     )
     try:
         with launch(workspace, request, "milemark") as started:
@@ -231,6 +236,17 @@ def render(
     print(render(_workspace(), item, policy, output, step))
 
 
+def _policy_to_export(workspace: "Workspace") -> Path:
+    """Return the policy's file. It needs no other output, so an older one will do, and is named."""
+    from milemark.base.progress import say
+    from milemark.store.outputs import checked_file, outdated_by
+
+    policy = checked_file(workspace.root, "train/policy.safetensors")
+    if outdated_by(workspace.outputs, "train"):
+        say(f"{policy} is older than the last run: an earlier one made it.")
+    return policy
+
+
 @app.command()
 def export(
     what: Annotated[
@@ -243,7 +259,6 @@ def export(
 ) -> None:
     """Write the filtered traces or simulator episodes, or the policy, for TensorFlow."""
     from milemark.base.files import written_aside
-    from milemark.base.tables import require_file
 
     workspace = _workspace()
     if what not in ("episodes", "model") or folder.exists():
@@ -254,9 +269,7 @@ def export(
 
     with written_aside(folder) as aside:
         if what == "model":
-            export_model(
-                require_file(workspace.outputs / "train" / "policy.safetensors", "train"), aside
-            )
+            export_model(_policy_to_export(workspace), aside)
         else:
             what = f"{export_episodes(workspace.root, split, aside):,} episodes"
     print(f"Wrote {what} to {folder}")

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from milemark.base.errors import MilemarkError
-from milemark.base.tables import require_file
 from milemark.cli.scoring import subject_named
 from milemark.scene import Scene
 from milemark.settings.schema import current_settings
+from milemark.store.outputs import checked_outputs
 from milemark.store.scenes import SCENES_FOLDER, SceneStore
 from milemark.store.workspace import Workspace
 from milemark.viz.drawing import draw_scene
@@ -15,8 +15,10 @@ from milemark.viz.drawing import draw_scene
 
 def _find(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
     """Load a scene by its id, or by a track's id together with that agent's index."""
-    store = SceneStore(require_file(workspace.outputs / "cache" / SCENES_FOLDER, "cache"))
-    known, (parent, _, agent) = set(store.index["id"].to_pylist()), item.rpartition("/")
+    (folder,) = checked_outputs(workspace.root, f"cache/{SCENES_FOLDER}")
+    store = SceneStore(folder)
+    known = set(store.index["id"].to_pylist())
+    parent, _, agent = item.rpartition("/")
     if item in known:
         return store.find([item])[0].load(), []
     if parent in known and agent in (scene := store.find([parent])[0].load()).agents.id:
@@ -44,10 +46,9 @@ def render(
         _, caption, svg = subject.picture(world, step)
     else:
         shown = agents or [ego for ego in [scene.ego] if ego is not None]
-        caption, svg = (
-            "as logged",
-            draw_scene(scene, driven=[a for a in shown if scene.agents.valid[a].any()], still=step),
-        )
+        driven = [agent for agent in shown if scene.agents.valid[agent].any()]
+        caption = "as logged"
+        svg = draw_scene(scene, driven=driven, still=step)
     output = output or Path(re.sub(r"[^\w.-]", "_", item) + ".svg")
     output.write_text(svg, encoding="utf-8")
     return f"{output}: {caption}. Open it in a browser."

@@ -3,31 +3,37 @@
 Its workers must see the workspace at the same path.
 """
 
-import os
-import sys
+import pickle
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from milemark.base.code_watch import watched_modules
 from milemark.base.errors import MilemarkError, ServiceError
+from milemark.base.hashing import file_hash
+from milemark.execution.task_process import StageContext, end_processes, run_task
 
-CONNECT_SECONDS, WORKER_SECONDS = 5, 30
+CONNECT_SECONDS = 5
+WORKER_SECONDS = 30
+RETRIES = 2  # of a task whose process died. The work's own errors come back as results
 
 
-def _in_workspace(folder: str, work: Callable[[Any], Any], task: Any) -> Any:
-    if not Path(folder).is_dir():
-        raise MilemarkError(
-            f"A Dask worker cannot see {folder}. The workspace must be on shared storage."
-        )
-    os.environ["MILEMARK_WORKERS"] = "1"
-    if folder not in sys.path:  # for the user's plug-ins
-        sys.path.append(folder)
-    return work(task)
+class ClusterFuture:
+    def __init__(self, future: Any) -> None:
+        self._future = future
+
+    def result(self) -> Any:
+        result, error = pickle.loads(self._future.result())
+        if error:
+            raise error
+        return result
 
 
 class Cluster:
-    """Dask gives the task of a worker that dies to another."""
+    """A stage's connection to Dask, which gives the task of a worker that dies to another."""
 
     def __init__(self, address: str) -> None:
         try:
@@ -43,10 +49,20 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise ServiceError("The Dask cluster", address, error) from error
         self.workers = int(sum(self._client.nthreads().values()))
+        modules = watched_modules()
+        modules.pop("__main__", None)
+        hashes = {name: file_hash(path) for name, path in modules.items()}
+        self._context = StageContext(secrets.token_hex(8), str(Path.cwd()), hashes)
 
     def submit(self, work: Callable[[Any], Any], task: Any) -> Any:
-        # As one opaque call, or Dask would look through the task for keys, and rebuild its tuples.
-        return self._client.submit(partial(_in_workspace, str(Path.cwd()), work, task), pure=False)
+        import cloudpickle  # type: ignore[import-untyped]
+
+        # As bytes, so that the worker itself imports none of the work's code.
+        call = cloudpickle.dumps(partial(work, task))
+        job = partial(run_task, self._context, call)
+        return ClusterFuture(self._client.submit(job, pure=False, retries=RETRIES))
 
     def shutdown(self, *, cancel_futures: bool) -> None:
+        with suppress(OSError):  # the scheduler may be gone
+            self._client.run(end_processes, self._context.id, on_error="ignore")
         self._client.close()

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Self, TypeVar
 
+from milemark.base.code_watch import check_code
 from milemark.base.errors import SettingError, TransientError
 from milemark.base.exiting import skip_last_collection
 from milemark.execution.cluster import Cluster
@@ -19,7 +20,7 @@ Result = TypeVar("Result")
 
 
 def worker_count() -> int:
-    """MILEMARK_WORKERS, or else the cores that this process may use."""
+    """Return MILEMARK_WORKERS, or else the cores that this process may use."""
     text = os.environ.get("MILEMARK_WORKERS")
     if not text:
         if hasattr(os, "sched_getaffinity"):
@@ -44,7 +45,7 @@ def _start_worker() -> None:
 
 
 class Executor:
-    """At most `useful` local workers, and with one this process itself; or else a Dask cluster."""
+    """Runs tasks on Dask if a cluster is named, or else on at most `useful` local processes."""
 
     def __init__(self, useful: int, *, here: bool = False) -> None:
         """`here` keeps the work in this process whatever the environment says, as a GPU needs."""
@@ -71,6 +72,11 @@ class Executor:
 
     def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         """Like `map`, with only a few tasks ahead of the consumer, so memory stays bounded."""
+        for result in self._results(work, tasks):
+            check_code(loaded_too=self._pool is not None)
+            yield result
+
+    def _results(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
         if self._pool is None:
             yield from map(work, tasks)
             return

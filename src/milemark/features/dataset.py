@@ -10,9 +10,9 @@ from torch.utils.data import Dataset
 
 from milemark.base.errors import MilemarkError
 from milemark.base.shards import Place, read_blob
-from milemark.base.tables import require_file
 from milemark.filters.splits import Split
 from milemark.store.features import FEATURES_FOLDER, decode_sample, read_feature_index
+from milemark.store.outputs import checked_outputs
 from milemark.store.selection import SELECTION_FILE, scenes_of
 
 SPLITS = ("train", "validation", "all")
@@ -28,18 +28,15 @@ class FeatureDataset(Dataset[dict[str, Any]]):
     def __init__(self, workspace: str | os.PathLike[str] = ".", split: str = "train") -> None:
         if split not in SPLITS:
             raise MilemarkError(f"The split is {split!r}, but must be one of {', '.join(SPLITS)}.")
-        outputs = Path(workspace).absolute() / "outputs"
-        self._folder = require_file(outputs / "cache" / FEATURES_FOLDER, "cache")
+        (self._folder,) = checked_outputs(workspace, f"cache/{FEATURES_FOLDER}")
         index = read_feature_index(self._folder).drop_columns("builders")
         if split != "all":
-            chosen = scenes_of(
-                require_file(outputs / "filter" / SELECTION_FILE, "filter"), Split(split)
-            )
-            index = index.filter(pc.is_in(index["scene"], chosen))
+            (selection,) = checked_outputs(workspace, f"filter/{SELECTION_FILE}")
+            index = index.filter(pc.is_in(index["scene"], scenes_of(selection, Split(split))))
         if not len(index):
             raise MilemarkError(
-                f"The split {split!r} of {outputs.parent} has no features. See `milemark ledger`, "
-                "and the settings cache.features and cache.anchor_step."
+                f"The split {split!r} of {Path(workspace).absolute()} has no features. See "
+                "`milemark ledger`, and the settings cache.features and cache.anchor_step."
             )
         self._index = index.combine_chunks()
 

@@ -1,15 +1,17 @@
 """Survey: list the source files, by content and not by where they live."""
 
+import json
 import os
 import shutil
 import stat
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from milemark.base.errors import MilemarkError
-from milemark.base.hashing import file_hash
+from milemark.base.files import write_json
+from milemark.base.hashing import file_hash, value_hash
 from milemark.base.progress import Progress, say
 from milemark.execution.executor import worker_count
 from milemark.ledger.accounting import LEDGER_FILE, Contents, Row, read_rows
@@ -26,26 +28,25 @@ from milemark.pipeline.surveyed import (
 )
 from milemark.readers.sources import SourceFile, source_files
 
+SOURCES_FILE = "sources.json"  # a hash of each source's names and contents
+
 Found = tuple[SourceFile, bool]  # and whether it is in a validation source
+Located = Location | tuple[Reason, str]
+RealPath = tuple[str, str]  # a file's folder with links resolved, and its name
 
 
-def _find(
-    sources: Sequence[Path], validation: Sequence[Path], skip: Collection[Path]
-) -> list[Found]:
-    """A file within two sources counts once, and as validation if either is."""
-    found: dict[tuple[str, str], Found] = {}
-    for is_validation, group in ((True, validation), (False, sources)):
-        for source in group:
-            files = source_files(source, skip)
-            if not files:
-                raise MilemarkError(f"The source {source} holds no files.")
-            real = {folder: os.path.realpath(folder) for folder in {f.path.parent for f in files}}
-            for file in files:
-                found.setdefault((real[file.path.parent], file.path.name), (file, is_validation))
-    return list(found.values())
+def _files_of(source: Path, skip: Collection[Path]) -> dict[RealPath, SourceFile]:
+    files = source_files(source, skip)
+    if not files:
+        raise MilemarkError(f"The source {source} holds no files.")
+    real = {folder: os.path.realpath(folder) for folder in {file.path.parent for file in files}}
+    by_path: dict[RealPath, SourceFile] = {}
+    for file in files:
+        by_path.setdefault((real[file.path.parent], file.path.name), file)
+    return by_path
 
 
-def _locate(path: Path, known: dict[str, Location]) -> Location | tuple[Reason, str]:
+def _locate(path: Path, known: dict[str, Location]) -> Located:
     """Hash a file, unless its size and times are those of the last survey."""
     try:
         status = path.stat()
@@ -59,6 +60,40 @@ def _locate(path: Path, known: dict[str, Location]) -> Location | tuple[Reason, 
         return Reason.UNREADABLE, str(error.strerror)
 
 
+def _locate_all(paths: Mapping[RealPath, Path], locations_file: Path) -> dict[RealPath, Located]:
+    known = {location.path: location for location in read_locations(locations_file)}
+    progress = Progress("survey", len(paths), "files")
+    located: list[Located] = []
+    with ThreadPoolExecutor(worker_count()) as pool:
+        for batch in batched(paths.values(), 64):
+            located += pool.map(lambda path: _locate(path, known), batch)
+            progress.advance(len(batch))
+    return dict(zip(paths, located, strict=True))
+
+
+def _content_hash(located: Located) -> str:
+    return located.hash if isinstance(located, Location) else ""
+
+
+def _source_hash(
+    files: Mapping[RealPath, SourceFile], is_validation: bool, located: Mapping[RealPath, Located]
+) -> str:
+    contents = sorted((file.name, _content_hash(located[key])) for key, file in files.items())
+    return value_hash([is_validation, contents])
+
+
+def is_as_surveyed(
+    source: Path, is_validation: bool, earlier: Path, locations_file: Path, skip: Collection[Path]
+) -> bool:
+    """Tell whether a source holds just what one of the survey's in the folder `earlier` did."""
+    if not (earlier / SOURCES_FILE).exists():
+        return False
+    files = _files_of(source, skip)
+    located = _locate_all({key: file.path for key, file in files.items()}, locations_file)
+    surveyed = json.loads((earlier / SOURCES_FILE).read_bytes())
+    return _source_hash(files, is_validation, located) in surveyed
+
+
 def survey(
     sources: Sequence[Path],
     validation: Sequence[Path],
@@ -66,23 +101,25 @@ def survey(
     out: Output,
     skip: Collection[Path] = (),
 ) -> None:
-    """Paths stay out of the output: they go to `locations_file`, for the cache to look up."""
-    found = _find(sources, validation, skip)
+    """List and hash the files. Their paths go to `locations_file`, and stay out of the output."""
+    listings = [(_files_of(source, skip), True) for source in validation]
+    listings += [(_files_of(source, skip), False) for source in sources]
+    found: dict[RealPath, Found] = {}
+    for listing, is_validation in listings:
+        for key, file in listing.items():  # one in two sources is validation if either is
+            found.setdefault(key, (file, is_validation))
     out.ledger.expect(Unit.FILE, len(found))
-    known = {location.path: location for location in read_locations(locations_file)}
-    progress = Progress("survey", len(found), "files")
-    located: list[Location | tuple[Reason, str]] = []
-    with ThreadPoolExecutor(worker_count()) as pool:
-        for batch in batched(found, 64):
-            located += pool.map(lambda item: _locate(item[0].path, known), batch)
-            progress.advance(len(batch))
+    located = _locate_all({key: file.path for key, (file, _) in found.items()}, locations_file)
 
-    def order(pair: tuple[Found, object]) -> tuple[str, bool, str]:
-        (file, is_validation), result = pair
-        return file.name, is_validation, result.hash if isinstance(result, Location) else ""
+    def order(key: RealPath) -> tuple[str, bool, str]:
+        file, is_validation = found[key]
+        return file.name, is_validation, _content_hash(located[key])
 
-    files, uses = [], Counter[str]()
-    for (file, is_validation), result in sorted(zip(found, located, strict=True), key=order):
+    files = []
+    uses = Counter[str]()
+    for key in sorted(found, key=order):
+        file, is_validation = found[key]
+        result = located[key]
         uses[file.name] += 1
         name = file.name if uses[file.name] == 1 else f"{file.name}~{uses[file.name]}"
         if isinstance(result, Location):
@@ -93,17 +130,20 @@ def survey(
     if not files:
         raise out.nothing_left(Unit.FILE, "Check the sources.")
     write_files(out.folder / FILES_FILE, files)
-    write_locations(locations_file, [result for result in located if isinstance(result, Location)])
+    hashes = {_source_hash(listing, is_validation, located) for listing, is_validation in listings}
+    write_json(out.folder / SOURCES_FILE, sorted(hashes))
+    write_locations(locations_file, [r for r in located.values() if isinstance(r, Location)])
 
 
 def repeat_survey(earlier: Path, out: Output) -> None:
-    """The same output again, without looking at any source. The cache's fingerprint stays too."""
+    """Write an earlier survey's output again, with its fingerprint of the cache."""
     say("survey: the logs are not here, so this run goes on from the cache that was made of them")
     rows = read_rows(earlier / LEDGER_FILE, [("unit", "=", Unit.FILE.value)])
     out.ledger.expect(Unit.FILE, len(rows))
     out.ledger.extend(rows)
-    for name in (FILES_FILE, "cache.code"):
-        shutil.copyfile(earlier / name, out.folder / name)
+    for name in (FILES_FILE, SOURCES_FILE, "cache.code", "cache.source"):
+        if (earlier / name).exists():  # 0.1.0 did not write them all
+            shutil.copyfile(earlier / name, out.folder / name)
 
 
 def reopen(folder: Path) -> Contents:

@@ -68,11 +68,16 @@ def read_files(path: Path) -> list[SurveyedFile]:
 
 
 def write_locations(path: Path, locations: list[Location]) -> None:
-    write_whole(path, json.dumps(locations).encode())
+    if locations != read_locations(path):
+        write_whole(path, json.dumps(locations).encode())
 
 
 def read_locations(path: Path) -> list[Location]:
-    return [Location(*row) for row in json.loads(path.read_bytes())] if path.exists() else []
+    """Return none if the file is missing or damaged. The survey then hashes the sources again."""
+    try:
+        return [Location(*row) for row in json.loads(path.read_bytes())]
+    except (FileNotFoundError, ValueError, TypeError):
+        return []
 
 
 class Finder:
@@ -82,7 +87,7 @@ class Finder:
         self._places = {(place.hash, place.name): place for place in locations}
 
     def path(self, file: SurveyedFile) -> Path:
-        """Also checks that the file still holds what the survey hashed."""
+        """Return a file's path, after checking that it still holds what the survey hashed."""
         if not (place := self._places.get((file.hash, file.name))):
             raise MilemarkError(f"The survey is out of date: it cannot place {file.id}. Run again.")
         path = Path(place.path)

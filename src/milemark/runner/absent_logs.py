@@ -1,40 +1,62 @@
 """Running from a cache whose logs are not on this machine, as after `dvc pull`."""
 
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from milemark.base.errors import MilemarkError
 from milemark.base.files import remove_tree
-from milemark.base.shards import SUFFIX, is_sound
+from milemark.pipeline.survey import is_as_surveyed
 from milemark.readers.sources import check_exists
-from milemark.runner.dvc_repair import dvc
+from milemark.runner.dvc_store import dvc
 from milemark.runner.graph import read_graph
+from milemark.runner.stage_code import stage_code, surveyed_hashes
+from milemark.settings.schema import source_paths
+from milemark.store.outputs import SUMMARY_FILE, is_intact
 from milemark.store.workspace import Workspace
-from milemark.tracking.records import SUMMARY_FILE, Summary, load
+from milemark.tracking.records import Summary, load
 
 REUSE_VARIABLE = "MILEMARK_REUSE_SURVEY"  # from a launcher to the survey: the folder to repeat
 
 
-def keep_survey(workspace: Workspace, missing: Path, params: dict[str, Any]) -> Path:
-    """Put the survey that the cache was made from where DVC will not delete it, or refuse.
+def _obstacle(workspace: Workspace, params: dict[str, Any], forced: Collection[str]) -> str | None:
+    """Say why the cache is not what these settings and the sources that are here would make."""
+    survey = workspace.outputs / "survey"
+    cache = workspace.outputs / "cache"
+    if {"survey", "cache"} & set(forced):
+        return "--force asks for the logs to be read again"
+    if not (is_intact(survey) and is_intact(cache)):
+        return "a file of it is damaged, which `dvc pull` may bring back"
+    cached = load(cache / SUMMARY_FILE, Summary)
+    if cached.settings != read_graph(workspace)["cache"].settings(params):
+        return "the settings under `cache` have changed"
+    if not cached.inputs.items() <= load(survey / SUMMARY_FILE, Summary).outputs.items():
+        return "it was made from other files"
+    users_code = stage_code(workspace, ["cache"], params)["cache"].users_hash()
+    if (surveyed := surveyed_hashes(survey, "cache")) and surveyed[1] != users_code:
+        return "a plug-in that made it has changed"
+    for key in ("sources", "validation"):
+        for source in filter(Path.exists, source_paths(params[key], workspace.root)):
+            skip = workspace.own_paths()
+            if not is_as_surveyed(source, key == "validation", survey, workspace.locations, skip):
+                return f"the source {source} has changed, and can be read only with the others"
+    return None
+
+
+def keep_survey(
+    workspace: Workspace, missing: Path, params: dict[str, Any], forced: Collection[str]
+) -> Path:
+    """Put the survey that the cache was made from where the next one can repeat it, or refuse.
 
     Whatever would make DVC run the cache again is refused, for DVC would first delete it.
     """
-    survey, summary = workspace.outputs / "survey", workspace.outputs / "cache" / SUMMARY_FILE
-    if not summary.exists():
+    survey = workspace.outputs / "survey"
+    if not (workspace.outputs / "cache").exists():
         check_exists(missing)
     if not survey.exists():  # a bare `dvc repro` has failed for want of the logs
         dvc(workspace, "checkout", "--force", "survey")
-    cached, surveyed = load(summary, Summary), load(survey / SUMMARY_FILE, Summary)
-    obstacle = ""
-    if cached.settings != read_graph(workspace)["cache"].settings(params):
-        obstacle = "the settings under `cache` have changed"
-    elif not cached.inputs.items() <= surveyed.outputs.items():
-        obstacle = "it was made from other files"
-    elif not all(map(is_sound, summary.parent.glob(f"*/*{SUFFIX}"))):
-        obstacle = "a shard of it is damaged"
-    if obstacle:
+    if obstacle := _obstacle(workspace, params, forced):
         raise MilemarkError(
             f"The source {missing} does not exist, and the cache cannot stand in for "
             f"it: {obstacle}."

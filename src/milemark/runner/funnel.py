@@ -3,21 +3,26 @@
 import json
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
 
+from milemark.base.errors import MilemarkError
+from milemark.runner.older_outputs import older_note
 from milemark.runner.runs import RunView
+from milemark.settings.templates import DRIVING, TRACES, template_of
 from milemark.tracking.records import Status
 from milemark.viz.figures import FIGURES
 
 WIDTH = 100
+SCORES_FILE = "scores.json"
 SHOWN_FAILURES = 5
 _SHOWN = ("success", "collision", "offroad", "ade", "acceleration", "score")
 
 
 def table(rows: Sequence[Sequence[str]], left: int) -> list[str]:
-    """Aligned lines. The first `left` columns are text, and the rest are numbers."""
+    """Align rows as lines. The first `left` columns are text, and the rest are numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
@@ -29,8 +34,9 @@ def table(rows: Sequence[Sequence[str]], left: int) -> list[str]:
 
 
 def funnel(stages: Mapping[str, Mapping[str, Any]], notes: Mapping[str, str]) -> list[str]:
-    """A line for each stage and unit. `notes` follow their stage's name."""
-    rows, reasons = [["stage", "unit", "in", "kept", "dropped", "failed"]], ["why"]
+    """Return a line for each stage and unit. `notes` follow their stage's name."""
+    rows = [["stage", "unit", "in", "kept", "dropped", "failed"]]
+    reasons = ["why"]
     for stage, counts in stages.items():
         label = f"{stage} ({notes[stage]})" if notes.get(stage) else stage
         if not counts:
@@ -55,9 +61,8 @@ def funnel(stages: Mapping[str, Mapping[str, Any]], notes: Mapping[str, str]) ->
 
 
 def failure_lines(failures: Iterable[Mapping[str, Any]], total: int) -> list[str]:
-    shown = [f"  {f['unit']} {f['id']}: {f['reason']}: {f['detail']}" for f in failures][
-        :SHOWN_FAILURES
-    ]
+    first = islice(failures, SHOWN_FAILURES)
+    shown = [f"  {f['unit']} {f['id']}: {f['reason']}: {f['detail']}" for f in first]
     more = [f"  and {total - len(shown):,} more"] if total > len(shown) else []
     return ["", "Faults in the input:", *shown, *more] if shown else []
 
@@ -68,13 +73,13 @@ def total_failed(stages: Mapping[str, Any]) -> int:
     )
 
 
+def _trace_score_lines(scores: Mapping[str, Any], caveats: Sequence[str]) -> list[str]:
+    title = f"Scores of {scores['steps']:,} steps in {scores['episodes']:,} episodes"
+    rows = [[name.replace("_", " "), f"{value:.4g}"] for name, value in scores["figures"].items()]
+    return [title + (f" ({', '.join(caveats)})" if caveats else ""), *table(rows, left=1)]
+
+
 def score_lines(scores: Mapping[str, Any], caveats: Sequence[str] = ()) -> list[str]:
-    if "figures" in scores:
-        title = f"Scores of {scores['steps']:,} steps in {scores['episodes']:,} episodes"
-        rows = [
-            [name.replace("_", " "), f"{value:.4g}"] for name, value in scores["figures"].items()
-        ]
-        return [title + (f" ({', '.join(caveats)})" if caveats else ""), *table(rows, left=1)]
     rows = [["mode", "driver", *(FIGURES[name].label for name in _SHOWN)]]
     rows[0].insert(3, "95% interval")
     drivers = {scores["driver"]: scores} | scores["baselines"]
@@ -89,6 +94,9 @@ def score_lines(scores: Mapping[str, Any], caveats: Sequence[str] = ()) -> list[
         caveats = [*caveats, f"box sizes are assumed in {scores['assumed_sizes']:,} of the scenes"]
     title = f"Scores of {scores['agents']:,} agents in {scores['scenes']:,} scenes"
     return [title + (f" ({', '.join(caveats)})" if caveats else ""), *table(rows, left=2)]
+
+
+_SCORE_LINES = {DRIVING.name: score_lines, TRACES.name: _trace_score_lines}
 
 
 def run_funnel(view: RunView) -> list[str]:
@@ -108,14 +116,23 @@ def run_funnel(view: RunView) -> list[str]:
     )
     title = f"Run {view.run.id} on {data}: {view.run.status}"
     remarks = [f"Note: {note}" for record in view.records for note in record.summary.notes]
+    if older := view.older_stages():
+        remarks.append(older_note(older))
     return [title, *funnel(stages, notes), *remarks, *failure_lines(failures, total_failed(stages))]
 
 
 def run_scores(view: RunView) -> list[str]:
-    """Nothing, unless this run got as far as scores."""
-    record, file = view.stages.get("evaluate"), view.workspace.outputs / "evaluate" / "scores.json"
-    if not (record and record.has_output and file.exists()):
+    """Return the table of scores, or nothing if this run did not get that far."""
+    record = view.stages.get("evaluate")
+    if not (
+        record and record.has_output and f"outputs/evaluate/{SCORES_FILE}" in record.summary.outputs
+    ):
         return []
-    scores = json.loads(file.read_bytes())
-    caveats = ["synthetic"] * view.run.is_synthetic + ["not held out"] * (not scores["held_out"])
-    return ["", *score_lines(scores, caveats)]
+    try:
+        scores = json.loads(view.output("evaluate", SCORES_FILE).read_bytes())
+    except MilemarkError as error:
+        return ["", str(error)]
+    caveats = ["synthetic"] if view.run.is_synthetic else []
+    if not scores["held_out"]:
+        caveats.append("not held out")
+    return ["", *_SCORE_LINES[template_of(view.run.params).name](scores, caveats)]

@@ -10,12 +10,13 @@ from milemark.base.shards import SUFFIX
 from milemark.pipeline.cache.work import prune
 from milemark.runner import runs
 from milemark.runner.create import configure_dvc, git_tracks
-from milemark.runner.dvc_repair import dvc
+from milemark.runner.dvc_store import dvc
+from milemark.runner.older_outputs import policy_is_older
 from milemark.store.workspace import Workspace
 
 
 def disk_use(*folders: Path) -> int:
-    """Bytes, with each inode counted once."""
+    """Return the bytes in these folders, with each inode counted once."""
     walked = (entry for folder in folders for entry in os.walk(folder))
     found = (Path(parent, name).lstat() for parent, _, names in walked for name in names)
     return sum({(status.st_dev, status.st_ino): status.st_size for status in found}.values())
@@ -29,7 +30,7 @@ def _has_commits(folder: Path) -> bool:
 
 
 def collect_garbage(workspace: Workspace) -> None:
-    """Outputs stay, with what git commits and DVC experiments refer to, and unfinished caching."""
+    """Free all but the outputs, unfinished work, and what commits and experiments refer to."""
     with workspace.lock("run"), workspace.lock("stage"):
         runs.close_abandoned(workspace)
         if runs.open_journal(workspace):
@@ -40,13 +41,13 @@ def collect_garbage(workspace: Workspace) -> None:
             raise MilemarkError(
                 f"DVC's cache, {cache}, may serve other projects. Use `dvc gc` yourself."
             )
-        history = ["--all-commits", "--all-experiments"] * _has_commits(workspace.root)
+        history = ["--all-commits", "--all-experiments"] if _has_commits(workspace.root) else []
         dvc(workspace, "gc", "--workspace", "--force", *history)
         if (workspace.outputs / "cache").exists():
             prune(
                 workspace.work, {path.name for path in workspace.outputs.glob(f"cache/*/*{SUFFIX}")}
             )
-        if (workspace.outputs / "train").exists():
-            remove_tree(workspace.state / "checkpoints")
+        if (workspace.outputs / "train").exists() and not policy_is_older(workspace):
+            remove_tree(workspace.checkpoints)
         for name in ("unfinished", "demo"):
             remove_tree(workspace.state / name)

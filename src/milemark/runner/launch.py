@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from milemark.base.errors import MilemarkError, TransientError
 from milemark.base.progress import TERMINAL_VARIABLE, say
@@ -20,14 +20,15 @@ from milemark.readers.sources import check_exists
 from milemark.runner import processes, runs
 from milemark.runner.absent_logs import REUSE_VARIABLE, keep_survey
 from milemark.runner.create import configure_dvc
-from milemark.runner.dvc_repair import recover_dvc
+from milemark.runner.dvc_repair import purge_damaged, recover_dvc
+from milemark.runner.foreign_files import refuse_sources_in_outputs
 from milemark.runner.graph import read_graph, stages_until
 from milemark.runner.moved_imports import check_imports
+from milemark.runner.output_checks import force_stage, prepare_outputs
 from milemark.runner.pipeline_files import Update, bring_up_to_date
-from milemark.runner.request import NewSettings
-from milemark.runner.request import Request as Request
-from milemark.settings.params import load_params
-from milemark.settings.schema import plain, source_paths
+from milemark.runner.request import NewSettings, Request
+from milemark.settings.schema import plain
+from milemark.store.outputs import is_intact
 from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import OFFLINE
 from milemark.tracking.publish import check_reachable, publish, warm_up
@@ -36,17 +37,25 @@ from milemark.tracking.records import Journal, Status
 POLL_SECONDS = 0.5
 
 
-def _without_logs(
-    workspace: Workspace, params: dict[str, Any], sources: list[Path]
-) -> dict[str, str]:
-    """The environment that has the survey repeat itself, if the saved sources are not here."""
-    saved = load_params(workspace.params)
-    unchanged = all(params[key] == saved.get(key, []) for key in ("sources", "validation"))
-    for source in sources:
-        if unchanged and not source.exists():
-            return {REUSE_VARIABLE: str(keep_survey(workspace, source, plain(params)))}
+def _check_sources(workspace: Workspace, new: NewSettings, request: Request) -> dict[str, str]:
+    """Return the environment that has the survey repeat itself, if saved sources are not here."""
+    missing = [source for source in new.sources if not source.exists()]
+    if missing and not new.changes_sources:
+        kept = keep_survey(workspace, missing[0], plain(new.params), request.force)
+        return {REUSE_VARIABLE: str(kept)}
+    for source in missing:
         check_exists(source)
     return {}
+
+
+def _stages_to_run(workspace: Workspace, request: Request) -> list[str]:
+    graph = read_graph(workspace)
+    stages = stages_until(graph, request.until)
+    for stage in request.force:
+        stages_until(graph, stage)  # refuses an unknown name
+        if stage not in stages:
+            raise MilemarkError(f"--force names {stage}, but --until stops before it.")
+    return stages
 
 
 class Launch:
@@ -55,7 +64,9 @@ class Launch:
     def __init__(
         self, workspace: Workspace, journal: Journal, stages: list[str], environment: dict[str, str]
     ) -> None:
-        self.workspace, self.journal, self.stages = workspace, journal, stages
+        self.workspace = workspace
+        self.journal = journal
+        self.stages = stages
         self._environment = environment
         self._published: set[tuple[str, Status]] | None = set()
 
@@ -63,19 +74,41 @@ class Launch:
         self, arguments: Sequence[str], echo: Callable[[str], object], *, terminal: bool = False
     ) -> None:
         """Run `dvc repro`, passing on what the stages say. Raises if one fails."""
-        environment = (
-            os.environ
-            | OFFLINE
-            | self._environment
-            | ({TERMINAL_VARIABLE: "1"} if terminal else {})
-        )
+        for _ in range(len(self.stages) + 1):  # each pass may meet damage in a later stage
+            lock = self._lock_content()
+            failure = self._run_dvc(arguments, echo, terminal)
+            did_nothing = not failure and self._lock_content() == lock
+            # DVC may have restored damaged objects, or a stage may have met a bad shard.
+            if did_nothing or not purge_damaged(self.workspace):
+                break
+            self._prepare_retry()
+            arguments = [word for word in arguments if word != "--single-item"]
+        else:
+            failure = MilemarkError("Outputs are damaged as soon as they are made. Check the disk.")
+        if failure:
+            raise failure
+
+    def _prepare_retry(self) -> None:
+        if REUSE_VARIABLE in self._environment and not is_intact(self.workspace.outputs / "cache"):
+            raise MilemarkError("The cache is damaged, and its logs are not here. Try `dvc pull`.")
+        for record in self.journal.stages().values():
+            if record.retryable:
+                self.journal.drop_stage(record.stage)
+
+    def _lock_content(self) -> bytes:
+        lock = self.workspace.dvc_lock
+        return lock.read_bytes() if lock.exists() else b""
+
+    def _run_dvc(
+        self, arguments: Sequence[str], echo: Callable[[str], object], terminal: bool
+    ) -> MilemarkError | None:
+        environment = os.environ | OFFLINE | self._environment
+        if terminal:
+            environment[TERMINAL_VARIABLE] = "1"
         environment[processes.RUN_VARIABLE] = str(self.journal.folder)
-        environment["PATH"] = os.pathsep.join(
-            [str(Path(sys.executable).parent), *os.get_exec_path()]
-        )
-        environment["SHELL"] = (
-            "/bin/sh"  # a login shell's start-up files could put another python first
-        )
+        environment["PATH"] = processes.path_with_our_python()
+        # A login shell's start-up files could put another python first.
+        environment["SHELL"] = "/bin/sh"
         complaints: list[str] = []
         recover_dvc(self.workspace)
         with (
@@ -105,8 +138,7 @@ class Launch:
                 _stop(dvc)
                 forward.join(POLL_SECONDS * 4)
                 raise
-        if dvc.returncode:
-            raise self._cause(complaints, dvc.returncode)
+        return self._cause(complaints, dvc.returncode) if dvc.returncode else None
 
     def view(self) -> runs.RunView:
         return runs.view(self.workspace, self.journal)
@@ -131,7 +163,7 @@ class Launch:
 
 
 def _forward(stream: IO[bytes], echo: Callable[[str], object], complaints: list[str]) -> None:
-    """DVC's closing error is held back, because a stage's own says more."""
+    """Echo a stream, but hold back DVC's closing error, because a stage's own says more."""
     for line in io.TextIOWrapper(stream, errors="replace", newline=""):
         if complaints or line.startswith("ERROR: "):
             complaints.append(line)
@@ -171,18 +203,22 @@ def launch(
             runs.close_abandoned(workspace)
         for line in Update(edited=bring_up_to_date(workspace).edited).describe():
             tell(line)
-        stages = stages_until(read_graph(workspace), request.until)
+        stages = _stages_to_run(workspace, request)
         scripts = [workspace.script(stage) for stage in stages]
         check_imports(workspace, filter(Path.exists, scripts))
         configure_dvc(workspace)
         new = NewSettings(workspace, request)
-        sources = source_paths([*new.settings.sources, *new.settings.validation], workspace.root)
-        environment = _without_logs(workspace, new.params, sources)
+        refuse_sources_in_outputs(workspace, new.sources)
+        recover_dvc(workspace)
+        prepare_outputs(workspace)
+        environment = _check_sources(workspace, new, request)
         check_reachable(workspace.state)
         for line in new.save():
             tell(line)
+        for stage in request.force:
+            force_stage(workspace, stage)
         journal = Journal.begin(
-            workspace.state, launcher, processes.this_process(), load_params(workspace.params)
+            workspace.state, launcher, processes.this_process(), plain(new.params)
         )
         status = Status.INTERRUPTED
         try:

@@ -1,6 +1,7 @@
 """Who drives a run, whether that process still lives, and ending what it started."""
 
 import os
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -14,6 +15,11 @@ RUN_VARIABLE = "MILEMARK_RUN"  # a launcher's journal, for the stages that it st
 _DVC = ("dvc", "milemark.runner.dvc_main")
 
 
+def path_with_our_python() -> str:
+    """Return a PATH on which `python` is the one that runs Milemark."""
+    return os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+
+
 def _owner(process: psutil.Process) -> Owner:
     return Owner(process.pid, process.create_time())
 
@@ -23,7 +29,7 @@ def this_process() -> Owner:
 
 
 def calling_dvc() -> Owner:
-    """The DVC process that started this stage, or the stage itself if it was run by hand."""
+    """Return the DVC process that started this stage, or the stage itself if it was run by hand."""
     for parent in psutil.Process().parents()[:3]:
         with suppress(psutil.Error):
             if any(Path(word).name in _DVC for word in parent.cmdline()[:4]):

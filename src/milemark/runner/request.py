@@ -73,6 +73,17 @@ class NewSettings:
         if self.changed:  # otherwise the survey loads them, and there is no typo to keep out
             load_plugins(self.params, self.settings, workspace.root)
 
+    @property
+    def sources(self) -> list[Path]:
+        """All sources, those for validation too."""
+        names = [*self.settings.sources, *self.settings.validation]
+        return source_paths(names, self._workspace.root)
+
+    @property
+    def changes_sources(self) -> bool:
+        keys = ("sources", "validation")
+        return any(self._after[key] != self._before.get(key, []) for key in keys)
+
     def _apply_sources(self, request: Request) -> None:
         root = self._workspace.root
         sources = [_saved_form(source, root) for source in request.sources]

@@ -5,19 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from milemark.base.errors import MilemarkError
+from milemark.base.hashing import file_hash
 from milemark.runner.graph import read_graph
+from milemark.runner.older_outputs import mark_older, put_back_last_policy
 from milemark.runner.processes import is_alive
 from milemark.settings.params import load_params
+from milemark.store.outputs import SUMMARY_FILE
 from milemark.store.workspace import Workspace
 from milemark.tracking.records import (
-    SUMMARY_FILE,
     Journal,
     Owner,
     RunRecord,
     StageRecord,
     Status,
     Summary,
-    load,
+    load_if_sound,
     now,
 )
 
@@ -39,9 +41,29 @@ class RunView:
             record.stage: record.summary.counts for record in self.records if record.summary.counts
         }
 
+    def older_stages(self) -> list[str]:
+        """List the stages whose folder is there, but is no output of this run."""
+        return [
+            name
+            for name, record in self.stages.items()
+            if not (record and record.has_output) and (self.workspace.outputs / name).exists()
+        ]
+
+    def output(self, stage: str, name: str) -> Path:
+        """Return a file of a stage's output, if it still is the one that this run had."""
+        record = self.stages[stage]
+        path = self.workspace.outputs / stage / name
+        digest = record.summary.outputs.get(f"outputs/{stage}/{name}") if record else None
+        if not (path.is_file() and file_hash(path) == digest):
+            raise MilemarkError(
+                f"{path} has been removed or replaced since the last run. `milemark run` brings "
+                "the two together again."
+            )
+        return path
+
     def ledger_file(self, record: StageRecord) -> Path:
         if record.has_output:
-            return self.workspace.outputs / record.stage / "ledger.parquet"
+            return self.output(record.stage, "ledger.parquet")
         return self.workspace.failed_ledger(record.stage)
 
 
@@ -51,18 +73,15 @@ def _with_skipped(
     recorded: dict[str, StageRecord],
     needs_survey: bool = True,
 ) -> dict[str, StageRecord | None]:
-    """A stage that left no record was skipped, if its output was made from this run's inputs."""
+    """Add the stages that DVC skipped: they left no record, and their output fits this run."""
     stages: dict[str, StageRecord | None] = {}
     made: dict[str, str] = {}
     for name, spec in read_graph(workspace).items():
-        record, file = recorded.get(name), workspace.outputs / name / SUMMARY_FILE
+        record = recorded.get(name)
         # The survey always runs, unless DVC was asked for a single later stage.
-        if (
-            record is None
-            and file.exists()
-            and (spec.inputs or (recorded and run.launcher == "dvc") or not needs_survey)
-        ):
-            summary = load(file, Summary)
+        may_be_skipped = spec.inputs or (recorded and run.launcher == "dvc") or not needs_survey
+        file = workspace.outputs / name / SUMMARY_FILE
+        if record is None and may_be_skipped and (summary := load_if_sound(file, Summary)):
             same_inputs = all(
                 path in made and made[path] == summary.inputs.get(path) for path in spec.inputs
             )
@@ -78,6 +97,9 @@ def view(workspace: Workspace, journal: Journal) -> RunView:
     run = journal.run()
     if not run.ended:
         return RunView(workspace, run, _with_skipped(workspace, run, journal.stages()))
+    if journal.has_lost_stages():
+        stages = _with_skipped(workspace, run, journal.stages(), needs_survey=False)
+        return RunView(workspace, run, stages)
     return RunView(workspace, run, dict.fromkeys(read_graph(workspace)) | journal.stages())
 
 
@@ -89,7 +111,7 @@ def view_of_outputs(workspace: Workspace) -> RunView:
 
 
 def close_run(workspace: Workspace, journal: Journal, status: Status = Status.FINISHED) -> None:
-    """`status` holds unless a stage failed or never ended."""
+    """End a run with `status`, unless a stage failed or never ended, and mark older outputs."""
     run = journal.run()
     for record in filter(None, _with_skipped(workspace, run, journal.stages()).values()):
         if record.status is Status.RUNNING:
@@ -97,12 +119,16 @@ def close_run(workspace: Workspace, journal: Journal, status: Status = Status.FI
         if not record.has_output:
             status = record.status
         journal.save_stage(record)
-    run.status, run.ended = status, now()
+    if status is not Status.FINISHED:
+        put_back_last_policy(workspace)
+    mark_older(workspace, view(workspace, journal).older_stages())
+    run.status = status
+    run.ended = now()
     journal.save_run(run)
 
 
 def close_abandoned(workspace: Workspace) -> bool:
-    """Close the runs whose process is gone. Returns whether there were any."""
+    """Close the runs whose process is gone. Return whether there were any."""
     closed = False
     for journal in Journal.all_in(workspace.state):
         run = journal.run()
@@ -116,7 +142,7 @@ def close_abandoned(workspace: Workspace) -> bool:
 
 
 def open_journal(workspace: Workspace) -> Journal | None:
-    """The journal of the run in progress."""
+    """Return the journal of the run in progress."""
     return next((j for j in Journal.all_in(workspace.state)[-1:] if not j.run().ended), None)
 
 

@@ -15,12 +15,15 @@ import psutil
 
 from milemark.base.errors import MilemarkError, without_passwords
 from milemark.runner.moved_imports import check_imports
+from milemark.runner.processes import path_with_our_python
 from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import OFFLINE, UI_VARIABLE, mlflow_uri
 from milemark.tracking.publish import check_reachable
 
-HOST, POOL = "127.0.0.1", "milemark"
-START_SECONDS, STOP_SECONDS = 180, 5
+HOST = "127.0.0.1"
+POOL = "milemark"
+START_SECONDS = 180
+STOP_SECONDS = 5
 
 
 def _require_free(port: int, option: str) -> None:
@@ -45,7 +48,8 @@ def _answers(url: str) -> bool:
 
 class Services:
     def __init__(self, workspace: Workspace, environment: dict[str, str]) -> None:
-        self._workspace, self._environment = workspace, environment
+        self._workspace = workspace
+        self._environment = environment
         self._running: dict[str, psutil.Popen] = {}
 
     def start(self, name: str, program: str, *arguments: str) -> psutil.Popen:
@@ -89,7 +93,7 @@ class Services:
             time.sleep(0.2)
 
     def stop(self) -> None:
-        """The last started first, so that the worker can still tell the server."""
+        """Stop the last started first, so that the worker can still tell the server."""
         for process in reversed(self._running.values()):
             family = [process]
             with suppress(psutil.Error):
@@ -108,8 +112,9 @@ class Services:
 def up(
     workspace: Workspace, prefect_port: int, mlflow_port: int
 ) -> Iterator[tuple[Services, list[str]]]:
-    """Yields once all answer and the deployments are registered, with what to tell the user."""
-    store, prefect = mlflow_uri(workspace.state), f"http://{HOST}:{prefect_port}"
+    """Start the services and register the deployments. Yield them, with lines for the user."""
+    store = mlflow_uri(workspace.state)
+    prefect = f"http://{HOST}:{prefect_port}"
     ui = store if store.startswith("http") else f"http://{HOST}:{mlflow_port}"
     _require_free(prefect_port, "--prefect-port")
     if ui != store:
@@ -120,8 +125,10 @@ def up(
         | OFFLINE
     )
     environment |= {
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+        "PATH": path_with_our_python(),
         "PREFECT_API_URL": f"{prefect}/api",
+        # By default any web page that the user opens could start a process through the worker.
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"{prefect},http://localhost:{prefect_port}",
         "PREFECT_UI_STATIC_DIRECTORY": str(workspace.state / "prefect" / "ui"),
         "MLFLOW_BACKEND_STORE_URI": store,  # not an argument, which anyone could read
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
@@ -140,23 +147,10 @@ def up(
             from milemark.tracking.mlflow_runs import MlflowLog
 
             MlflowLog(workspace.state)  # two processes that both create the store would crash
-            artifacts = [
-                "--no-serve-artifacts",
-                "--default-artifact-root",
-                (workspace.state / "mlartifacts").as_uri(),
-            ]
-            services.start(
-                "mlflow",
-                "mlflow",
-                "server",
-                "--host",
-                HOST,
-                "--port",
-                str(mlflow_port),
-                "--workers",
-                "1",
-                *artifacts,
-            )
+            address = ["--host", HOST, "--port", str(mlflow_port)]
+            root = (workspace.state / "mlartifacts").as_uri()
+            artifacts = ["--no-serve-artifacts", "--default-artifact-root", root]
+            services.start("mlflow", "mlflow", "server", *address, "--workers", "1", *artifacts)
         services.wait_for(f"{prefect}/api/health")
         services.start("worker", "prefect", "worker", "start", "--pool", POOL, "--type", "process")
         services.wait_for(f"{prefect}/api/work_pools/{POOL}")

@@ -13,22 +13,32 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from milemark.base.code_watch import check_code
 from milemark.base.errors import MilemarkError, TransientError
 from milemark.base.exiting import skip_last_collection
-from milemark.base.files import remove_tree, write_json, write_whole
+from milemark.base.files import remove_tree, sync, sync_tree, write_json, write_whole
 from milemark.base.hashing import tree_hash
 from milemark.base.progress import say
+from milemark.base.shards import DamagedShard
 from milemark.pipeline.output import Output, Reopen
 from milemark.runner import processes, runs
+from milemark.runner.dvc_repair import find_damage
+from milemark.runner.foreign_files import rescue_foreign_files
 from milemark.runner.graph import StageSpec, read_graph
+from milemark.runner.older_outputs import POLICY_STAGE, mark_older, put_back_last_policy
+from milemark.runner.output_checks import prepare_outputs
+from milemark.runner.stage_code import code_as_surveyed
 from milemark.settings.params import convert, load_params
+from milemark.store.outputs import SUMMARY_FILE, read_lineage
 from milemark.store.workspace import Workspace
 from milemark.tracking import records
-from milemark.tracking.records import SUMMARY_FILE, Journal, StageRecord, Status, Summary
+from milemark.tracking.records import Journal, StageRecord, Status, Summary
 
-METRICS_FILE, ACCOUNT_FILE = "metrics.json", "account.json"
+METRICS_FILE = "metrics.json"
+ACCOUNT_FILE = "account.json"
 ARTIFACTS = ("policy.safetensors", "report.html")  # MLflow gets these
-_PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET, errno.ENOMEM)
+_TRANSIENT = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET, errno.ENOMEM)
+_KEPT_IF_FAILED = ("survey", POLICY_STAGE)  # their last outputs stay until new ones are ready
 ORPHAN_SECONDS = 3  # for the stage of a killed run to notice and end
 
 Setting = TypeVar("Setting")
@@ -52,7 +62,7 @@ class StageRun:
         return self.workspace.root / path
 
     def accounts(self) -> list[Path]:
-        """Those of earlier stages that dvc.yaml lists."""
+        """Return the accounts of those earlier stages that dvc.yaml lists."""
         return [self.input(path) for path in self.spec.inputs if path.endswith(ACCOUNT_FILE)]
 
     def setting(self, key: str, kind: type[Setting]) -> Setting:
@@ -64,7 +74,7 @@ class StageRun:
 
 
 def _join_run(workspace: Workspace, stage: str) -> Journal:
-    """The launcher's run, or under a bare DVC the run of that DVC process."""
+    """Return the launcher's run, or under a bare DVC the run of that DVC process."""
     if folder := os.environ.get(processes.RUN_VARIABLE):
         return Journal(Path(folder))
     from milemark.runner.pipeline_files import restart_if_updated
@@ -72,7 +82,8 @@ def _join_run(workspace: Workspace, stage: str) -> Journal:
 
     restart_if_updated(workspace)
     runs.close_abandoned(workspace)
-    owner, journal = processes.calling_dvc(), runs.open_journal(workspace)
+    owner = processes.calling_dvc()
+    journal = runs.open_journal(workspace)
     if journal and journal.run().owner.pid != owner.pid:
         raise workspace.busy()
     if journal and stage not in journal.stages():
@@ -80,14 +91,15 @@ def _join_run(workspace: Workspace, stage: str) -> Journal:
     if journal:
         runs.close_run(workspace, journal)
     check_reachable(workspace.state)
+    prepare_outputs(workspace)
     return Journal.begin(workspace.state, "dvc", owner, load_params(workspace.params))
 
 
 def _input_hashes(workspace: Workspace, spec: StageSpec) -> dict[str, str]:
     hashes = {}
     for path, maker in spec.inputs.items():
-        summary = workspace.outputs / maker / SUMMARY_FILE
-        known = records.load(summary, Summary).outputs if summary.exists() else {}
+        lineage = read_lineage(workspace.outputs / maker)
+        known = lineage.outputs if lineage else {}
         hashes[path] = known.get(path) or tree_hash(workspace.root / path)
     return hashes
 
@@ -102,18 +114,20 @@ def _summarise(out: Output, summary: Summary) -> None:
 def _deliver(workspace: Workspace, out: Output, summary: Summary) -> None:
     """Move the finished output into place in one step."""
     kept = {f"{unit}s": count["kept"] for unit, count in summary.counts.items()}
-    write_json(
-        out.folder / METRICS_FILE,
-        kept
-        | {name: out.metrics[name] for name in out.headlines or out.metrics if name in out.metrics},
-    )
+    shown = [name for name in out.headlines or out.metrics if name in out.metrics]
+    write_json(out.folder / METRICS_FILE, kept | {name: out.metrics[name] for name in shown})
     write_json(out.folder / ACCOUNT_FILE, out.account())
     summary.outputs = {
         f"outputs/{out.stage}/{p.name}": tree_hash(p) for p in sorted(out.folder.iterdir())
     }
     records.save(out.folder / SUMMARY_FILE, summary)
+    sync_tree(out.folder)
+    folder = workspace.outputs / out.stage
     workspace.outputs.mkdir(exist_ok=True)
-    shutil.move(out.folder, workspace.outputs / out.stage)
+    if folder.exists():
+        shutil.move(folder, out.folder.with_name("replaced"))
+    shutil.move(out.folder, folder)
+    sync(workspace.outputs)
 
 
 def perform(
@@ -122,21 +136,25 @@ def perform(
     work: Callable[[StageRun], None],
     reopen: Reopen,
     summary: Summary,
+    params: dict[str, Any] | None = None,
 ) -> None:
-    """Work aside and audit. `summary` is filled in as far as the stage gets."""
-    aside, failed_ledger = workspace.state / "unfinished", workspace.failed_ledger(spec.name)
-    for folder in (aside, workspace.outputs / spec.name):
-        remove_tree(folder)
+    """Do a stage's work aside, audit it and deliver it. `summary` is filled in as far as it gets.
+
+    `params` are by default those in params.yaml now.
+    """
+    aside = workspace.state / "unfinished"
+    failed_ledger = workspace.failed_ledger(spec.name)
+    remove_tree(aside)
+    if spec.name not in _KEPT_IF_FAILED:
+        remove_tree(workspace.outputs / spec.name)
     failed_ledger.unlink(missing_ok=True)
     out = Output.create(spec.name, aside / spec.name)
     try:
         try:
             with out.audited(reopen):
-                params = load_params(workspace.params)
-                summary.settings, summary.inputs = (
-                    spec.settings(params),
-                    _input_hashes(workspace, spec),
-                )
+                params = params or load_params(workspace.params)
+                summary.settings = spec.settings(params)
+                summary.inputs = _input_hashes(workspace, spec)
                 work(StageRun(workspace, spec, params, out, summary.inputs))
         finally:
             _summarise(out, summary)
@@ -150,31 +168,51 @@ def perform(
         remove_tree(aside)
 
 
+def _guarded(work: Callable[[StageRun], None]) -> Callable[[StageRun], None]:
+    """Wrap `work` in the checks against what can change on the disk during a run."""
+
+    def guarded(run: StageRun) -> None:
+        workspace = run.workspace
+        if damage := find_damage(workspace, set(run.spec.inputs.values())):
+            raise TransientError(f"{damage[0].output} is damaged. The next run will rebuild it.")
+        with code_as_surveyed(workspace, run.spec.name, run.params):
+            work(run)
+            check_code()
+        rescue_foreign_files(workspace)
+
+    return guarded
+
+
 def _run(
     workspace: Workspace, name: str, work: Callable[[StageRun], None], reopen: Reopen
 ) -> StageRecord:
-    graph, journal = read_graph(workspace), _join_run(workspace, name)
+    graph = read_graph(workspace)
+    journal = _join_run(workspace, name)
     processes.exit_with(journal.run().owner, processes.calling_dvc())
-    record, started = (
-        StageRecord(name, graph[name].position, Status.RUNNING, records.now()),
-        time.monotonic(),
-    )
+    record = StageRecord(name, graph[name].position, Status.RUNNING, records.now())
+    started = time.monotonic()
     journal.save_stage(record)
     try:
-        perform(workspace, graph[name], work, reopen, record.summary)
+        if name == POLICY_STAGE and put_back_last_policy(workspace):
+            mark_older(workspace, runs.view(workspace, journal).older_stages())
+        # The whole run has the settings that it began with, whatever happens to params.yaml.
+        params = journal.run().params
+        perform(workspace, graph[name], _guarded(work), reopen, record.summary, params)
         for file in (workspace.outputs / name / artifact for artifact in ARTIFACTS):
             if file.exists():  # a later run may replace it before this one is published
                 write_whole(journal.artifacts(name) / file.name, file.read_bytes())
         record.status = Status.FINISHED
     except (MilemarkError, OSError) as error:
-        record.status, record.error = Status.FAILED, runs.failure_message(workspace, name, error)
-        record.retryable = (
-            isinstance(error, TransientError) or getattr(error, "errno", None) in _PASSING
-        )
+        record.status = Status.FAILED
+        record.error = runs.failure_message(workspace, name, error)
+        is_transient = isinstance(error, TransientError | DamagedShard)
+        record.retryable = is_transient or getattr(error, "errno", None) in _TRANSIENT
     except KeyboardInterrupt:
-        record.status, record.error = Status.INTERRUPTED, f"{name} was interrupted."
+        record.status = Status.INTERRUPTED
+        record.error = f"{name} was interrupted."
     except Exception as error:
-        record.status, record.error = Status.FAILED, f"{name} stopped on a bug: {error!r}"
+        record.status = Status.FAILED
+        record.error = f"{name} stopped on a bug: {error!r}"
         raise
     finally:
         record.seconds = time.monotonic() - started

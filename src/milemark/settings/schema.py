@@ -101,9 +101,15 @@ def source_paths(names: Sequence[str], root: Path) -> list[Path]:
     return [root / Path(name).expanduser() for name in names]
 
 
-def load_plugins(params: dict[str, Any], settings: CommonSettings, root: Path) -> list[Plugin]:
-    """Import the user's code that the settings name, so that a mistake in it is told at once."""
+def load_plugins(
+    params: dict[str, Any], settings: CommonSettings, root: Path, stages: Sequence[str] = ()
+) -> list[Plugin]:
+    """Import the user's code that the settings name for these stages, or by default for all."""
     plugins = template_of(params).plugins(settings)
+    if stages:
+        plugins = [plugin for plugin in plugins if set(plugin.stages) & set(stages)]
     for plugin in plugins:
-        load_plugin(plugin.path, plugin.setting, root)
+        loaded = load_plugin(plugin.path, plugin.setting, root)
+        if not plugin.fits(loaded):
+            raise SettingError(f"{plugin.setting} names {plugin.path}, which {plugin.misfit}.")
     return plugins

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from milemark.base.errors import SettingError
@@ -16,6 +17,8 @@ class Plugin:
     path: str  # module or module:object
     setting: str
     stages: tuple[str, ...]  # those that run it
+    fits: Callable[[Any], bool]  # whether the loaded object is of the right kind
+    misfit: str  # what to say if it is not
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,14 +34,40 @@ class Template:
     plugins: Callable[[Any], list[Plugin]] = lambda settings: []
 
 
+def _is_reader(loaded: Any) -> bool:
+    return all(callable(getattr(loaded, name, None)) for name in ("count", "read"))
+
+
+def _is_network(loaded: Any) -> bool:
+    from torch import nn  # slow, but a network's module has imported it already
+
+    return isinstance(loaded, type) and issubclass(loaded, nn.Module)
+
+
+_reader = partial(
+    Plugin,
+    setting="cache.readers",
+    stages=("cache",),
+    fits=_is_reader,
+    misfit="needs count(path) and read(path, index)",
+)
+_builder = partial(
+    Plugin, setting="cache.features", stages=("cache",), fits=callable, misfit="is not a function"
+)
+_network = partial(
+    Plugin,
+    setting="train.network.kind",
+    stages=("train", "evaluate"),
+    fits=_is_network,
+    misfit="is no torch.nn.Module class",
+)
+
+
 def _driving_plugins(settings: Settings) -> list[Plugin]:
-    plugins = [Plugin(path, "cache.readers", ("cache",)) for path in settings.cache.readers]
-    for name in settings.cache.features:
-        if ":" in name:
-            plugins.append(Plugin(name, "cache.features", ("cache",)))
-    network = settings.train.network.kind
-    if ":" in network:
-        plugins.append(Plugin(network, "train.network.kind", ("train", "evaluate")))
+    plugins = [_reader(path) for path in settings.cache.readers]
+    plugins += [_builder(name) for name in settings.cache.features if ":" in name]
+    if ":" in settings.train.network.kind:
+        plugins.append(_network(settings.train.network.kind))
     return plugins
 
 

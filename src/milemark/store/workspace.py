@@ -38,6 +38,14 @@ class Workspace:
         return self.root / "outputs"
 
     @property
+    def older_note(self) -> Path:
+        return self.outputs / "OLDER.txt"
+
+    @property
+    def dvc_lock(self) -> Path:
+        return self.root / "dvc.lock"
+
+    @property
     def state(self) -> Path:
         """Everything that belongs to this machine, and that DVC does not version."""
         return self.root / ".milemark"
@@ -49,6 +57,22 @@ class Workspace:
     @property
     def work(self) -> Path:
         return self.state / "work"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.state / "checkpoints"
+
+    @property
+    def last_policy(self) -> Path:
+        return self.state / "last_policy"
+
+    @property
+    def verified(self) -> Path:
+        return self.state / "verified.json"
+
+    @property
+    def source_facts(self) -> Path:
+        return self.state / "source_facts.json"
 
     @property
     def saved_settings(self) -> Path:

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from milemark.base.files import move_into_place
 from milemark.settings.params import leaves
 from milemark.tracking.addresses import OFFLINE, mlflow_uri, own_mlflow_uri
 from milemark.tracking.records import Journal, RunRecord, StageRecord, Status, count_metrics
@@ -51,7 +52,7 @@ def _milliseconds(time: datetime) -> int:
 
 
 def _description(stages: Mapping[str, StageRecord]) -> str:
-    """The funnel in Markdown, for the top of the parent run's page."""
+    """Return the funnel in Markdown, for the top of the parent run's page."""
     lines = [
         "The report is under Artifacts. Each stage is a child run, with its `failures.json`.",
         "",
@@ -67,16 +68,16 @@ def _description(stages: Mapping[str, StageRecord]) -> str:
 
 
 def _create_own_store(state: Path) -> None:
-    """Create it aside: a process killed in MLflow's migrations leaves a store that never opens."""
+    """Create the store aside, since one that is killed in MLflow's migrations never opens."""
     aside = state / "new"
     aside.mkdir(exist_ok=True)
     (aside / "mlflow.db").unlink(missing_ok=True)
     MlflowClient(own_mlflow_uri(aside))
-    (aside / "mlflow.db").replace(state / "mlflow.db")
+    move_into_place(aside / "mlflow.db", state / "mlflow.db")
 
 
 def _follow_move(state: Path) -> None:
-    """MLflow stores absolute addresses. Those of a moved or copied workspace must go with it."""
+    """Rewrite the absolute addresses that MLflow stores, if the workspace was moved or copied."""
     here = (state / _ARTIFACTS).as_uri()
     with closing(sqlite3.connect(state / "mlflow.db")) as store, store:
         ours = "select artifact_location from experiments where artifact_location like ?"
@@ -89,7 +90,8 @@ class MlflowLog:
     def __init__(self, state: Path) -> None:
         uri = mlflow_uri(state)
         if uri == own_mlflow_uri(state):
-            if not (state / "mlflow.db").exists():
+            store = state / "mlflow.db"
+            if not (store.exists() and store.stat().st_size):
                 _create_own_store(state)
             _follow_move(state)
         self._client = MlflowClient(uri, uri)
@@ -148,7 +150,8 @@ class MlflowLog:
         return f"#/experiments/{self._experiment}/runs/{run_id}?workflowType=machine_learning"
 
     def _write_stage(self, child: str, parent: str, record: StageRecord) -> None:
-        summary, time = record.summary, record.started
+        summary = record.summary
+        time = record.started
         headline = count_metrics(summary) | summary.metrics
         validity = {
             f"validity.{_NOT_IN_NAMES.sub('_', name)[-200:]}": value

@@ -78,18 +78,12 @@ def _publish(state: Path, journal: Journal) -> None:
 
 
 def mlflow_link(journal: Journal) -> str:
-    """Empty if the run is not in MLflow, or if no address is known for a browser to find
-    that at.
-    """
-    page, ui = (
-        journal.folder / "mlflow_page",
-        os.environ.get(UI_VARIABLE) or os.environ.get("MLFLOW_TRACKING_URI", ""),
-    )
-    return (
-        f"{without_passwords(ui).rstrip('/')}/{page.read_text()}"
-        if page.exists() and ui.startswith("http")
-        else ""
-    )
+    """Return the run's page in MLflow, or "" if it has none or its address is not known."""
+    page = journal.folder / "mlflow_page"
+    ui = os.environ.get(UI_VARIABLE) or os.environ.get("MLFLOW_TRACKING_URI", "")
+    if not (page.exists() and ui.startswith("http")):
+        return ""
+    return f"{without_passwords(ui).rstrip('/')}/{page.read_text()}"
 
 
 def publish(state: Path) -> bool:
@@ -102,7 +96,9 @@ def publish(state: Path) -> bool:
     except ServiceError as error:
         say(f"Warning: {error}\nThe records are kept, and will be sent with the next run.")
         return False
-    for journal in journals[:-1]:
-        (journal.folder / "run.json").unlink()
-        remove_tree(journal.folder)
+    if journals:
+        for folder in state.glob("runs/*"):  # also those that can no longer be read
+            if folder.name < journals[-1].folder.name:
+                (folder / "run.json").unlink(missing_ok=True)
+                remove_tree(folder)
     return True

@@ -9,13 +9,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from milemark.base.errors import check_version
+from milemark.base.errors import MilemarkError, check_version
 from milemark.base.files import write_whole
 
 VERSION = 1
-SUMMARY_FILE = "summary.json"
 
 Record = TypeVar("Record", "Summary", "StageRecord", "RunRecord")
+
+
+class DamagedRecord(MilemarkError):
+    """A summary or a journal's file cannot be parsed."""
 
 
 class Status(StrEnum):
@@ -49,7 +52,7 @@ class Summary(msgspec.Struct):
 
 
 def count_rows(summary: Summary) -> Iterator[tuple[str, str, str, int]]:
-    """Unit, outcome (or "in"), reason (empty if there is none) and count."""
+    """Yield unit, outcome (or "in"), reason (empty if there is none) and count."""
     for unit, count in summary.counts.items():
         yield from ((unit, outcome, "", count[outcome]) for outcome in ("in", "kept"))
         for outcome in ("dropped", "failed"):
@@ -57,7 +60,7 @@ def count_rows(summary: Summary) -> Iterator[tuple[str, str, str, int]]:
 
 
 def count_metrics(summary: Summary) -> dict[str, int]:
-    """Counts by dotted name, such as scene.failed and scene.failed.bad_checksum."""
+    """Return the counts by dotted name, such as scene.failed and scene.failed.bad_checksum."""
     metrics = {
         f"{unit}.{end}": 0 for unit in summary.counts for end in ("in", "kept", "dropped", "failed")
     }
@@ -115,9 +118,20 @@ def save(path: Path, record: Record) -> None:
 
 
 def load(path: Path, kind: type[Record]) -> Record:
-    fields = msgspec.json.decode(path.read_bytes())
-    check_version(path, fields.get("version"), VERSION)
-    return msgspec.convert(fields, kind)
+    try:
+        fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        check_version(path, fields.get("version"), VERSION)
+        return msgspec.convert(fields, kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedRecord(f"{path} is damaged: {error}") from error
+
+
+def load_if_sound(path: Path, kind: type[Record]) -> Record | None:
+    """Load a record, or return None if it is missing, or damaged as by a power cut."""
+    try:
+        return load(path, kind)
+    except (FileNotFoundError, DamagedRecord):
+        return None
 
 
 class Journal:
@@ -128,8 +142,9 @@ class Journal:
 
     @classmethod
     def all_in(cls, state: Path) -> list["Journal"]:
-        """Oldest first."""
-        return [cls(path.parent) for path in sorted(state.glob("runs/*/run.json"))]
+        """Return the journals that can be read, the oldest first."""
+        paths = sorted(state.glob("runs/*/run.json"))
+        return [cls(path.parent) for path in paths if load_if_sound(path, RunRecord)]
 
     @classmethod
     def begin(cls, state: Path, launcher: str, owner: Owner, params: dict[str, Any]) -> "Journal":
@@ -137,7 +152,7 @@ class Journal:
         run = RunRecord(
             f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", launcher, owner, params, started
         )
-        number = max((int(journal.folder.name) for journal in cls.all_in(state)), default=0) + 1
+        number = max((int(folder.name) for folder in state.glob("runs/[0-9]*")), default=0) + 1
         journal = cls(state / "runs" / f"{number:08d}")
         journal.save_run(run)
         return journal
@@ -149,12 +164,19 @@ class Journal:
         save(self.folder / "run.json", run)
 
     def stages(self) -> dict[str, StageRecord]:
-        """In the order of the graph."""
-        records = [load(path, StageRecord) for path in self.folder.glob("stages/*.json")]
+        """Return the stage records that can be read, in the order of the graph."""
+        paths = self.folder.glob("stages/*.json")
+        records = filter(None, (load_if_sound(path, StageRecord) for path in paths))
         return {record.stage: record for record in sorted(records, key=lambda r: r.position)}
 
     def save_stage(self, record: StageRecord) -> None:
         save(self.folder / "stages" / f"{record.stage}.json", record)
+
+    def drop_stage(self, stage: str) -> None:
+        (self.folder / "stages" / f"{stage}.json").unlink()
+
+    def has_lost_stages(self) -> bool:
+        return len(self.stages()) < len(list(self.folder.glob("stages/*.json")))
 
     def artifacts(self, stage: str) -> Path:
         return self.folder / "artifacts" / stage

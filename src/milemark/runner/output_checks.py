@@ -1,0 +1,24 @@
+"""What every run does to the outputs before DVC may touch them."""
+
+from milemark.base.files import remove_tree
+from milemark.runner.dvc_repair import purge_damaged
+from milemark.runner.dvc_store import DvcStore
+from milemark.runner.foreign_files import refuse_foreign_files
+from milemark.runner.older_outputs import keep_last_policy
+from milemark.store.workspace import Workspace
+
+
+def prepare_outputs(workspace: Workspace) -> None:
+    store = DvcStore(workspace)
+    refuse_foreign_files(workspace, store)
+    purge_damaged(workspace, store)
+    keep_last_policy(workspace)
+
+
+def force_stage(workspace: Workspace, stage: str) -> None:
+    """Forget all earlier work of a stage, so that it runs from nothing, now or after a kill."""
+    if stage == "survey":
+        workspace.locations.unlink(missing_ok=True)
+    elif folder := {"cache": workspace.work, "train": workspace.checkpoints}.get(stage):
+        remove_tree(folder)
+    DvcStore(workspace).forget(stage)

@@ -1,0 +1,65 @@
+"""The survey's files that tie each stage's output to the code and settings that its run began with.
+
+`<stage>.source` holds two hashes: of Milemark's code, and of the user's. `<stage>.code`, which DVC
+watches, is the hash of those and of the stage's settings. DVC reads params.yaml again when a stage
+ends, so without the settings here it would take an edit made meanwhile as done.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from milemark.base.code_watch import watching
+from milemark.base.errors import MilemarkError
+from milemark.base.hashing import value_hash
+from milemark.pipeline.fingerprint import Code, find_code
+from milemark.pipeline.source_facts import facts_kept_in
+from milemark.runner.graph import read_graph
+from milemark.settings.schema import checked, load_plugins
+from milemark.store.workspace import Workspace
+
+
+def stage_code(workspace: Workspace, stages: list[str], params: dict[str, Any]) -> dict[str, Code]:
+    """Find the code of these stages, with the plug-ins that `params` name for each."""
+    plugins = load_plugins(params, checked(params, workspace.params), workspace.root, stages)
+    found = {}
+    with facts_kept_in(workspace.source_facts):
+        for stage in stages:
+            paths = [plugin.path for plugin in plugins if stage in plugin.stages]
+            found[stage] = find_code(workspace.script(stage), workspace.root, paths)
+    return found
+
+
+def _source_hashes(code: Code) -> list[str]:
+    return [code.own_hash(), code.users_hash()]
+
+
+def surveyed_hashes(survey: Path, stage: str) -> list[str] | None:
+    """Return a survey's hashes of Milemark's and of the user's code. 0.1.0 wrote none."""
+    file = survey / f"{stage}.source"
+    return file.read_text().split() if file.exists() else None
+
+
+def write_fingerprints(workspace: Workspace, params: dict[str, Any], folder: Path) -> None:
+    graph = read_graph(workspace)
+    scripts = [path.stem for path in workspace.root.glob("stages/*.py") if path.stem != "survey"]
+    for stage, code in stage_code(workspace, scripts, params).items():
+        hashes = _source_hashes(code)
+        settings = graph[stage].settings(params) if stage in graph else {}
+        (folder / f"{stage}.source").write_text("\n".join(hashes))
+        (folder / f"{stage}.code").write_text(value_hash([hashes, settings]))
+
+
+@contextmanager
+def code_as_surveyed(workspace: Workspace, stage: str, params: dict[str, Any]) -> Iterator[None]:
+    """Refuse to run other code than the survey saw, and watch it for the length of the block."""
+    surveyed = surveyed_hashes(workspace.outputs / "survey", stage)
+    if surveyed is None:
+        yield
+        return
+    code = stage_code(workspace, [stage], params)[stage]
+    with watching(code.own | code.users, [*code.own_data.values(), *code.users_data.values()]):
+        if _source_hashes(code) != surveyed:
+            raise MilemarkError(f"The code of {stage} has changed since the survey. Run again.")
+        yield

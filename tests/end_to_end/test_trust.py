@@ -1,0 +1,344 @@
+"""No run loses the user's files, or serves old work as new."""
+
+import json
+import os
+import random
+import shutil
+
+import pytest
+
+from milemark import FeatureDataset, MilemarkError, load_policy
+from milemark.cli.explain import explain
+from milemark.cli.rendering import render
+from milemark.runner.create import create_workspace
+from milemark.runner.history import last_run
+from milemark.runner.launch import launch
+from milemark.runner.request import Request
+from milemark.settings.params import load_params, save_params
+from milemark.settings.schema import apply_overrides
+from milemark.store.workspace import Workspace
+from support.commands import command, ledger, milemark, query, stages_that_ran
+from support.logs import street
+from support.protos import write_records
+from support.stages import contents
+
+pytestmark = pytest.mark.xdist_group("trust")
+
+# It runs the code in the file `once`, if there is one, as a user would act during the stage.
+BUILDER = """
+import pathlib, numpy, numbers_of_mine
+
+DATA_FILES = ["declared.txt"]
+
+def feature(frame):
+    if (once := pathlib.Path("once")).exists():
+        code = once.read_text()
+        once.unlink()
+        exec(code)
+    files = [float(pathlib.Path(name).read_text()) for name in ("declared.txt", "hidden.txt")]
+    return {"mine": numpy.array([numbers_of_mine.NUMBER, *files])}
+"""
+INPUTS = ("logs", "held", "builder.py", "numbers_of_mine.py", "declared.txt", "hidden.txt")
+
+
+def run(folder, until="cache", **request):
+    """Run through the real DVC. Return the stages that worked, the survey aside."""
+    with launch(Workspace.at(folder), Request(until=until, **request), "milemark") as started:
+        started.repro([until] if until else [], print)
+    return [r.stage for r in started.view().records[1:] if r.status == "finished"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_mlflow():
+    """It takes seconds a run, and other tests cover it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("milemark.runner.launch.publish", lambda state: True)
+        patch.setattr("milemark.runner.launch.warm_up", lambda state: None)
+        patch.setattr("milemark.runner.request.load_plugins", lambda *_: None)  # not into pytest
+        yield
+
+
+@pytest.fixture(scope="module")
+def filtered(tmp_path_factory):
+    folder = create_workspace(tmp_path_factory.mktemp("trust")).root
+    write_records(folder / "logs/a.tfrecord", street("a"))
+    write_records(folder / "logs/b.tfrecord", street("b"))
+    write_records(folder / "held/c.tfrecord", street("c"))
+    (folder / "builder.py").write_text(BUILDER)
+    (folder / "numbers_of_mine.py").write_text("NUMBER = 1\n")
+    for name in ("declared.txt", "hidden.txt"):
+        (folder / name).write_text("1")
+    features = "cache.features=[builder:feature]"
+    run(folder, "filter", sources=["logs"], validation=["held"], overrides=[features])
+    return folder
+
+
+@pytest.fixture
+def folder(filtered, tmp_path):
+    return copy_with_links(filtered, tmp_path / "w")
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = create_workspace(tmp_path_factory.mktemp("traces"), "traces").root
+    run(folder, None, overrides=["demo.episodes=20", "train.cloning.updates=2"])
+    return folder
+
+
+@pytest.fixture
+def traces(trained, tmp_path):
+    return copy_with_links(trained, tmp_path / "w")
+
+
+def copy_with_links(source, target):
+    """Copy a workspace so that its outputs still share their inodes with DVC's cache."""
+    copies = {}
+
+    def copy(file, new):
+        first = copies.setdefault(os.stat(file).st_ino, new)  # noqa: PTH116
+        return shutil.copy2(file, new) if first == new else os.link(first, new)
+
+    return shutil.copytree(source, target, copy_function=copy)
+
+
+def damage(path):
+    path.chmod(0o644)
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(b"\xde\xad")
+
+
+def feature(folder):
+    return FeatureDataset(folder, "all")[0]["mine"].tolist()
+
+
+def cached_settings(folder):
+    return json.loads((folder / "outputs/cache/summary.json").read_text())["settings"]["cache"]
+
+
+def test_logs_and_other_files_under_outputs_are_refused_and_stay(tmp_path):
+    write_records(tmp_path / "outputs/train/a.tfrecord", street("a"))
+    (tmp_path / "outputs/train/policy.safetensors").write_text("of another project")
+    (tmp_path / "link").symlink_to("outputs/train")
+    workspace = create_workspace(tmp_path)
+    before = contents(workspace.outputs), workspace.params.read_bytes()
+    for source in ("outputs/train", "link"):
+        with pytest.raises(MilemarkError, match=rf"The source .*{source} is in .*outputs"):
+            run(tmp_path, sources=[source])
+    with pytest.raises(MilemarkError, match=r"did not write .*a\.tfrecord, nor 1 more"):
+        run(tmp_path)
+    assert (contents(workspace.outputs), workspace.params.read_bytes()) == before
+
+
+@pytest.mark.parametrize("name", ["survey/notes.txt", "cache/scenes/notes.txt"])
+def test_a_file_of_the_users_among_the_outputs_stops_a_bare_dvc_too(folder, name):
+    (folder / "outputs" / name).write_text("mine")
+    assert f"did not write {folder}/outputs/{name}" in (
+        command("dvc", "repro", cwd=folder, ok=False).stderr
+    )
+    assert (folder / "outputs" / name).read_text() == "mine"
+
+
+def test_settings_edited_and_a_file_saved_during_a_stage_are_not_lost(folder):
+    (folder / "once").write_text(
+        "params = pathlib.Path('params.yaml')\n"
+        "params.write_text(params.read_text().replace('anchor_step: 5', 'anchor_step: 6'))\n"
+        "pathlib.Path('outputs/filter/notes.txt').write_text('mine')"
+    )
+    run(folder, "filter", overrides=["cache.anchor_step=5"])
+    assert cached_settings(folder)["anchor_step"] == 5
+    assert (folder / "outputs/filter.kept/notes.txt").read_text() == "mine"
+    assert run(folder) == ["cache"]
+    assert FeatureDataset(folder, "all")[0]["step"] == 6
+
+
+def test_what_a_stage_made_while_its_plugins_data_changed_is_never_served(folder):
+    (folder / "once").write_text("pathlib.Path('declared.txt').write_text('22')")
+    with pytest.raises(MilemarkError, match=r"declared\.txt changed while"):
+        run(folder, overrides=["cache.anchor_step=5"])
+    (folder / "declared.txt").write_text("1")
+    run(folder)
+    assert feature(folder) == [1, 1, 1]
+
+
+def test_code_edited_after_the_survey_does_not_run_under_the_old_fingerprint(folder):
+    edit = "with open('stages/filter.py', 'a') as file: file.write('EDITED = True')"
+    (folder / "once").write_text(edit)
+    with pytest.raises(MilemarkError, match="code of filter has changed since the survey"):
+        run(folder, "filter", overrides=["cache.anchor_step=5"])
+
+
+def test_force_does_a_stage_from_nothing_and_its_earlier_outputs_never_come_back(folder):
+    run(folder, overrides=["cache.anchor_step=5"])
+    (folder / "hidden.txt").write_text("2")
+    milemark("run", "--force", "cache", "--until", "cache", cwd=folder)
+    assert feature(folder) == [1, 1, 2]
+    run(folder, overrides=["cache.anchor_step=10"])
+    assert feature(folder) == [1, 1, 2]
+    with pytest.raises(MilemarkError, match="--force names train, but --until"):
+        run(folder, force=["train"])
+
+
+def test_outputs_that_do_not_belong_together_are_refused_by_every_reader(folder, filtered):
+    workspace = Workspace(folder)
+    assert {sample["scene_id"] for sample in FeatureDataset(folder, "train")} == {"a", "b"}
+    run(folder, validation=["logs/b.tfrecord"])
+    with pytest.raises(MilemarkError, match=r"selection\.parquet is older .* --until filter"):
+        FeatureDataset(folder, "train")
+    assert "outputs/filter" in workspace.older_note.read_text()
+    shutil.rmtree(folder / "outputs/cache")  # as `dvc checkout` of another commit would
+    shutil.copytree(filtered / "outputs/cache", folder / "outputs/cache")
+    with pytest.raises(MilemarkError, match="is older than the output of survey"):
+        render(workspace, "a", None, folder / "a.svg", None)
+    with pytest.raises(MilemarkError, match="replaced since the last run"):
+        explain(last_run(workspace), "a")
+
+
+def test_without_one_source_the_cache_stands_in_only_while_the_rest_is_unchanged(folder):
+    shutil.rmtree(folder / "held")
+    assert "logs are not here" in milemark("run", "--until", "cache", cwd=folder).stderr
+    added = write_records(folder / "logs/d.tfrecord", street("d"))
+    refusal = milemark("run", "--until", "cache", cwd=folder, ok=False).stderr
+    assert f"the source {folder}/logs has changed" in refusal
+    added.unlink()
+    (folder / "numbers_of_mine.py").write_text("NUMBER = 22\n")
+    refusal = milemark("run", "--until", "cache", cwd=folder, ok=False).stderr
+    assert "a plug-in that made it has changed" in refusal
+
+
+def test_after_a_failed_run_the_last_good_policy_loads_and_is_marked_as_older(traces):
+    policy = traces / "outputs/train/policy.safetensors"
+    good = policy.read_bytes()
+    script = traces / "stages/train.py"
+    original = script.read_text()
+    for old, new in (("    train(", "    1 / 0\n    train("), ("def work", "1 / 0\ndef work")):
+        script.write_text(original.replace(old, new))
+        with pytest.raises(MilemarkError):
+            run(traces, None)
+        assert policy.read_bytes() == good
+        assert "outputs/train, outputs/evaluate" in (traces / "outputs/OLDER.txt").read_text()
+    load_policy(policy)
+    assert "Scores" not in milemark("ledger", cwd=traces).stdout
+    script.write_text(original)
+    assert run(traces, None) == []
+    assert not (traces / "outputs/OLDER.txt").exists()
+
+
+def test_a_policy_and_a_ledger_damaged_in_place_are_made_again_also_after_rm(traces, trained):
+    damage(traces / "outputs/filter/ledger.parquet")
+    damage(traces / "outputs/train/policy.safetensors")
+    shutil.rmtree(traces / "outputs/train")
+    assert run(traces, None) == ["filter", "train"]
+    assert contents(traces / "outputs") == contents(trained / "outputs")
+
+
+def test_damage_to_an_output_that_dvc_restores_from_an_earlier_run_is_mended(folder, filtered):
+    os.link(folder / "outputs/cache/ledger.parquet", folder / "same_inode")
+    run(folder, overrides=["cache.features=[]"])
+    damage(folder / "same_inode")
+    assert run(folder, "filter", overrides=["cache.features=[builder:feature]"]) == ["cache"]
+    assert contents(folder / "outputs") == contents(filtered / "outputs")
+
+
+def test_every_state_file_may_be_empty_as_after_a_power_cut(traces, trained):
+    milemark("run", "--until", "survey", cwd=traces)  # publishes, and so makes both databases
+    counts = ledger(traces)
+    for emptied in (".milemark/runs/*/stages/*", ".milemark/**/*"):
+        for path in filter(os.path.isfile, traces.glob(emptied)):
+            path.write_bytes(b"")
+        assert ledger(traces) == counts
+    (traces / "dvc.lock").write_bytes(b"")
+    milemark("run", "--set", "filter.min_steps=2", "--until", "filter", cwd=traces)
+    assert stages_that_ran(traces) == ["survey", "filter"]
+    assert query(traces, "select distinct status from runs", "mlflow.db") == [("FINISHED",)]
+    assert contents(traces / "outputs/cache") == contents(trained / "outputs/cache")
+
+
+def set_in_file(folder, override):
+    params = load_params(folder / "params.yaml", keep_comments=True)
+    apply_overrides(params, [override])
+    save_params(folder / "params.yaml", params)
+
+
+def files_in(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def change_a_setting(folder, draw):
+    set_in_file(
+        folder, draw.choice(["cache.anchor_step=", "filter.min_steps="]) + draw.choice("34")
+    )
+
+
+def change_a_source(folder, draw):
+    path = folder / "logs" / draw.choice(["b.tfrecord", "d.tfrecord"])
+    if path.exists() and draw.random() < 0.5:
+        path.unlink()
+    else:
+        write_records(path, street(draw.choice("bde")))
+
+
+def change_a_plugin(folder, draw):
+    name, start = draw.choice([("numbers_of_mine.py", "NUMBER = "), ("declared.txt", "")])
+    (folder / name).write_text(start + draw.choice(["1", "22", "333"]))
+
+
+def damage_an_output(folder, draw):
+    if files := files_in(folder / "outputs"):
+        damage(draw.choice(files))
+
+
+def damage_dvcs_cache(folder, draw):
+    damage(draw.choice(files_in(folder / ".dvc/cache/files")))
+
+
+def remove_an_output(folder, draw):
+    shutil.rmtree(folder / "outputs" / draw.choice(["survey", "cache", "filter"]), True)
+
+
+def empty_a_state_file(folder, draw):
+    path = draw.choice(files_in(folder / ".milemark"))
+    path.chmod(0o644)
+    path.write_bytes(b"")
+
+
+def fail_a_run(folder, draw):
+    with pytest.raises(MilemarkError, match=r"filter\.min_steps"):
+        run(folder, "filter", overrides=["filter.min_steps=99"])
+    set_in_file(folder, "filter.min_steps=3")
+
+
+def stop_a_run_early(folder, draw):
+    run(folder, draw.choice(["survey", "cache"]))
+
+
+EDITS = [
+    change_a_setting,
+    change_a_source,
+    change_a_plugin,
+    damage_an_output,
+    damage_dvcs_cache,
+    remove_an_output,
+    empty_a_state_file,
+    fail_a_run,
+    stop_a_run_early,
+]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEQUENCES", 2))))  # more for a hunt
+def test_after_any_sequence_of_edits_the_outputs_are_those_of_a_fresh_workspace(
+    folder, tmp_path, seed
+):
+    draw = random.Random(seed)
+    edits = EDITS + draw.choices(EDITS[:-2], k=5)
+    draw.shuffle(edits)
+    for edit in edits:
+        print(edit.__name__)
+        edit(folder, draw)
+    run(folder, "filter")
+    fresh = create_workspace(tmp_path / "fresh").root
+    for name in (*INPUTS, "params.yaml"):
+        copy = shutil.copytree if (folder / name).is_dir() else shutil.copy
+        copy(folder / name, fresh / name)
+    run(fresh, "filter")
+    assert contents(folder / "outputs") == contents(fresh / "outputs")
