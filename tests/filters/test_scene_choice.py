@@ -21,6 +21,7 @@ def index(scenes=100):
             "location": "boston" if i < 30 else "vegas",
             "ego_displacement": float(i),
             "lights": i // 90,
+            "future_steps": 80,
         }
         for i in range(scenes)
     ]

@@ -160,6 +160,13 @@ def test_hindsight_is_no_input_unless_it_is_asked_for(tmp_path):
     assert inputs("traces.hindsight=[label, policy_label, action]") == ["horizon", "x"]
 
 
+def test_a_selection_is_not_exported_with_episodes_that_were_cached_after_it(tmp_path):
+    pipeline(tmp_path, map(episode, range(5))).run("filter")
+    run = pipeline(tmp_path, map(episode, range(5, 10))).run("cache")
+    with pytest.raises(MilemarkError, match="older than the output of cache"):
+        export_episodes(run.workspace.root, "train", tmp_path / "out")
+
+
 def test_the_released_selection_is_migrated_and_a_new_filter_splits_alike(tmp_path):
     released = frozen_files("traces", tmp_path)
     account = json.loads((released / "outputs/evaluate/account.json").read_text())

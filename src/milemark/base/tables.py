@@ -21,12 +21,6 @@ def write_table(path: Path, table: pa.Table) -> None:
     pq.write_table(table, path, compression="zstd")
 
 
-def require_file(path: Path, stage: str) -> Path:
-    if not path.exists():
-        raise MilemarkError(f"There is no {path}. Make it with: milemark run --until {stage}")
-    return path
-
-
 def read_table(
     path: Path,
     version: int,

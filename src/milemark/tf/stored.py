@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from milemark.base.errors import MilemarkError
-from milemark.base.tables import require_file
 from milemark.filters.splits import Split
 from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore
+from milemark.store.outputs import checked_outputs
 from milemark.store.selection import SELECTION_FILE
 from milemark.traces.store import SelectedEpisodes
 
@@ -30,13 +30,14 @@ def stored_episodes(workspace: Path, split: str) -> EpisodeStore:
     """Return a split of the filtered traces, or of the rollout's episodes. It is never empty."""
     if split not in SPLITS:
         raise MilemarkError(f"The split is {split!r}, but must be one of {', '.join(SPLITS)}.")
-    outputs = workspace.absolute() / "outputs"
+    cached = f"cache/{EPISODES_FOLDER}"
     store: EpisodeStore
-    if (outputs / "cache" / EPISODES_FOLDER).exists():
-        selection = require_file(outputs / "filter" / SELECTION_FILE, "filter")
-        store = SelectedEpisodes(outputs / "cache" / EPISODES_FOLDER, selection, SPLITS[split])
+    if (workspace / "outputs" / cached).exists():
+        episodes, selection = checked_outputs(workspace, cached, f"filter/{SELECTION_FILE}")
+        store = SelectedEpisodes(episodes, selection, SPLITS[split])
     else:
-        store = EpisodeStore(require_file(outputs / "rollout" / EPISODES_FOLDER, "train"))
+        (episodes,) = checked_outputs(workspace, f"rollout/{EPISODES_FOLDER}")
+        store = EpisodeStore(episodes)
     if not len(store) or (split == "validation" and not isinstance(store, SelectedEpisodes)):
         raise MilemarkError(f"{workspace} has no stored episode in the split {split!r}.")
     return store
