@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from milemark.pipeline.survey import reopen, repeat_survey, survey
-from milemark.runner.absent_logs import REUSE_VARIABLE
 from milemark.runner.demo_logs import demo_logs
 from milemark.runner.foreign_files import refuse_sources_in_outputs
+from milemark.runner.processes import REUSE_VARIABLE
 from milemark.runner.stage import StageRun, run_stage
 from milemark.runner.stage_code import write_fingerprints
 from milemark.settings.schema import checked, source_paths

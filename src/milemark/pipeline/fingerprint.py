@@ -5,6 +5,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -72,10 +73,11 @@ def _files_within(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _milemark_file(module: str) -> Path | None:
+@cache
+def _milemark_file(home: Path, module: str) -> Path | None:
     if with_parents({module}) & _PLUMBING:
         return None
-    base = _PACKAGE_HOME.joinpath(*module.split("."))
+    base = home.joinpath(*module.split("."))
     return next((p for p in (base / "__init__.py", Path(f"{base}.py")) if p.is_file()), None)
 
 
@@ -176,7 +178,10 @@ def find_code(script: Path, workspace: Path, plugins: Sequence[str] = ()) -> Cod
         module = waiting.pop()
         seen.add(module)
         is_own = module.partition(".")[0] == "milemark"
-        path = _milemark_file(module) if is_own else _users_file(module, workspace, plugin_packages)
+        if is_own:
+            path = _milemark_file(_PACKAGE_HOME, module)
+        else:
+            path = _users_file(module, workspace, plugin_packages)
         if path is None:
             continue
         (code.own if is_own else code.users)[module] = path

@@ -17,8 +17,6 @@ from milemark.store.outputs import SUMMARY_FILE, is_intact
 from milemark.store.workspace import Workspace
 from milemark.tracking.records import Summary, load
 
-REUSE_VARIABLE = "MILEMARK_REUSE_SURVEY"  # from a launcher to the survey: the folder to repeat
-
 
 def _obstacle(workspace: Workspace, params: dict[str, Any], forced: Collection[str]) -> str | None:
     """Say why the cache is not what these settings and the sources that are here would make."""

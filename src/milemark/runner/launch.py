@@ -18,7 +18,6 @@ from milemark.base.progress import TERMINAL_VARIABLE, say
 from milemark.execution.executor import worker_count
 from milemark.readers.sources import check_exists
 from milemark.runner import processes, runs
-from milemark.runner.absent_logs import REUSE_VARIABLE, keep_survey
 from milemark.runner.create import configure_dvc
 from milemark.runner.dvc_repair import purge_damaged, recover_dvc
 from milemark.runner.foreign_files import refuse_sources_in_outputs
@@ -26,6 +25,7 @@ from milemark.runner.graph import read_graph, stages_until
 from milemark.runner.moved_imports import check_imports
 from milemark.runner.output_checks import force_stage, prepare_outputs
 from milemark.runner.pipeline_files import Update, bring_up_to_date
+from milemark.runner.processes import REUSE_VARIABLE
 from milemark.runner.request import NewSettings, Request
 from milemark.settings.schema import plain
 from milemark.store.outputs import is_intact
@@ -41,6 +41,8 @@ def _check_sources(workspace: Workspace, new: NewSettings, request: Request) -> 
     """Return the environment that has the survey repeat itself, if saved sources are not here."""
     missing = [source for source in new.sources if not source.exists()]
     if missing and not new.changes_sources:
+        from milemark.runner.absent_logs import keep_survey  # spares other runs PyArrow's import
+
         kept = keep_survey(workspace, missing[0], plain(new.params), request.force)
         return {REUSE_VARIABLE: str(kept)}
     for source in missing:

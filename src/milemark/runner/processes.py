@@ -12,6 +12,7 @@ import psutil
 from milemark.tracking.records import Owner
 
 RUN_VARIABLE = "MILEMARK_RUN"  # a launcher's journal, for the stages that it starts
+REUSE_VARIABLE = "MILEMARK_REUSE_SURVEY"  # from a launcher to the survey: the folder to repeat
 _DVC = ("dvc", "milemark.runner.dvc_main")
 
 
