@@ -35,7 +35,8 @@ class Template:
 
 
 def _is_reader(loaded: Any) -> bool:
-    return all(callable(getattr(loaded, name, None)) for name in ("count", "read"))
+    is_simple = all(callable(getattr(loaded, name, None)) for name in ("count", "read"))
+    return is_simple or hasattr(loaded, "recognises")
 
 
 def _is_network(loaded: Any) -> bool:
@@ -49,7 +50,7 @@ _reader = partial(
     setting="cache.readers",
     stages=("cache",),
     fits=_is_reader,
-    misfit="needs count(path) and read(path, index)",
+    misfit="needs count(path) and read(path, index), or to be a readers.protocol.Reader",
 )
 _builder = partial(
     Plugin, setting="cache.features", stages=("cache",), fits=callable, misfit="is not a function"
