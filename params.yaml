@@ -8,7 +8,7 @@ demo:
   seed: 0                   # of the generator
 
 cache:
-  max_failed_share: 0.1     # stop if more than this share of scenes, and more than one, is unreadable
+  max_failed_share: 0.1     # stop if more than this share of scenes or files, and more than one, fails
   json_headings: auto       # unit of headings in JSON scenes: auto, radians or degrees
   limit: 0                  # read only this many scenes, to try a large corpus; 0 reads all
   readers: []               # import paths of your own readers
@@ -33,9 +33,11 @@ cache:
     stride: 15.0            # seconds between windows; with tags, the least between two of one tag
     lead: 3.0               # seconds of a window before its tagged frame
     map_margin: 120.0       # metres of map kept around the ego's path
+    tokens: []              # cut windows around these scenario tokens only, such as a benchmark's
 
 filter:
   scenes:
+    min_future_steps: 1     # logged after a scene's present; the test splits of benchmarks have none
     tags: []                # keep scenes with any of these tags; empty keeps all
     locations: []           # keep scenes from these places; empty keeps all
     ids: []                 # keep these scenes; empty keeps all

@@ -58,7 +58,8 @@ def main() -> None:
     parser.add_argument("--scenes", type=int, default=2000, help="for the stage; 0 skips it")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        root, originals = Path(temporary), real_payloads(arguments.records)
+        root = Path(temporary)
+        originals = real_payloads(arguments.records)
         (sample,) = write_corpus(root / "sample", originals, 20).iterdir()
         ours(sample)
         pairs = [(seconds(baseline, sample) / 20, seconds(ours, sample) / 20) for _ in range(9)]
@@ -69,7 +70,8 @@ def main() -> None:
         )
         if not arguments.scenes:
             return
-        corpus, costs = write_corpus(root / "corpus", originals, arguments.scenes), {}
+        corpus = write_corpus(root / "corpus", originals, arguments.scenes)
+        costs = {}
         for name, source, workers in (
             ("compile", sample, 1),
             ("one", corpus, 1),
@@ -80,7 +82,8 @@ def main() -> None:
                 "run", source, "--until", "cache", cwd=root / name, workers=workers
             )
         kept = json.loads((root / "two/outputs/cache/metrics.json").read_text())["scenes"]
-        one, two = costs["one"].seconds, costs["two"].seconds
+        one = costs["one"].seconds
+        two = costs["two"].seconds
         print(
             f"`milemark run --until cache` in a new workspace, {kept:,} of {arguments.scenes:,} "
             "scenes kept:"

@@ -15,8 +15,10 @@ class Template:
     def __init__(self, payload: bytes) -> None:
         message = Scenario.FromString(payload)
         payload = message.SerializeToString()
-        self._payload, self._id = payload, message.id
-        at, places = 0, []
+        self._payload = payload
+        self._id = message.id
+        at = 0
+        places = []
         for state in (s for track in message.tracks for s in track.states if s.valid):
             at = payload.index(struct.pack("<BdBd", 0x11, state.x, 0x19, state.y), at + 1) + 1
             places.append(at)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from milemark.pipeline.cache import plan, reading
+from milemark.readers.formats import Formats
 from milemark.store.scenes import SceneStore
 from support.logs import KERBS, car, scenario, street
 from support.protos import write_records
@@ -15,11 +16,11 @@ from support.stages import Pipeline, contents, count
 @pytest.fixture
 def opened(monkeypatch):
     """The names of the files that are decoded, with shards of at most three files."""
-    names, original = [], reading.open_scenes
+    names, original = [], Formats.open_scenes
     monkeypatch.setattr(
-        reading,
+        Formats,
         "open_scenes",
-        lambda log, *rest: names.append(log.path.name) or original(log, *rest),
+        lambda self, log, *rest: names.append(log.path.name) or original(self, log, *rest),
     )
     monkeypatch.setattr(plan, "BUCKET_BYTES", 3.5 * street("00").ByteSize())
     return names
@@ -126,5 +127,6 @@ def test_the_documented_reader_feeds_the_whole_pipeline(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "w")
     monkeypatch.setattr(sys, "path", [*sys.path])
     assert run.run().counts["cache"]["scene"] == count(2, 1, failed={"malformed": 1})
-    assert "KeyError: 'x' (csv_reader.py, line" in run.summaries["cache"].failures[0].detail
+    assert "'speed'] not in index" in run.summaries["cache"].failures[0].detail
+    assert "(csv_reader.py, line" in run.summaries["cache"].failures[0].detail
     assert run.summaries["evaluate"].metrics["expert.self_play.success"] == 1

@@ -1,5 +1,6 @@
 """Argoverse 2 and CommonRoad, on hand-made files."""
 
+import gzip
 import json
 
 import pyarrow as pa
@@ -10,7 +11,8 @@ import milemark
 from milemark.filters.controlled import not_controlled
 from milemark.readers.config import AssumedSizes, ReadConfig
 from milemark.readers.logs import scan
-from milemark.scene import AgentKind, SignalState
+from milemark.scene import AgentKind, Link, MapKind, SignalState
+from milemark.scene.stop_lines import stop_lines
 from support.stages import Pipeline, count
 
 
@@ -165,23 +167,107 @@ def test_commonroad_has_signs_lights_static_obstacles_and_no_wall_at_slivers_or_
     [
         (COMMONROAD[:900], "truncated", "not valid XML"),
         (COMMONROAD.replace("2020a", "2017a"), "malformed", "2017a"),
-        (
-            COMMONROAD.replace("<exact>10</exact>", "<intervalStart>9</intervalStart>"),
-            "malformed",
-            "velocity/exact",
-        ),
         (COMMONROAD.replace("<x>20</x>", "<x>20,0</x>"), "malformed", "20,0"),
         (COMMONROAD.replace("<x>20</x>", "<x>nan</x>"), "malformed", "not finite"),
-        (
-            COMMONROAD.replace("<exact>15</exact>", "<exact>999999999999</exact>"),
-            "too_large",
-            "states",
-        ),
         ("<?xml version='1.0'?><project/>", "not_a_log", "not in a log format"),
     ],
-    ids=range(7),
+    ids=range(5),
 )
 def test_bad_commonroad_is_refused_with_its_cause(tmp_path, text, reason, detail):
     problem = read_xml(tmp_path, text)
     assert problem.reason == reason
     assert detail in problem.detail
+
+
+def test_argoverse2s_ego_is_centred_and_its_oncoming_neighbours_are_left_out(tmp_path):
+    log = write_argoverse2(tmp_path)
+    path = tmp_path / "log_map_archive_x.json"
+    content = json.loads(path.read_text())
+    lanes = content["lane_segments"]
+    lanes["2"] = lanes["1"] | {"id": 2}
+    lanes["3"] = lanes["1"] | {"id": 3, "centerline": lanes["1"]["centerline"][::-1]}
+    lanes["1"] |= {"left_neighbor_id": 3, "right_neighbor_id": 2}
+    path.write_text(json.dumps(content))
+    (scene,) = milemark.read(log)
+    assert scene.map.links.tolist() == [[0, 1, Link.RIGHT]]
+    assert scene.agents.position[[0, 2], 0, 0] + scene.origin[0] == pytest.approx([5, 6.3])
+    assert scene.current_time_index == 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        COMMONROAD.replace("<commonRoad ", '<commonRoad xmlns="urn:commonroad" '),
+        COMMONROAD.replace("<commonRoad ", f"<!-- {'licence ' * 5000} --><commonRoad "),
+        COMMONROAD.replace("<type>car", "<type> Car"),
+        COMMONROAD.replace(
+            "<exact>10</exact>", "<intervalStart>9</intervalStart><intervalEnd>11</intervalEnd>"
+        ),
+        COMMONROAD.replace("<velocity><exact>10</exact></velocity>", ""),
+        COMMONROAD.replace("<orientation><exact>0</exact></orientation>", ""),
+    ],
+    ids=["namespace", "long comment", "other case", "intervals", "no speeds", "no headings"],
+)
+def test_commonroad_in_another_form_has_the_same_car(tmp_path, text):
+    (tmp_path / "s.xml.gz").write_bytes(gzip.compress(text.encode()))
+    (scene,) = milemark.read(tmp_path)
+    assert (scene.agents.kind[0], scene.agents.valid[0].sum()) == (AgentKind.VEHICLE, 16)
+    assert scene.agents.velocity[0, 7].tolist() == pytest.approx([10, 0])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "states", "faults"),
+    [
+        ("trajectory>", "occupancySet>", 1, []),
+        ("<exact>15</exact>", "<exact>999999999999</exact>", 0, ["malformed"]),
+        ("<x>31</x>", "<x>far</x>", 0, ["malformed"]),
+        ("rectangle>", "truckShape>", 0, ["malformed"]),
+    ],
+)
+def test_an_obstacle_that_cannot_be_read_whole_costs_its_track_at_most(
+    tmp_path, old, new, states, faults
+):
+    scene = read_xml(tmp_path, COMMONROAD.replace(old, new))
+    assert (scene.agents.valid[0].sum(), scene.agents.valid[1].all()) == (states, True)
+    assert [fault.reason for fault in scene.faults] == faults
+    assert faults or scene.notes[0].kind == "uncertain_states"
+
+
+@pytest.mark.parametrize(
+    ("sign", "value", "limit"),
+    [
+        *((sign, "13.9", 13.9) for sign in ("R15", "C43", "B31", "B14", "\u03a1-32", "3.24")),
+        ("274", "50kmh", 13.889),
+        ("274", "50 km/h", 13.889),
+        ("R2-1", "25 MPH", 11.176),
+        ("274", "walking pace", 0),
+    ],
+)
+def test_a_speed_sign_is_read_in_any_country_and_unit(tmp_path, sign, value, limit):
+    scene = read_xml(tmp_path, COMMONROAD.replace(">274<", f">{sign}<").replace("13.9", value))
+    assert scene.map.speed_limit[0] == pytest.approx(limit, abs=1e-3)
+    assert [note.kind for note in scene.notes] == ([] if limit else ["unread_speed_limit"])
+
+
+def test_a_stop_sign_has_its_line_where_its_lanelet_ends(tmp_path):
+    scene = read_xml(tmp_path, COMMONROAD.replace(">274<", ">206<"))
+    lines = stop_lines(scene)
+    assert (scene.map.id[lines.lane].tolist(), lines.signal.tolist()) == ([2, 2], [0, -1])
+    assert (lines.point[1] + scene.origin).tolist() == [20, -1.5, 0]
+
+
+def test_a_long_polygon_is_an_edge_with_the_road_outside_it(tmp_path):
+    corners = [(9, 9), (209, 9), (209, 10), (9, 10)]
+    polygon = "".join(f"<point><x>{x}</x><y>{y}</y></point>" for x, y in corners)
+    circle = "<circle><radius>1</radius></circle>"
+    scene = read_xml(tmp_path, COMMONROAD.replace(circle, f"<polygon>{polygon}</polygon>"))
+    assert (scene.agents.id.tolist(), scene.map.kind[-1]) == (["5"], MapKind.ROAD_EDGE)
+    wall = (scene.map.polyline(len(scene.map) - 1) + scene.origin)[:, :2].round(3)
+    assert wall.tolist() == [[0, 9.1], [0, 10.1], [200, 10.1], [200, 9.1], [0, 9.1]]
+
+
+def test_an_entity_in_xml_brings_in_no_other_file(tmp_path):
+    (tmp_path / "other.txt").write_text("pedestrian")
+    entity = f'<!DOCTYPE c [<!ENTITY kind SYSTEM "{(tmp_path / "other.txt").as_uri()}">]>'
+    text = COMMONROAD.replace("<commonRoad ", f"{entity}<commonRoad ").replace(">car<", ">&kind;<")
+    assert read_xml(tmp_path, text).agents.kind[0] == AgentKind.OTHER

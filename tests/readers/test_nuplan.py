@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import milemark
-from milemark.readers import nuplan, nuplan_map
 from milemark.readers.config import NuplanConfig, ReadConfig
+from milemark.readers.nuplan import city_map
 from milemark.scene import AgentKind, Link, MapKind, SignalState
+from milemark.store.scenes import SceneStore
 from support.nuplan import CITY, EAST, NORTH, token, write_log, write_map
 from support.stages import Pipeline, contents, count
 
@@ -26,12 +27,13 @@ def read(path, **settings):
 def test_a_log_is_cut_into_windows_at_10_hz_and_finds_its_map_in_the_data_set(root):
     log = write_log(root / "splits/mini/a.db")
     before = contents(root)
-    first, second = read(log)
+    problems = []
+    (first,) = milemark.read(log, on_problem=problems.append)
     assert contents(root) == before
-    assert [(s.id, s.steps, s.tags) for s in (first, second)] == [
-        (token(4, 1000).hex(), 151, ("near_cone", "traversing_intersection")),
-        (token(4, 1300).hex(), 50, ()),
-    ]
+    assert (first.id, first.steps) == (token(4, 1000).hex(), 151)
+    assert first.tags == ("near_cone", "traversing_intersection")
+    assert [(p.record, p.reason) for p in problems] == [(1, "short_window")]
+    assert [scene.steps for scene in read(log, seconds=5, stride=5)] == [51] * 3
     assert (first.location, first.recording, first.ego) == (CITY, "log-1", 0)
     agents = first.agents
     assert agents.kind.tolist() == [AgentKind.VEHICLE, AgentKind.VEHICLE, AgentKind.OTHER]
@@ -108,6 +110,7 @@ def test_missing_frames_are_invalid_steps(root):
         ("drop table lidar_box", "not_a_log"),
         ("drop table track", "malformed"),
         ("delete from log", "malformed"),
+        ("insert into log select * from log", "malformed"),
         ("delete from lidar_pc", "empty_file"),
         ("update lidar_box set x = 'west'", "malformed"),
         ("delete from track", "malformed"),
@@ -129,22 +132,65 @@ def test_a_damaged_map_is_named(root):
         read(write_log(root / "a.db", frames=30))
 
 
-def test_logs_go_through_the_pipeline_each_read_once_and_split_whole(root, tmp_path, monkeypatch):
+def change(path, *statements):
+    with closing(sqlite3.connect(path)) as database, database:
+        for statement in statements:
+            database.execute(statement)
+    return path
+
+
+def test_cones_stand_still_and_lanes_and_lines_keep_their_types(root):
+    jitter = "update lidar_box set x = x + rowid % 3 * 0.1, vx = 0.3 where length < 1"
+    (scene,) = read(change(write_log(root / "a.db", frames=60), jitter))
+    cone = scene.agents.position[2, scene.agents.valid[2]]
+    assert (np.ptp(cone, axis=0).max(), np.abs(scene.agents.velocity[2]).max()) == (0, 0)
+    road = scene.map
+    lanes = road.kind == MapKind.LANE
+    assert dict(zip(road.id[lanes], road.subtype[lanes], strict=True)) == (
+        dict.fromkeys([11, 21, 31], 3) | dict.fromkeys([12, 22, 32], 2)
+    )
+    assert road.subtype[road.kind == MapKind.ROAD_LINE].tolist() == [2, 1, 2] * 2
+
+
+def test_listed_tokens_choose_the_windows_and_those_not_found_are_named(root, tmp_path):
+    for number in (1, 2):
+        write_log(root / f"splits/{number}.db", number=number, frames=120)
+    tokens = f"cache.nuplan.tokens=['{token(4, 1070).hex()}', 'ffff']"
+    run = Pipeline(tmp_path / "w", [root / "splits"], settings=[tokens]).run("cache")
+    (scene,) = (ref.load() for ref in SceneStore(run.outputs / "cache/scenes"))
+    assert (scene.id, scene.current_time_index) == (token(4, 1070).hex(), 30)
+    assert run.counts["cache"]["file"] == count(3, 2, {"no_window": 1})
+    assert "1 of the 2 cache.nuplan.tokens gave no scene" in run.summaries["cache"].notes[0]
+
+
+def test_slices_of_one_drive_are_one_group_and_sensor_data_is_one_row(root, tmp_path):
+    names = ["05.12_veh-35_00010_00020", "05.12_veh-35_00900_00950", "05.12_veh-36_00010_00020"]
+    for number, name in enumerate(names, 1):
+        log = write_log(root / f"{name}.db", number=number, frames=30)
+        change(log, f"update log set logfile = '{name}'")
+    (root / "sensor_blobs/CAM_F0").mkdir(parents=True)
+    for image in "abc":
+        (root / f"sensor_blobs/CAM_F0/{image}.jpg").touch()
+    run = Pipeline(tmp_path / "w", [root]).run("cache")
+    first, second, third = SceneStore(run.outputs / "cache/scenes").index["group"].to_pylist()
+    assert first == second != third
+    assert [row.id for row in run.rows("survey", "file") if row.reason] == ["sensor_blobs"]
+    assert run.counts["survey"]["file"]["in"] == 5
+
+
+def test_logs_go_through_the_pipeline_with_their_map_read_once(root, tmp_path, monkeypatch):
     write_map(root, version="9.9.1")
     for number in (1, 2, 3):
         write_log(root / f"splits/{number}.db", number=number)
     reads = []
-    for module, name in ((nuplan, "_read_log"), (nuplan_map, "CityMap")):
-        original = getattr(module, name)
-        monkeypatch.setattr(
-            module, name, lambda arg, name=name, call=original: reads.append(name) or call(arg)
-        )
+    original = city_map.CityMap
+    monkeypatch.setattr(city_map, "CityMap", lambda package: reads.append(1) or original(package))
     run = Pipeline(tmp_path / "w", [root / "splits"]).run()
-    assert sorted(reads) == ["CityMap", "_read_log", "_read_log", "_read_log"]
+    assert len(reads) == 1
     assert run.counts["cache"]["file"] == count(5, 4, {"unused_map": 1})
     assert [row.id for row in run.rows("cache", "file") if row.reason] == [
         f"maps/{CITY}/9.9.1/map.gpkg"
     ]
-    assert run.counts["filter"]["track"] == count(18, 12, {"not_a_vehicle": 6})
-    assert run.counts["evaluate"]["scene"]["kept"] in (2, 4)
+    assert run.counts["filter"]["track"] == count(9, 6, {"not_a_vehicle": 3})
+    assert run.counts["evaluate"]["scene"]["kept"] in (1, 2)
     assert run.summaries["evaluate"].metrics["expert.self_play.success"] == 1

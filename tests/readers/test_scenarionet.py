@@ -9,6 +9,7 @@ from milemark.readers.problems import BadInput
 from milemark.readers.scenarionet import decode
 from milemark.scene import AgentKind, Link, MapKind, SignalState
 from milemark.scene.stop_lines import stop_lines
+from support.fuzz import mutants
 
 STEPS = 12
 
@@ -116,6 +117,7 @@ def test_nuscenes_gets_its_ego_size_edges_and_recording_and_no_false_limit_or_he
     }
     scene = decode(pickle.dumps(window))
     assert scene.agents.size[1, :2] == pytest.approx([4.08, 1.73])
+    assert scene.agents.position[:, 0, 0] + scene.origin[0] == pytest.approx([1000, 1001.3])
     assert (scene.recording, scene.location) == ("nuscenes/scene-0103", "boston-seaport")
     assert not (
         scene.has_heights or scene.map.has_speed_limit.any() or scene.map.points[:, 2].any()
@@ -180,3 +182,30 @@ def test_an_array_that_is_not_plain_numbers_of_the_right_length_fails_the_scene(
 def test_a_cut_off_pickle_is_truncated():
     with pytest.raises(BadInput, match="truncated"):
         decode(pickle.dumps(description())[:-500])
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (b"Nr\xff\xff\xff\x7f", "malformed"),
+        (b"\x8e" + (2**40).to_bytes(8, "little"), "truncated"),
+        (b"})" + b"\x85" * 500_000 + b"Ns", "too_large"),
+        (b"})" + b"2\x86" * 60 + b"Ns", "too_large"),
+        (b"})" + b"\x85Nb" * 500_000 + b"Ns", "too_large"),
+    ],
+    ids=["a vast memo", "a vast string", "a deep key", "a doubling key", "a disguised deep key"],
+)
+def test_a_pickle_that_would_exhaust_the_unpickler_never_reaches_it(body, reason):
+    with pytest.raises(BadInput, match=reason):
+        decode(b"\x80\x04" + body + b".")
+
+
+def test_a_damaged_pickle_is_read_or_refused():
+    outcomes = set()
+    for content in mutants(pickle.dumps(description()), 600):
+        try:
+            with np.errstate(all="ignore"):
+                outcomes.add(decode(content).format)
+        except BadInput as bad:
+            outcomes.add(bad.reason)
+    assert {"scenarionet", "malformed", "truncated"} <= outcomes

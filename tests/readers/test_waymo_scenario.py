@@ -54,9 +54,7 @@ def test_lane_graph_speed_limits_and_lights():
         ("z", -np.inf, "non_finite"),
         ("heading", np.inf, "non_finite"),
         ("vy", np.nan, "non_finite"),
-        ("width", np.nan, "non_finite"),
         ("y", 1e20, "out_of_range"),
-        ("length", -1, "out_of_range"),
     ],
 )
 def test_a_bad_value_in_a_valid_state_costs_that_track_alone(field, value, reason):
@@ -105,3 +103,59 @@ def test_another_rate_is_resampled_between_valid_states_only():
     assert log.agents.valid[0].tolist() == [True] * 5 + [False] * 2
     assert log.agents.position[0, :5, 0] + log.origin[0] == pytest.approx([0, 0.5, 1, 1.5, 2])
     assert abs(log.agents.heading[0, 1]) == pytest.approx(np.pi, abs=1e-6)
+
+
+@pytest.mark.parametrize(("value", "reason"), [(-1.3, "out_of_range"), (np.nan, "non_finite")])
+def test_a_few_impossible_sizes_are_mended_and_many_cost_the_track(value, reason):
+    message = scenario("s", [car(), car(y=5)])
+    for state in [message.tracks[0].states[7], *message.tracks[1].states[:20]]:
+        state.length = value
+    log = decode(message.SerializeToString())
+    assert log.agents.size[0].tolist() == [4, 2, 1.5]
+    assert log.agents.valid.sum(axis=1).tolist() == [31, 0]
+    assert [(fault.agent, fault.reason) for fault in log.faults] == [(1, reason)]
+    assert [(note.kind, note.amount) for note in log.notes] == [("bad_sizes", 1)]
+
+
+def test_prediction_metadata_and_the_lanes_of_stop_signs_are_kept():
+    message = scenario("s", [car(), car(y=5)], lanes=[[(0, 0), (9, 0)], [(0, 4), (9, 4)]])
+    message.MergeFrom(type(message)(now=10, of_interest=[2, 99]))
+    message.to_predict.add(index=1, difficulty=2)
+    message.features.add(id=7, stop_sign={"position": {"x": 0, "y": -3}, "lanes": [101, 999]})
+    log = decode(message.SerializeToString())
+    assert (log.current_time_index, log.tracks_to_predict, log.difficulty) == (10, (1,), (2,))
+    assert log.objects_of_interest == (1,)
+    assert log.map.id[log.map.sign_lanes].tolist() == [[7, 101]]
+
+
+def logged_at(times, steps=None):
+    """A car at 10 m/s, seen at these times."""
+    mover = car(steps=steps or len(times))
+    mover.position[: len(times), 0] = 10 * np.array(times)
+    message = scenario("s", [mover])
+    message.times[:] = times
+    message.now = 3
+    log = decode(message.SerializeToString())
+    return log, (log.agents.position[0, :, 0] + log.origin[0])[log.agents.valid[0]]
+
+
+@pytest.mark.parametrize(
+    ("times", "metres", "now"),
+    [
+        ([0, 0.1, 0.3, 0.4, 0.5], [0, 1, 2, 3, 4, 5], 4),
+        ([0, 0.1, 0.25, 0.35, 0.45], [0, 1, 2, 3, 4], 3),
+        ([0, 0.1, 1.1, 1.2, 1.3], [0, 1, 11, 12, 13], 12),
+    ],
+    ids=["a dropped frame", "a late frame", "a gap too long to bridge"],
+)
+def test_uneven_timestamps_are_brought_to_an_even_clock(times, metres, now):
+    log, x = logged_at(times)
+    assert (log.dt, log.current_time_index) == (0.1, now)
+    assert x == pytest.approx(metres, abs=1e-5)
+    assert [note.kind for note in log.notes] == ["uneven_clock"]
+
+
+def test_states_beyond_the_last_timestamp_stay_on_the_even_clock():
+    log, x = logged_at([0, 0.1, 0.2, 0.3], steps=6)
+    assert x == pytest.approx(range(6))
+    assert [(note.kind, note.amount) for note in log.notes] == [("timestamp_count", 2)]

@@ -1,4 +1,5 @@
-from dataclasses import fields
+import tarfile
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -6,15 +7,21 @@ import pytest
 import milemark
 from milemark import MilemarkError
 from milemark.base.shards import DamagedShard, ShardWriter, read_blob
+from milemark.ledger.notes import Note, NoteKind
 from milemark.store.codec import decode_scene, encode_scene
 from milemark.store.episodes import Episodes, EpisodeStore, EpisodeWriter, encode_episodes
+from milemark.store.scenes import SceneStore
 from support.logs import car, scene
+from support.real_data import ROOT
+
+NOTES = (Note(NoteKind.WRONG_CLOCK, 2, "why"),)
 
 
 def test_a_scene_survives_encoding_to_the_millimetre(demo_folder):
     logs = [
         *milemark.read(demo_folder, on_problem=lambda _: None),
         scene([]),
+        replace(scene([car()]), notes=NOTES, current_time_index=3, tracks_to_predict=(0,)),
         scene([car(invalid=range(31))]),
     ]
     assert any(log.faults for log in logs)
@@ -61,3 +68,13 @@ def test_episodes_keep_their_columns_and_a_newer_format_is_refused(tmp_path):
     manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
     with pytest.raises(MilemarkError, match="format version 2"):
         EpisodeStore(tmp_path / "e")
+
+
+def test_a_released_scene_store_opens_with_defaults_for_what_it_lacks(tmp_path):
+    with tarfile.open(ROOT / "tests/released/driving-v1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    store = SceneStore(next(tmp_path.glob("**/outputs/cache/scenes")))
+    assert store.index["future_steps"].null_count == len(store) > 0
+    for log in (ref.load() for ref in store):
+        assert (log.notes, log.current_time_index, log.map.sign_lanes.shape) == ((), None, (0, 2))
+        assert log.agents.valid.any()

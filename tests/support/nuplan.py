@@ -29,13 +29,13 @@ create table traffic_light_status (token blob, lidar_pc_token blob, lane_connect
 """  # noqa: E501
 
 
-def _layer(path, name, rows):
+def _layer(path, name, rows, offset=(EAST, NORTH), to_degrees=_TO_DEGREES):
     shapes = [row.pop("shape", None) for row in rows]
     geometry = None
     if shapes[0] is not None:
-        placed = shapely.transform(shapes, lambda xy: xy + np.array([EAST, NORTH]))
+        placed = shapely.transform(shapes, lambda xy: xy + np.array(offset))
         geometry = shapely.to_wkb(
-            shapely.transform(placed, _TO_DEGREES.transform, interleaved=False)
+            shapely.transform(placed, to_degrees.transform, interleaved=False)
         )
     columns = [
         np.array([row[key] for row in rows], object if isinstance(value, str) else None)
@@ -51,7 +51,12 @@ def write_map(root, version="9.15.1915"):
     lanes, bounds, centres, connectors = [], [], [], []
     for block, (west, east) in ((10, (0, 100)), (20, (120, 300))):
         bounds += [
-            {"fid": 100 + block + k, "shape": shapely.LineString([(west, y), (east, y)])}
+            {
+                "fid": 100 + block + k,
+                "boundary_type_fid": 0 if k == 1 else 2,
+                # The left one is drawn backwards, as one shared with an oncoming lane may be.
+                "shape": shapely.LineString([(west, y), (east, y)][:: 1 if k else -1]),
+            }
             for k, y in enumerate((6, 2, -2))
         ]
         for k, y in enumerate((4, 0)):
@@ -60,6 +65,7 @@ def write_map(root, version="9.15.1915"):
                 "fid": block + k + 1,
                 "lane_group_fid": block,
                 "lane_index": k,
+                "lane_type_fid": 1 - k,
                 "speed_limit_mps": 11.0 if k else math.nan,
             }
             lanes.append(lane | sides | {"shape": shapely.box(west, y - 2, east, y + 2)})
@@ -88,6 +94,47 @@ def write_map(root, version="9.15.1915"):
     }.items():
         _layer(path, name, rows)
     return path
+
+
+def _drive(log):
+    """Return a log's city, its coordinate system, and its ego's path."""
+    with closing(sqlite3.connect(f"{log.as_uri()}?mode=ro&immutable=1", uri=True)) as database:
+        (city,) = database.execute("select map_version from log").fetchone()
+        (system,) = database.execute("select epsg from ego_pose").fetchone()
+        path = np.array(database.execute("select x, y from ego_pose order by timestamp").fetchall())
+    return city, system, shapely.LineString(path).simplify(0.1)
+
+
+def write_stand_in_maps(root, logs):
+    """Write a map for each city of some real logs, with a road along each ego's path."""
+    cities = {}
+    for city, system, path in (_drive(log) for log in logs):
+        cities.setdefault((city, system), []).append(path)
+    for (city, system), paths in cities.items():
+        file = root / "maps" / city / "1.0.0" / "map.gpkg"
+        file.parent.mkdir(parents=True)
+        layers = {"meta": [{"key": "projectedCoordSystem", "value": f"epsg:{system}"}]}
+        for number, path in enumerate(paths):
+            lane = 10 * number + 1
+            sides = {"left_boundary_fid": lane, "right_boundary_fid": lane + 1}
+            place = {"lane_group_fid": number, "lane_index": 0}
+            ends = {"exit_lane_fid": lane, "entry_lane_fid": -1, "lane_group_connector_fid": -1}
+            onward = shapely.LineString([path.coords[-1], np.add(path.coords[-1], 0.1)])
+            for name, rows in {
+                "lanes_polygons": [{"fid": lane, **place, **sides, "shape": path.buffer(2)}],
+                "lane_connectors": [{"fid": lane + 1, **ends, "shape": onward}],
+                "boundaries": [{"fid": lane + k, "shape": path} for k in (0, 1)],
+                "baseline_paths": [
+                    {"lane_fid": lane, "lane_connector_fid": math.nan, "shape": path},
+                    {"lane_fid": math.nan, "lane_connector_fid": lane + 1, "shape": onward},
+                ],
+                "road_segments": [{"fid": lane, "shape": path.buffer(8)}],
+                "intersections": [{"fid": lane, "shape": onward.buffer(8)}],
+            }.items():
+                layers.setdefault(name, []).extend(rows)
+        to_degrees = pyproj.Transformer.from_crs(system, 4326, always_xy=True)
+        for name, rows in layers.items():
+            _layer(file, name, rows, (0, 0), to_degrees)
 
 
 def token(kind, number):

@@ -2,14 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from milemark.cli.funnel import table
+from milemark.ledger.notes import NoteTally
+from milemark.pipeline.output import batched
+from milemark.readers import tfrecord
 from milemark.readers.logs import Problem, scan
-from milemark.readers.sources import printable, source_files
-from milemark.runner.funnel import table
+from milemark.readers.problems import BadInput
+from milemark.readers.sources import absent_shards, printable, source_files
+from milemark.readers.waymo_records import TRACES
 from milemark.scene import AgentKind, MapKind, Scene
 from milemark.settings.schema import current_settings
+from milemark.traces.decoding import decode
 
 SHOWN = 20  # scenes and problems in the text; the JSON has them all
 
@@ -39,27 +46,69 @@ def _facts(scene: Scene, file: str) -> dict[str, Any]:
         "tags": scene.tags,
         "assumed_sizes": scene.assumed_sizes,
         "lights": len(scene.signals),
+        "current_time_index": scene.current_time_index,
+        "tracks_to_predict": agents.id[list(scene.tracks_to_predict)].tolist(),
+        "notes": [note._asdict() for note in scene.notes],
         "faulty_tracks": {str(agents.id[fault.agent]): fault.detail for fault in scene.faults},
     }
+
+
+def _trace_facts(path: Path, file: str) -> dict[str, Any]:
+    """Count the episodes and steps of a file of traces, and name their keys."""
+    episodes = 0
+    steps = 0
+    keys: set[str] = set()
+    with tfrecord.open_records(path) as records:
+        for spans in batched(list(tfrecord.spans(records)), 256):
+            payloads = []
+            for span in spans:
+                with suppress(BadInput):  # a run gives a damaged record its ledger row
+                    payloads.append(tfrecord.read_payload(records, span))
+            decoded = decode(payloads)
+            episodes += int((~decoded.malformed).sum())
+            steps += int(decoded.steps.sum())
+            keys.update(key for _, _, columns in decoded.groups for key in columns)
+    return {"file": file, "episodes": episodes, "steps": steps, "keys": sorted(keys)}
+
+
+def _trace_lines(traces: list[dict[str, Any]]) -> list[str]:
+    if not traces:
+        return []
+    rows = [["traces", "episodes", "steps", "keys"]]
+    for trace in traces[:SHOWN]:
+        numbers = (trace["episodes"], trace["steps"], len(trace["keys"]))
+        rows.append([trace["file"], *(f"{n:,}" for n in numbers)])
+    advice = (
+        "These are traces. A workspace made with `milemark init DIR --template traces` reads them."
+    )
+    return [*_capped(table(rows, left=1), len(traces)), advice]
 
 
 def inspect_logs(sources: Sequence[Path]) -> dict[str, Any]:
     """Within a workspace, its readers and their settings are used."""
     files = list(dict.fromkeys(file.path for source in sources for file in source_files(source)))
-    scenes, problems = [], []
+    scenes = []
+    traces = []
+    problems = []
+    notes = NoteTally()
     for path, item in scan(files, current_settings([]).cache):
         name = printable(str(path))
-        if isinstance(item, Problem):
+        if isinstance(item, Problem) and item.detail == TRACES:
+            traces.append(_trace_facts(path, name))
+        elif isinstance(item, Problem):
             fate = {"outcome": item.reason.outcome, "reason": item.reason, "detail": item.detail}
             problems.append({"file": name, "record": item.record} | fate)
         else:
             scenes.append(_facts(item, name))
+            notes.add(item.id, item.notes)
     return {
         "files": len(files),
         "scenes": len(scenes),
         **{name: sum(scene[name] for scene in scenes) for name in ("agents", "valid")},
         "formats": Counter(scene["format"] for scene in scenes),
         "by_scene": scenes,
+        "traces": traces,
+        "notes": absent_shards(printable(path.name) for path in files) + notes.sentences(),
         "problems": sorted(problems, key=lambda problem: problem["outcome"] != "failed"),
     }
 
@@ -77,7 +126,8 @@ def describe(report: dict[str, Any]) -> list[str]:
         ["scene", "format", "steps", "agents", "vehicles", "valid states", "polylines", "lights"]
     ]
     for scene in report["by_scene"][:SHOWN]:
-        vehicles, lines = scene["kinds"].get("vehicle", 0), sum(scene["map"].values())
+        vehicles = scene["kinds"].get("vehicle", 0)
+        lines = sum(scene["map"].values())
         numbers = (
             scene["steps"],
             scene["agents"],
@@ -99,5 +149,7 @@ def describe(report: dict[str, Any]) -> list[str]:
     return [
         f"{totals}, valid states: {report['valid']:,}",
         *_capped(table(rows, left=2), report["scenes"]),
+        *_trace_lines(report["traces"]),
+        *(f"Note: {note}" for note in report["notes"]),
         *_capped(problems[:SHOWN], len(problems)),
     ]

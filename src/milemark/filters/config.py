@@ -10,6 +10,7 @@ from milemark.base.errors import check_range
 class SceneChoice:
     """Which scenes go on. An empty list chooses all."""
 
+    min_future_steps: int = 1  # logged after the scene's present
     tags: tuple[str, ...] = ()  # any one of them
     locations: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
@@ -20,6 +21,7 @@ class SceneChoice:
 
     def __post_init__(self) -> None:
         check_range("filter.scenes.min_ego_displacement", self.min_ego_displacement, 0, 10**9)
+        check_range("filter.scenes.min_future_steps", self.min_future_steps, 0, 10**9)
         check_range("filter.scenes.count", self.count, 0, 10**12)
         check_range("filter.scenes.share", self.share, 0, 1)
 

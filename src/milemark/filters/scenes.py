@@ -15,6 +15,7 @@ from milemark.ledger.reasons import Reason
 
 # The setting behind each reason.
 SETTINGS = {
+    Reason.NO_FUTURE: "filter.scenes.min_future_steps",
     Reason.TAG_NOT_CHOSEN: "filter.scenes.tags",
     Reason.LOCATION_NOT_CHOSEN: "filter.scenes.locations",
     Reason.ID_NOT_CHOSEN: "filter.scenes.ids",
@@ -50,6 +51,15 @@ def _named(column: pa.ChunkedArray, names: tuple[str, ...], reason: Reason, what
 
 
 def _verdicts(index: pa.Table, choice: SceneChoice) -> Iterator[Verdict]:
+    future = index["future_steps"].fill_null(choice.min_future_steps).to_numpy()
+    yield Verdict(
+        future >= choice.min_future_steps,
+        Reason.NO_FUTURE,
+        lambda i: (
+            f"its log goes {future[i]} steps beyond its present and "
+            f"filter.scenes.min_future_steps is {choice.min_future_steps}"
+        ),
+    )
     yield _named(index["tags"], choice.tags, Reason.TAG_NOT_CHOSEN, "tags")
     yield _named(index["location"], choice.locations, Reason.LOCATION_NOT_CHOSEN, "location")
     yield _named(index["id"], choice.ids, Reason.ID_NOT_CHOSEN, "id")

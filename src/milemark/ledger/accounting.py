@@ -167,7 +167,8 @@ def total_children(rows: pa.Table) -> int:
 def audit(stage: str, counts: Mapping[str, Any], path: Path, contents: Contents) -> None:
     """Check that in = kept + dropped + failed, and that the output holds exactly the kept items."""
     for name, count in counts.items():
-        dropped, failed = sum(count["dropped"].values()), sum(count["failed"].values())
+        dropped = sum(count["dropped"].values())
+        failed = sum(count["failed"].values())
         if count["in"] != count["kept"] + dropped + failed:
             raise BalanceError(
                 f"The counts of {stage} do not add up: {count['in']:,} {name}s came in, but it "

@@ -32,6 +32,7 @@ class Reason(StrEnum):
 
     # Files and scenes
     NOT_A_LOG = "not_a_log"
+    ARCHIVE = "archive"
     DUPLICATE = "duplicate"
     UNREADABLE = "unreadable", Outcome.FAILED
     EMPTY_FILE = "empty_file", Outcome.FAILED
@@ -42,12 +43,14 @@ class Reason(StrEnum):
     MISSING_MAP = "missing_map", Outcome.FAILED
     UNUSED_MAP = "unused_map"
     NO_WINDOW = "no_window"
+    SHORT_WINDOW = "short_window"
 
     # Features
     NO_ANCHOR = "no_anchor"
     FEATURE_ERROR = "feature_error", Outcome.FAILED
 
     # Scenes that the filter does not select
+    NO_FUTURE = "no_future"
     TAG_NOT_CHOSEN = "tag_not_chosen"
     LOCATION_NOT_CHOSEN = "location_not_chosen"
     ID_NOT_CHOSEN = "id_not_chosen"

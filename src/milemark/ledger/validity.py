@@ -40,7 +40,8 @@ def measure(values: Array, valid: Array | None = None) -> FieldStats:
         )
     if not data.size:
         return FieldStats(values.size)
-    low, high = float(data.min()), float(data.max())
+    low = float(data.min())
+    high = float(data.max())
     if math.isfinite(low) and math.isfinite(high):
         return FieldStats(values.size, data.size, 0, low, high)
     finite = measure(data[np.isfinite(data)])

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from milemark.base.arrays import Array
+from milemark.base.arrays import Array, owners, starts
+from milemark.ledger.notes import Note, NoteKind, noted
 from milemark.ledger.reasons import Reason
 from milemark.readers import problems
 from milemark.readers.problems import check_limit, malformed
+from milemark.readers.text import escaped
 from milemark.scene import (
     TIME_STEP,
     AgentKind,
@@ -72,7 +74,8 @@ def light_table(lane_id: Array, step: Array, state: Array, point: Array, steps: 
         raise malformed(f"a traffic light has a state outside the scene's {steps} steps")
     lanes, first, light = np.unique(lane_id, return_index=True, return_inverse=True)
     check_limit(len(lanes) * steps, problems.MAX_STATES, "light states")
-    states, valid = np.zeros((len(lanes), steps), np.uint8), np.zeros((len(lanes), steps), bool)
+    states = np.zeros((len(lanes), steps), np.uint8)
+    valid = np.zeros((len(lanes), steps), bool)
     states[light, step] = np.where((state >= 0) & (state <= max(SignalState)), state, 0)
     valid[light, step] = True
     return Signals(lanes.astype(np.int64), point[first], states, valid)
@@ -91,6 +94,24 @@ def _origin(tracks: RawTracks, road: RoadMap) -> Array:
     if not len(points):
         return np.zeros(3)
     return np.round(np.sort(points, axis=0)[len(points) // 2]) + 0.0  # no -0.0
+
+
+def _without_stray_sizes(tracks: RawTracks) -> tuple[RawTracks, tuple[Note, ...]]:
+    """Replace the impossible sizes of each track that has sound ones in most of its states."""
+    size = tracks.size
+    if not size.size or (size.min() >= 0 and size.max() <= problems.MAX_SIZE):
+        return tracks, ()
+    is_sound = (size.min(axis=1) >= 0) & (size.max(axis=1) <= problems.MAX_SIZE)
+    start = starts(tracks.valid.sum(axis=1))
+    size = size.copy()
+    mended = 0
+    for agent in np.unique(owners(start)[~is_sound]):
+        own = slice(start[agent], start[agent + 1])
+        if is_sound[own].mean() > 0.5:
+            size[own] = np.median(size[own][is_sound[own]], axis=0)
+            mended += 1
+    detail = "a few sizes of a track are impossible; it has the median of the others"
+    return replace(tracks, size=size), noted(NoteKind.BAD_SIZES, mended, detail)
 
 
 def _faults(tracks: RawTracks, position: Array) -> list[TrackFault]:
@@ -125,11 +146,13 @@ def _faults(tracks: RawTracks, position: Array) -> list[TrackFault]:
 
 def _median_size(size: Array, valid: Array) -> Array:
     """[A, 3] from the sizes [V, 3] of the valid states; 0 for an agent that has none."""
-    table, slots = np.full((3, *valid.shape), np.inf, np.float32), np.flatnonzero(valid)
+    table = np.full((3, *valid.shape), np.inf, np.float32)
+    slots = np.flatnonzero(valid)
     for plane, column in zip(table, size.T, strict=True):
         plane.reshape(-1)[slots] = column
     table.sort(axis=2)
-    count, agent = valid.sum(axis=1), np.arange(len(valid))
+    count = valid.sum(axis=1)
+    agent = np.arange(len(valid))
     middle = (table[:, agent, np.maximum(count - 1, 0) // 2] + table[:, agent, count // 2]) / 2
     return np.ascontiguousarray(np.where(count > 0, middle, np.float32(0)).T)
 
@@ -157,7 +180,7 @@ def _agents(tracks: RawTracks, position: Array, faults: list[TrackFault]) -> Age
 
     known = (tracks.kind >= 0) & (tracks.kind <= max(AgentKind))
     return Agents(
-        id=_unique_ids(tracks.id),
+        id=_unique_ids([escaped(name) for name in tracks.id]),
         kind=np.where(known, tracks.kind, AgentKind.UNKNOWN).astype(np.uint8),
         size=_median_size(tracks.size[usable], valid),
         position=spread(position[usable]),
@@ -168,7 +191,9 @@ def _agents(tracks: RawTracks, position: Array, faults: list[TrackFault]) -> Age
 
 
 def _recentre(points: Array, origin: Array, what: str) -> Array:
-    local = points - origin
+    local = np.empty(points.shape, np.float32)
+    for axis in range(3):  # a column at a time is several times quicker
+        np.subtract(points[:, axis], origin[axis], out=local[:, axis], casting="same_kind")
     if (
         local.size
         and not -problems.MAX_DISTANCE <= local.min() <= local.max() <= problems.MAX_DISTANCE
@@ -176,7 +201,7 @@ def _recentre(points: Array, origin: Array, what: str) -> Array:
         raise malformed(
             f"{what} is not finite, or lies over {problems.MAX_DISTANCE / 1000:g} km from the rest"
         )
-    return local.astype(np.float32)
+    return local
 
 
 def _road(road: RoadMap, origin: Array) -> RoadMap:
@@ -232,6 +257,9 @@ def assemble(
         raise malformed(f"its id {scene_id[:40]!r} is not a printable name of up to 200 characters")
     origin = _origin(tracks, road)
     position = tracks.position - origin
+    tracks, notes = _without_stray_sizes(tracks)
+    strange = tracks.kind[~((tracks.kind >= 0) & (tracks.kind <= max(AgentKind)))]
+    notes += noted(NoteKind.UNKNOWN_TYPE, len(strange), f"such as the number {strange[:1]}")
     faults = _faults(tracks, position)
     agents = _agents(tracks, position, faults)
     road = _road(road, origin)
@@ -246,4 +274,5 @@ def assemble(
         signals=replace(signals, stop_point=_recentre(signals.stop_point, origin, "a stop point")),
         has_heights=has_heights,
         faults=tuple(faults),
+        notes=notes,
     )

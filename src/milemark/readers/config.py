@@ -32,13 +32,17 @@ class NuplanConfig:
     stride: float = 15.0  # seconds between windows; by tags, the least between two of one tag
     lead: float = 3.0  # seconds of a window before its tagged frame
     map_margin: float = 120.0  # metres of map around the ego's path
+    tokens: tuple[str, ...] = ()  # if any, the frames to cut windows around, in place of `windows`
+
+    @property
+    def is_anchored(self) -> bool:
+        """Whether each window is cut around a chosen frame."""
+        return self.windows == "tags" or bool(self.tokens)
 
     def __post_init__(self) -> None:
         check_range("cache.nuplan.seconds", self.seconds, 0.1, 600)
         check_range("cache.nuplan.stride", self.stride, 0.1, 10**6)
-        check_range(
-            "cache.nuplan.lead", self.lead, 0, self.seconds if self.windows == "tags" else 600
-        )
+        check_range("cache.nuplan.lead", self.lead, 0, self.seconds if self.is_anchored else 600)
         check_range("cache.nuplan.map_margin", self.map_margin, 1, 2000)
 
 

@@ -1,25 +1,14 @@
-"""The user's own readers, and `build_scene`, which they make their scenes with.
+"""`build_scene`, with which the user's own readers make their scenes."""
 
-A reader is a module or object with `count(path)`, the number of scenes in a file (0 if the file is
-not its own), and `read(path, index)`.
-"""
-
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from milemark.base.errors import SettingError
-from milemark.base.plugins import describe, load_plugin
 from milemark.readers.assemble import RawTracks, assemble, no_lights
-from milemark.readers.config import ReadConfig
-from milemark.readers.listing import Listing, ReadSpan, Span
 from milemark.readers.polylines import Polyline, road_map, with_height
-from milemark.readers.problems import MAX_LOG_ROWS, BadInput, check_limit, malformed
 from milemark.scene import TIME_STEP, AgentKind, Scene, Signals
 
 
@@ -74,46 +63,3 @@ def build_scene(
             ),
         )
     return replace(scene, tags=tuple(labels.pop("tags", ())), **labels)
-
-
-def _load(name: str) -> Any:
-    plugin = load_plugin(name, "cache.readers")
-    if not all(callable(getattr(plugin, function, None)) for function in ("count", "read")):
-        raise SettingError(
-            f"cache.readers names {name}, which needs count(path) and read(path, index)."
-        )
-    return plugin() if isinstance(plugin, type) else plugin
-
-
-@contextmanager
-def _their_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except BadInput:
-        raise
-    except Exception as error:  # we cannot tell the file's faults from the reader's, so count both
-        raise malformed(f"{name} raised {describe(error)}") from error
-
-
-def list_scenes(path: Path, config: ReadConfig) -> Listing | None:
-    for name in config.readers:
-        plugin = _load(name)
-        with _their_errors(name):
-            count = int(plugin.count(path) or 0)
-        if count > 0:
-            check_limit(count, MAX_LOG_ROWS, "scenes")
-            return Listing(name, [Span(index, 1) for index in range(count)])
-    return None
-
-
-def reader(path: Path, name: str) -> ReadSpan:
-    plugin = _load(name)
-
-    def read(span: Span) -> Scene:
-        with _their_errors(name):
-            scene = plugin.read(path, span.offset)
-        if not isinstance(scene, Scene):
-            raise SettingError(f"The reader {name} must return what milemark.build_scene does.")
-        return replace(scene, format=name)
-
-    return read

@@ -1,134 +1,149 @@
-"""Which format a file has, where its scenes lie, and reading them."""
+"""The readers in force, and what is done alike for every format before and after them."""
 
+import gc
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import BinaryIO
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import shapely
 
+from milemark.base.errors import MilemarkError
 from milemark.ledger.reasons import Reason
-from milemark.readers import (
-    argoverse2,
-    commonroad,
-    custom,
-    gpudrive_json,
-    nuplan,
-    opendrive,
-    scenarionet,
-    tfrecord,
-    waymo_example,
-    waymo_scenario,
-)
+from milemark.readers.argoverse2.reader import Argoverse2Reader
+from milemark.readers.commonroad import CommonRoadReader
 from milemark.readers.config import ReadConfig
-from milemark.readers.listing import Listing, LogFile, ReadSpan, Span
-from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, check_limit
-from milemark.readers.sources import name_hint
-from milemark.readers.wire import Messages
+from milemark.readers.gpudrive_json import JsonReader
+from milemark.readers.listing import Listing, LogFile, Span
+from milemark.readers.mending import mend
+from milemark.readers.nuplan.reader import NuplanReader
+from milemark.readers.opendrive import OpenDriveReader
+from milemark.readers.problems import BadInput, malformed
+from milemark.readers.protocol import FileIndex, Reader
+from milemark.readers.scenarionet import ScenarioNetReader
+from milemark.readers.users import UsersReader
+from milemark.readers.waymo_records import WaymoReader
 from milemark.scene import Scene
-from milemark.scene.lane_graph import with_lane_graph
 
-_SNIFFED_RECORDS = 8
-_SNIFFED_BYTES = 4096
-_SCENE_START = re.compile(rb'\W*"(name|scenario_id|objects|roads|tl_states|metadata)"\s*:')
-_RECORD_FORMATS: dict[str, tuple[Callable[[Messages], bool], Callable[[bytes], Scene]]] = {
-    waymo_scenario.FORMAT: (waymo_scenario.is_scenario, waymo_scenario.decode),
-    waymo_example.FORMAT: (waymo_example.is_example, waymo_example.decode),
-}
+KNOWN = "Waymo, GPUDrive, ScenarioNet, nuPlan, Argoverse 2, CommonRoad and OpenDRIVE"
+_ARCHIVE = re.compile(r"\.(zip|7z|rar|tgz|txz|tbz2?|tar(\.\w+)?|bz2|xz|zst)$", re.IGNORECASE)
+_LFS_POINTER = b"version https://git-lfs"
+_APPLE_DOUBLE = b"\x00\x05\x16\x07"  # the attributes that macOS stores beside a copied file
 
 
-def _record_format(file: BinaryIO, spans: list[Span]) -> str:
-    """By the first records that are sound.
-
-    If none is, each will be counted as a failed Scenario.
-    """
-    other = False
-    for span in spans[:_SNIFFED_RECORDS]:
-        try:
-            payload = tfrecord.read_payload(file, span)
-            record = Messages.root(payload)
-            record.has()
-        except BadInput:
-            continue
-        for name, (recognise, _) in _RECORD_FORMATS.items():
-            if recognise(record):
-                return name
-        other = other or bool(payload)
-    if other:
-        raise BadInput(Reason.NOT_A_LOG, "a TFRecord file, but not of Waymo scenes")
-    return waymo_scenario.FORMAT
+def built_in_readers(config: ReadConfig) -> list[Reader]:
+    """Return the readers in the order in which they are asked."""
+    return [
+        WaymoReader(),
+        NuplanReader(config.nuplan),
+        Argoverse2Reader(config.assumed_sizes),
+        CommonRoadReader(),
+        OpenDriveReader(),
+        ScenarioNetReader(),
+        JsonReader(config.json_headings),
+    ]
 
 
-def list_scenes(log: LogFile, config: ReadConfig) -> Listing:
-    """Raises `BadInput` for a file that is no log, or of which nothing can be read."""
-    if listing := custom.list_scenes(log.path, config):
-        return listing
-    path = log.path
-    hint, size = name_hint(path.name), path.stat().st_size
-    with path.open("rb") as file:
-        head = file.read(_SNIFFED_BYTES)
-    if not head and hint:
-        raise BadInput(Reason.EMPTY_FILE, "the file is empty")
-    if hint == "tfrecord" or tfrecord.starts_with_record(path, head):
-        with tfrecord.open_records(path) as records:
-            spans = list(tfrecord.spans(records))
-            if not spans:
-                raise BadInput(Reason.EMPTY_FILE, "the file is empty once unpacked")
-            return Listing(_record_format(records, spans), spans, not tfrecord.is_gzip(head))
-    if head.startswith(nuplan.SQLITE):
-        return nuplan.list_scenes(log, config.nuplan)
-    whole = [Span(0, size)]
-    if hint == "argoverse2":
-        return Listing(argoverse2.FORMAT, whole, map=argoverse2.find_map(log))
-    if path.suffix == ".pkl" and path.name not in scenarionet.INDEX_FILES:
-        check_limit(size, MAX_SCENE_BYTES, "bytes")
-        return Listing(scenarionet.FORMAT, whole)
-    if path.suffix == ".xodr":
-        check_limit(size, MAX_SCENE_BYTES, "bytes")
-        return Listing(opendrive.FORMAT, whole)
-    if commonroad.is_commonroad(head):
-        check_limit(size, MAX_SCENE_BYTES, "bytes")
-        return Listing(commonroad.FORMAT, whole)
-    if hint == "json" and (size <= MAX_SCENE_BYTES or _SCENE_START.match(head)):
-        check_limit(size, MAX_SCENE_BYTES, "bytes")
-        gpudrive_json.check_is_scene(path.read_bytes())
-        return Listing(gpudrive_json.FORMAT, whole)
-    raise BadInput(Reason.NOT_A_LOG, "not in a log format that Milemark reads")
-
-
-def _reader(log: LogFile, listing: Listing, config: ReadConfig, stack: ExitStack) -> ReadSpan:
-    if listing.format in _RECORD_FORMATS:
-        _, decode = _RECORD_FORMATS[listing.format]
-        records = stack.enter_context(tfrecord.open_records(log.path))
-        return lambda span: decode(tfrecord.read_payload(records, span))
-    if listing.format == gpudrive_json.FORMAT:
-        return lambda _: gpudrive_json.decode(log.path.read_bytes(), config.json_headings)
-    if listing.format == scenarionet.FORMAT:
-        return lambda _: scenarionet.decode(log.path.read_bytes())
-    if listing.format == opendrive.FORMAT:
-        return lambda _: opendrive.decode(log.path.read_bytes(), log.path.stem)
-    if listing.format == commonroad.FORMAT:
-        return lambda _: commonroad.read(log.path)
-    if listing.format == argoverse2.FORMAT:
-        return lambda _: argoverse2.read(log.path, log.maps[listing.map], config.assumed_sizes)
-    if listing.format == nuplan.FORMAT:
-        return nuplan.reader(log.path, log.maps[listing.map], config.nuplan)
-    return custom.reader(log.path, listing.format)
+def _placeholder(log: LogFile) -> str:
+    """Return what a file holds in place of data, if it holds none."""
+    head = log.stored_head
+    if not head:
+        return "the file is empty"
+    if head.startswith(_LFS_POINTER):
+        return "it is a Git LFS pointer; fetch its content with `git lfs pull`"
+    if any(head):
+        return ""
+    with log.path.open("rb") as file:
+        while chunk := file.read(2**20):
+            if chunk.count(0) < len(chunk):
+                return ""
+    return "it holds only zeros, as an unfinished download does"
 
 
 @contextmanager
-def open_scenes(
-    log: LogFile, listing: Listing, config: ReadConfig
-) -> Iterator[Callable[[Span], Scene | BadInput]]:
-    """Yields a function from a span to its scene, or to what is wrong with it."""
+def _faults_of_the_file() -> Iterator[None]:
+    """Count what bad values make a library raise as the file's fault. Anything else is a bug."""
+    try:
+        with np.errstate(invalid="ignore", over="ignore"):  # bad values are reported by track
+            yield
+    except MilemarkError:
+        raise
+    except (ValueError, OverflowError, RecursionError, shapely.errors.ShapelyError) as error:
+        raise malformed(f"{type(error).__name__}: {error}") from error
 
-    def attempt(span: Span) -> Scene | BadInput:
-        try:
-            with np.errstate(invalid="ignore", over="ignore"):  # bad values are reported by track
-                return with_lane_graph(read(span))
-        except BadInput as bad:
-            return bad
 
-    with ExitStack() as stack:
-        read = _reader(log, listing, config, stack)
-        yield attempt
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A parser makes objects by the 100,000, and the collector would walk them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Formats:
+    """The user's readers, then the built-in ones."""
+
+    def __init__(self, config: ReadConfig) -> None:
+        self._users = [UsersReader(name) for name in config.readers]
+        self._built_in = built_in_readers(config)
+        self._readers = [*self._users, *self._built_in]
+
+    def name_key(self, file_name: str) -> list[str]:
+        """Return as much of a file's name as the built-in readers go by."""
+        return [key for reader in self._built_in if (key := reader.name_key(file_name))]
+
+    def companions(self, path: Path, files: FileIndex) -> tuple[Path, ...]:
+        """Return the files that any reader would need beside this one."""
+        found = (other for reader in self._readers for other in reader.companions(path, files))
+        return tuple(dict.fromkeys(found))
+
+    def _reader_of(self, log: LogFile) -> Reader:
+        name = log.path.name
+        if log.stored_head.startswith(_APPLE_DOUBLE):
+            raise BadInput(Reason.NOT_A_LOG, "another file's attributes, from macOS")
+        if any(reader.promises(name) for reader in self._readers) and (why := _placeholder(log)):
+            raise BadInput(Reason.EMPTY_FILE, why)
+        for reader in self._readers:
+            if reader.recognises(log):
+                return reader
+        if _ARCHIVE.search(name):
+            raise BadInput(Reason.ARCHIVE, "it is an archive; unpack it, and give the folder")
+        raise BadInput(Reason.NOT_A_LOG, "not in a log format that Milemark reads")
+
+    def list_scenes(self, log: LogFile) -> Listing:
+        """Raise `BadInput` for a file that is no log, or of which nothing can be read."""
+        with _faults_of_the_file():
+            reader = self._reader_of(log)
+            return replace(reader.list_scenes(log), reader=self._readers.index(reader))
+
+    @contextmanager
+    def open_scenes(
+        self, log: LogFile, listing: Listing
+    ) -> Iterator[Callable[[Span], Scene | BadInput]]:
+        """Yield a function from a span to its mended scene, or to what is wrong with it."""
+        reader = self._readers[listing.reader]
+        is_users = reader in self._users
+
+        def attempt(span: Span) -> Scene | BadInput:
+            try:
+                with _faults_of_the_file(), nullcontext() if is_users else _collector_paused():
+                    return mend(read(span), is_users=is_users)
+            except BadInput as bad:
+                return bad
+
+        with ExitStack() as stack:
+            try:
+                with _faults_of_the_file():
+                    read = stack.enter_context(reader.open(log, listing))
+            except BadInput as bad:
+                failure = bad  # of every scene
+            else:
+                yield attempt
+                return
+        yield lambda _: failure

@@ -13,11 +13,14 @@ from milemark.base.arrays import Array, starts
 from milemark.ledger.reasons import Reason
 from milemark.readers.assemble import RawTracks, assemble, light_table
 from milemark.readers.config import HeadingUnit
-from milemark.readers.problems import MAX_STATES, BadInput, check_limit, malformed
+from milemark.readers.kinds import WAYMO_KINDS, agent_kinds, plain
+from milemark.readers.listing import Listing, LogFile
+from milemark.readers.prediction import with_prediction
+from milemark.readers.problems import MAX_SCENE_BYTES, MAX_STATES, BadInput, check_limit, malformed
+from milemark.readers.protocol import Reader
 from milemark.readers.waymo_example import POINT_TYPES
 from milemark.scene import (
     TIME_STEP,
-    AgentKind,
     MapKind,
     RoadMap,
     Scene,
@@ -28,9 +31,10 @@ from milemark.scene import (
 
 FORMAT = "gpudrive-json"
 EGO_SIZE = (5.286, 2.332)  # Waymo's own car, which is the last object where nothing names it
-_AGENT_KINDS = {kind.name.lower(): kind for kind in AgentKind}
+CURRENT_STEP = 10  # as in the Waymo records that these files are made from
 _MAP_KINDS = {kind.name.lower(): kind for kind in MapKind}
 _SIGNAL_STATES = {state.name.lower(): state for state in SignalState}
+_SCENE_START = re.compile(rb'\W*"(name|scenario_id|objects|roads|tl_states|metadata)"\s*:')
 _SCENE_KEY = re.compile(rb'"(goalPosition|tl_states|scenario_id|roads|heading)"\s*:')
 
 Shape = TypeVar("Shape")
@@ -70,8 +74,15 @@ class _Light(msgspec.Struct):
     time_index: list[int] | None = None
 
 
+class _Prediction(msgspec.Struct):
+    track_index: int
+    difficulty: int = 0
+
+
 class _Metadata(msgspec.Struct):
     sdc_track_index: int | None = None
+    tracks_to_predict: list[_Prediction | int] | None = None
+    objects_of_interest: list[int | str] | None = None
 
 
 class _File(msgspec.Struct):
@@ -140,7 +151,9 @@ def _in_degrees(heading: Array, velocity: Array, has_ids: bool) -> bool:
     return not has_ids
 
 
-def _tracks(objects: list[_Object], steps: int, unit: HeadingUnit) -> tuple[RawTracks, bool]:
+def _tracks(
+    objects: list[_Object], kind: Array, steps: int, unit: HeadingUnit
+) -> tuple[RawTracks, bool]:
     check_limit(len(objects) * steps, MAX_STATES, "states")
     for index, item in enumerate(objects):
         for field in ("valid", "position", "heading", "velocity"):
@@ -160,7 +173,7 @@ def _tracks(objects: list[_Object], steps: int, unit: HeadingUnit) -> tuple[RawT
     size = np.array([(item.length, item.width, item.height) for item in objects], np.float64)
     tracks = RawTracks(
         id=[str(index if item.id is None else item.id) for index, item in enumerate(objects)],
-        kind=np.array([_AGENT_KINDS.get(item.type, AgentKind.UNKNOWN) for item in objects], int),
+        kind=kind,
         valid=valid,
         position=position,
         heading=heading,
@@ -172,12 +185,12 @@ def _tracks(objects: list[_Object], steps: int, unit: HeadingUnit) -> tuple[RawT
 
 def _road(roads: list[_Road]) -> tuple[RoadMap, bool]:
     for road in roads:
-        if road.type not in _MAP_KINDS:
+        if plain(road.type) not in _MAP_KINDS:
             raise malformed(f"a road has the type {road.type!r}; known are {', '.join(_MAP_KINDS)}")
     points, has_z = _coordinates([point for road in roads for point in road.geometry])
     road_map = RoadMap(
         id=np.array([i if road.id is None else road.id for i, road in enumerate(roads)], np.int64),
-        kind=np.array([_MAP_KINDS[road.type] for road in roads], int),
+        kind=np.array([_MAP_KINDS[plain(road.type)] for road in roads], int),
         subtype=np.array([POINT_TYPES.get(road.map_element_id, (0, 0))[1] for road in roads], int),
         speed_limit=np.zeros(len(roads)),
         start=starts([len(road.geometry) for road in roads]),
@@ -198,7 +211,7 @@ def _signals(lights: dict[str, _Light], steps: int) -> Signals:
             raise malformed(f"the lists of traffic light {lane!r} differ in length")
         if not re.fullmatch(r"-?[0-9]{1,19}", lane):
             raise malformed(f"a traffic light's lane id, {lane!r}, is not a number")
-        states = [_SIGNAL_STATES.get(state, SignalState.UNKNOWN) for state in light.state]
+        states = [_SIGNAL_STATES.get(plain(state), SignalState.UNKNOWN) for state in light.state]
         numbers += [(int(lane), step, state) for step, state in zip(times, states, strict=True)]
         points += zip(light.x, light.y, heights, strict=True)
     lane_id, step, state = np.array(numbers, np.int64).reshape(-1, 3).T
@@ -223,12 +236,15 @@ def decode(content: bytes, headings: HeadingUnit) -> Scene:
             max(light.time_index or [len(light.state) - 1]) + 1 for light in lights.values()
         ]
         steps = len(file.objects[0].valid) if file.objects else max([1, *light_steps])
-        tracks, agents_have_z = _tracks(file.objects, steps, headings)
+        kind, notes = agent_kinds([item.type for item in file.objects], WAYMO_KINDS)
+        tracks, agents_have_z = _tracks(file.objects, kind, steps, headings)
         road, map_has_z = _road(file.roads)
         signals = _signals(lights, steps)
+    except UnicodeDecodeError as error:
+        raise malformed(f"its text is not UTF-8: {error}") from error
     except (msgspec.ValidationError, OverflowError) as error:
         raise malformed(str(error)) from error
-    return assemble(
+    scene = assemble(
         scene_id=file.scenario_id or "",
         format_name=FORMAT,
         dt=TIME_STEP,
@@ -238,3 +254,30 @@ def decode(content: bytes, headings: HeadingUnit) -> Scene:
         signals=signals,
         has_heights=agents_have_z and map_has_z,
     )
+    metadata = file.metadata or _Metadata()
+    entries = (
+        _Prediction(e) if isinstance(e, int) else e for e in metadata.tracks_to_predict or ()
+    )
+    difficulty = {entry.track_index: entry.difficulty for entry in entries}
+    of_interest = map(str, metadata.objects_of_interest or ())
+    return with_prediction(scene.with_notes(notes), CURRENT_STEP, difficulty, of_interest)
+
+
+class JsonReader(Reader):
+    name = FORMAT
+    suffixes = (".json",)
+
+    def __init__(self, headings: HeadingUnit) -> None:
+        self._headings = headings
+
+    def recognises(self, log: LogFile) -> bool:
+        if not self.promises(log.path.name):
+            return False
+        return log.path.stat().st_size <= MAX_SCENE_BYTES or bool(_SCENE_START.match(log.head))
+
+    def list_scenes(self, log: LogFile) -> Listing:
+        check_is_scene(log.content())
+        return super().list_scenes(log)
+
+    def read(self, log: LogFile) -> Scene:
+        return decode(log.content(), self._headings)

@@ -1,20 +1,71 @@
 """What a format's reader is given, and what it says of a file before decoding any of it."""
 
-from collections.abc import Callable, Mapping
+import gzip
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
+from milemark.ledger.reasons import Reason
+from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, check_limit, malformed
 from milemark.scene import Scene
 
+HEAD_BYTES = 4096
+GZIP = b"\x1f\x8b\x08"
+GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 
-class LogFile(NamedTuple):
+
+@dataclass(frozen=True)
+class LogFile:
     path: Path
-    maps: Mapping[str, Path] = {}  # by name, the map files that it may need
+    companions: tuple[Path, ...] = ()  # those that its reader asked for, and that exist
+
+    @cached_property
+    def stored_head(self) -> bytes:
+        """The first bytes of the file."""
+        with self.path.open("rb") as file:
+            return file.read(HEAD_BYTES)
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first bytes of the content, which a gzip file holds packed."""
+        if self.stored_head.startswith(GZIP):
+            with suppress(*GZIP_ERRORS), gzip.open(self.path) as file:
+                return file.read1(HEAD_BYTES)
+        return self.stored_head
+
+    def open(self) -> BufferedIOBase:
+        """Open the content, unpacking it if need be."""
+        return gzip.open(self.path) if self.stored_head.startswith(GZIP) else self.path.open("rb")
+
+    def checked_size(self) -> int:
+        """Return the file's size, if that is within the limit for one scene."""
+        size = self.path.stat().st_size
+        check_limit(size, MAX_SCENE_BYTES, "bytes")
+        return size
+
+    def content(self) -> bytes:
+        """Return the whole content of a file of one scene."""
+        self.checked_size()
+        if not self.stored_head.startswith(GZIP):
+            return self.path.read_bytes()
+        try:
+            with self.open() as file:
+                content = file.read(MAX_SCENE_BYTES + 1)
+        except EOFError as error:
+            raise BadInput(Reason.TRUNCATED, "its gzip stream is cut off") from error
+        except GZIP_ERRORS as error:
+            raise malformed(f"its gzip stream is damaged: {error}") from error
+        check_limit(len(content), MAX_SCENE_BYTES, "or more bytes once unpacked")
+        return content
 
 
 class Span(NamedTuple):
-    """Where a scene lies in its file: in bytes, or for a database in frames."""
+    """Where a scene lies in its file: in bytes, frames or whatever its reader counts."""
 
     offset: int
     size: int
@@ -27,7 +78,8 @@ class Listing:
     format: str
     spans: list[Span]
     divisible: bool = False  # whether spans are bytes that different workers can read
-    map: str = ""  # the name of the map that it uses
+    companions: tuple[Path, ...] = ()  # those that it uses
+    reader: int = 0  # which of the readers listed it; `Formats` fills this in
 
 
 ReadSpan = Callable[[Span], Scene]  # raises BadInput if that one scene is at fault

@@ -8,11 +8,12 @@ from pathlib import Path
 from milemark.base.errors import MilemarkError
 from milemark.ledger.reasons import Outcome, Reason
 from milemark.readers.config import ReadConfig
-from milemark.readers.formats import list_scenes, open_scenes
+from milemark.readers.formats import Formats
 from milemark.readers.listing import LogFile
-from milemark.readers.maps import Atlas, map_name
+from milemark.readers.maps import map_name
 from milemark.readers.problems import BadInput
-from milemark.readers.sources import source_files
+from milemark.readers.protocol import FileIndex
+from milemark.readers.sources import printable, source_files
 from milemark.scene import Scene
 
 
@@ -27,16 +28,16 @@ class Problem:
 
     def __str__(self) -> str:
         place = "" if self.record is None else f", record {self.record}"
-        return f"{self.path}{place}: {self.detail} ({self.reason})"
+        return f"{printable(str(self.path))}{place}: {self.detail} ({self.reason})"
 
 
-def _scan_file(log: LogFile, config: ReadConfig) -> Iterator[Scene | Problem]:
+def _scan_file(log: LogFile, formats: Formats) -> Iterator[Scene | Problem]:
     path = log.path
     try:
         if path.exists() and not path.is_file():
             raise BadInput(Reason.NOT_A_LOG, "not a regular file")
-        listing = list_scenes(log, config)
-        with open_scenes(log, listing, config) as attempt:
+        listing = formats.list_scenes(log)
+        with formats.open_scenes(log, listing) as attempt:
             for record, item in enumerate(map(attempt, listing.spans)):
                 yield (
                     item
@@ -51,11 +52,12 @@ def _scan_file(log: LogFile, config: ReadConfig) -> Iterator[Scene | Problem]:
 
 def scan(paths: Sequence[Path], config: ReadConfig) -> Iterator[tuple[Path, Scene | Problem]]:
     """Each scene of these files in turn, or what is wrong with it. Maps go with their scenes."""
-    atlas = Atlas((map_name(path), path) for path in paths)
+    formats = Formats(config)
+    files = FileIndex(paths)
     for path in paths:
         if not map_name(path):
-            log = LogFile(path, atlas.for_log(path.name))
-            yield from ((path, item) for item in _scan_file(log, config))
+            log = LogFile(path, formats.companions(path, files))
+            yield from ((path, item) for item in _scan_file(log, formats))
 
 
 def read(
@@ -63,14 +65,15 @@ def read(
     config: ReadConfig | None = None,
     on_problem: Callable[[Problem], object] | None = None,
 ) -> Iterator[Scene]:
-    """The scenes of a file or folder, one at a time, as they are logged and duplicates included.
+    """The scenes of a file or folder, one at a time, at their own step and duplicates included.
 
     Files that are no logs are passed over. Damaged files and records raise a `MilemarkError` once
     all good scenes have been yielded, unless `on_problem` is given: it is then called with each of
     either kind. A source without any scene always raises.
     """
     source = Path(path).expanduser()
-    scenes, faults = 0, 0
+    scenes = 0
+    faults = 0
     first: Problem | None = None
     for _, item in scan([file.path for file in source_files(source)], config or ReadConfig()):
         if isinstance(item, Scene):

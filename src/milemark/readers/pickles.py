@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.ledger.reasons import Reason
+from milemark.readers.pickle_bounds import check_bounds
 from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, check_limit, malformed
 
 _NUMERIC = {"b1", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"}
@@ -86,8 +86,10 @@ class _Bytes(_Inert):
 
 
 class _Set(_Inert):
-    def __new__(cls, items: list[Any]) -> Any:
-        return items
+    """Protocol 2 spells a set as a call. Scenes have them only in summaries, which are not read."""
+
+    def __init__(self, _items: object) -> None:
+        pass
 
 
 _STAND_INS: dict[tuple[str, str], type] = {
@@ -119,14 +121,13 @@ class _Unpickler(pickle.Unpickler):
 
 def load(content: bytes) -> Any:
     """Return the pickled object, with a `PickledArray` in place of each array."""
+    check_bounds(content)
     try:
         return _Unpickler(io.BytesIO(content)).load()
     except BadInput:
         raise
     except Exception as error:  # the pickle module raises nearly any kind for bad data
-        is_cut = isinstance(error, EOFError) or "truncated" in str(error)
-        reason = Reason.TRUNCATED if is_cut else Reason.MALFORMED
-        raise BadInput(reason, f"it is not a sound pickle: {error}") from error
+        raise malformed(f"it is not a sound pickle: {str(error)[:200]}") from error
 
 
 def as_array(value: Any) -> Array:
@@ -153,10 +154,10 @@ def joined(values: Sequence[Any]) -> tuple[Array, list[int]] | None:
 
     This joins their bytes, which is several times quicker than making each array first.
     """
-    if not values or not all(isinstance(value, PickledArray) for value in values):
+    if not values or not set(map(type, values)) <= {PickledArray, _BufferedArray}:
         return None
     _, shapes, dtypes, fortran, contents = zip(*[value.state for value in values], strict=True)
-    rows = {shape[1:] for shape in shapes}
+    rows = {shape[1:] for shape in set(shapes)}
     types = {dtype.resolve() for dtype in set(dtypes)}
     if len(rows) > 1 or len(types) > 1 or any(fortran):
         return None

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 
 from milemark.base.errors import MilemarkError
 from milemark.ledger.reasons import Reason
+from milemark.readers.text import escaped
 
 MAX_SCENE_BYTES = 256 * 2**20
 MAX_UNPACKED_BYTES = 16 * 2**30  # of a gzip file
 MAX_FIELDS = 10_000_000  # protobuf fields at one level of a record
 MAX_STATES = 2_000_000  # agents, or lights, times steps
-MAX_LOG_ROWS = 30_000_000  # boxes, poses or light states in a nuPlan log
+MAX_LOG_ROWS = 30_000_000  # frames in a nuPlan log, or scenes in a file
 MAX_MAP_POINTS = 10_000_000
 MAX_LINKS = 1_000_000  # between the lanes of a scene
 MAX_MAP_METRES = 2_000_000  # all polylines of a scene, end to end
@@ -25,7 +26,8 @@ class BadInput(MilemarkError):
 
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(reason, detail)
-        self.reason, self.detail = reason, detail
+        self.reason = reason
+        self.detail = escaped(detail)  # it may quote the file
 
     def __str__(self) -> str:
         return f"{self.detail} ({self.reason})"

@@ -2,14 +2,18 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from milemark.base.errors import MilemarkError
 from milemark.readers import maps
+from milemark.readers.nuplan.files import SENSOR_FOLDER
+from milemark.readers.text import escaped
 
 _TFRECORD_NAME = re.compile(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$")
+_SHARD_NAME = re.compile(r"([^/]+)-(\d+)-of-(\d+)(\.tfrecords?)?(\.gz)?(~\d+)?$")
 
 
 class SourceFile(NamedTuple):
@@ -17,21 +21,15 @@ class SourceFile(NamedTuple):
     path: Path
 
 
-def name_hint(name: str) -> Literal["tfrecord", "json", "argoverse2", ""]:
-    """The format that a file's name promises. It tells a damaged log from an unrelated file."""
-    if maps.argoverse2_map(name):
-        return "argoverse2"
-    name = name.lower()
-    if name.startswith("._"):  # the attributes that macOS stores beside a copied file
-        return ""
-    if name.endswith(".json"):
-        return "json"
-    return "tfrecord" if _TFRECORD_NAME.search(name) else ""
+def name_hint(name: str) -> Literal["tfrecord", ""]:
+    """Return "tfrecord" if a name promises records. It tells a damaged log from another file."""
+    is_attributes = name.startswith("._")  # which macOS stores beside a copied file
+    return "tfrecord" if _TFRECORD_NAME.search(name.lower()) and not is_attributes else ""
 
 
 def printable(name: str) -> str:
-    """A file name as text, with any bytes that are not UTF-8 spelled out."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    """Return a file name as text, with control characters and bytes not in UTF-8 spelled out."""
+    return escaped(os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def check_exists(source: Path) -> None:
@@ -62,7 +60,9 @@ def _walk(source: Path, skip: Collection[Path]) -> Iterator[SourceFile]:
         entered = []
         for name in sorted(subfolders):
             target = (real / name).resolve()
-            if not name.startswith(".") and target not in visited and target not in skip:
+            if name == SENSOR_FOLDER:
+                names.append(name)  # as one entry, which is no log
+            elif not name.startswith(".") and target not in visited and target not in skip:
                 visited.add(target)
                 entered.append(name)
         subfolders[:] = entered
@@ -70,3 +70,16 @@ def _walk(source: Path, skip: Collection[Path]) -> Iterator[SourceFile]:
             if real / name not in skip:
                 path = Path(folder, name)
                 yield SourceFile(printable(path.relative_to(source).as_posix()), path)
+
+
+def absent_shards(names: Iterable[str]) -> list[str]:
+    """Return a sentence for each set of shards, named `-00003-of-00150`, that is incomplete."""
+    given = defaultdict(set)
+    for name in names:
+        if match := _SHARD_NAME.search(name):
+            given[match[1], int(match[3])].add(int(match[2]))
+    return [
+        f"Only {len(shards):,} of {total:,} shards of {stem} were given."
+        for (stem, total), shards in sorted(given.items())
+        if len(shards) < total
+    ]

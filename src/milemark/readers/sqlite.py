@@ -7,6 +7,8 @@ from pathlib import Path
 
 from milemark.readers.problems import parsing
 
+ERRORS = (sqlite3.DatabaseError, ValueError, TypeError)
+
 
 @contextmanager
 def read_only(path: Path, what: str) -> Iterator[sqlite3.Connection]:
@@ -15,7 +17,7 @@ def read_only(path: Path, what: str) -> Iterator[sqlite3.Connection]:
     SQLite lets any column hold any type, so errors of conversion in the block are the file's.
     """
     with (
-        parsing(what, sqlite3.DatabaseError, ValueError, TypeError),
+        parsing(what, *ERRORS),
         closing(
             sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
         ) as database,

@@ -8,7 +8,9 @@ from milemark.base.arrays import Array, starts
 from milemark.readers.wire import Messages, as_float
 from milemark.readers.wire_kernels import FIXED32, VARINT
 
-BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
+BYTES_LIST = 1
+FLOAT_LIST = 2
+INT64_LIST = 3
 
 
 class Values(NamedTuple):
@@ -27,7 +29,8 @@ class Values(NamedTuple):
 
 def feature_values(features: Messages) -> Values:
     kind, lists = features.one_of(BYTES_LIST, FLOAT_LIST, INT64_LIST)
-    floats, integers = lists[FLOAT_LIST].numbers(1, FIXED32), lists[INT64_LIST].numbers(1, VARINT)
+    floats = lists[FLOAT_LIST].numbers(1, FIXED32)
+    integers = lists[INT64_LIST].numbers(1, VARINT)
     numbers = {
         which: (values, starts(np.bincount(owner, minlength=features.count)))
         for which, owner, values in (

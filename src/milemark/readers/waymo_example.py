@@ -4,6 +4,7 @@ import numpy as np
 
 from milemark.base.arrays import Array, starts
 from milemark.readers.assemble import RawTracks, assemble, light_table
+from milemark.readers.prediction import with_prediction
 from milemark.readers.problems import MAX_STATES, BadInput, check_limit, malformed, parsing
 from milemark.readers.tf_features import example_features
 from milemark.readers.wire import Messages
@@ -55,6 +56,12 @@ class _Example:
         )
         return np.concatenate(list(parts), axis=1)
 
+    def flags(self, name: str, used: Array) -> Array:
+        """Return a value for each used slot; 0 if the record has no such key."""
+        if f"state/{name}".encode() not in self.features:
+            return np.zeros(used.sum(), int)
+        return self.table(f"state/{name}", 1, len(used))[0, used]
+
     def lights(self, name: str, steps: list[int], slots: int) -> Array:
         keys = (f"traffic_light_state/{period}/{name}" for period in self.periods)
         return np.concatenate(
@@ -62,7 +69,8 @@ class _Example:
         )
 
 
-def _tracks(example: _Example, ids: Array, steps: list[int]) -> tuple[RawTracks, int | None]:
+def _tracks(example: _Example, ids: Array, steps: list[int]) -> tuple[RawTracks, Array]:
+    """Return the tracks, and which slots they are in."""
     check_limit(len(ids) * sum(steps), MAX_STATES, "states")
     valid = example.states("valid", len(ids), steps) == 1
     used = valid.any(axis=1) | (ids >= 0)
@@ -81,8 +89,7 @@ def _tracks(example: _Example, ids: Array, steps: list[int]) -> tuple[RawTracks,
         velocity=columns("velocity_x", "velocity_y"),
         size=columns("length", "width", "height"),
     )
-    ego = np.flatnonzero(example.table("state/is_sdc", 1, len(ids))[0, used] == 1)
-    return tracks, int(ego[0]) if len(ego) else None
+    return tracks, used
 
 
 def _road(example: _Example) -> RoadMap:
@@ -122,17 +129,23 @@ def decode(payload: bytes) -> Scene:
     steps = [
         example.table(f"state/{period}/valid", len(ids)).shape[1] for period in example.periods
     ]
-    tracks, ego = _tracks(example, ids, steps)
+    tracks, used = _tracks(example, ids, steps)
+    ego = np.flatnonzero(example.table("state/is_sdc", 1, len(ids))[0, used] == 1)
     name = example.features.get(b"scenario/id")
     with parsing("its scenario/id is not UTF-8", UnicodeDecodeError):
         scene_id = name.decode() if isinstance(name, bytes) else ""
-    return assemble(
+    scene = assemble(
         scene_id=scene_id,
         format_name=FORMAT,
         dt=TIME_STEP,
-        ego=ego,
+        ego=int(ego[0]) if len(ego) else None,
         tracks=tracks,
         road=_road(example),
         signals=_signals(example, steps),
         has_heights=True,
     )
+    level = example.flags("difficulty_level", used)
+    to_predict = np.flatnonzero(example.flags("tracks_to_predict", used) == 1).tolist()
+    difficulty = {agent: int(level[agent]) for agent in to_predict}
+    of_interest = scene.agents.id[example.flags("objects_of_interest", used) == 1].tolist()
+    return with_prediction(scene, steps[0], difficulty, of_interest)

@@ -7,7 +7,7 @@ from milemark.readers.assemble import RawTracks, assemble, light_table
 from milemark.readers.clock import on_even_clock, time_step
 from milemark.readers.prediction import with_prediction
 from milemark.readers.problems import MAX_STATES, check_limit, malformed, parsing
-from milemark.readers.units import MPH as MPH
+from milemark.readers.units import MPH
 from milemark.readers.wire import Column, Messages, as_double, as_float
 from milemark.readers.wire_kernels import BYTES, FIXED32, FIXED64, VARINT
 from milemark.scene import Link, MapKind, RoadMap, Scene, Signals
@@ -96,9 +96,14 @@ def _road(scenario: Messages) -> RoadMap:
     features = scenario.repeated(8)
     ids = features.scalars((1, VARINT))[0]
     which, bodies = features.one_of(*FEATURES)
-    order, kinds, subtypes, lengths, points = [], [], [], [], []
+    order = []
+    kinds = []
+    subtypes = []
+    lengths = []
+    points = []
     for field, (kind, points_field, type_field) in FEATURES.items():
-        body, chosen = bodies[field], np.flatnonzero(which == field)
+        body = bodies[field]
+        chosen = np.flatnonzero(which == field)
         line = body.table(points_field, *_POINT)
         if kind is MapKind.STOP_SIGN:  # its one point may come in several pieces
             present = line.lengths > 0

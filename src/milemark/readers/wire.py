@@ -61,8 +61,10 @@ class Messages:
     """
 
     def __init__(self, data: Array, spans: Array, parent: Array) -> None:
-        self._data, self._spans = data, np.ascontiguousarray(spans, np.int64)
-        self.parent, self.count = parent, len(parent)
+        self._data = data
+        self._spans = np.ascontiguousarray(spans, np.int64)
+        self.parent = parent
+        self.count = len(parent)
 
     @classmethod
     def root(cls, payload: bytes) -> "Messages":
@@ -71,7 +73,8 @@ class Messages:
 
     def _find(self, *fields: Field) -> Array:
         """[5, n]: owner, start, end, place among `fields` and value of each that occurs."""
-        column_of, table = _columns(fields), np.empty((5, _GUESS), np.int64)
+        column_of = _columns(fields)
+        table = np.empty((5, _GUESS), np.int64)
         count = _checked(kernels.find_fields(self._data, self._spans, column_of, table))
         if count > _GUESS:
             table = np.empty((5, count), np.int64)
@@ -96,7 +99,9 @@ class Messages:
     def one_of(self, *numbers: int) -> tuple[Array, dict[int, "Messages"]]:
         """Which field of a oneof each message sets (0 for none), and each field's messages."""
         found = self._find(*((number, BYTES) for number in numbers))
-        owner, end, member = found[0], found[2], np.array(numbers)[found[3]]
+        owner = found[0]
+        end = found[2]
+        member = np.array(numbers)[found[3]]
         which, cleared = np.zeros((2, self.count), np.int64)
         which[owner] = member
         # Setting another member of a oneof clears what came before it.
@@ -118,7 +123,8 @@ class Messages:
         count = _checked(
             kernels.count_children(self._data, self._spans, number << 3 | BYTES, lengths)
         )
-        kept, bits = np.empty(count, bool), np.empty((len(fields), count), np.int64)
+        kept = np.empty(count, bool)
+        bits = np.empty((len(fields), count), np.int64)
         rows = kernels.read_children(
             self._data, self._spans, number << 3 | BYTES, _columns(fields), only_if_last, kept, bits
         )

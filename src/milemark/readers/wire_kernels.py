@@ -20,7 +20,8 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     """The varint at `at` as a signed 64-bit number, and the position after it."""
     if at < end and _byte(data, at) < 0x80:
         return _byte(data, at), at + 1
-    value, shift = 0, 0
+    value = 0
+    shift = 0
     while at < end and shift < 70:
         value |= (_byte(data, at) & 0x7F) << shift
         if _byte(data, at) < 0x80:
@@ -89,19 +90,19 @@ def find_fields(data: Array, spans: Array, column_of: Array, table: Array) -> in
     """Count the wanted fields, and describe as many as `table` [5, n] has room for."""
     count = 0
     for span in range(spans.shape[1]):
-        at, end = spans[1, span], spans[2, span]
+        at = spans[1, span]
+        end = spans[2, span]
         while at < end:
             tag, value, at = next_field(data, at, end)
             if at == BAD:
                 return BAD
             if tag < len(column_of) and column_of[tag] >= 0:
                 if count < table.shape[1]:
-                    table[0, count], table[1, count], table[2, count] = (
-                        spans[0, span],
-                        at - value,
-                        at,
-                    )
-                    table[3, count], table[4, count] = column_of[tag], value
+                    table[0, count] = spans[0, span]
+                    table[1, count] = at - value
+                    table[2, count] = at
+                    table[3, count] = column_of[tag]
+                    table[4, count] = value
                 count += 1
     return count
 
@@ -118,7 +119,9 @@ def read_scalars(data: Array, spans: Array, column_of: Array, bits: Array) -> in
 def count_children(data: Array, spans: Array, wanted: int, lengths: Array) -> int:
     count = 0
     for span in range(spans.shape[1]):
-        at, end, before = spans[1, span], spans[2, span], count
+        at = spans[1, span]
+        end = spans[2, span]
+        before = count
         while at < end:
             tag, _, at = next_field(data, at, end)
             if at == BAD:
@@ -139,9 +142,12 @@ def read_children(
     bits: Array,
 ) -> int:
     """After `count_children` has found the spans sound, and `kept` and `bits` are sized by it."""
-    child, row, last = 0, 0, len(bits) - 1
+    child = 0
+    row = 0
+    last = len(bits) - 1
     for span in range(spans.shape[1]):
-        at, end = spans[1, span], spans[2, span]
+        at = spans[1, span]
+        end = spans[2, span]
         while at < end:
             tag, length, at = next_field(data, at, end)
             if tag == wanted:
@@ -160,7 +166,9 @@ def read_repeated(data: Array, fields: Array, wire: int, table: Array) -> int:
     """Count the numbers in fields, packed or not; write owner and bits as `table` [2, n] allows."""
     count = 0
     for field in range(fields.shape[1]):
-        packed, value, end = fields[3, field] == 1, fields[4, field], fields[2, field]
+        packed = fields[3, field] == 1
+        value = fields[4, field]
+        end = fields[2, field]
         at = fields[1, field] if packed else end - 1
         while at < end:
             if packed:
@@ -170,6 +178,7 @@ def read_repeated(data: Array, fields: Array, wire: int, table: Array) -> int:
             else:
                 at = end
             if count < table.shape[1]:
-                table[0, count], table[1, count] = fields[0, field], value
+                table[0, count] = fields[0, field]
+                table[1, count] = value
             count += 1
     return count

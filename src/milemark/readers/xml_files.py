@@ -1,37 +1,66 @@
 """XML files: telling their kind from their first element, and parsing them."""
 
-from typing import BinaryIO
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
+from contextlib import suppress
+from typing import Any
+
+from lxml import etree
 
 from milemark.ledger.reasons import Reason
-from milemark.readers.problems import BadInput
+from milemark.readers.listing import GZIP_ERRORS, HEAD_BYTES, LogFile
+from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, malformed
 
-_CUT_OFF = ("no element found", "unclosed token")
-_PARSE_ERRORS = (ElementTree.ParseError, LookupError, ValueError)  # the last two, of encodings
+Element = Any  # lxml's
+
+_OPTIONS = {
+    "resolve_entities": False,  # so a file can name no other file or address
+    "no_network": True,
+    "remove_blank_text": True,
+    "remove_comments": True,
+    "remove_pis": True,
+    "collect_ids": False,
+}
 
 
 def _local(tag: str) -> str:
     return tag.rpartition("}")[2]
 
 
-def root_name(file: BinaryIO) -> str:
-    """Return the name of the first element, however far in it lies; empty if this is not XML."""
-    try:
-        _, root = next(ElementTree.iterparse(file, ["start"]))
-    except _PARSE_ERRORS:
-        return ""
-    return _local(root.tag)
+def _narrow(content: bytes) -> bytes:
+    """Return UTF-8 or UTF-16 markup in a form that can be searched for ASCII."""
+    return content.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
 
 
-def parse(content: bytes) -> Element:
-    """Return the root element. If it is in a namespace, all tags lose theirs."""
+def has_root(log: LogFile, name: str) -> bool:
+    """Tell whether a file is XML whose first element has this name, however far in that lies."""
+    head = _narrow(log.head)
+    if not head.startswith(b"<"):
+        return False
+    parser = etree.XMLPullParser(["start"], **_OPTIONS)
+    with suppress(etree.LxmlError, *GZIP_ERRORS), log.open() as file:
+        while file.tell() < MAX_SCENE_BYTES and (chunk := file.read(HEAD_BYTES)):
+            parser.feed(chunk)
+            for _, root in parser.read_events():
+                return _local(root.tag) == name
+    return f"<{name}".encode() in head  # a damaged file of that kind
+
+
+def parse(content: bytes, name: str) -> Element:
+    """Return the root element, which must have this name. Tags lose the root's namespace."""
     try:
-        root = ElementTree.fromstring(content)
-    except _PARSE_ERRORS as error:
-        reason = Reason.TRUNCATED if str(error).startswith(_CUT_OFF) else Reason.MALFORMED
+        root = etree.fromstring(content, etree.XMLParser(**_OPTIONS))
+    except etree.LxmlError as error:
+        is_begun = name.encode() in _narrow(content)
+        is_ended = f"{name}>".encode() in _narrow(content[-HEAD_BYTES:])
+        reason = Reason.TRUNCATED if is_begun and not is_ended else Reason.MALFORMED
         raise BadInput(reason, f"it is not valid XML: {error}") from error
     if root.tag.startswith("{"):
-        for element in root.iter():
+        for element in root.iter(etree.Element):
             element.tag = _local(element.tag)
+    if root.tag != name:
+        raise malformed(f"its first element is <{root.tag[:40]}>, not <{name}>")
     return root
+
+
+def texts_at(path: str) -> Any:
+    """Return a function from an element to the texts at an XPath, found without Python's help."""
+    return etree.XPath(f"{path}/text()", smart_strings=False)

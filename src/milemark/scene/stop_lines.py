@@ -78,7 +78,7 @@ def lanes_of_lights(road: RoadMap, signals: Signals) -> Array:
     """Return each light's lane as a polyline index [S], or NO_LANE.
 
     It is the lane that the light names, if that passes its stop point. Otherwise it is the nearest
-    that does, and for choice one that starts there and has no light of its own.
+    that does and has no light of its own, and for choice one that starts there.
     """
     lanes = lanes_of(road)
     index = dict(zip(road.id[lanes].tolist(), lanes.tolist(), strict=True))
@@ -93,11 +93,13 @@ def lanes_of_lights(road: RoadMap, signals: Signals) -> Array:
     lost = np.flatnonzero(found == NO_LANE)
     if len(lost):
         target, lane = _lanes_near(road, lanes, stops[lost], ON_LANE)
+        is_free = ~np.isin(lane, found)
+        target = target[is_free]
+        lane = lane[is_free]
         stop = stops[lost[target]]
         distance = _project(road, lane, stop).distance
         starts_here = np.hypot(*(road.points[road.start[lane], :2] - stop[:, :2]).T) <= AT_START
-        preference = starts_here * (1 + ~np.isin(lane, found))
-        best = _least(target, distance - ON_LANE * preference)
+        best = _least(target, distance - ON_LANE * starts_here)
         best = best[distance[best] <= ON_LANE]
         found[lost[target[best]]] = lane[best]
     return found

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from milemark.base.arrays import Array
-from milemark.base.errors import check_version
+from milemark.base.versions import upgrade
 from milemark.ledger.notes import Note, NoteKind
 from milemark.ledger.reasons import Reason
 from milemark.scene import Agents, RoadMap, Scene, Signals, TrackFault, heading32
@@ -52,7 +52,9 @@ def _unpack(planes: Array, scale: float) -> Array:
 
 
 def encode_scene(scene: Scene) -> bytes:
-    agents, road, signals = scene.agents, scene.map, scene.signals
+    agents = scene.agents
+    road = scene.map
+    signals = scene.signals
     slots = np.flatnonzero(agents.valid)
     arrays = {
         "kind": agents.kind,
@@ -82,7 +84,6 @@ def encode_scene(scene: Scene) -> bytes:
 def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
     """Add what version 1 did not keep. Its maps lack `sign_lanes`, which has a default."""
     return header | {
-        "version": 2,
         "notes": [],
         "current_time_index": None,
         "tracks_to_predict": [],
@@ -96,9 +97,8 @@ def decode_scene(blob: bytes, scene_id: str) -> Scene:
     size, offset = _SIZES.unpack_from(blob)
     content = _ZSTD.decompress(blob[_SIZES.size :], size, asbytes=True)
     header: dict[str, Any] = json.loads(content[:offset])
-    if "version" not in header:
-        header = _from_version_1(header)
-    check_version(f"The scene {scene_id}", header["version"], VERSION)
+    found = header.get("version", 1)
+    header = upgrade(f"The scene {scene_id}", header, found, VERSION, {1: _from_version_1})
     arrays: dict[str, Array] = {}
     for name, dtype, shape in header["arrays"]:
         array = np.frombuffer(content, dtype, math.prod(shape), offset)

@@ -12,8 +12,9 @@ from milemark.base.tables import read_table, versioned
 from milemark.scene import Scene
 from milemark.store.codec import decode_scene
 
-VERSION = 1
-SCENES_FOLDER, INDEX_FILE = "scenes", "index.parquet"
+VERSION = 2
+SCENES_FOLDER = "scenes"
+INDEX_FILE = "index.parquet"
 PLACE_COLUMNS = {"shard": pa.string()} | dict.fromkeys(Place._fields, pa.int64())
 INDEX = versioned(
     VERSION,
@@ -26,7 +27,14 @@ INDEX = versioned(
     lights=pa.int64(),
     assumed_sizes=pa.bool_(),
     **PLACE_COLUMNS,
+    future_steps=pa.int64(),  # logged after the scene's present; null if that does not apply
+    notes=pa.list_(pa.string()),  # the kinds of what its reader mended
 )
+
+
+def _from_version_1(index: pa.Table) -> pa.Table:
+    index = index.append_column("future_steps", pa.nulls(len(index), pa.int64()))
+    return index.append_column("notes", pa.array([[]] * len(index), pa.list_(pa.string())))
 
 
 class SceneRef(NamedTuple):
@@ -43,7 +51,7 @@ class SceneRef(NamedTuple):
 class SceneStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.index = read_table(folder / INDEX_FILE, VERSION)
+        self.index = read_table(folder / INDEX_FILE, VERSION, {1: _from_version_1})
 
     def __len__(self) -> int:
         return len(self.index)

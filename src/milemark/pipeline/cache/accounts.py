@@ -26,15 +26,20 @@ class Kept(NamedTuple):
     place: Place
 
     def index_row(self, shard: str) -> dict[str, Any]:
-        facts = {
-            name: getattr(self.facts, name)
-            for name in ("location", "tags", "ego_displacement", "lights", "assumed_sizes")
+        facts = self.facts
+        return {
+            "id": self.id,
+            "validation": self.validation,
+            "location": facts.location,
+            "tags": facts.tags,
+            "ego_displacement": facts.ego_displacement,
+            "lights": facts.lights,
+            "assumed_sizes": facts.assumed_sizes,
+            "future_steps": facts.future_steps,
+            "notes": [note.kind.value for note in facts.notes],
+            "shard": shard,
+            **self.place._asdict(),
         }
-        return (
-            {"id": self.id, "validation": self.validation, "shard": shard}
-            | self.place._asdict()
-            | facts
-        )
 
 
 def scenes_in(result: FileResult) -> Iterator[tuple[int, CachedScene]]:
@@ -45,7 +50,8 @@ def account_log(
     log: Log, result: FileResult, rulings: Rulings, limit: int, out: Output
 ) -> Iterator[Kept]:
     """Write the rows of a file and its scenes, and yield the scenes that stay."""
-    file, ledger = log.file.id, out.ledger
+    file = log.file.id
+    ledger = out.ledger
     if result.refusal:
         ledger.add(Row(Unit.FILE, file, "", result.refusal.reason, result.refusal.detail))
     else:
@@ -68,6 +74,7 @@ def account_log(
             ledger.add(Row(Unit.SCENE, name, file, Reason.DUPLICATE, detail))
             continue
         detail = f"{place}: {facts.agents:,} agents, {facts.steps:,} steps"
+        detail += "".join(f"; {note}" for note in facts.notes)
         ledger.add(Row(Unit.SCENE, name, file, None, detail, facts.agents))
         merge(out.validity, facts.validity)
         yield Kept(name, log.file.validation, facts, scene.place)
@@ -77,33 +84,31 @@ class FeatureAccounts:
     """A feature is one builder's arrays at one anchor."""
 
     def __init__(self, config: FeatureConfig, out: Output) -> None:
-        self._config, self._out = config, out
+        self._config = config
+        self._out = out
         self.failed_scenes = 0
 
     def account(self, scene: Kept, result: FeatureResult) -> list[dict[str, Any]]:
         """Write the rows of a scene's features. Returns the index rows of its samples."""
-        builders, ledger = self._config.features, self._out.ledger
-        anchors, features = (
-            self._config.anchors(scene.facts.steps),
-            result.scenes[scene.place.offset],
-        )
+        builders = self._config.features
+        ledger = self._out.ledger
+        anchors = self._config.anchors(scene.facts.steps)
+        features = result.scenes[scene.place.offset]
         ledger.expect(Unit.FEATURE, len(anchors) * len(builders))
         self.failed_scenes += bool(features.error)
         merge(self._out.validity, features.validity)
         for step in anchors:
-            reason, detail = None, ""
+            reason = None
+            detail = ""
             if features.error:
-                reason, detail = Reason.FEATURE_ERROR, features.error
+                reason = Reason.FEATURE_ERROR
+                detail = features.error
             elif step >= scene.facts.steps:
-                reason, detail = (
-                    Reason.NO_ANCHOR,
-                    f"it has {scene.facts.steps} steps and cache.anchor_step is {step}",
-                )
+                reason = Reason.NO_ANCHOR
+                detail = f"it has {scene.facts.steps} steps and cache.anchor_step is {step}"
             elif step not in features.samples:
-                reason, detail = (
-                    Reason.NO_ANCHOR,
-                    f"it has no ego, or none that is valid at step {step}",
-                )
+                reason = Reason.NO_ANCHOR
+                detail = f"it has no ego, or none that is valid at step {step}"
             ledger.extend(
                 Row(Unit.FEATURE, feature_id(scene.id, step, b), scene.id, reason, detail)
                 for b in builders

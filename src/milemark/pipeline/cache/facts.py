@@ -5,10 +5,13 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from milemark.ledger.notes import Note
 from milemark.ledger.reasons import Reason
 from milemark.ledger.validity import Validity, measure
 from milemark.pipeline.cache.groups import group_keys
 from milemark.scene import Scene
+
+USUAL_PRESENT = 10  # the step that follows a second of history
 
 
 class SceneFacts(msgspec.Struct):
@@ -20,6 +23,8 @@ class SceneFacts(msgspec.Struct):
     ego_displacement: float
     lights: int
     assumed_sizes: bool
+    future_steps: int | None
+    notes: tuple[Note, ...]
     group_keys: bytes
     validity: Validity
 
@@ -50,6 +55,18 @@ def _ego_displacement(scene: Scene) -> float:
     return round(float(np.linalg.norm(path[-1] - path[0])), 3) if len(path) else 0.0
 
 
+def _future_steps(scene: Scene) -> int | None:
+    """Return how far the agents' logs go beyond the scene's present.
+
+    It is None for a bare map, and for a scene that names no present and ends before the usual one.
+    """
+    logged = np.flatnonzero(scene.agents.valid.any(axis=0))
+    present = scene.current_time_index
+    if not len(logged) or (present is None and scene.steps <= USUAL_PRESENT):
+        return None
+    return max(int(logged[-1]) - (USUAL_PRESENT if present is None else present), 0)
+
+
 def facts_of(scene: Scene) -> SceneFacts:
     return SceneFacts(
         id=scene.id,
@@ -60,6 +77,8 @@ def facts_of(scene: Scene) -> SceneFacts:
         ego_displacement=_ego_displacement(scene),
         lights=len(scene.signals),
         assumed_sizes=scene.assumed_sizes,
+        future_steps=_future_steps(scene),
+        notes=scene.notes,
         group_keys=group_keys(scene).tobytes(),
         validity=_validity(scene),
     )

@@ -43,7 +43,8 @@ class _Built(NamedTuple):
 
 
 def _build_scene(ref: SceneRef, builders: Builders, config: FeatureConfig) -> _Built:
-    scene, built = ref.load(), _Built(SceneFeatures(), {})
+    scene = ref.load()
+    built = _Built(SceneFeatures(), {})
     ego = scene.main_agent()
     for step in config.anchors(scene.steps):
         if ego is None or step >= scene.steps or not scene.agents.valid[ego, step]:
@@ -61,7 +62,8 @@ def _build_scene(ref: SceneRef, builders: Builders, config: FeatureConfig) -> _B
 
 
 def _build(refs: list[SceneRef], config: FeatureConfig) -> list[_Built]:
-    builders, results = Builders(config.features), []
+    builders = Builders(config.features)
+    results = []
     for ref in refs:
         try:
             results.append(_build_scene(ref, builders, config))
@@ -96,7 +98,8 @@ class FeatureWork:
         total = sum(missing.values())
         progress = Progress("cache features", total, "scenes")
         for number, bucket in enumerate(missing):
-            refs, scenes = refs_of(bucket), {}
+            refs = refs_of(bucket)
+            scenes = {}
             tasks = list(batched(refs, SCENES_PER_TASK))
             with ShardWriter(self._store.folder) as shard:
                 for task, results in zip(

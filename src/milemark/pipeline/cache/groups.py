@@ -25,12 +25,14 @@ _ENTRY = np.dtype([("key", "<i8"), ("scene", "<i4")])
 @compiled
 def _stretch_keys(position: Array, valid: Array, origin: Array) -> Array:
     agents, steps = valid.shape
-    found, count = np.empty(agents * steps, np.int64), 0
+    found = np.empty(agents * steps, np.int64)
+    count = 0
     keys = np.empty(steps, np.int64)
     for agent in range(agents):
         keys[:] = _NO_KEY
         for step in range(steps - SPAN):
-            here, there = position[agent, step], position[agent, step + SPAN]
+            here = position[agent, step]
+            there = position[agent, step + SPAN]
             moved = (there[0] - here[0]) ** 2 + (there[1] - here[1]) ** 2
             if valid[agent, step] and valid[agent, step + SPAN] and moved > MIN_MOVE**2:
                 key = 0

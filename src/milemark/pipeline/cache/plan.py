@@ -1,18 +1,47 @@
-"""Which files are read, with which maps, and which of them share a shard."""
+"""Which files are read, with which companions, and which of them share a shard."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from milemark.base.hashing import value_hash
-from milemark.pipeline.surveyed import Finder, SurveyedFile
+from milemark.pipeline.surveyed import Finder, Location, SurveyedFile
 from milemark.readers.config import ReadConfig
-from milemark.readers.formats import list_scenes
+from milemark.readers.formats import Formats
 from milemark.readers.listing import LogFile
-from milemark.readers.maps import Atlas
 from milemark.readers.problems import BadInput
-from milemark.readers.sources import name_hint
+from milemark.readers.protocol import FileIndex
+from milemark.readers.sources import printable
+from milemark.readers.users import UsersReader, outside_state, unsurveyed_neighbours
 
 BUCKET_BYTES = 2**30  # of source, unless one file is larger
+
+
+class Places:
+    """Where each surveyed file lies. Copies of one file in several folders are told apart."""
+
+    def __init__(self, files: Sequence[SurveyedFile], locations: list[Location]) -> None:
+        copies = defaultdict(list)
+        for location in locations:
+            copies[location.hash, location.name].append(location)
+        self._locations: dict[SurveyedFile, Location] = {}
+        # The survey lists the locations of the validation sources first.
+        for file in sorted(files, key=lambda file: (not file.validation, -file.id.count("/"))):
+            left = copies[file.hash, file.name]
+            ending = "/" + file.id.removesuffix(file.id.rpartition("/")[2]) + Path(file.name).name
+            if left:
+                own = next((at for at in left if printable(at.path).endswith(ending)), left[0])
+                self._locations[file] = left.pop(left.index(own))
+
+    def guess(self, file: SurveyedFile) -> Path:
+        """Return a file's path without looking at it, or a stand-in if the logs are elsewhere."""
+        location = self._locations.get(file)
+        return Path(location.path) if location else Path(file.id).parent / file.name
+
+    def path(self, file: SurveyedFile) -> Path:
+        """Return a file's path, after checking that it still holds what the survey hashed."""
+        return Finder([self._locations[file]] if file in self._locations else []).path(file)
 
 
 @dataclass(frozen=True)
@@ -20,46 +49,63 @@ class Log:
     """A file to read. It holds all that the result depends on, but for code and settings."""
 
     file: SurveyedFile
-    maps: tuple[SurveyedFile, ...]
-    name_matters: bool
+    companions: tuple[SurveyedFile, ...]
+    outside: tuple[Path, ...]  # companions that are in no source
+    context: str  # a hash of whatever else the readers go by
     take: int | None = None  # its first scenes only
 
     @property
     def key(self) -> str:
         """Logs with one key read alike, and so are read once."""
-        hint = name_hint(self.file.name)
-        name = self.file.name if self.name_matters or hint == "argoverse2" else hint
-        return value_hash([self.file.hash, name, [(m.name, m.hash) for m in self.maps], self.take])
+        companions = [(file.name, file.hash) for file in self.companions]
+        return value_hash([self.file.hash, self.context, companions, self.take])
 
 
 Bucket = list[Log]
 
 
-def find_log(log: Log, finder: Finder) -> LogFile:
-    return LogFile(finder.path(log.file), {file.name: finder.path(file) for file in log.maps})
+def find_log(log: Log, places: Places) -> LogFile:
+    return LogFile(places.path(log.file), (*map(places.path, log.companions), *log.outside))
 
 
-def logs_among(files: Sequence[SurveyedFile], config: ReadConfig) -> list[Log]:
-    """Every file but the maps. A user's reader may go by a file's name."""
-    atlas = Atlas((file.name, file) for file in sorted(files, key=lambda f: f.hash) if file.is_map)
-    return [
-        Log(
-            file,
-            tuple(sorted(atlas.for_log(file.name).values(), key=lambda m: m.name)),
-            bool(config.readers),
-        )
-        for file in files
-        if not file.is_map
-    ]
+def _undeclared_inputs(files: dict[Path, SurveyedFile], config: ReadConfig) -> str:
+    """Hash every file that a user's reader might open, if one does not name its companions."""
+    if all(UsersReader(name).names_companions for name in config.readers):
+        return ""
+    surveyed = sorted((str(path), file.hash) for path, file in files.items())
+    return value_hash([surveyed, outside_state(unsurveyed_neighbours(list(files)))])
 
 
-def limited(logs: list[Log], limit: int, finder: Finder, config: ReadConfig) -> list[Log]:
-    """Files in order of content hash, until `limit` scenes are listed on each side."""
-    chosen, room = [], {False: limit, True: limit}
+def logs_among(files: Sequence[SurveyedFile], places: Places, config: ReadConfig) -> list[Log]:
+    """Return a log for every file but the maps."""
+    formats = Formats(config)
+    by_path = {places.guess(file): file for file in sorted(files, key=lambda file: file.hash)}
+    index = FileIndex(by_path)
+    undeclared = _undeclared_inputs(by_path, config)
+    logs = []
+    for file in files:
+        if file.is_map:
+            continue
+        path = places.guess(file)
+        needed = formats.companions(path, index)
+        outside = tuple(other for other in needed if other not in by_path)
+        context: list[object] = [formats.name_key(file.name)]
+        if config.readers:  # they may go by a file's name and folder
+            context += [str(path), undeclared, outside_state(outside)]
+        surveyed = tuple(by_path[other] for other in needed if other in by_path)
+        logs.append(Log(file, surveyed, outside, value_hash(context)))
+    return logs
+
+
+def limited(logs: list[Log], limit: int, places: Places, config: ReadConfig) -> list[Log]:
+    """Return files in order of content hash, until `limit` scenes are listed on each side."""
+    formats = Formats(config)
+    chosen = []
+    room = {False: limit, True: limit}
     for log in sorted(logs, key=lambda log: (log.file.hash, log.file.id)):
         if left := room[log.file.validation]:
             try:
-                scenes = len(list_scenes(find_log(log, finder), config).spans)
+                scenes = len(formats.list_scenes(find_log(log, places)).spans)
             except BadInput:  # it is accounted for when it is read
                 scenes = 0
             chosen.append(replace(log, take=left) if scenes > left else log)
@@ -76,4 +122,5 @@ def _divide(logs: list[Log], bit: int) -> list[Bucket]:
 
 def buckets_of(logs: list[Log]) -> list[Bucket]:
     """Halve by successive bits of the content hash. A new file so disturbs only its own bucket."""
-    return _divide([log for _, log in sorted({log.key: log for log in logs}.items())], 255)
+    ordered = sorted(logs, key=lambda log: (log.file.hash, log.file.id))
+    return _divide(list({log.key: log for log in ordered}.values()), 255)

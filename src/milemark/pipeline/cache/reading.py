@@ -12,14 +12,13 @@ import msgspec
 from milemark.base.progress import Progress, require_space
 from milemark.base.shards import Place, ShardWriter
 from milemark.execution.executor import Executor
-from milemark.ledger.reasons import Reason
+from milemark.ledger.reasons import Outcome, Reason
 from milemark.pipeline.cache.facts import SceneFacts, facts_of
-from milemark.pipeline.cache.plan import Bucket, find_log
+from milemark.pipeline.cache.plan import Bucket, Places, find_log
 from milemark.pipeline.cache.work import Result, WorkStore
 from milemark.pipeline.fingerprint import fingerprint
-from milemark.pipeline.surveyed import Finder
 from milemark.readers.config import ReadConfig
-from milemark.readers.formats import list_scenes, open_scenes
+from milemark.readers.formats import Formats
 from milemark.readers.listing import Listing, LogFile, Span
 from milemark.readers.problems import BadInput
 from milemark.scene.resample import resample
@@ -41,9 +40,15 @@ class CachedScene(msgspec.Struct, tag=True):
 class FileResult(msgspec.Struct):
     refusal: ReadFailure | None = None
     format: str = ""
-    map: str = ""
+    companions: list[int] = []  # which of its log's it used
     listed: int = 0  # scenes by the file's framing, counted before any was decoded
     records: list[CachedScene | ReadFailure] = []
+
+    def is_ruined(self) -> bool:
+        """Tell whether it gave only failures, or is cut off, which hides how much it held."""
+        reasons = [item.reason for item in self.records if isinstance(item, ReadFailure)]
+        failures = sum(reason.outcome is Outcome.FAILED for reason in reasons)
+        return Reason.TRUNCATED in reasons or 0 < failures == len(self.records)
 
 
 class BucketResult(Result):
@@ -58,9 +63,9 @@ class _Part(NamedTuple):
     source_bytes: int
 
 
-def _list(log: LogFile, config: ReadConfig) -> Listing | ReadFailure:
+def list_scenes(log: LogFile, config: ReadConfig) -> Listing | ReadFailure:
     try:
-        return list_scenes(log, config)
+        return Formats(config).list_scenes(log)
     except BadInput as bad:
         return ReadFailure(bad.reason, bad.detail)
 
@@ -78,7 +83,7 @@ def _parts(log: LogFile, listing: Listing, size: int) -> list[_Part]:
 
 def _read(part: _Part, config: ReadConfig) -> list[tuple[SceneFacts, bytes] | ReadFailure]:
     results: list[tuple[SceneFacts, bytes] | ReadFailure] = []
-    with open_scenes(part.log, part.listing, config) as attempt:
+    with Formats(config).open_scenes(part.log, part.listing) as attempt:
         for item in map(attempt, part.listing.spans):
             if isinstance(item, BadInput):
                 results.append(ReadFailure(item.reason, item.detail))
@@ -89,8 +94,8 @@ def _read(part: _Part, config: ReadConfig) -> list[tuple[SceneFacts, bytes] | Re
 
 
 class SceneWork:
-    def __init__(self, folder: Path, finder: Finder, settings: ReadConfig) -> None:
-        self._finder = finder
+    def __init__(self, folder: Path, places: Places, settings: ReadConfig) -> None:
+        self._places = places
         self._config = ReadConfig(**{f.name: getattr(settings, f.name) for f in fields(ReadConfig)})
         code = fingerprint(Path(__file__), Path.cwd(), self._config.readers)
         self._store = WorkStore(folder, BucketResult, [code, asdict(self._config)])
@@ -113,21 +118,20 @@ class SceneWork:
                 require_space("cache", self._store.folder, written, sizes[0] / max(sum(sizes), 1))
 
     def _read(self, bucket: Bucket, executor: Executor, progress: Progress) -> BucketResult:
-        found = [find_log(log, self._finder) for log in bucket]
+        found = [find_log(log, self._places) for log in bucket]
         files = [FileResult() for _ in bucket]
 
         def parts() -> Iterator[tuple[FileResult, _Part]]:
-            listings = executor.map(partial(_list, config=self._config), found)
+            listings = executor.map(partial(list_scenes, config=self._config), found)
             for log, file, result, listing in zip(bucket, found, files, listings, strict=True):
                 if isinstance(listing, ReadFailure):
                     result.refusal = listing
                     progress.advance(log.file.size / 1e6)
                     continue
-                result.format, result.map, result.listed = (
-                    listing.format,
-                    listing.map,
-                    len(listing.spans),
-                )
+                result.format = listing.format
+                result.listed = len(listing.spans)
+                offered = enumerate(file.companions[: len(log.companions)])
+                result.companions = [i for i, path in offered if path in listing.companions]
                 taken = replace(listing, spans=listing.spans[: log.take])
                 yield from ((result, part) for part in _parts(file, taken, log.file.size))
 
@@ -142,8 +146,6 @@ class SceneWork:
                     for item in records
                 ]
                 progress.advance(part.source_bytes / 1e6)
-            for log in bucket:
-                find_log(
-                    log, self._finder
-                )  # what changed meanwhile must not be kept under its old hash
+            for log in bucket:  # what changed meanwhile must not be kept under its old hash
+                find_log(log, self._places)
             return BucketResult(shard.finish().name, files)

@@ -1,37 +1,38 @@
-"""Cache: read each file once into scenes and their features, drop duplicates, and index the
-rest.
-"""
+"""Cache: read each file once into scenes and their features, drop duplicates, index the rest."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from milemark.base.errors import MilemarkError
 from milemark.base.files import link_or_copy
 from milemark.base.shards import Place, read_blob
 from milemark.base.tables import write_table
 from milemark.execution.executor import Executor
-from milemark.ledger.accounting import Contents, Row, kept_rows, read_rows
-from milemark.ledger.reasons import Outcome, Reason, Unit
-from milemark.pipeline.cache.accounts import FeatureAccounts, Rulings, account_log, scenes_in
+from milemark.ledger.accounting import Contents, Row, kept_rows
+from milemark.ledger.notes import NoteTally
+from milemark.ledger.reasons import Reason, Unit
+from milemark.pipeline.cache.accounts import FeatureAccounts, Kept, Rulings, account_log, scenes_in
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.cache.duplicates import Copy, rule_on
 from milemark.pipeline.cache.featurising import FeatureWork
 from milemark.pipeline.cache.groups import Grouper
-from milemark.pipeline.cache.plan import Log, buckets_of, limited, logs_among
+from milemark.pipeline.cache.plan import Log, Places, buckets_of, limited, logs_among
 from milemark.pipeline.cache.reading import FileResult, SceneWork
 from milemark.pipeline.output import Output, check_failed_share
+from milemark.pipeline.read_checks import check_enough_read, check_validation_read
 from milemark.pipeline.surveyed import (
     FILES_FILE,
-    Finder,
     SurveyedFile,
     read_files,
     read_locations,
     write_files,
 )
+from milemark.readers.formats import KNOWN
+from milemark.readers.sources import absent_shards
 from milemark.store.features import FEATURE_INDEX, FEATURES_FOLDER, feature_id, read_feature_index
 from milemark.store.scenes import INDEX, INDEX_FILE, SCENES_FOLDER, SceneRef, SceneStore
 
@@ -42,9 +43,10 @@ SCENES_PER_WORKER = 256
 class _Corpus:
     """The logs in their buckets, and the work done on them, loaded a bucket at a time."""
 
-    def __init__(self, logs: list[Log], finder: Finder, folder: Path, config: CacheConfig) -> None:
-        self.folder, self.buckets = folder, buckets_of(logs)
-        self._scenes = SceneWork(folder, finder, config)
+    def __init__(self, logs: list[Log], places: Places, folder: Path, config: CacheConfig) -> None:
+        self.folder = folder
+        self.buckets = buckets_of(logs)
+        self._scenes = SceneWork(folder, places, config)
         self.features = FeatureWork(folder, config) if config.features else None
         self._alike = defaultdict(list)
         for log in logs:
@@ -79,6 +81,16 @@ class _Corpus:
             SceneRef(s.facts.id, shard, s.place) for file in done.files for _, s in scenes_in(file)
         ]
 
+    def used_companions(self) -> set[SurveyedFile]:
+        """Return the maps and side files that some log was read with."""
+        return {
+            log.companions[index]
+            for bucket, logs in enumerate(self.buckets)
+            if any(log.companions for log in logs)
+            for log, result in self.read(bucket)[1]
+            for index in result.companions
+        }
+
     def copies(self) -> Iterator[Copy]:
         for shard, files in map(self.read, range(len(self.buckets))):
             for log, result in files:
@@ -87,7 +99,8 @@ class _Corpus:
                     yield Copy(not log.file.validation, log.file.hash, log.file.id, record, ref)
 
     def rulings(self) -> Rulings:
-        uses, repeated = Counter(copy.ref.id for copy in self.copies()), defaultdict(list)
+        uses = Counter(copy.ref.id for copy in self.copies())
+        repeated = defaultdict(list)
         for copy in self.copies():
             if uses[copy.ref.id] > 1:
                 repeated[copy.ref.id].append(copy)
@@ -98,23 +111,39 @@ class _Corpus:
         }
 
 
-def _account(
-    corpus: _Corpus, config: CacheConfig, out: Output
-) -> tuple[pa.Table, pa.Table, list[SurveyedFile], int]:
-    """Returns the indices of scenes and features, the files kept, and the scenes whose
-    features failed.
-    """
-    rulings, grouper, accounts = corpus.rulings(), Grouper(out.folder), FeatureAccounts(config, out)
-    scenes, features = [INDEX.empty_table()], [FEATURE_INDEX.empty_table()]
-    used: dict[SurveyedFile, None] = {}
+class _Accounted(NamedTuple):
+    scenes: pa.Table  # the index
+    features: pa.Table
+    files: set[SurveyedFile]  # that are kept
+    unbuilt: int  # scenes whose features failed
+    ruined: int  # files that are kept as logs, but are cut off or gave only failures
+    notes: NoteTally
+
+
+def _account(corpus: _Corpus, config: CacheConfig, out: Output) -> _Accounted:
+    """Write the rows of every file that was read, and of its scenes and features."""
+    rulings = corpus.rulings()
+    companions = corpus.used_companions()
+    grouper = Grouper(out.folder)
+    accounts = FeatureAccounts(config, out)
+    ruined = 0
+    notes = NoteTally()
+    scenes = [INDEX.empty_table()]
+    features = [FEATURE_INDEX.empty_table()]
+    used = set(companions)
     for bucket in range(len(corpus.buckets)):
         shard, files = corpus.read(bucket)
-        kept = [
-            s for log, result in files for s in account_log(log, result, rulings, config.limit, out)
-        ]
+        kept: list[Kept] = []
         for log, result in files:
+            if result.refusal and log.file in companions:
+                out.ledger.add(Row(Unit.FILE, log.file.id, detail="a companion of a log"))
+                continue
+            ruined += result.is_ruined()
+            kept += account_log(log, result, rulings, config.limit, out)
             if not result.refusal:
-                used |= dict.fromkeys([log.file, *(m for m in log.maps if m.name == result.map)])
+                used.add(log.file)
+        for scene in kept:
+            notes.add(scene.id, scene.facts.notes)
         grouper.add([scene.facts.group_keys for scene in kept])
         scenes.append(pa.Table.from_pylist([scene.index_row(shard.name) for scene in kept], INDEX))
         if corpus.features and kept:
@@ -125,49 +154,36 @@ def _account(
     groups = pa.array(grouper.groups(index["id"].to_pylist()), pa.string())
     index = index.set_column(INDEX.get_field_index("group"), "group", groups)
     by_anchor = pa.concat_tables(features).sort_by([("scene", "ascending"), ("step", "ascending")])
-    return index.sort_by("id"), by_anchor, list(used), accounts.failed_scenes
+    return _Accounted(index.sort_by("id"), by_anchor, used, accounts.failed_scenes, ruined, notes)
 
 
 def _account_unread(
-    files: list[SurveyedFile],
-    read: set[SurveyedFile],
-    used: set[SurveyedFile],
-    limit: int,
-    out: Output,
+    files: list[SurveyedFile], used: set[SurveyedFile], limit: int, out: Output
 ) -> None:
-    """The rows of maps, and of logs beyond the limit."""
+    """Write the rows of maps, and of files beyond the limit."""
     for file in files:
-        if file.is_map:
-            reason, detail = (
-                (None, "a map")
-                if file in used
-                else (Reason.UNUSED_MAP, "no log that was read uses it")
-            )
-            out.ledger.add(Row(Unit.FILE, file.id, "", reason, detail))
-        elif file not in read:
-            out.ledger.add(
-                Row(Unit.FILE, file.id, "", Reason.NOT_SAMPLED, f"cache.limit is {limit:,}")
-            )
+        if file in used:
+            row = Row(Unit.FILE, file.id, detail="a map" if file.is_map else "a companion of a log")
+        elif file.is_map:
+            row = Row(Unit.FILE, file.id, "", Reason.UNUSED_MAP, "no log that was read uses it")
+        else:
+            row = Row(Unit.FILE, file.id, "", Reason.NOT_SAMPLED, f"cache.limit is {limit:,}")
+        out.ledger.add(row)
 
 
-def _check_scenes(out: Output, unreadable: list[Row], config: CacheConfig) -> None:
-    ledger, units = out.ledger, (Unit.FILE, Unit.SCENE)
-    losses = [line for unit in units for line in ledger.describe_losses(unit)]
-    losses += [
-        f"  {len(unreadable):,} {row.reason}, such as {row.id}: {row.detail}"
-        for row in unreadable[:1]
-    ]
-    if not (kept := ledger.counts[Unit.SCENE].kept):
-        summary = f"cache found no usable scene in {ledger.counts[Unit.FILE].given:,} files."
-        advice = (
-            "Milemark reads Waymo, GPUDrive, nuPlan, Argoverse 2 and CommonRoad logs; "
-            "cache.readers adds yours."
+def _remark(files: list[SurveyedFile], done: _Accounted, config: CacheConfig, out: Output) -> None:
+    """Say what the sources lack, and what the readers mended."""
+    out.notes += absent_shards(file.id for file in files)
+    if archive := out.ledger.examples.get((Unit.FILE, Reason.ARCHIVE)):
+        out.notes.append(f"Archives such as {archive.id} are not read. Unpack them first.")
+    tokens = {token.lower() for token in config.nuplan.tokens}
+    if tokens and (missing := sorted(tokens.difference(done.scenes["id"].to_pylist()))):
+        out.notes.append(
+            f"{len(missing):,} of the {len(tokens):,} cache.nuplan.tokens gave no scene, "
+            f"such as {missing[0]}."
         )
-        raise MilemarkError("\n".join([summary, *losses, advice]))
-    failed = len(unreadable) + sum(
-        sum(ledger.counts[u].by_reason(Outcome.FAILED).values()) for u in units
-    )
-    check_failed_share("read", failed, kept + failed, "scenes", losses, config.max_failed_share)
+    out.notes += done.notes.sentences()
+    out.metrics |= {f"noted.{kind}": count for kind, count in sorted(done.notes.scenes.items())}
 
 
 def _deliver(index: pa.Table, work: Path, folder: Path) -> None:
@@ -190,35 +206,37 @@ def cache(
     ledger.expect(Unit.FILE, len(kept_rows(survey_ledger, Unit.FILE)))
     ledger.expect(Unit.SCENE, 0)
     ledger.expect(Unit.FEATURE, 0)
-    files, finder = read_files(files_file), Finder(read_locations(locations_file))
-    logs = logs_among(files, config)
+    files = read_files(files_file)
+    places = Places(files, read_locations(locations_file))
+    logs = logs_among(files, places, config)
     if config.limit:
-        logs = limited(logs, config.limit, finder, config)
-    corpus = _Corpus(logs, finder, work_folder, config)
+        logs = limited(logs, config.limit, places, config)
+    corpus = _Corpus(logs, places, work_folder, config)
     corpus.complete()
-    scenes, features, used, unbuilt = _account(corpus, config, out)
-    _account_unread(files, {log.file for log in logs}, set(used), config.limit, out)
+    done = _account(corpus, config, out)
+    read = {log.file for log in logs}
+    _account_unread([file for file in files if file not in read], done.files, config.limit, out)
 
-    _check_scenes(out, read_rows(survey_ledger, [("outcome", "=", Outcome.FAILED.value)]), config)
+    advice = f"Milemark reads {KNOWN} files; cache.readers adds yours."
+    check_enough_read(out, Unit.SCENE, survey_ledger, config.max_failed_share, advice, done.ruined)
     check_failed_share(
         "build the features of",
-        unbuilt,
-        len(scenes),
+        done.unbuilt,
+        len(done.scenes),
         "scenes",
         ledger.describe_losses(Unit.FEATURE),
         config.max_failed_share,
     )
-    if any(file.validation for file in files) and not any(scenes["validation"].to_pylist()):
-        raise MilemarkError(
-            "The validation sources hold no usable scene. `milemark inspect` says why."
-        )
-    _deliver(scenes, work_folder, out.folder / SCENES_FOLDER)
-    _deliver(features, work_folder, out.folder / FEATURES_FOLDER)
-    write_files(out.folder / FILES_FILE, sorted(used))
+    check_validation_read(files, Unit.SCENE, any(done.scenes["validation"].to_pylist()))
+    _remark(files, done, config, out)
+    _deliver(done.scenes, work_folder, out.folder / SCENES_FOLDER)
+    _deliver(done.features, work_folder, out.folder / FEATURES_FOLDER)
+    write_files(out.folder / FILES_FILE, sorted(done.files))
 
 
 def reopen(folder: Path) -> Contents:
-    scenes, features = SceneStore(folder / SCENES_FOLDER), []
+    scenes = SceneStore(folder / SCENES_FOLDER)
+    features = []
     for ref in scenes:
         read_blob(ref.shard, ref.place)
     for batch in read_feature_index(folder / FEATURES_FOLDER).to_batches(4096):

@@ -26,7 +26,9 @@ class WorkStore(Generic[Kind]):
 
     def __init__(self, folder: Path, kind: type[Kind], recipe: object) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self._kind, self._recipe = folder, kind, value_hash(recipe)
+        self.folder = folder
+        self._kind = kind
+        self._recipe = value_hash(recipe)
 
     def get(self, inputs: object) -> Kind:
         return msgspec.msgpack.decode(self._path(inputs).read_bytes(), type=self._kind)

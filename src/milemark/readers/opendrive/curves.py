@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from xml.etree.ElementTree import Element
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
 from milemark.base.arrays import Array
 from milemark.readers.problems import MAX_DISTANCE, malformed
+from milemark.readers.xml_files import Element
 
 FINE_STEP = 0.1  # metres between the samples of a curve that has no closed form
 

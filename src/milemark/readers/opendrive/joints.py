@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
-from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from milemark.readers.opendrive.curves import attribute
 from milemark.readers.opendrive.strips import Road, Stretch, Strip
+from milemark.readers.xml_files import Element
 
 START = 0  # as an index into a road's stretches, or a strip's points
 END = -1

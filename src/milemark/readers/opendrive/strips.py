@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from xml.etree.ElementTree import Element
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from milemark.base.arrays import Array
 from milemark.readers.opendrive.curves import Cubics, ReferenceLine, attribute, in_force
 from milemark.readers.problems import MAX_MAP_METRES, check_limit, malformed
 from milemark.readers.units import KMH, MPH
+from milemark.readers.xml_files import Element
 
 SPACING = 1.0  # metres between points, at most
 _SPEED_UNITS = {"m/s": 1.0, "km/h": KMH, "mph": MPH}

@@ -8,18 +8,22 @@ import numpy as np
 
 from milemark.readers import pickles
 from milemark.readers.assemble import assemble
+from milemark.readers.boxes import with_ego_centred, with_objects_still
 from milemark.readers.clock import on_even_clock, time_step
-from milemark.readers.nuplan import drive_of
+from milemark.readers.listing import LogFile
+from milemark.readers.nuplan.files import drive_of
 from milemark.readers.prediction import with_prediction
 from milemark.readers.problems import malformed, parsing
+from milemark.readers.protocol import Reader
 from milemark.readers.scenarionet.lights import read_lights
 from milemark.readers.scenarionet.road import read_road
 from milemark.readers.scenarionet.tracks import read_tracks, with_ego_lengthwise
 from milemark.readers.scenarionet.values import text
-from milemark.scene import Scene
+from milemark.scene import AgentKind, Scene
 
 FORMAT = "scenarionet"
-INDEX_FILES = ("dataset_summary.pkl", "dataset_mapping.pkl")
+_LOGGED_AT_REAR_AXLE = ("nuscenes", "argoverse2", "av2")
+_INDEX_FILES = ("dataset_summary.pkl", "dataset_mapping.pkl")
 _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -74,6 +78,10 @@ def _scene(description: dict[str, Any]) -> Scene:
         has_heights=map_has_z and bool(tracks.position[:, 2].any()),
     )
     scene = _with_metadata(scene.with_notes(track_notes + road_notes), dataset, metadata)
+    if dataset in _LOGGED_AT_REAR_AXLE:
+        scene = with_ego_centred(scene)
+    if dataset == "nuplan":
+        scene = with_objects_still(scene, scene.agents.kind == AgentKind.OTHER)
     return on_even_clock(with_ego_lengthwise(scene), times)
 
 
@@ -83,3 +91,14 @@ def decode(content: bytes) -> Scene:
         raise malformed("it is a pickle, but not of a dict with 'tracks' and 'map_features'")
     with parsing("it is not a sound ScenarioNet scene", *_SHAPE_ERRORS):
         return _scene(description)
+
+
+class ScenarioNetReader(Reader):
+    name = FORMAT
+    suffixes = (".pkl",)
+
+    def promises(self, file_name: str) -> bool:
+        return super().promises(file_name) and file_name not in _INDEX_FILES
+
+    def read(self, log: LogFile) -> Scene:
+        return decode(log.content())

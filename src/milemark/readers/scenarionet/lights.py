@@ -1,5 +1,6 @@
 """The traffic lights of a ScenarioNet scene."""
 
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def _states(names: Any, steps: int) -> bytes:
     """Return a `SignalState` or `_ABSENT` for each step, from names or Waymo's numbers."""
     if isinstance(names, pickles.PickledArray):
         names = names.load().ravel()[:steps].tolist()
-    codes = bytes([_STATES.get(name, 0) for name in names[:steps]])
+    codes = bytes(map(_STATES.get, names[:steps], repeat(0)))
     return codes.ljust(steps, bytes([_ABSENT]))
 
 

@@ -1,5 +1,6 @@
 """The map of a ScenarioNet scene."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from milemark.readers.areas import BOUNDARY, road_to_the_left
 from milemark.readers.kinds import unknown_names
 from milemark.readers.polylines import with_height
 from milemark.readers.problems import MAX_LINKS, MAX_MAP_POINTS, check_limit
-from milemark.readers.scenarionet.values import feature_id, text
+from milemark.readers.scenarionet.values import feature_ids, text
 from milemark.readers.units import KMH, MPH
 from milemark.scene import Link, MapKind, RoadMap
 
@@ -47,6 +48,7 @@ _TYPES = {  # to kind and Waymo's subtype
     "SPEED_BUMP": (MapKind.SPEED_BUMP, 0),
     "DRIVEWAY": (MapKind.DRIVEWAY, 0),
 }
+_CODES = {name: bytes(codes) for name, codes in _TYPES.items()}
 _PAVEMENT = "ROAD_EDGE_SIDEWALK"  # a polygon that is not read
 
 
@@ -112,7 +114,7 @@ def _links(features: list[Feature], lanes: list[int], index: dict[Any, int]) -> 
                 found += lane, index.get(other, -1), side
         if len(found) > 3 * MAX_LINKS:
             check_limit(len(found) // 3, MAX_LINKS, "lane links")
-    links = np.array(found, np.int64).reshape(-1, 3).T
+    links = np.fromiter(found, np.int64, len(found)).reshape(-1, 3).T
     shape = (len(features) + 1, len(features) + 1, len(Link))
     codes = np.ravel_multi_index(links[:, (links[0] >= 0) & (links[1] >= 0)], shape)
     return np.stack(np.unravel_index(np.unique(codes), shape), axis=1)
@@ -132,26 +134,26 @@ def _sign_lanes(features: list[Feature], signs: list[int], index: dict[Any, int]
 
 def read_road(stored: dict[Any, Feature], dataset: str) -> tuple[RoadMap, tuple[Note, ...], bool]:
     """Return the map, a note of the features that were left out, and whether it has heights."""
-    types = {name: _type(name, feature, dataset) for name, feature in stored.items()}
-    unknown = [kind for kind in types.values() if kind not in _TYPES and kind != _PAVEMENT]
-    names = [name for name, kind in types.items() if kind in _TYPES]
-    features = [stored[name] for name in names]
-    ids = [feature_id(name) for name in names]
-    kind = np.frombuffer(bytes([_TYPES[types[name]][0] for name in names]), np.uint8)
-    subtype = np.frombuffer(bytes([_TYPES[types[name]][1] for name in names]), np.uint8)
+    types = [_type(name, feature, dataset) for name, feature in stored.items()]
+    unknown = [kind for kind in types if kind not in _TYPES and kind != _PAVEMENT]
+    is_read = [kind in _TYPES for kind in types]
+    names = list(compress(stored, is_read))
+    features = list(compress(stored.values(), is_read))
+    types = list(compress(types, is_read))
+    ids = feature_ids(names)
+    kind, subtype = np.frombuffer(b"".join([_CODES[t] for t in types]), np.uint8).reshape(-1, 2).T
 
     points, start, has_z = _points([_shape(feature) for feature in features])
     if not has_z:
         points[:, 2] = 0  # nuScenes' lanes have their heading there
-    rings = [
-        points[start[i] : start[i + 1]] for i, name in enumerate(names) if types[name] == _OUTLINE
-    ]
+    rings = [points[start[i] : start[i + 1]] for i, t in enumerate(types) if t == _OUTLINE]
     for ring, is_right in zip(rings, road_to_the_left(rings), strict=True):
         if not is_right:
             ring[:] = ring[::-1].copy()
 
     lanes = np.flatnonzero(kind == MapKind.LANE).tolist()
-    index = {key: lane for lane in lanes for key in (ids[lane], text(names[lane]))}
+    index: dict[Any, int] = {ids[lane]: lane for lane in lanes}
+    index |= {str(names[lane]): lane for lane in lanes if type(names[lane]) in (str, int)}
     speed_limit = np.zeros(len(names))
     if dataset != "nuscenes":  # which has none: its converter writes 100 km/h in junctions
         speed_limit[lanes] = [_speed_limit(features[lane]) for lane in lanes]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.readers.waymo_scenario import MPH
+from milemark.readers.units import MPH
 from milemark.scenarios.demo.town import Feature, Town
 from milemark.scenarios.demo.traffic import Track
 from milemark.scenarios.demo.waymo_messages import WAYMO

@@ -16,11 +16,13 @@ from milemark.readers.areas import DrivableArea, Geometry, open_ends
 from milemark.readers.polylines import Polyline
 from milemark.readers.problems import malformed, parsing
 from milemark.readers.sqlite import read_only, table_names
-from milemark.scene import MapKind
+from milemark.scene import LaneType, MapKind
 
 _AREAS = ("road_segments", "intersections", "generic_drivable_areas", "carpark_areas")
 _ENVELOPE_BYTES = (0, 32, 48, 48, 64, 0, 0, 0)
 _STOP_SIGN = 1
+_LANE_TYPES: dict[int | None, LaneType] = {0: LaneType.STREET, 1: LaneType.BIKE_LANE}
+_LINE_TYPES: dict[int | None, int] = {0: 1, 2: 2}  # to Waymo's broken white, and solid white
 EDGE_POINTS = 50  # in a piece of an edge, which may otherwise run round a whole city
 
 Record = dict[str, Any]
@@ -57,7 +59,8 @@ class _GeoPackage:
             where table_name = ?"""
         if not (found := self._database.execute(query, [name]).fetchone()):
             raise malformed(f"its map has no layer {name}")
-        column, projection = found[0], _projection(found[1], self._system)
+        column = found[0]
+        projection = _projection(found[1], self._system)
         rows = [
             dict(row)
             for row in self._database.execute(f"select rowid as fid, * from {name} order by 1")
@@ -82,56 +85,76 @@ def _xy(shape: Geometry) -> Array:
     return shapely.get_coordinates(shape)
 
 
+def _lane_type(lane: Record) -> LaneType:
+    return _LANE_TYPES.get(_fid(lane.get("lane_type_fid")), LaneType.UNKNOWN)
+
+
+def _along(boundary: Array, centre: Array) -> Array:
+    """Return a lane's boundary in the lane's direction. Oncoming lanes share one."""
+    as_drawn = np.linalg.norm(boundary[[0, -1]] - centre[[0, -1]], axis=1).sum()
+    reversed_ = np.linalg.norm(boundary[[-1, 0]] - centre[[0, -1]], axis=1).sum()
+    return boundary if as_drawn <= reversed_ else boundary[::-1]
+
+
 def _lanes(package: _GeoPackage) -> tuple[list[Polyline], dict[int, int | None], list[Array]]:
-    """Lanes and connectors with their painted lines, each one's roadblock, and the open ends."""
-    lanes, connectors, bounds = map(
-        package.layer, ("lanes_polygons", "lane_connectors", "boundaries")
-    )
+    """Return lanes, connectors and painted lines, each lane's roadblock, and the open ends."""
+    lanes = package.layer("lanes_polygons")
+    bounds = package.layer("boundaries")
     centres = {
         (column, _fid(path[column])): _xy(path["shape"])
         for path in package.layer("baseline_paths").values()
         for column in ("lane_fid", "lane_connector_fid")
     }
-    onward, entered = defaultdict(list), set()
-    lines, roadblock, ends = [], {}, []
-    for fid, row in connectors.items():
+    onward = defaultdict(list)
+    entered = set()
+    lines = []
+    roadblock = {}
+    for fid, row in package.layer("lane_connectors").items():
         # A connector comes from its *exit* lane and leads to its *entry* lane.
-        source, target = _fid(row["exit_lane_fid"]), _fid(row["entry_lane_fid"])
+        source = _fid(row["exit_lane_fid"])
+        target = _fid(row["entry_lane_fid"])
         onward[source].append(fid)
         entered.add(target)
         roadblock[fid] = _fid(row["lane_group_connector_fid"])
-        limit, centre = float(row.get("speed_limit_mps") or 0), centres["lane_connector_fid", fid]
-        lines.append(
-            Polyline(MapKind.LANE, centre, fid, 0, limit, [] if target is None else [target])
-        )
-    by_place = {
-        (_fid(row["lane_group_fid"]), _fid(row["lane_index"])): fid for fid, row in lanes.items()
-    }
-    painted: dict[int, Array] = {}
-    for fid, row in lanes.items():
-        roadblock[fid], index = _fid(row["lane_group_fid"]), _fid(row["lane_index"]) or 0
-        left, right = (
-            [by_place[p]] if (p := (roadblock[fid], index + side)) in by_place else []
-            for side in (-1, 1)
-        )
-        limit = float(row.get("speed_limit_mps") or 0)
         lines.append(
             Polyline(
-                MapKind.LANE, centres["lane_fid", fid], fid, 0, limit, onward[fid], left, right
+                kind=MapKind.LANE,
+                points=centres["lane_connector_fid", fid],
+                id=fid,
+                subtype=_lane_type(lanes.get(source, {}) if source is not None else {}),
+                speed_limit=float(row.get("speed_limit_mps") or 0),
+                successors=[] if target is None else [target],
+            )
+        )
+    by_place = {
+        (_fid(row["lane_group_fid"]), _fid(row["lane_index"])): [fid] for fid, row in lanes.items()
+    }
+    painted: dict[int, Record] = {}
+    ends = []
+    for fid, row in lanes.items():
+        roadblock[fid] = _fid(row["lane_group_fid"])
+        index = _fid(row["lane_index"]) or 0
+        centre = centres["lane_fid", fid]
+        lines.append(
+            Polyline(
+                kind=MapKind.LANE,
+                points=centre,
+                id=fid,
+                subtype=_lane_type(row),
+                speed_limit=float(row.get("speed_limit_mps") or 0),
+                successors=onward[fid],
+                left=by_place.get((roadblock[fid], index - 1), []),
+                right=by_place.get((roadblock[fid], index + 1), []),
             )
         )
         sides = [bounds[int(float(row[f"{side}_boundary_fid"]))] for side in ("left", "right")]
-        painted |= {side["fid"]: _xy(side["shape"]) for side in sides}
-        ends += open_ends(
-            *(painted[side["fid"]] for side in sides),
-            has_entry=fid in entered,
-            has_exit=bool(onward[fid]),
-        )
-    return (
-        lines + [Polyline(MapKind.ROAD_LINE, xy, fid) for fid, xy in painted.items()],
-        roadblock,
-        ends,
-    )
+        painted |= {side["fid"]: side for side in sides}
+        left, right = (_along(_xy(side["shape"]), centre) for side in sides)
+        ends += open_ends(left, right, has_entry=fid in entered, has_exit=bool(onward[fid]))
+    for fid, row in painted.items():
+        subtype = _LINE_TYPES.get(_fid(row.get("boundary_type_fid")), 0)
+        lines.append(Polyline(MapKind.ROAD_LINE, _xy(row["shape"]), fid, subtype))
+    return lines, roadblock, ends
 
 
 class CityMap:

@@ -1,0 +1,1 @@
+"""Argoverse 2 motion forecasting: a Parquet file of states, and a JSON map beside it."""

@@ -1,0 +1,92 @@
+"""The lanelets of a CommonRoad scenario, as lanes, lines, stop signs and road edges."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from milemark.base.arrays import Array
+from milemark.readers.areas import DrivableArea, open_ends, polygons
+from milemark.readers.commonroad.elements import id_of, points, refs, whole_number, word
+from milemark.readers.commonroad.signs import Signs, speed_of
+from milemark.readers.polylines import Polyline
+from milemark.readers.problems import malformed
+from milemark.readers.xml_files import Element
+from milemark.scene import LaneType, MapKind
+
+AT_THE_END = 3.0  # metres: a stop line this near a lanelet's end is for the lanes beyond
+_MARKS = {"dashed": 1, "broad_dashed": 1, "solid": 2, "broad_solid": 2}
+_TYPES = {  # the first that a lanelet has counts
+    "bicycleLane": LaneType.BIKE_LANE,
+    "highway": LaneType.FREEWAY,
+    "interstate": LaneType.FREEWAY,
+    "urban": LaneType.STREET,
+    "country": LaneType.STREET,
+}
+
+
+def _beside(lanelet: Element, tag: str) -> list[int]:
+    """Return the neighbours on one side that run the same way."""
+    same = (other for other in lanelet.findall(tag) if other.get("drivingDir") == "same")
+    return [whole_number(other.get("ref"), f"an <{tag}>") for other in same]
+
+
+def _stop_signs(lanelet: Element, left: Array, right: Array, signs: Signs) -> Iterator[Polyline]:
+    """Yield a lanelet's stop sign. It stands at its stop line, which by default is its end."""
+    line = lanelet.find("stopLine")
+    named = refs(lanelet, "trafficSignRef") + ([] if line is None else refs(line, "trafficSignRef"))
+    if signs.stops.isdisjoint(named):
+        return
+    end = (left[-1] + right[-1]) / 2
+    is_drawn = line is not None and len(line.findall("point")) > 1
+    middle = points(line).mean(axis=0) if line is not None and is_drawn else end
+    beyond = refs(lanelet, "successor") if np.linalg.norm(middle - end) <= AT_THE_END else []
+    post = middle + right[-1] - end
+    yield Polyline(MapKind.STOP_SIGN, [post], controls=beyond or [id_of(lanelet)])
+
+
+def read_lanelets(root: Element, signs: Signs) -> tuple[list[Polyline], DrivableArea]:
+    """Only the root's own lanelets count: goals hold references of the same name."""
+    lanelets = root.findall("lanelet")
+    known = {id_of(lanelet) for lanelet in lanelets}
+    entered = {ref for lanelet in lanelets for ref in refs(lanelet, "successor")}
+    lines = []
+    rings = []
+    ends = []
+    for lanelet in lanelets:
+        name = id_of(lanelet)
+        bounds = [*lanelet.findall("leftBound"), *lanelet.findall("rightBound")]
+        sides = [points(bound) for bound in bounds]
+        if len(sides) != 2 or len(sides[0]) != len(sides[1]):
+            raise malformed(f"lanelet {name} needs two bounds with as many points each")
+        left, right = sides
+        ring = np.concatenate([left, right[::-1]])
+        types = {(element.text or "").strip() for element in lanelet.findall("laneletType")}
+        if "crosswalk" in types:
+            lines.append(Polyline(MapKind.CROSSWALK, ring, name))
+        if types & {"crosswalk", "sidewalk"}:
+            continue
+        signed = [signs.limits[s] for s in refs(lanelet, "trafficSignRef") if s in signs.limits]
+        successors = refs(lanelet, "successor")
+        lines.append(
+            Polyline(
+                kind=MapKind.LANE,
+                points=(left + right) / 2,
+                id=name,
+                subtype=next((_TYPES[kind] for kind in _TYPES if kind in types), LaneType.UNKNOWN),
+                speed_limit=min(signed, default=speed_of(word(lanelet, "speedLimit")) or 0.0),
+                successors=successors,
+                left=_beside(lanelet, "adjacentLeft"),
+                right=_beside(lanelet, "adjacentRight"),
+            )
+        )
+        for bound, side in zip(bounds, sides, strict=True):
+            if mark := _MARKS.get(word(bound, "lineMarking")):
+                lines.append(Polyline(MapKind.ROAD_LINE, side, subtype=mark))
+        if signs.stops:
+            lines += _stop_signs(lanelet, left, right, signs)
+        rings.append(ring)
+        has_entry = name in entered or not known.isdisjoint(refs(lanelet, "predecessor"))
+        has_exit = not known.isdisjoint(successors)
+        ends += open_ends(left, right, has_entry=has_entry, has_exit=has_exit)
+    area = DrivableArea(polygons(rings))
+    return lines + area.edges(ends), area

@@ -1,0 +1,118 @@
+"""The traffic signs and lights of a CommonRoad scenario."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from milemark.base.arrays import Array
+from milemark.ledger.notes import Note, NoteKind
+from milemark.readers.assemble import no_lights
+from milemark.readers.commonroad.elements import id_of, refs, whole_number, word
+from milemark.readers.kinds import unknown_names
+from milemark.readers.problems import MAX_STATES, check_limit
+from milemark.readers.units import KMH, MPH
+from milemark.readers.xml_files import Element
+from milemark.scene import Link, MapKind, RoadMap, Signals, SignalState
+
+_RHO = "\N{GREEK CAPITAL LETTER RHO}"
+# A country's signs for a speed limit, and for "stop". Those not listed use Germany's.
+_SIGNS = {
+    "Germany": (("274", "274.1"), "206"),
+    "United States": (("R2-1",), "R1-1"),
+    "Spain": (("r301",), "r2"),
+    "Argentina": (("R15",), "R27"),
+    "Belgium": (("C43",), "B5"),
+    "Croatia": (("B31",), "B02"),
+    "France": (("B14",), "AB4"),
+    "Greece": ((f"{_RHO}-32", "P-32"), f"{_RHO}-2"),
+    "Russia": (("3.24",), "2.5"),
+}
+_SPEED_SIGNS = {sign for limits, _ in _SIGNS.values() for sign in limits}
+_STOP_SIGNS = {stop for _, stop in _SIGNS.values()}
+_SPEED = re.compile(r"([0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)\s*([a-z/]*)")
+_UNITS = {"": 1.0, "m/s": 1.0, "mps": 1.0, "kmh": KMH, "km/h": KMH, "kph": KMH, "mph": MPH}
+_COLOURS = {
+    "red": SignalState.STOP,
+    "redYellow": SignalState.STOP,
+    "yellow": SignalState.CAUTION,
+    "green": SignalState.GO,
+}
+_TURNS = ("Left", "Straight", "Right")
+
+
+def speed_of(text: str) -> float | None:
+    """Return a limit in m/s, from a number and perhaps its unit; None if it is neither."""
+    match = _SPEED.fullmatch(text.strip().lower())
+    return float(match[1]) * _UNITS[match[2]] if match and match[2] in _UNITS else None
+
+
+class Signs(NamedTuple):
+    limits: dict[int, float]  # m/s, by the sign's id
+    stops: set[int]
+    notes: tuple[Note, ...]
+
+
+def read_signs(root: Element) -> Signs:
+    limits = {}
+    stops = set()
+    unread = []
+    for sign in root.findall("trafficSign"):
+        for part in sign.findall("trafficSignElement"):
+            meaning = word(part, "trafficSignID")
+            value = word(part, "additionalValue")
+            if meaning in _STOP_SIGNS:
+                stops.add(id_of(sign))
+            elif meaning in _SPEED_SIGNS and (limit := speed_of(value)) is not None:
+                limits[id_of(sign)] = limit
+            elif meaning in _SPEED_SIGNS:
+                unread.append(value)
+    return Signs(limits, stops, unknown_names(NoteKind.UNREAD_SPEED_LIMIT, unread))
+
+
+def _cycle(light: Element, steps: int) -> Array:
+    """Return the state at each step. The cycle begins at its offset."""
+    phases = light.findall("cycle/cycleElement")
+    durations = [whole_number(phase.findtext("duration"), "a duration") for phase in phases]
+    ends = np.cumsum(np.clip(durations, 0, MAX_STATES), dtype=int)
+    if not phases or ends[-1] <= 0 or word(light, "active") == "false":
+        return np.zeros(steps, np.uint8)
+    offset = whole_number(light.findtext("cycle/timeOffset", "0"), "a timeOffset")
+    colours = np.array([_COLOURS.get(word(phase, "color"), 0) for phase in phases], np.uint8)
+    return colours[np.searchsorted(ends, (np.arange(steps) - offset) % ends[-1], "right")]
+
+
+def read_lights(root: Element, road: RoadMap, steps: int) -> Signals:
+    """A light stands at the end of a lanelet. As in Waymo's logs, it goes to the lanes beyond."""
+    lights = {id_of(light): light for light in root.findall("trafficLight")}
+    if not lights:
+        return no_lights(steps)
+    turn_of = {
+        ref: turn.lower()
+        for turn in _TURNS
+        for ref in refs(root, f"intersection/incoming/successors{turn}")
+    }
+    lanelets = {id_of(lanelet): lanelet for lanelet in root.findall("lanelet")}
+    links = road.links.reshape(-1, 3)
+    controlled = {}  # by lane id: the light, and its stop point
+    for before in np.flatnonzero(road.kind == MapKind.LANE).tolist():
+        lanelet = lanelets[road.id[before]]
+        for ref in refs(lanelet, "trafficLightRef") + refs(lanelet, "stopLine/trafficLightRef"):
+            if ref not in lights:
+                continue
+            way = word(lights[ref], "direction").lower() or "all"
+            beyond = links[(links[:, 0] == before) & (links[:, 2] == Link.SUCCESSOR), 1].tolist()
+            if not beyond:  # the map ends at the light
+                controlled[road.id[before]] = lights[ref], road.polyline(before)[-1]
+            for lane in beyond:
+                if way == "all" or turn_of.get(road.id[lane], "straight") in way:
+                    controlled[road.id[lane]] = lights[ref], road.polyline(lane)[0]
+    check_limit(len(controlled) * steps, MAX_STATES, "light states")
+    lanes = sorted(controlled)
+    states = [_cycle(controlled[lane][0], steps) for lane in lanes]
+    return Signals(
+        lane_id=np.array(lanes, np.int64),
+        stop_point=np.array([controlled[lane][1] for lane in lanes]).reshape(-1, 3),
+        state=np.array(states, np.uint8).reshape(-1, steps),
+        valid=np.ones((len(lanes), steps), bool),
+    )

@@ -1,0 +1,1 @@
+"""nuPlan: log databases, cut into windows, and the maps of their cities."""
