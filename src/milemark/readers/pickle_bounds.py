@@ -132,7 +132,7 @@ def _scan(data: Array, table: Array, stack: Array, memo: Array) -> int:
 
 
 def check_bounds(content: bytes) -> None:
-    """Raise unless a pickle is whole, and takes time and memory in proportion to its size."""
+    """Raise unless a pickle is whole, and has none of the forms that exhaust the unpickler."""
     room = min(len(content), MAX_OPCODES) + 3  # pages that are never written cost nothing
     data = np.frombuffer(content, np.uint8)
     verdict = _scan(data, _OPCODES, np.empty(room, np.int32), np.empty(room, np.int32))

@@ -18,6 +18,10 @@ from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, check_limit, ma
 _NUMERIC = {"b1", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"}
 
 
+def _raw(content: bytes | str) -> bytes:
+    return content.encode("latin1") if isinstance(content, str) else content
+
+
 class _Inert:
     """Ignores any state. Having this method keeps a pickle from setting the class's attributes."""
 
@@ -62,7 +66,9 @@ class PickledArray:
 
     def load(self) -> Array:
         _, shape, dtype, fortran, content = self.state
-        return np.frombuffer(content, dtype.resolve()).reshape(shape, order="F" if fortran else "C")
+        return np.frombuffer(_raw(content), dtype.resolve()).reshape(
+            shape, order="F" if fortran else "C"
+        )
 
 
 class _BufferedArray(PickledArray):
@@ -75,14 +81,14 @@ class _BufferedArray(PickledArray):
 class _Scalar(_Inert):
     def __new__(cls, dtype: _DataType, content: bytes) -> Any:
         check_limit(len(content), 1024, "bytes in one NumPy scalar")
-        return np.frombuffer(content, dtype.resolve()).item() if content else ""
+        return np.frombuffer(_raw(content), dtype.resolve()).item() if content else ""
 
 
 class _Bytes(_Inert):
-    """Protocol 2 spells bytes as text to be encoded."""
+    """Protocol 2 spells bytes as text. It stays text until used, lest one be copied without end."""
 
     def __new__(cls, text: str = "", _encoding: str = "") -> Any:
-        return text.encode("latin1")
+        return text
 
 
 class _Set(_Inert):
@@ -165,5 +171,6 @@ def joined(values: Sequence[Any]) -> tuple[Array, list[int]] | None:
     lengths = [shape[0] for shape in shapes]
     if min(lengths) < 0:
         raise ValueError("an array has a negative length")
-    array = np.frombuffer(b"".join(contents), types.pop())
+    parts = map(_raw, contents) if isinstance(contents[0], str) else contents
+    array = np.frombuffer(b"".join(parts), types.pop())
     return array.reshape(sum(lengths), *rows.pop()), lengths

@@ -26,8 +26,10 @@ def _column(states: list[dict[str, Any]], name: str, steps: int) -> Array:
     if together := pickles.joined(values):
         array, lengths = together
     else:
-        parts = [pickles.as_array(value) for value in values]
-        check_limit(sum(part.size for part in parts), 3 * MAX_STATES, f"values of {name}")
+        parts = []
+        for value in values:
+            parts.append(pickles.as_array(value))
+            check_limit(parts[-1].size * len(values), 3 * MAX_STATES, f"values of {name}")
         lengths = [len(part) for part in parts]
         array = np.concatenate([part.reshape(len(part), -1) for part in parts])
     if set(lengths) != {steps}:
