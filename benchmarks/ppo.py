@@ -10,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from milemark.learn.recipe import DEAL_DECISIONS, MIN_DEALS, Recipe
 
 from milemark.learn.config import TrainConfig
-from milemark.learn.recipe import DEAL_DECISIONS, MIN_DEALS, Recipe
 from milemark.pipeline.training import scene_loaders
 from milemark.store.episodes import EpisodeStore
 

@@ -18,10 +18,11 @@ import torch
 
 from milemark.base.errors import MilemarkError
 from milemark.scene import Scene
-from milemark.sim.casting import World, cast_worlds
+from milemark.sim.casting import cast_worlds
 from milemark.sim.config import SimConfig
 from milemark.sim.parity import compare, known_answer_check
 from milemark.sim.simulator import Simulator
+from milemark.sim.spec import WorldSpec
 from milemark.store.scenes import INDEX_FILE, SceneStore
 
 EPISODES = 2  # in a lap
@@ -42,7 +43,7 @@ def load(source: Path) -> list[Scene]:
     return list(read(source))
 
 
-def batch_of(worlds: list[World], agents: int) -> list[World]:
+def batch_of(worlds: list[WorldSpec], agents: int) -> list[WorldSpec]:
     """The worlds in turn, and round again, until they have that many agents."""
     batch, cycle = [], itertools.cycle(world for world in worlds if len(world.agents))
     while agents > 0:

@@ -3,10 +3,10 @@ import sys
 import numpy as np
 import pytest
 import torch
+from milemark.learn.arena import Arena
 
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
 from milemark.learn import recipe
-from milemark.learn.arena import Arena
 from milemark.learn.config import NetworkConfig, PpoConfig
 from milemark.learn.policy import Policy
 from milemark.learn.ppo import Learner, advantages

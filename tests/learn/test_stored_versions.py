@@ -11,7 +11,7 @@ import torch
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
 from milemark.base.tables import read_table, versioned, write_table
 from milemark.learn import observation_layout
-from milemark.learn.checkpoints import Standing, load_checkpoint, save_checkpoint
+from milemark.learn.checkpoints import TrainState, load_checkpoint, save_checkpoint
 from milemark.learn.config import NetworkConfig, PpoConfig
 from milemark.learn.policy import Policy, save_policy
 from milemark.learn.ppo import Learner
@@ -135,4 +135,4 @@ def test_checkpoints_have_a_version_and_the_released_one_opens(released, tmp_pat
     with pytest.raises(MilemarkError, match="format version 99"):
         load_checkpoint(path, learner, learner.optimiser)
     path.write_bytes(b"")
-    assert load_checkpoint(path, learner, learner.optimiser) == Standing()
+    assert load_checkpoint(path, learner, learner.optimiser) == TrainState()

@@ -13,7 +13,7 @@ from milemark.metrics.nuplan_metrics import surroundings
 from milemark.metrics.scores import BINS, MEANS, Scoreboard, histograms, wasserstein
 from milemark.metrics.terms import closed_loop_score, progress_along, score_terms
 from milemark.readers.waymo_scenario import decode
-from milemark.sim.worlds import World
+from milemark.sim.spec import WorldSpec
 from support.logs import KERBS, car, scenario, scene
 
 LANE = [(-50, 0), (150, 0)]
@@ -21,7 +21,7 @@ LANE = [(-50, 0), (150, 0)]
 
 def driven(log, agents, driver=BUILT_IN["constant-velocity"]):
     board, rows = Scoreboard(), {}
-    for result in drive_scenes([World(log, np.array(agents))], {"d": driver}, SimConfig()):
+    for result in drive_scenes([WorldSpec(log, np.array(agents))], {"d": driver}, SimConfig()):
         board.add(*result)
         rows |= {(row["mode"], row["track"]): row for row in result.rows}
     return rows, board.scores()["d"]

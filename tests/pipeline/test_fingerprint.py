@@ -21,7 +21,7 @@ STAGES = ["cache", "filter", "rollout", "train", "evaluate"]
         ("learn.ppo", ["train"]),
         ("viz.drawing", ["evaluate"]),
         ("learn.policy", ["train", "evaluate"]),
-        ("sim.kernels.dynamics", ["rollout", "train", "evaluate"]),
+        ("sim.dynamics", ["rollout", "train", "evaluate"]),
         ("geometry.contact", ["filter", "rollout", "train", "evaluate"]),
         ("metrics.scores", ["evaluate"]),
         ("ledger.accounting", STAGES),

@@ -5,7 +5,7 @@ import pytest
 
 from milemark import SimConfig, Simulator
 from milemark.geometry.log_contacts import log_contacts
-from milemark.sim.kernels.nearest import SPARE_ROOM
+from milemark.sim.observe.nearest import SPARE_ROOM
 from support import reference
 from support.logs import car, scene
 

@@ -12,7 +12,7 @@ import torch
 
 from milemark import MilemarkError, Simulator
 from milemark.sim import devices, parity
-from milemark.sim.tables import Feedback, Seen
+from milemark.sim.memory.tables import Feedback, Seen
 
 pytest.importorskip("numba_cuda")
 

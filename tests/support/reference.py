@@ -9,8 +9,8 @@ from shapely import LineString, Point, Polygon
 
 from milemark.geometry import segments as columns
 from milemark.scene import MapKind
-from milemark.sim.packing import ROAD_KINDS, SEGMENT_TOLERANCE
-from milemark.sim.tables import SEGMENT_LENGTH
+from milemark.sim.memory.packing import ROAD_KINDS, SEGMENT_TOLERANCE
+from milemark.sim.memory.tables import SEGMENT_LENGTH
 
 TOUCH = 0.001  # metres within which float32 and float64 may disagree on a contact
 

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from milemark.base.arrays import Array
 from milemark.base.hashing import seed_of
 from milemark.ledger.validity import Validity, measure, merge
-from milemark.sim.observation import MASK_OF, Observation
+from milemark.sim.config import SimConfig
+from milemark.sim.observation import Observation, observation_groups
 from milemark.sim.simulator import Simulator
 from milemark.store.episodes import Episodes
 
@@ -23,14 +25,16 @@ class Recording(NamedTuple):
     validity: Validity
 
 
-def check_observation(obs: Observation, rows: Array) -> Validity:
+def check_observation(obs: Observation[Tensor], rows: Array) -> Validity:
     """Statistics of some rows. An observation out of bounds is our bug, and stops the stage."""
     arrays = {name: tensor.cpu().numpy()[rows] for name, tensor in obs._asdict().items()}
-    masks = {name: arrays[mask] for name, mask in MASK_OF.items()}
-    masks["rays"] = arrays["ray_mask"][..., [0, 1, 1]]
     validity = {}
-    for name in ("ego", *masks, "conflicts"):
-        values, mask = arrays[name], masks.get(name)
+    for name, group in observation_groups(SimConfig()).items():
+        values, mask = arrays[name], arrays.get(group.mask)
+        if not values.size:
+            continue
+        if mask is not None and group.mask_columns:
+            mask = mask[..., group.mask_columns]
         stats = validity[name] = measure(values, mask)
         leaks = mask is not None and values[~mask].any()
         if stats.non_finite or (stats.low or 0) < -1 or (stats.high or 0) > 1 or leaks:
@@ -52,7 +56,7 @@ def record_expert(sim: Simulator, ids: list[str], noise: float, seed: int) -> Re
     chunks: list[dict[str, Array]] = []
     owners = []
     obs = sim.reset()
-    while len(rows := np.flatnonzero((sim.active & sim.has_log()).cpu().numpy())):
+    while len(rows := np.flatnonzero((sim.active & sim.has_expert()).cpu().numpy())):
         merge(validity, check_observation(obs, rows))
         actions = sim.expert_actions()
         seen = {

@@ -10,9 +10,10 @@ from pettingzoo import ParallelEnv
 from milemark.base.arrays import Array
 from milemark.envs.spaces import action_space, as_arrays, flags_of, observation_space
 from milemark.scene import Scene
-from milemark.sim.casting import SimulatorError, cast_worlds
+from milemark.sim.casting import cast_worlds
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
+from milemark.sim.spec import SimulatorError
 
 ByAgent = dict[str, Any]
 

@@ -11,10 +11,11 @@ from gymnasium.vector.utils import batch_space
 from milemark.base.arrays import Array
 from milemark.envs.spaces import action_space, as_arrays, flags_of, observation_space
 from milemark.scene import Scene
-from milemark.sim.casting import SimulatorError, cast_worlds
+from milemark.sim.casting import cast_worlds
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import Observation
 from milemark.sim.simulator import Simulator
+from milemark.sim.spec import SimulatorError
 
 Arrays = dict[str, Array]
 

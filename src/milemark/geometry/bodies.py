@@ -1,37 +1,82 @@
-"""Bodies: a scene's agents at one instant, as a float32 table [BODY_FIELDS, A] that kernels
-read.
-"""
+"""Bodies: a scene's agents at one instant, as a float32 table [BODY_FIELDS, A] for kernels."""
 
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.jit.simd import padded
+from milemark.jit.compiler import HALF, ZERO, device_function, f32
+from milemark.jit.simd import Vec, load, padded, sqrt, store, where
 from milemark.scene import AgentKind, Scene
 
-# The first MOVING fields change with time. BOTTOM is 0 throughout a scene without heights.
-X, Y, BOTTOM, COS, SIN, VX, VY, HALF_LENGTH, HALF_WIDTH, RADIUS, IS_VEHICLE = range(11)
-MOVING, BODY_FIELDS = 7, 11
+# The fields that a log holds. BOTTOM is 0 throughout a scene without heights.
+X, Y, BOTTOM, COS, SIN, VX, VY = range(7)
+MOVING = 7
+# The fields that never change.
+HALF_LENGTH, HALF_WIDTH, RADIUS, IS_VEHICLE = range(7, 11)
+FIXED = 4
+# The pose a tick ago, and the move since: its vector, how far turning shifted a corner, and the
+# radius around X and Y that holds all of it.
+LAST_X, LAST_Y, LAST_COS, LAST_SIN, MOVE_X, MOVE_Y, SWING, REACH = range(11, 19)
+# Running estimates from the past alone: m/s, m/s2 and rad/s.
+SPEED, ACCELERATION, YAW_RATE = range(19, 22)
+REPLAYED = 22  # 1 where the body follows its log, else 0
+BODY_FIELDS = 23
+
 ABSENT = np.float32(1e9)  # as X: so far off that every search for neighbours passes it by
+MAX_MOVE = f32(10.0)  # metres in a tick. More is a jump in the log, or an appearance, and no drive
 
 
 def moving_fields(scene: Scene) -> Array:
-    """[T, MOVING, A in whole vectors]: the log. The agents that fill the last vector are absent."""
+    """The log as [T, MOVING, A in whole vectors]. The agents that fill the last are absent."""
     agents = scene.agents
     x, y, z = agents.position.T
     table = np.zeros((scene.steps, MOVING, padded(len(agents))), np.float32)
-    table[:, X], real = ABSENT, table[..., : len(agents)]
-    real[:, X], real[:, Y] = np.where(agents.valid.T, x, ABSENT), y
+    table[:, X] = ABSENT
+    real = table[..., : len(agents)]
+    real[:, X] = np.where(agents.valid.T, x, ABSENT)
+    real[:, Y] = y
     real[:, BOTTOM] = (z - agents.size[:, 2] / 2) * (agents.valid.T & scene.has_heights)
-    real[:, COS], real[:, SIN] = np.cos(agents.heading.T), np.sin(agents.heading.T)
+    real[:, COS] = np.cos(agents.heading.T)
+    real[:, SIN] = np.sin(agents.heading.T)
     real[:, VX], real[:, VY] = agents.velocity.T
     return table
 
 
 def blank_bodies(scene: Scene) -> Array:
-    """[BODY_FIELDS, A in whole vectors], with the fields that never change filled in."""
+    """Absent bodies [BODY_FIELDS, A in whole vectors], with their fixed fields filled in."""
     agents = scene.agents
     table = np.zeros((BODY_FIELDS, padded(len(agents))), np.float32)
+    table[X] = ABSENT
     table[HALF_LENGTH : HALF_WIDTH + 1, : len(agents)] = agents.size.T[:2] / 2
     table[IS_VEHICLE, : len(agents)] = agents.kind == AgentKind.VEHICLE
     table[RADIUS] = np.hypot(table[HALF_LENGTH], table[HALF_WIDTH])
     return table
+
+
+@device_function
+def remember_poses(iota: Vec, bodies: Array, b: int) -> None:
+    """Keep the poses of one vector of bodies, starting at slot `b`, before they move."""
+    store(bodies, (LAST_X, b), load(iota, bodies, (X, b)))
+    store(bodies, (LAST_Y, b), load(iota, bodies, (Y, b)))
+    store(bodies, (LAST_COS, b), load(iota, bodies, (COS, b)))
+    store(bodies, (LAST_SIN, b), load(iota, bodies, (SIN, b)))
+
+
+@device_function
+def measure_moves(iota: Vec, bodies: Array, b: int) -> tuple[Vec, Vec]:
+    """Work out how one vector of bodies has moved since `remember_poses`.
+
+    Returns whether each was there and moved without a jump, and the sine of its turn.
+    """
+    dx = load(iota, bodies, (X, b)) - load(iota, bodies, (LAST_X, b))
+    dy = load(iota, bodies, (Y, b)) - load(iota, bodies, (LAST_Y, b))
+    distance = sqrt(dx * dx + dy * dy)
+    continuous = (distance < MAX_MOVE) & (load(iota, bodies, (X, b)) < HALF * ABSENT)
+    leftward = load(iota, bodies, (SIN, b)) * load(iota, bodies, (LAST_COS, b))
+    rightward = load(iota, bodies, (COS, b)) * load(iota, bodies, (LAST_SIN, b))
+    turn = where(continuous, leftward - rightward, ZERO)
+    radius = load(iota, bodies, (RADIUS, b))
+    store(bodies, (MOVE_X, b), where(continuous, dx, ZERO))
+    store(bodies, (MOVE_Y, b), where(continuous, dy, ZERO))
+    store(bodies, (SWING, b), radius * abs(turn))
+    store(bodies, (REACH, b), radius + where(continuous, distance, ZERO))
+    return continuous, turn

@@ -1,7 +1,13 @@
-"""Collision and road-edge contact. The filter and the simulator share these tests."""
+"""Collision and road-edge contact. The filter and the simulator share these tests.
+
+A contact is found at the end of a tick, or on the way there. On the way, each box slides in a
+straight line with its final heading, and must be in deeper than turning has shifted its corners,
+so that no contact is made up.
+"""
 
 from milemark.base.arrays import Array
-from milemark.geometry.bodies import BOTTOM, COS, HALF_LENGTH, HALF_WIDTH, RADIUS, SIN, X, Y
+from milemark.geometry import bodies as body
+from milemark.geometry.bodies import BOTTOM, COS, HALF_LENGTH, HALF_WIDTH, SIN, X, Y
 from milemark.geometry.grid import (
     MID_Z,
     SLOPE,
@@ -13,7 +19,7 @@ from milemark.geometry.grid import (
     segments_from,
     window,
 )
-from milemark.jit.compiler import ZERO, device_function, f32, i32
+from milemark.jit.compiler import HALF, ZERO, device_function, f32, i32
 from milemark.jit.simd import (
     Vec,
     broadcast,
@@ -23,6 +29,7 @@ from milemark.jit.simd import (
     maximum,
     min_of,
     minimum,
+    sqrt,
     truncate,
     where,
     width,
@@ -32,61 +39,106 @@ SAME_LEVEL = f32(2.0)  # metres between undersides; more is an overpass
 NOTHING = -1
 _LAST, _NO_LINE = i32(2**31 - 1), i32(NOTHING)
 
+Box = tuple[Vec, Vec, Vec, Vec]  # the heading's cosine and sine, half the length, half the width
+
 
 @device_function
-def boxes_overlap(iota: Vec, bodies: Array, a: int, b: int, dx: Vec, dy: Vec) -> Vec:
-    """Whether the bodies from `b` on, at dx and dy from `a`, overlap it: four separating axes."""
-    cos_a, sin_a, long_a, wide_a = (
-        bodies[COS, a],
-        bodies[SIN, a],
-        bodies[HALF_LENGTH, a],
-        bodies[HALF_WIDTH, a],
-    )
-    cos_b, sin_b = load(iota, bodies, (COS, b)), load(iota, bodies, (SIN, b))
-    long_b, wide_b = load(iota, bodies, (HALF_LENGTH, b)), load(iota, bodies, (HALF_WIDTH, b))
-    cos, sin = abs(cos_a * cos_b + sin_a * sin_b), abs(cos_a * sin_b - sin_a * cos_b)
+def box_of(iota: Vec, bodies: Array, b: int) -> Box:
     return (
-        (abs(dx * cos_a + dy * sin_a) < long_a + long_b * cos + wide_b * sin)
-        & (abs(dy * cos_a - dx * sin_a) < wide_a + long_b * sin + wide_b * cos)
-        & (abs(dx * cos_b + dy * sin_b) < long_b + long_a * cos + wide_a * sin)
-        & (abs(dy * cos_b - dx * sin_b) < wide_b + long_a * sin + wide_a * cos)
-        & (abs(bodies[BOTTOM, a] - load(iota, bodies, (BOTTOM, b))) <= SAME_LEVEL)
+        load(iota, bodies, (COS, b)),
+        load(iota, bodies, (SIN, b)),
+        load(iota, bodies, (HALF_LENGTH, b)),
+        load(iota, bodies, (HALF_WIDTH, b)),
     )
 
 
 @device_function
-def body_hit(iota: Vec, bodies: Array, a: int, first: int, count: int) -> int:
-    """Which of `count` bodies from `first` on, in whole vectors, first overlaps `a`; or NOTHING."""
-    x, y, radius, hit = bodies[X, a], bodies[Y, a], bodies[RADIUS, a], broadcast(iota, _LAST)
-    for b in range(first, first + count, width(iota)):
-        dx, dy = load(iota, bodies, (X, b)) - x, load(iota, bodies, (Y, b)) - y
-        reach = load(iota, bodies, (RADIUS, b)) + radius
+def _half_extent(box: Box, x: Vec, y: Vec) -> Vec:
+    """How far a box reaches from its centre along the axis x, y."""
+    cos, sin, long, wide = box
+    return long * abs(cos * x + sin * y) + wide * abs(cos * y - sin * x)
+
+
+@device_function
+def _gap(a: Box, b: Box, dx: Vec, dy: Vec, slide_x: Vec, slide_y: Vec) -> Vec:
+    """The widest gap along the boxes' own axes, while `b` slides to either side of dx, dy."""
+    cos_a, sin_a, long_a, wide_a = a
+    cos_b, sin_b, long_b, wide_b = b
+    cos = abs(cos_a * cos_b + sin_a * sin_b)
+    sin = abs(cos_a * sin_b - sin_a * cos_b)
+    along_a = abs(dx * cos_a + dy * sin_a) - abs(slide_x * cos_a + slide_y * sin_a)
+    across_a = abs(dy * cos_a - dx * sin_a) - abs(slide_y * cos_a - slide_x * sin_a)
+    along_b = abs(dx * cos_b + dy * sin_b) - abs(slide_x * cos_b + slide_y * sin_b)
+    across_b = abs(dy * cos_b - dx * sin_b) - abs(slide_y * cos_b - slide_x * sin_b)
+    gap = along_a - (long_a + long_b * cos + wide_b * sin)
+    gap = maximum(gap, across_a - (wide_a + long_b * sin + wide_b * cos))
+    gap = maximum(gap, along_b - (long_b + long_a * cos + wide_a * sin))
+    return maximum(gap, across_b - (wide_b + long_a * sin + wide_a * cos))
+
+
+@device_function
+def _touch(a: Box, b: Box, dx: Vec, dy: Vec, move_x: Vec, move_y: Vec, swing: Vec) -> Vec:
+    """Whether `b`, now at dx, dy from `a`, touches it or did during its move relative to `a`."""
+    slide_x, slide_y = move_x * HALF, move_y * HALF
+    mid_x, mid_y = dx - slide_x, dy - slide_y
+    touched = _gap(a, b, mid_x, mid_y, slide_x, slide_y) < ZERO
+    if not count_of(touched):
+        return touched
+    distance = sqrt(move_x * move_x + move_y * move_y)
+    breadth = _half_extent(a, move_y, ZERO - move_x) + _half_extent(b, move_y, ZERO - move_x)
+    in_the_path = abs(dx * move_y - dy * move_x) < breadth - swing * distance
+    on_the_way = in_the_path & (_gap(a, b, mid_x, mid_y, slide_x, slide_y) + swing < ZERO)
+    return on_the_way | (_gap(a, b, dx, dy, ZERO, ZERO) < ZERO)
+
+
+@device_function
+def boxes_overlap(bodies: Array, a: int, b: int, dx: float, dy: float) -> bool:
+    """Whether body `b`, if it stood at dx, dy from `a`, would overlap it."""
+    same_level = abs(bodies[BOTTOM, a] - bodies[BOTTOM, b]) <= SAME_LEVEL
+    gap = _gap(box_of(0, bodies, a), box_of(0, bodies, b), dx, dy, ZERO, ZERO)
+    return bool(same_level and gap < ZERO)
+
+
+@device_function
+def box_gap(bodies: Array, a: int, b: int) -> float:
+    """The widest gap between two bodies along one of their axes; negative if they overlap."""
+    dx, dy = bodies[X, b] - bodies[X, a], bodies[Y, b] - bodies[Y, a]
+    return _gap(box_of(0, bodies, a), box_of(0, bodies, b), dx, dy, ZERO, ZERO)
+
+
+@device_function
+def bodies_touch(iota: Vec, bodies: Array, a: int, b: int) -> Vec:
+    """Whether each of a vector of bodies, starting at slot `b`, has touched `a` in this tick."""
+    touched = _touch(
+        box_of(0, bodies, a),
+        box_of(iota, bodies, b),
+        load(iota, bodies, (X, b)) - bodies[X, a],
+        load(iota, bodies, (Y, b)) - bodies[Y, a],
+        load(iota, bodies, (body.MOVE_X, b)) - bodies[body.MOVE_X, a],
+        load(iota, bodies, (body.MOVE_Y, b)) - bodies[body.MOVE_Y, a],
+        load(iota, bodies, (body.SWING, b)) + bodies[body.SWING, a],
+    )
+    return touched & (abs(load(iota, bodies, (BOTTOM, b)) - bodies[BOTTOM, a]) <= SAME_LEVEL)
+
+
+@device_function
+def body_hit(iota: Vec, bodies: Array, a: int, count: int) -> int:
+    """The first of `count` bodies, in whole vectors, that has touched `a`; or NOTHING."""
+    x, y, own_reach = bodies[X, a], bodies[Y, a], bodies[body.REACH, a]
+    hit = broadcast(iota, _LAST)
+    for b in range(0, count, width(iota)):
+        dx = load(iota, bodies, (X, b)) - x
+        dy = load(iota, bodies, (Y, b)) - y
+        reach = load(iota, bodies, (body.REACH, b)) + own_reach
         near = (dx * dx + dy * dy < reach * reach) & (iota + b != a)
         if count_of(near):
-            hit = minimum(
-                hit,
-                where(near & boxes_overlap(iota, bodies, a, b, dx, dy), iota + b - first, _LAST),
-            )
+            hit = minimum(hit, where(near & bodies_touch(iota, bodies, a, b), iota + b, _LAST))
     return NOTHING if min_of(hit) == _LAST else min_of(hit)
 
 
 @device_function
-def box_touches(bodies: Array, a: int, segments: Segments) -> Vec:
-    """Whether segments, as seen from body `a`, touch it in the plane: three separating axes."""
-    dx, dy, ux, uy, span = segments
-    cos_a, sin_a = bodies[COS, a], bodies[SIN, a]
-    long, wide = bodies[HALF_LENGTH, a], bodies[HALF_WIDTH, a]
-    cos, sin = abs(cos_a * ux + sin_a * uy), abs(cos_a * uy - sin_a * ux)
-    return (
-        (abs(dy * ux - dx * uy) <= long * sin + wide * cos)
-        & (abs(dx * cos_a + dy * sin_a) <= long + span * cos)
-        & (abs(dy * cos_a - dx * sin_a) <= wide + span * sin)
-    )
-
-
-@device_function
 def nearest_height(iota: Vec, grids: Grid, s: int, segments: Segments) -> Vec:
-    """Of the segments from `s` on, where each is nearest the point that it is seen from."""
+    """The height of a vector of segments, where each is nearest the point it is seen from."""
     dx, dy, ux, uy, span = segments
     beyond = minimum(maximum(dx * ux + dy * uy, ZERO - span), span)
     return load(iota, grids.heights, (MID_Z, s)) - load(iota, grids.heights, (SLOPE, s)) * beyond
@@ -94,17 +146,23 @@ def nearest_height(iota: Vec, grids: Grid, s: int, segments: Segments) -> Vec:
 
 @device_function
 def edge_touched(iota: Vec, bodies: Array, a: int, edges: Grid, grid: int) -> int:
-    """The highest tag of a road edge that body `a` touches, or NOTHING."""
-    x, y, touched = bodies[X, a], bodies[Y, a], broadcast(iota, _NO_LINE)
-    first_row, stop_row, first, stop = window(edges, grid, x, y, bodies[RADIUS, a])
+    """The highest tag of a road edge that body `a` has touched in this tick, or NOTHING."""
+    x, y, box = bodies[X, a], bodies[Y, a], box_of(0, bodies, a)
+    move_x, move_y = bodies[body.MOVE_X, a], bodies[body.MOVE_Y, a]
+    reach = HALF * (bodies[body.RADIUS, a] + bodies[body.REACH, a])
+    first_row, stop_row, first, stop = window(
+        edges, grid, x - HALF * move_x, y - HALF * move_y, reach
+    )
+    touched = broadcast(iota, _NO_LINE)
     for row in range(first_row, stop_row):
         for s in row_segments(iota, edges, grid, row, first, stop):
             segments = segments_from(iota, edges, s, x, y)
-            touching = box_touches(bodies, a, segments)
+            dx, dy, ux, uy, span = segments
+            flat_box = (ux, uy, span, ZERO)
+            touching = _touch(box, flat_box, dx, dy, -move_x, -move_y, bodies[body.SWING, a])
             if count_of(touching):
                 rise = bodies[BOTTOM, a] - nearest_height(iota, edges, s, segments)
                 line = truncate(segment_field(iota, edges, TAG, s))
-                touched = maximum(
-                    touched, where(touching & (abs(rise) <= SAME_LEVEL), line, _NO_LINE)
-                )
+                level = abs(rise) <= SAME_LEVEL
+                touched = maximum(touched, where(touching & level, line, _NO_LINE))
     return int(max_of(touched))

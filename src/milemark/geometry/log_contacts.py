@@ -5,12 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.geometry.bodies import ABSENT, MOVING, X, blank_bodies, moving_fields
+from milemark.geometry.bodies import (
+    ABSENT,
+    MOVING,
+    X,
+    blank_bodies,
+    measure_moves,
+    moving_fields,
+    remember_poses,
+)
 from milemark.geometry.contact import NOTHING, body_hit, edge_touched
 from milemark.geometry.grid import Grid, build_grid
 from milemark.geometry.segments import LINE, map_segments
 from milemark.jit.compiler import kernel
-from milemark.jit.simd import full_iota
+from milemark.jit.simd import WIDTH, full_iota, load, store
 from milemark.scene import MapKind, Scene
 
 
@@ -25,19 +33,22 @@ class LogContacts(NamedTuple):
 
 @kernel
 def _find(log: Array, bodies: Array, edges: Grid, tested: Array, found: LogContacts) -> None:
+    iota, slots = full_iota(), bodies.shape[1]
     for step in range(len(log)):
-        for field in range(MOVING):
-            for agent in range(bodies.shape[1]):
-                bodies[field, agent] = log[step, field, agent]
+        for b in range(0, slots, WIDTH):
+            remember_poses(iota, bodies, b)
+            for field in range(MOVING):
+                store(bodies, (field, b), load(iota, log, (step, field, b)))
+            measure_moves(iota, bodies, b)
         for agent in tested:
             if bodies[X, agent] == ABSENT:
                 continue
             if found.collision_step[agent] == NOTHING:
-                found.other_agent[agent] = body_hit(full_iota(), bodies, agent, 0, bodies.shape[1])
+                found.other_agent[agent] = body_hit(iota, bodies, agent, slots)
                 if found.other_agent[agent] != NOTHING:
                     found.collision_step[agent] = step
             if found.offroad_step[agent] == NOTHING:
-                found.edge[agent] = edge_touched(full_iota(), bodies, agent, edges, 0)
+                found.edge[agent] = edge_touched(iota, bodies, agent, edges, 0)
                 if found.edge[agent] != NOTHING:
                     found.offroad_step[agent] = step
 

@@ -1,9 +1,7 @@
-"""How Milemark's functions are compiled, and where the compiled code is kept."""
+"""The decorators that compile Milemark's functions with Numba."""
 
 import inspect
-import os
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -11,7 +9,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from milemark.base.hashing import file_hash, value_hash
+from milemark.jit.cache import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,44 +19,33 @@ i32: Any = np.int32
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
 
 
-@cache
-def _cache_folder(package: Path) -> Path:
-    """Numba misses edits to inlined functions in other files, so hash all that it could inline."""
-    inlined = (package, Path(__file__).parent, Path(__file__).parents[1] / "geometry")
-    sources = sorted({path for folder in inlined for path in folder.rglob("*.py")})
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "milemark" / "kernels" / value_hash([file_hash(path) for path in sources])[:16]
-
-
 def device_function(function: Function) -> Function:
-    """A piece of a kernel. It allocates nothing, so that it compiles for the CPU and for CUDA."""
+    """Mark a piece of a kernel. It allocates nothing, so that it compiles for the CPU and CUDA."""
     return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
 
 
 @device_function
 def nonnegative(number: int) -> int:
-    """The same index.
-
-    Known not to be negative, it spares Numba its wrap-around test at each use.
-    """
+    """Return the same index, which Numba then knows needs no wrap-around test at each use."""
     return int(number) & 0x7FFFFFFF
 
 
 def _compile(function: Function, **options: bool) -> Function:
+    folder = cache_folder(function.__module__, Path(inspect.getfile(function)))
     previous = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_cache_folder(Path(inspect.getfile(function)).parent))
+    numba.config.CACHE_DIR = str(folder)
     try:
-        jit = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
+        jit = numba.njit(cache=folder is not None, nogil=True, error_model="numpy", **options)
         return cast(Function, jit(function))
     finally:
         numba.config.CACHE_DIR = previous
 
 
 def compiled(function: Function) -> Function:
-    """A CPU entry point, cached on disk. It releases the GIL."""
+    """Compile a CPU entry point that is cached on disk and releases the GIL."""
     return _compile(function)
 
 
 def kernel(function: Function) -> Function:
-    """Like `compiled`, for code that allocates nothing and so needs no reference counting."""
+    """Compile like `compiled`, for code that allocates nothing and so counts no references."""
     return _compile(function, _nrt=False)

@@ -28,14 +28,15 @@ class StepBatches:
     """Every step of every episode once per pass. No remainder is thrown away."""
 
     def __init__(
-        self, store: EpisodeStore, columns: Sequence[str], convert: Convert, batch_size: int
+        self,
+        store: EpisodeStore,
+        columns: Sequence[str],
+        convert: Convert,
+        batch_size: int,
+        device: torch.device | None = None,
     ) -> None:
-        self._store, self._columns, self._convert, self._batch_size = (
-            store,
-            columns,
-            convert,
-            batch_size,
-        )
+        self._store, self._columns, self._convert = store, columns, convert
+        self._batch_size, self._device = batch_size, device
         listed = list(store.shards(columns=()))
         self.ids = [episode for shard in listed for episode in shard.ids]
         self._first_episode = starts([len(shard.ids) for shard in listed])
@@ -58,7 +59,7 @@ class StepBatches:
         while True:
             for number in torch.randperm(len(self._pools), generator=random).tolist():
                 pool = self.pool(number)
-                order = torch.randperm(len(pool.episode), generator=random)
+                order = torch.randperm(len(pool.episode), generator=random).to(self._device)
                 for rows in order.split(batch_size or self._batch_size):  # type: ignore[no-untyped-call]
                     yield Batch(*(column.index_select(0, rows) for column in pool))
 
@@ -72,7 +73,7 @@ class StepBatches:
         if self._held is None or self._held[0] != shards:
             self._held = None  # free the old pool before loading the next
             columns = zip(*map(self._load, shards), strict=True)
-            self._held = shards, Batch(*map(torch.cat, columns))
+            self._held = shards, Batch(*(torch.cat(parts).to(self._device) for parts in columns))
         return self._held[1]
 
     def _load(self, number: int) -> Batch:

@@ -3,16 +3,8 @@
 from collections.abc import Sequence
 
 from milemark.sim.config import SimConfig
+from milemark.sim.observation import observation_groups
 from milemark.store.episodes import EpisodeStore
-
-# The settings that switch each group off, when they are 0 or false.
-_SWITCHES = {
-    "partners": ("max_partners",),
-    "road": ("max_segments",),
-    "lights": ("max_lights",),
-    "rays": ("rays",),
-    "conflicts": ("conflicts", "max_partners"),
-}
 
 
 def blank_groups(store: EpisodeStore, groups: Sequence[str]) -> list[str]:
@@ -27,6 +19,11 @@ def blank_groups(store: EpisodeStore, groups: Sequence[str]) -> list[str]:
 
 
 def describe_blank(group: str, sim: SimConfig) -> str:
-    switches = [f"sim.{name}" for name in _SWITCHES.get(group, ()) if not getattr(sim, name)]
-    cause = f"{switches[0]} switches it off" if switches else "it is zero in every training episode"
+    declared = observation_groups(sim)[group]
+    is_off = declared.slots == 0
+    cause = (
+        f"sim.{declared.switch} switches it off"
+        if is_off
+        else "it is zero in every training episode"
+    )
     return f"train.network.inputs lists {group}, but {cause}. The policy ignores {group}."

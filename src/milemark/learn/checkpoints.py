@@ -19,11 +19,12 @@ Curves = dict[str, list[dict[str, float]]]  # by phase: rows of figures, each wi
 
 
 @dataclass
-class Standing:
+class TrainState:
     """How far training has come. Every round seeds its own randomness, so none is stored."""
 
     served: list[int] = field(default_factory=list)  # empty until cloning is done
     dagger_rounds: int = 0
+    rounds: int = 0  # of PPO
     decisions: int = 0
     curves: Curves = field(default_factory=dict)
 
@@ -38,7 +39,7 @@ MIGRATIONS: Migrations[_Stored] = {1: lambda stored: stored}
 
 
 def save_checkpoint(
-    path: Path, standing: Standing, model: nn.Module, optimiser: torch.optim.Optimizer
+    path: Path, standing: TrainState, model: nn.Module, optimiser: torch.optim.Optimizer
 ) -> None:
     tensors = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
     for number, state in optimiser.state_dict()["state"].items():
@@ -64,11 +65,11 @@ def _read(path: Path) -> _Stored | None:
     return upgrade(path, stored, int(metadata.get("version", 1)), VERSION, MIGRATIONS)
 
 
-def load_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> Standing:
+def load_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> TrainState:
     """Load into `model` and `optimiser`. Without a checkpoint, training starts from nothing."""
     stored = _read(path)
     if stored is None:
-        return Standing()
+        return TrainState()
     weights = {}
     saved = optimiser.state_dict()
     for key, tensor in stored.tensors.items():
@@ -80,4 +81,4 @@ def load_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimiz
             saved["state"].setdefault(int(number), {})[name] = tensor
     model.load_state_dict(weights)
     optimiser.load_state_dict(saved)
-    return Standing(**json.loads(stored.metadata["standing"]))
+    return TrainState(**json.loads(stored.metadata["standing"]))

@@ -71,10 +71,9 @@ def fit(
     on_loss: Callable[[float], None],
 ) -> None:
     """`sources` names, for error messages, where each `Batch.episode` comes from."""
-    device = network.centre.device
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     for update, batch in enumerate(islice(batches, updates)):
-        loss = objective.loss(network, Batch(*(column.to(device) for column in batch)), update)
+        loss = objective.loss(network, batch, update)
         if not math.isfinite(value := loss.item()):
             ids = (sources[episode] for episode in batch.episode.tolist())
             raise non_finite_loss(
@@ -100,7 +99,8 @@ def clone(
 ) -> Tensor:
     """Train in place. Returns the steps of each episode that the first pass served, [E]."""
     objective.prepare(network, batches.sample())
-    served, first_pass = torch.zeros(len(batches.ids), dtype=torch.int64), len(batches)
+    served = torch.zeros(len(batches.ids), dtype=torch.int64, device=network.centre.device)
+    first_pass = len(batches)
 
     def counted() -> Iterator[Batch]:
         for update, batch in enumerate(batches.passes(random)):

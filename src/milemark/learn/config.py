@@ -1,11 +1,11 @@
 """Settings of the train stage."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from milemark.base.errors import SettingError, check_range
-
-Input = Literal["ego", "partners", "road", "lights", "rays", "conflicts"]
+from milemark.scenarios.config import TrafficConfig
+from milemark.sim.config import SimConfig
+from milemark.sim.observation import observation_groups
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,7 @@ class MlpConfig:
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig(MlpConfig):
     kind: str = "mlp"  # mlp, sets, or module:Class
-    inputs: tuple[Input, ...] = ("ego", "rays", "conflicts")  # the observation groups read
+    inputs: tuple[str, ...] = ("ego", "rays", "conflicts")  # the observation groups read
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -29,10 +29,15 @@ class NetworkConfig(MlpConfig):
             raise SettingError(
                 f"train.network.kind is {self.kind!r}, but must be mlp, sets or module:Class."
             )
+        groups = observation_groups(SimConfig())
+        for name in self.inputs:
+            if name not in groups:
+                raise SettingError(
+                    f"train.network.inputs lists {name!r}, but each item must be one of "
+                    f"{', '.join(groups)}."
+                )
         if "ego" not in self.inputs or len(set(self.inputs)) < len(self.inputs):
-            raise SettingError(
-                "train.network.inputs must include ego, which holds the goal, and nothing twice."
-            )
+            raise SettingError("train.network.inputs must include ego, and nothing twice.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +67,7 @@ class PpoConfig:
     steps: int = 1_000_000  # decisions of active agents; 0 turns PPO off
     scenes: int = 128  # worlds in self-play at a time
     replay_worlds: int = 512  # and worlds with one driven agent
+    generated_worlds: int = 0  # and worlds of generated traffic, on the route task
     late_starts: float = 0.7  # share of episodes that start part-way through their scene
     stretch: float = 0.2  # most by which a scene, and each box, is scaled at random
     horizon: int = 16  # decisions between updates
@@ -76,10 +82,17 @@ class PpoConfig:
     cloning_weight: float = 0.6
     acceleration_cost: float = 0.01  # per decision, times the action's square
     red_light_cost: float = 0.0
+    idm_weight: float = 0.0  # of imitating IDM on the route task; it is gone by halfway
+    braking_weight: float = 0.0  # of braking less than IDM, where that brakes hard
+    rewards: tuple[str, ...] = ()  # further terms, each as module:function
+    bf16: bool = False  # for an MLP's hidden layers, on a processor that has it
+    shards: int = 1  # parts into which the worlds are cut, each for a thread of its own
 
     def __post_init__(self) -> None:
         ranges = {
             ("steps",): (0, 10**13),
+            ("shards",): (1, 1024),
+            ("generated_worlds", "idm_weight", "braking_weight"): (0, 10**6),
             ("scenes", "horizon", "batch_size", "epochs"): (1, 10**6),
             ("replay_worlds", "cloning_weight", "acceleration_cost", "red_light_cost"): (0, 10**6),
             ("late_starts", "weight_decay", "clip", "gamma", "gae_lambda"): (0, 1),
@@ -98,3 +111,4 @@ class TrainConfig:
     cloning: CloningConfig = field(default_factory=CloningConfig)
     dagger: DaggerConfig = field(default_factory=DaggerConfig)
     ppo: PpoConfig = field(default_factory=PpoConfig)
+    traffic: TrafficConfig = field(default_factory=TrafficConfig)

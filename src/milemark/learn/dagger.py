@@ -4,32 +4,31 @@ from collections.abc import Iterator
 
 import torch
 
-from milemark.learn.arena import Arena
 from milemark.learn.batches import Batch
-from milemark.learn.inputs import flatten
 from milemark.learn.policy import Policy
-from milemark.sim.observation import Observation
+from milemark.sim.simulator import Simulator
+
+MAX_DECISIONS = 100  # of an episode; generated traffic would go on for long
 
 
 @torch.no_grad()
-def corrections(policy: Policy, arena: Arena, obs: Observation) -> Batch:
-    """One episode in every world of the arena. `Batch.episode` holds the simulator's rows."""
-    sim, steps = arena.sim, []
-    while sim.active.any():
-        rows = (sim.active & sim.has_log()).nonzero()[:, 0]
-        inputs = flatten(policy.fields, obs._asdict())
-        steps.append(Batch(inputs[rows].cpu(), sim.expert_actions()[rows].cpu(), rows.cpu()))
-        obs = sim.step(policy.network(inputs)).obs
+def corrections(policy: Policy, sim: Simulator) -> Batch:
+    """Drive one episode in every world. `Batch.episode` holds the simulator's rows."""
+    obs, steps = sim.reset(), []
+    while sim.active.any() and len(steps) < MAX_DECISIONS:
+        rows = (sim.active & sim.has_expert()).nonzero()[:, 0]
+        inputs, outputs = policy.steps(obs._asdict() | {"action": sim.expert_actions()})
+        steps.append(Batch(inputs[rows], outputs[rows], rows))
+        obs = sim.step(policy(obs)).obs
     return Batch(*map(torch.cat, zip(*steps, strict=True)))
 
 
 def mixed(
     demonstrations: Iterator[Batch], corrected: Batch, first_episode: int, random: torch.Generator
 ) -> Iterator[Batch]:
-    """Each batch of demonstrations, with as many corrections, numbered from `first_episode`."""
+    """Add as many corrections to each batch of demonstrations, numbered from `first_episode`."""
     for batch in demonstrations:
         rows = torch.randint(len(corrected.episode), (len(batch.episode),), generator=random)
-        extra = Batch(
-            corrected.inputs[rows], corrected.actions[rows], corrected.episode[rows] + first_episode
-        )
+        inputs, actions, episode = (column[rows] for column in corrected)
+        extra = Batch(inputs, actions, episode + first_episode)
         yield Batch(*map(torch.cat, zip(batch, extra, strict=True)))

@@ -7,28 +7,20 @@ import torch
 from torch import Tensor
 
 from milemark.sim.config import SimConfig
-from milemark.sim.observation import (
-    EGO,
-    LATERAL,
-    LIGHT,
-    MASK_OF,
-    PARTNER,
-    RAY,
-    ROAD,
-    observation_shapes,
-)
-
-_COLUMNS = {"ego": EGO, "partners": PARTNER, "road": ROAD, "lights": LIGHT, "rays": RAY}
-_RIGHT_TO_LEFT = {"rays": (1,), "conflicts": (2,)}  # the axis that a mirror reverses
+from milemark.sim.observation import observation_groups, observation_shapes
 
 
-def input_fields(groups: Sequence[str]) -> list[str]:
-    """The observation fields of these groups. A ray needs no mask: 0 already means 'clear'."""
-    return [name for group in groups for name in (group, MASK_OF.get(group)) if name]
+def input_fields(names: Sequence[str]) -> list[str]:
+    """The observation fields of these groups. Only a set needs its mask: elsewhere 0 says it."""
+    groups = observation_groups(SimConfig())
+    fields = []
+    for name in names:
+        fields += [name, groups[name].mask] if groups[name].is_set else [name]
+    return fields
 
 
 def only_read(config: SimConfig, fields: Sequence[str]) -> SimConfig:
-    """With the groups switched off that are not among these fields, nor behind one."""
+    """Switch off the groups that are not among these fields, nor needed for one."""
     conflicts = config.conflicts and "conflicts" in fields
     return replace(
         config,
@@ -41,26 +33,34 @@ def only_read(config: SimConfig, fields: Sequence[str]) -> SimConfig:
 
 
 def flatten(fields: Sequence[str], observation: Mapping[str, Tensor]) -> Tensor:
-    """float32 [N, inputs]."""
+    """Join some fields into float32 [N, inputs]."""
     return torch.cat([observation[name].flatten(1).float() for name in fields], dim=1)
 
 
 class Mirror:
     """Swaps left and right in flat inputs."""
 
-    def __init__(self, fields: Sequence[str], config: SimConfig) -> None:
-        shapes = observation_shapes(config)
-        signs, places, size = {}, {}, 0
+    def __init__(
+        self, fields: Sequence[str], config: SimConfig, device: torch.device | None = None
+    ) -> None:
+        shapes, groups = observation_shapes(config), observation_groups(config)
+        sources: list[int] = []
+        signs: list[float] = []
         for name in fields:
-            signs[name] = torch.ones(1, *shapes[name])
-            for column, label in enumerate(_COLUMNS.get(name, ())):
-                signs[name][..., column] = -1 if label in LATERAL else 1
-            place = size + torch.arange(signs[name].numel()).view_as(signs[name])
-            places[name] = place.flip(_RIGHT_TO_LEFT.get(name, ()))
-            size += place.numel()
-        self._sign, self._source = flatten(fields, signs)[0], flatten(fields, places)[0].long()
+            first = len(sources)
+            if name not in groups:  # a set's mask
+                sources += range(first, first + shapes[name][0])
+                signs += [1.0] * shapes[name][0]
+                continue
+            group = groups[name]
+            names = [column.name for column in group.columns]
+            for slot in range(1 if group.slots is None else group.slots):
+                for column in group.columns:
+                    twin = column.name if column.mirror in ("", "-") else column.mirror
+                    sources.append(first + group.mirror_slot(slot) * len(names) + names.index(twin))
+                    signs.append(-1.0 if column.mirror == "-" else 1.0)
+        self._source = torch.tensor(sources, device=device)
+        self._sign = torch.tensor(signs, device=device)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return inputs.gather(1, self._source.to(inputs.device).expand_as(inputs)).mul_(
-            self._sign.to(inputs.device)
-        )
+        return inputs.gather(1, self._source.expand_as(inputs)).mul_(self._sign)

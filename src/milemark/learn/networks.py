@@ -10,9 +10,14 @@ from torch import Tensor, nn
 from milemark.base.errors import SettingError
 from milemark.base.plugins import load_plugin
 from milemark.learn.config import NetworkConfig
-from milemark.sim.observation import MASK_OF
+from milemark.sim.config import SimConfig
+from milemark.sim.observation import observation_groups
 
 Shapes = Mapping[str, tuple[int, ...]]
+# The groups that are sets, with their masks.
+MASK_OF = {
+    name: group.mask for name, group in observation_groups(SimConfig()).items() if group.is_set
+}
 
 
 def mlp(inputs: int, width: int, depth: int, outputs: int) -> nn.Sequential:

@@ -5,8 +5,7 @@ from itertools import zip_longest
 
 from milemark.base.errors import MilemarkError
 from milemark.sim.config import SimConfig
-from milemark.sim.kernels import observe, rays
-from milemark.sim.observation import ACCELERATIONS, CONFLICT, EGO, LIGHT, PARTNER, RAY, ROAD
+from milemark.sim.observation import CONFLICT_ACCELERATIONS, observation_groups
 
 # By observation group: each column's name, and the quantity that its value is measured against.
 Layout = dict[str, list[tuple[str, float]]]
@@ -14,25 +13,18 @@ Layout = dict[str, list[tuple[str, float]]]
 
 def observation_layout(sim: SimConfig, groups: Sequence[str]) -> Layout:
     """Return the columns and scales that the simulator gives these groups."""
-    speed = 1 / observe.PER_SPEED
-    box = {"length": 2 / observe.PER_HALF_LENGTH, "width": 2 / observe.PER_HALF_WIDTH}
-    goal = {"goal_distance": 1 / observe.PER_LOG_DISTANCE, "time_left": 1 / observe.PER_SECOND}
-    place = dict.fromkeys(("x", "y"), sim.radius)
-    road_place = dict.fromkeys(("x", "y"), sim.radius + observe.HALF_SEGMENT)
-    manoeuvres = [f"{way} at {rate:g}" for rate in ACCELERATIONS for way in CONFLICT]
-    declared = {
-        "ego": (EGO, {"speed": speed} | box | goal),
-        "partners": (PARTNER, place | {"vx": speed, "vy": speed} | box),
-        "road": (ROAD, road_place | {"length": 2 * observe.HALF_SEGMENT, "speed_limit": speed}),
-        "lights": (LIGHT, place),
-        "rays": (RAY, dict.fromkeys(RAY, rays.GAP_SCALE)),
-        "conflicts": (manoeuvres, {}),
+    layout = {
+        name: [(column.name, float(column.scale)) for column in group.columns]
+        for name, group in observation_groups(sim).items()
+        if name in groups
     }
-    return {
-        group: [(column, float(scales.get(column, 1))) for column in columns]
-        for group, (columns, scales) in declared.items()
-        if group in groups
-    }
+    if "conflicts" in layout:  # each of its slots has a meaning of its own
+        layout["conflicts"] = [
+            (f"{way} at {rate:g}", scale)
+            for rate in CONFLICT_ACCELERATIONS
+            for way, scale in layout["conflicts"]
+        ]
+    return layout
 
 
 def check_layout(what: object, recorded: Layout, present: Layout) -> None:

@@ -7,22 +7,26 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import torch
 from torch import Tensor, nn
 
 from milemark.base.errors import MilemarkError
 from milemark.learn.config import NetworkConfig
-from milemark.learn.inputs import flatten, input_fields
+from milemark.learn.inputs import flatten, input_fields, only_read
 from milemark.learn.networks import Network
 from milemark.learn.observation_layout import check_layout, observation_layout
 from milemark.learn.policy_file import PolicyFile, read_policy_file, write_policy_file
 from milemark.learn.training_groups import TrainingGroups
+from milemark.scene import TIME_STEP
 from milemark.sim.config import SimConfig
-from milemark.sim.observation import Observation, observation_shapes
+from milemark.sim.dynamics import MAX_BRAKING
+from milemark.sim.observation import SPEED, STEER, Observation, observation_shapes
 
 if TYPE_CHECKING:
     from milemark.traces.policy import TracePolicy
 
 POLICY_FILE = "policy.safetensors"
+STEERING_SPAN = 0.5  # of the curvature action, for an output of 1 on the route task
 # The class for each kind of policy file. It is imported when such a file is loaded.
 _CLASSES = {
     "driving": "milemark.learn.policy:Policy",
@@ -59,8 +63,33 @@ class Policy(nn.Module):
         check_layout(origin, about["observation"], observation_layout(sim, inputs))
         return cls(sim, NetworkConfig(**about["network"] | {"inputs": inputs}))
 
+    @property
+    def needed_sim(self) -> SimConfig:
+        """Its settings, with the observation groups that it does not read switched off."""
+        return only_read(self.sim, self.fields)
+
+    def actions_of(self, outputs: Tensor, ego: Tensor) -> Tensor:
+        """Turn the network's outputs into actions within +-1.
+
+        On a route, steering is a correction of pure pursuit, and braking ends at a standstill.
+        """
+        if self.sim.task == "route":
+            seconds = self.sim.action_repeat * TIME_STEP
+            to_standstill = ego[:, 0] * (-SPEED / seconds / float(MAX_BRAKING))
+            push = torch.maximum(outputs[:, 0], to_standstill)
+            outputs = torch.stack([push, ego[:, STEER] + STEERING_SPAN * outputs[:, 1]], dim=1)
+        return outputs.clamp(-1, 1)
+
+    def outputs_for(self, actions: Tensor, ego: Tensor) -> Tensor:
+        """The network's outputs that would give these actions."""
+        if self.sim.task == "route":
+            correction = (actions[:, 1] - ego[:, STEER]) / STEERING_SPAN
+            return torch.stack([actions[:, 0], correction], dim=1)
+        return actions
+
     def steps(self, columns: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        return flatten(self.fields, columns), columns["action"]
+        """The flat inputs of stored steps, and the outputs to learn."""
+        return flatten(self.fields, columns), self.outputs_for(columns["action"], columns["ego"])
 
     def act(self, fields: Mapping[str, Tensor]) -> Tensor:
         """Actions [N, 2] within +-1, from an observation's fields by name."""
@@ -70,9 +99,9 @@ class Policy(nn.Module):
                     f"This policy reads {name} of shape {shape}, not {found}. "
                     "Build the simulator with the policy's own settings, `policy.sim`."
                 )
-        return self.network(flatten(self.fields, fields)).clamp(-1, 1)
+        return self.actions_of(self.network(flatten(self.fields, fields)), fields["ego"])
 
-    def forward(self, obs: Observation) -> Tensor:
+    def forward(self, obs: Observation[Tensor]) -> Tensor:
         return self.act(obs._asdict())
 
 

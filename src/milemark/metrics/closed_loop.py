@@ -19,9 +19,9 @@ from milemark.metrics.scores import Histograms, histograms
 from milemark.metrics.terms import SMOOTHING, TERMS, Motion, closed_loop_score, rate_of, score_terms
 from milemark.scene import TIME_STEP, Scene, SignalState
 from milemark.sim.config import OnContact, SimConfig, Traffic
+from milemark.sim.memory.tables import NEVER
 from milemark.sim.simulator import Simulator
-from milemark.sim.tables import NEVER
-from milemark.sim.worlds import World
+from milemark.sim.spec import WorldSpec
 
 SELF_PLAY, LOG_REPLAY, IDM = MODES = ("self_play", "log_replay", "idm")
 IGNORE: OnContact = "ignore"
@@ -121,13 +121,16 @@ class _Batch:
 
 
 def drive_scenes(
-    together: Sequence[World], drivers: Mapping[str, Driver], config: SimConfig, device: str = "cpu"
+    together: Sequence[WorldSpec],
+    drivers: Mapping[str, Driver],
+    config: SimConfig,
+    device: str = "cpu",
 ) -> list[SceneResult]:
     """Each world's agents together, and then each alone, among replayed and among IDM traffic."""
-    alone = [World(scene, agent[None]) for scene, agents in together for agent in agents]
+    alone = [WorldSpec(scene, agent[None]) for scene, agents in together for agent in agents]
     batch = _Batch([world.scene for world in together], config.start_step)
 
-    def among(traffic: Traffic, worlds: list[World], modes: list[str]) -> Iterator[SceneResult]:
+    def among(traffic: Traffic, worlds: list[WorldSpec], modes: list[str]) -> Iterator[SceneResult]:
         scenes, agents = zip(*worlds, strict=True)
         sims = {}
         for rule in dict.fromkeys([config.on_contact, IGNORE]):

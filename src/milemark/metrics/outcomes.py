@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from milemark.scene import Scene
+from milemark.sim.memory.tables import NEVER
 from milemark.sim.results import Events
 from milemark.sim.simulator import Simulator
-from milemark.sim.tables import NEVER
 
 
 class AgentOutcome(NamedTuple):

@@ -17,7 +17,7 @@ from milemark.learn.training_groups import TrainingGroups
 from milemark.metrics.outcomes import outcomes_of
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
-from milemark.sim.worlds import World
+from milemark.sim.spec import WorldSpec
 from milemark.viz.drawing import draw_scene
 from milemark.viz.page import Picture
 
@@ -62,7 +62,7 @@ class DriverSpec(NamedTuple):
             PlannerDriver.load(self.name, self.features) if self.features else BUILT_IN[self.name]
         )
 
-    def picture(self, world: World, still: int | None = None) -> Picture:
+    def picture(self, world: WorldSpec, still: int | None = None) -> Picture:
         """The world in self-play."""
         scene, agents = world
         sim = Simulator([scene], self.sim, agents=[agents], record=True)

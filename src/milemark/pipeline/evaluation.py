@@ -30,9 +30,8 @@ from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.held_out import was_trained_on
 from milemark.pipeline.output import Output, batched
 from milemark.scene import track_id
-from milemark.sim.casting import can_start, has_far_to_go
-from milemark.sim.devices import choose_device
-from milemark.sim.worlds import World
+from milemark.sim.backends.devices import choose_device
+from milemark.sim.spec import WorldSpec, can_start, has_far_to_go
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import Selected, read_selection
 
@@ -49,7 +48,7 @@ class _Driven(NamedTuple):
     trained_on: int  # scenes that were driven, and are in one of the driver's training groups
 
 
-def _cast(ref: SceneRef, ids: list[str] | None, start: int) -> tuple[World, list[Row]]:
+def _cast(ref: SceneRef, ids: list[str] | None, start: int) -> tuple[WorldSpec, list[Row]]:
     """Who can be driven, and the ledger rows of those who cannot."""
     scene = ref.load()
     if ids is not None:
@@ -64,7 +63,7 @@ def _cast(ref: SceneRef, ids: list[str] | None, start: int) -> tuple[World, list
             Reason.ABSENT_AT_START,
             "the scene has no ego",
         )
-        return World(scene, np.zeros(0, np.int64)), [row]
+        return WorldSpec(scene, np.zeros(0, np.int64)), [row]
     there = can_start(scene, start)
     able = (there if ids is None else has_far_to_go(scene, start))[agents]
     rows = [
@@ -77,7 +76,7 @@ def _cast(ref: SceneRef, ids: list[str] | None, start: int) -> tuple[World, list
         )
         for a in agents[~able]
     ]
-    return World(scene, agents[able]), rows
+    return WorldSpec(scene, agents[able]), rows
 
 
 def _drive(task: Task, subject: DriverSpec, device: str) -> _Driven:

@@ -9,7 +9,7 @@ from torch import nn
 
 from milemark.base.tables import read_table, versioned, write_table
 from milemark.learn.batches import StepBatches
-from milemark.learn.checkpoints import Standing
+from milemark.learn.checkpoints import TrainState
 from milemark.learn.policy import POLICY_FILE, load_policy
 from milemark.ledger.accounting import Contents, Row, kept_rows, total_children
 from milemark.ledger.reasons import Unit
@@ -42,7 +42,7 @@ def expect_episodes(ledger: Path, out: Output) -> None:
 
 
 def account_episodes(
-    batches: StepBatches, standing: Standing, policy: nn.Module, out: Output
+    batches: StepBatches, standing: TrainState, policy: nn.Module, out: Output
 ) -> None:
     write_table(out.folder / LEARNED_FILE, pa.table([batches.ids, standing.served], schema=LEARNED))
     for episode, steps in zip(batches.ids, standing.served, strict=True):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from milemark.base.tables import read_table
 from milemark.metrics import closed_loop
 from milemark.pipeline.driver_spec import DriverSpec
-from milemark.sim.worlds import World
+from milemark.sim.spec import WorldSpec
 from milemark.store.scenes import SceneStore
 from milemark.viz.page import Picture
 
@@ -34,7 +34,7 @@ def example_pictures(
     def picture(row: dict[str, Any]) -> Picture:
         scene = store.find([row["scene"]])[0].load()
         agents = [track.removeprefix(f"{scene.id}/") for track in row["track_list"]]
-        return subject.picture(World(scene, scene.agents.index_of(agents)))
+        return subject.picture(WorldSpec(scene, scene.agents.index_of(agents)))
 
     groups = {
         "Typical scenes": ranked[middle : middle + SHOWN],

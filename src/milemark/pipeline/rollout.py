@@ -21,8 +21,8 @@ from milemark.metrics.outcomes import outcomes_of
 from milemark.pipeline.config import RolloutConfig
 from milemark.pipeline.output import Output
 from milemark.scene import track_id
+from milemark.sim.backends.devices import choose_device
 from milemark.sim.config import SimConfig
-from milemark.sim.devices import choose_device
 from milemark.sim.simulator import Simulator
 from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore, EpisodeWriter, encode_episodes
 from milemark.store.scenes import SceneRef, SceneStore

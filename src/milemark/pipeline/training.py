@@ -19,7 +19,7 @@ from milemark.pipeline.held_out import training_groups
 from milemark.pipeline.learned import account_episodes, expect_episodes
 from milemark.pipeline.output import Output
 from milemark.scene import Scene
-from milemark.sim.devices import choose_device
+from milemark.sim.backends.devices import choose_device
 from milemark.store.episodes import EpisodeStore
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import read_selection

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from milemark.base.arrays import Array
 from milemark.jit.compiler import kernel
-from milemark.sim.casting import SimulatorError
+from milemark.sim.spec import SimulatorError
 
 
 # These two are compiled because NumPy's calls for the same would take a twentieth of a step.

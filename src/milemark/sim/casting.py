@@ -1,65 +1,58 @@
-"""Who is driven in each world."""
+"""Turning what a caller gives, scenes and perhaps agents, into the specs of worlds."""
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from milemark.base.arrays import Array
-from milemark.base.errors import MilemarkError
-from milemark.filters.controlled import GOAL_RADIUS, controlled_agents
-from milemark.scene import Scene
+from milemark.scene import TIME_STEP, Scene
 from milemark.scene.resample import resample
 from milemark.sim.config import SimConfig
-from milemark.sim.worlds import World
+from milemark.sim.spec import SimulatorError, WorldSpec, checked_agents, default_agents
+
+Playable = Scene | WorldSpec
 
 
-class SimulatorError(MilemarkError, ValueError):
-    """The simulator was given something that it cannot run."""
+class Caster:
+    """Remembers each scene's resampled form and default agents for as long as it is in use."""
 
+    def __init__(self, config: SimConfig) -> None:
+        self._config = config
+        self._resampled: WeakKeyDictionary[Scene, Scene] = WeakKeyDictionary()
+        self._agents: WeakKeyDictionary[Scene, Array] = WeakKeyDictionary()
 
-def can_start(scene: Scene, step: int) -> Array:
-    """bool [A]: who is there at a step that is not the scene's last."""
-    return scene.agents.valid[:, min(step, scene.steps - 1)] & (step < scene.steps - 1)
+    def __reduce__(self) -> tuple[object, ...]:
+        return Caster, (self._config,)
 
+    def cast(
+        self, scenes: Sequence[Playable], agents: Sequence[ArrayLike] | None
+    ) -> list[WorldSpec]:
+        """Without `agents`, the controlled ones that have somewhere to go at the start step."""
+        if agents is None:
+            return [self._cast(scene, None) for scene in scenes]
+        if len(agents) != len(scenes):
+            raise SimulatorError(f"`agents` has {len(agents)} entries for {len(scenes)} scenes.")
+        return [self._cast(scene, chosen) for scene, chosen in zip(scenes, agents, strict=True)]
 
-def has_far_to_go(scene: Scene, step: int) -> Array:
-    """bool [A]: who can start at a step, and is not yet at the goal."""
-    here = scene.agents.position[:, min(step, scene.steps - 1), :2]
-    return can_start(scene, step) & (
-        np.linalg.norm(scene.agents.goal() - here, axis=1) > GOAL_RADIUS
-    )
-
-
-def _checked(scene: Scene, chosen: ArrayLike, step: int) -> Array:
-    given = np.asarray(chosen)
-    agents = np.unique(np.flatnonzero(given) if given.dtype == bool else given.astype(np.int64))
-    for agent in np.setdiff1d(agents, np.flatnonzero(can_start(scene, step)))[:1]:
-        if not 0 <= agent < len(scene.agents):
-            raise SimulatorError(f"Scene {scene.id} has no agent of index {agent}.")
-        raise SimulatorError(
-            f"Track {scene.id}/{scene.agents.id[agent]} cannot be driven: it must be valid at step "
-            f"{step}, and the scene must go on after that."
-        )
-    return agents
+    def _cast(self, given: Playable, chosen: ArrayLike | None) -> WorldSpec:
+        if isinstance(given, WorldSpec):
+            if chosen is not None:
+                raise SimulatorError("A WorldSpec names its own agents, so give no `agents`.")
+            if given.traffic and self._config.task != "route":
+                raise SimulatorError('Generated traffic needs SimConfig(task="route").')
+            return given
+        scene = given
+        if scene.dt != TIME_STEP:
+            scene = self._resampled.get(given) or self._resampled.setdefault(given, resample(given))
+        if chosen is not None:
+            return WorldSpec(scene, checked_agents(scene, chosen, self._config.start_step))
+        if scene not in self._agents:
+            self._agents[scene] = default_agents(scene, self._config.start_step)
+        return WorldSpec(scene, self._agents[scene])
 
 
 def cast_worlds(
-    scenes: Sequence[Scene], agents: Sequence[ArrayLike] | None, config: SimConfig
-) -> list[World]:
-    """Without `agents`, the controlled ones that still have somewhere to go at the start step."""
-    if not scenes:
-        raise SimulatorError("The simulator needs at least one scene.")
-    if agents is not None and len(agents) != len(scenes):
-        raise SimulatorError(f"`agents` has {len(agents)} entries for {len(scenes)} scenes.")
-    played = {scene: resample(scene) for scene in dict.fromkeys(scenes)}
-    if agents is not None:
-        return [
-            World(played[s], _checked(played[s], a, config.start_step))
-            for s, a in zip(scenes, agents, strict=True)
-        ]
-    chosen = {
-        s: np.intersect1d(controlled_agents(p), np.flatnonzero(has_far_to_go(p, config.start_step)))
-        for s, p in played.items()
-    }
-    return [World(played[scene], chosen[scene]) for scene in scenes]
+    scenes: Sequence[Playable], agents: Sequence[ArrayLike] | None, config: SimConfig
+) -> list[WorldSpec]:
+    return Caster(config).cast(scenes, agents)

@@ -1,16 +1,43 @@
 """Settings of the simulator. A trained policy carries a copy."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, fields
 from typing import Literal, get_args
 
 from milemark.base.errors import SettingError, check_range
 
+Task = Literal["goal", "route"]
 OnContact = Literal["remove", "stop", "ignore"]
 Traffic = Literal["replay", "idm"]
 
 
 @dataclass(frozen=True, kw_only=True)
+class GoalReward:
+    """The weights of the goal task's reward terms. docs/simulator.md defines the terms."""
+
+    goal: float = 1.0
+    contact: float = 1.0
+    progress: float = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class RouteReward:
+    """The weights of the route task's reward terms. docs/simulator.md defines the terms."""
+
+    speed: float = 0.07
+    contact: float = 3.0
+    red_light: float = 2.5
+    off_route: float = 3.0
+    offset: float = 0.02
+    acceleration: float = 0.04
+    cornering: float = 0.01
+    jerk: float = 0.02
+    behind_log: float = 0.06
+    ahead_of_log: float = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
 class SimConfig:
+    task: Task = "goal"  # reach the end of the log in time, or follow a route lawfully
     max_partners: int = 8  # nearest other agents in the observation; 0 turns them off
     max_segments: int = 32  # nearest road segments in the observation; 0 turns them off
     rays: int = 24  # range-finding rays, denser ahead; 0 turns them off
@@ -23,6 +50,8 @@ class SimConfig:
     traffic: Traffic = "replay"  # with idm, other vehicles brake for what is in their way
     start_step: int = 0  # of the scene; the steps before it are logged history
     action_bins: tuple[int, int] = (7, 13)  # accelerations and curvatures of the discrete actions
+    goal_reward: GoalReward = field(default_factory=GoalReward)
+    route_reward: RouteReward = field(default_factory=RouteReward)
 
     def __post_init__(self) -> None:
         check_range("sim.max_partners", self.max_partners, 0, 512)
@@ -36,6 +65,17 @@ class SimConfig:
         object.__setattr__(self, "action_bins", tuple(self.action_bins))  # JSON gives a list
         for bins in self.action_bins:
             check_range("sim.action_bins", bins, 2, 1001)
-        for name, kind in (("on_contact", OnContact), ("traffic", Traffic)):
+        for name, kind in (("task", Task), ("on_contact", OnContact), ("traffic", Traffic)):
             if (value := getattr(self, name)) not in get_args(kind):
                 raise SettingError(f"sim.{name} is {value!r}, but must be one of {get_args(kind)}.")
+        for name, weights in (("goal_reward", GoalReward), ("route_reward", RouteReward)):
+            if isinstance(given := getattr(self, name), dict):  # as JSON gives it
+                object.__setattr__(self, name, weights(**given))
+            for term in fields(weights):
+                weight = getattr(getattr(self, name), term.name)
+                check_range(f"sim.{name}.{term.name}", weight, 0, 10**6)
+
+    @property
+    def reward_weights(self) -> dict[str, float]:
+        """By term, for this task."""
+        return asdict(self.route_reward if self.task == "route" else self.goal_reward)

@@ -1,81 +1,219 @@
-"""What a driven agent sees. docs/simulator.md gives each column's scale."""
+"""What a driven agent sees: each group of the observation, declared once.
 
-from typing import NamedTuple
+docs/simulator.md says what the columns mean. `observe/order.py` calls the kernels that fill them.
+"""
 
-import numpy as np
-from torch import Tensor
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
 
-from milemark.base.arrays import Array
 from milemark.sim.config import SimConfig
 
-EGO = (
-    "speed",
-    "length",
-    "width",
-    "goal_cos",
-    "goal_sin",
-    "goal_distance",
-    "goal_steer",
-    "time_left",
-    "goal_acceleration",
+Values = TypeVar("Values")  # tensors for the caller, and arrays in kernels
+
+# The quantities that read as 1.
+SPEED = 40.0  # m/s
+LENGTH, WIDTH = 25.0, 5.0  # metres
+LOG_DISTANCE = 7.0  # of ln(1 + metres)
+SECONDS = 20.0
+SEGMENT = 10.0  # metres
+RAY_GAP = 4.0  # metres: this gap reads as 0.5
+NEAR_GAP = 10.0  # metres: likewise, along a route
+ROUTE_REACH = 80.0  # metres
+ASIDE = 10.0  # metres
+ACCELERATION = 8.0  # m/s2
+FORECAST = 5.0  # seconds
+
+CONFLICT_ACCELERATIONS = (-4.0, -2.0, -0.8, 0.0, 0.8, 2.0)  # m/s2: the slots of two groups
+ROUTE_STATIONS = (0.0, 3.0, 6.0, 10.0, 16.0, 25.0, 40.0, 64.0)  # metres ahead
+HAZARD_SLOTS = ("lead", "follower", "left", "right", "crossing", "second_crossing")
+STOP_SLOTS = ("light", "sign")
+
+
+class Observation(NamedTuple, Generic[Values]):
+    """One row per driven agent, in its own frame. All within +-1, and 0 where masked.
+
+    A group is float32 [N, slots, columns], or [N, columns] for `ego`, and a mask is bool
+    [N, slots]. A group that is switched off, or is not of the task, has no slots.
+    """
+
+    ego: Values
+    partners: Values
+    partner_mask: Values
+    road: Values
+    road_mask: Values
+    lights: Values
+    light_mask: Values
+    rays: Values
+    ray_mask: Values  # [N, rays, 2]: whether the ray met a road edge; an agent
+    conflicts: Values
+    route: Values
+    route_mask: Values
+    hazards: Values
+    hazard_mask: Values
+    stops: Values
+    stop_mask: Values
+    route_risks: Values
+
+
+class Column(NamedTuple):
+    name: str
+    scale: float = 1.0  # the quantity that its value is measured against
+    mirror: str = ""  # what it holds once left and right are swapped: "-" for its own negative
+
+
+class Group(NamedTuple):
+    columns: tuple[Column, ...]
+    slots: int | None = None  # None for a single row
+    mask: str = ""  # the field that says which slots are filled
+    mask_columns: tuple[int, ...] = ()  # of the mask, which of them covers each column
+    is_set: bool = False  # the slots' order means nothing, and a network is given the mask
+    mirror_slot: Callable[[int], int] = int  # the slot that each becomes in a mirror
+    switch: str = ""  # the setting of `sim` that turns it off
+
+
+def _frame(reach: float) -> tuple[Column, ...]:
+    return Column("x", reach), Column("y", reach, "-"), Column("cos"), Column("sin", 1, "-")
+
+
+_OWN = (Column("speed", SPEED), Column("length", LENGTH), Column("width", WIDTH))
+GOAL_EGO = (
+    *_OWN,
+    Column("goal_cos"),
+    Column("goal_sin", 1, "-"),
+    Column("goal_distance", LOG_DISTANCE),
+    Column("goal_steer", 1, "-"),
+    Column("time_left", SECONDS),
+    Column("goal_acceleration"),
 )
-PARTNER = ("x", "y", "cos", "sin", "vx", "vy", "length", "width", "is_vehicle")
-ROAD = ("x", "y", "cos", "sin", "length", "is_edge", "is_lane", "speed_limit")
-LIGHT = ("x", "y", "cos", "sin", "stop", "caution", "go")
-RAY = ("edge", "agent", "closing")
-CONFLICT = ("right", "straight", "left")
-ACCELERATIONS = (-4.0, -2.0, -0.8, 0.0, 0.8, 2.0)  # m/s2: of the manoeuvres in `conflicts`
-MOMENTS = (
-    0.3,
-    0.6,
-    1.0,
-    1.4,
-    1.8,
-    2.3,
-    2.8,
-    3.4,
-)  # seconds ahead that they are judged at
-# The columns that change sign when left and right are swapped.
-LATERAL = frozenset({"goal_sin", "goal_steer", "y", "sin", "vy"})
-MASK_OF = {"partners": "partner_mask", "road": "road_mask", "lights": "light_mask"}
+ROUTE_EGO = (
+    *_OWN,
+    Column("offset", ASIDE, "-"),
+    Column("heading_error", 1, "-"),
+    Column("desired_speed", SPEED),
+    Column("route_steer", 1, "-"),
+    Column("bend_speed", SPEED),
+    Column("allowed_speed", SPEED),
+    Column("has_speed_limit"),
+    Column("acceleration", ACCELERATION),
+    Column("last_steer", 1, "-"),
+)
+STEER = 6  # in either: the column with the curvature action that pursues the goal or the route
+_HAZARD = (
+    Column("nearness", NEAR_GAP),
+    Column("aside", ASIDE, "-"),
+    Column("side_nearness"),
+    Column("facing"),
+    Column("slant", 1, "-"),
+    Column("relative_speed", SPEED),
+    Column("across_speed", SPEED, "-"),
+    Column("acceleration", ACCELERATION),
+    Column("yaw_rate", 1, "-"),
+    Column("is_vehicle"),
+    Column("enters", FORECAST),
+    Column("leaves", FORECAST),
+    Column("conflict_nearness", NEAR_GAP),
+    Column("braking", ACCELERATION),
+)
+_STOP = (
+    Column("nearness", NEAR_GAP),
+    Column("braking", ACCELERATION),
+    Column("stop"),
+    Column("caution"),
+    Column("go"),
+    Column("yield"),
+    Column("remembered"),
+)
 
 
-class Observation(NamedTuple):
-    """One row per controlled agent, in its own frame. All within +-1, and 0 where masked."""
-
-    ego: Tensor  # float32 [N, EGO]
-    partners: Tensor  # float32 [N, max_partners, PARTNER], nearest first
-    partner_mask: Tensor  # bool [N, max_partners]
-    road: Tensor  # float32 [N, max_segments, ROAD], the nearest segments
-    road_mask: Tensor  # bool [N, max_segments]
-    lights: Tensor  # float32 [N, max_lights, LIGHT], nearest first
-    light_mask: Tensor  # bool [N, max_lights]
-    rays: Tensor  # float32 [N, rays, RAY], from right to left
-    ray_mask: Tensor  # bool [N, rays, 2]: whether the ray met a road edge; an agent
-    conflicts: Tensor  # float32 [N, ACCELERATIONS, CONFLICT]: each manoeuvre's risk of a collision
-
-
-def observation_shapes(config: SimConfig) -> dict[str, tuple[int, ...]]:
-    """The shape of one row of each field."""
+def observation_groups(config: SimConfig) -> dict[str, Group]:
+    """Every group, by its field of `Observation`."""
+    on_route = config.task == "route"
+    manoeuvres = len(CONFLICT_ACCELERATIONS)
     return {
-        "ego": (len(EGO),),
-        "partners": (config.max_partners, len(PARTNER)),
-        "partner_mask": (config.max_partners,),
-        "road": (config.max_segments, len(ROAD)),
-        "road_mask": (config.max_segments,),
-        "lights": (config.max_lights, len(LIGHT)),
-        "light_mask": (config.max_lights,),
-        "rays": (config.rays, len(RAY)),
-        "ray_mask": (config.rays, 2),
-        "conflicts": (
-            len(ACCELERATIONS) * bool(config.conflicts and config.max_partners),
-            len(CONFLICT),
+        "ego": Group(ROUTE_EGO if on_route else GOAL_EGO),
+        "partners": Group(
+            columns=(
+                *_frame(config.radius),
+                Column("vx", SPEED),
+                Column("vy", SPEED, "-"),
+                *_OWN[1:],
+                Column("is_vehicle"),
+            ),
+            slots=config.max_partners,
+            mask="partner_mask",
+            is_set=True,
+            switch="max_partners",
+        ),
+        "road": Group(
+            columns=(
+                *_frame(config.radius + SEGMENT / 2),
+                Column("length", SEGMENT),
+                Column("is_edge"),
+                Column("is_lane"),
+                Column("speed_limit", SPEED),
+            ),
+            slots=config.max_segments,
+            mask="road_mask",
+            is_set=True,
+            switch="max_segments",
+        ),
+        "lights": Group(
+            columns=(*_frame(config.radius), Column("stop"), Column("caution"), Column("go")),
+            slots=config.max_lights,
+            mask="light_mask",
+            is_set=True,
+            switch="max_lights",
+        ),
+        "rays": Group(
+            columns=(Column("edge", RAY_GAP), Column("agent", RAY_GAP), Column("closing", RAY_GAP)),
+            slots=config.rays,
+            mask="ray_mask",
+            mask_columns=(0, 1, 1),
+            mirror_slot=lambda ray: config.rays - 1 - ray,
+            switch="rays",
+        ),
+        "conflicts": Group(
+            columns=(Column("right", 1, "left"), Column("straight"), Column("left", 1, "right")),
+            slots=manoeuvres * bool(config.conflicts and config.max_partners),
+            switch="conflicts" if config.max_partners else "max_partners",
+        ),
+        "route": Group(
+            columns=(
+                Column("x", ROUTE_REACH),
+                Column("y", ROUTE_REACH, "-"),
+                Column("left_room", ASIDE, "right_room"),
+                Column("right_room", ASIDE, "left_room"),
+            ),
+            slots=len(ROUTE_STATIONS) * on_route,
+            mask="route_mask",
+            switch="task",
+        ),
+        "hazards": Group(
+            columns=_HAZARD,
+            slots=len(HAZARD_SLOTS) * on_route,
+            mask="hazard_mask",
+            mirror_slot=lambda slot: (0, 1, 3, 2, 4, 5)[slot],
+            switch="task",
+        ),
+        "stops": Group(_STOP, len(STOP_SLOTS) * on_route, mask="stop_mask", switch="task"),
+        "route_risks": Group(
+            (Column("ahead"), Column("behind")), manoeuvres * on_route, switch="task"
         ),
     }
 
 
-def ray_directions(count: int) -> Array:
-    """float32 [2, count], from behind on the right to behind on the left, and denser ahead."""
-    spread = (2 * np.arange(count) + 1) / max(count, 1) - 1
-    angle = np.pi * spread * (0.2 + 0.8 * spread**2)
-    return np.stack([np.cos(angle), np.sin(angle)], dtype=np.float32)
+def observation_shapes(config: SimConfig) -> dict[str, tuple[int, ...]]:
+    """The shape of one row of each field, in the order of `Observation`."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for name, group in observation_groups(config).items():
+        slots = () if group.slots is None else (group.slots,)
+        shapes[name] = (*slots, len(group.columns))
+        if group.mask:
+            shapes[group.mask] = (
+                (*slots, max(group.mask_columns) + 1) if group.mask_columns else slots
+            )
+    return {name: shapes[name] for name in Observation._fields}
+
+
+def is_mask(field: str) -> bool:
+    return field.endswith("_mask")

@@ -4,7 +4,7 @@ import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.scene import TIME_STEP, wrap_angle
-from milemark.sim import tables
+from milemark.sim.memory import tables
 
 CREEP = 0.5  # m/s: slower than this, the direction of travel says nothing of the heading
 

@@ -1,26 +1,38 @@
 """What a step returns, and what is known of each row's episode."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from milemark.base.arrays import Array
-from milemark.sim.observation import Observation
-from milemark.sim.tables import State
+from milemark.sim.observation import Observation, Values
+
+
+class Feedback(NamedTuple, Generic[Values]):
+    """The fields of a `StepResult` after `obs`, as kernels write them."""
+
+    reward: Values
+    terminated: Values
+    truncated: Values
+    active: Values
+    collision: Values
+    offroad: Values
+    red_light: Values
+    reward_terms: Values
 
 
 class StepResult(NamedTuple):
     """Each [N], but for `obs`. A row whose episode ended in an earlier step is 0 and False."""
 
-    obs: Observation
+    obs: Observation[Tensor]
     reward: Tensor
-    terminated: Tensor  # its episode ended in this step, at the goal or by a contact
-    truncated: Tensor  # its scene ended in this step, and nothing terminated it
+    terminated: Tensor  # its episode ended in this step: at the goal, by a contact or off its route
+    truncated: Tensor  # its scene, log or route ended in this step, and nothing terminated it
     active: Tensor  # it is being driven after this step
     collision: Tensor  # at some tick of this step
     offroad: Tensor
     red_light: Tensor
+    reward_terms: Tensor  # [N, terms], weighted, as `config.reward_weights` names them
 
 
 class Events(NamedTuple):
@@ -34,17 +46,17 @@ class Events(NamedTuple):
     hit_agent: Array  # an index into the scene's agents
     hit_edge: Array  # an index into the scene's map
     ade: Array  # metres; NaN while it has shared no step with its log, the first aside
+    off_route_step: Array
+    route_distance: Array  # metres along its route
+    logged_distance: Array  # likewise, that its log goes from the same start
 
 
-def events_of(state: State) -> Events:
-    mean_error = state.error_sum / np.maximum(state.error_ticks, 1)
-    return Events(
-        last_step=state.last_tick,
-        goal_step=state.goal_tick,
-        collision_step=state.collision_tick,
-        offroad_step=state.offroad_tick,
-        red_light_step=state.red_light_tick,
-        hit_agent=state.hit_agent,
-        hit_edge=state.hit_edge,
-        ade=np.where(state.error_ticks, mean_error, np.nan),
-    )
+class Mileage(NamedTuple):
+    """What each row has driven in generated traffic since its world's reset, over all lives."""
+
+    metres: Array
+    seconds: Array
+    incidents: Array  # collisions and off-road contacts
+    lights_passed: Array
+    red_lights_run: Array
+    was_stuck: Array

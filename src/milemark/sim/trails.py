@@ -7,6 +7,31 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.scene import Scene, heading32
+from milemark.sim.memory.pool import WorldPool
+from milemark.sim.spec import SimulatorError
+
+
+def played_ticks(pool: WorldPool, world: int) -> slice:
+    """The ticks of a world's episode that are not simply its log's."""
+    first, now = (int(pool.worlds.field(name)[world]) for name in ("first_tick", "tick"))
+    is_generated = pool.playing_in(world).spec.traffic is not None
+    return slice(first if is_generated else first + 1, now + 1)
+
+
+def trail_of(pool: WorldPool, world: int) -> Array:
+    """[T, MOVING, slots]: a world's log, with what has been played in its place."""
+    if not pool.layout.record:
+        raise SimulatorError("trail() and played() need a simulator made with record=True.")
+    packed = pool.playing_in(world)
+    scene = packed.spec.scene
+    if packed.spec.traffic:
+        trail = body.moving_fields(scene)
+    else:
+        trail = packed.scene.log.reshape(scene.steps, body.MOVING, -1).copy()
+    first, ticks = pool.layout.first_trail[:-1][world], played_ticks(pool, world)
+    recorded = pool.trail.tensor[first : first + trail.size].cpu().numpy()
+    trail[ticks] = recorded.reshape(trail.shape)[ticks]
+    return trail
 
 
 def played_scene(scene: Scene, trail: Array, at: slice) -> Scene:

@@ -7,7 +7,7 @@ import torch
 from milemark.base.hashing import seed_of
 from milemark.filters.splits import Split
 from milemark.learn.batches import StepBatches
-from milemark.learn.checkpoints import Standing
+from milemark.learn.checkpoints import TrainState
 from milemark.learn.cloning import clone, loss_curve, planned_updates
 from milemark.learn.policy import POLICY_FILE, save_policy
 from milemark.learn.training_groups import TrainingGroups
@@ -47,6 +47,6 @@ def train(
     curve: list[dict[str, float]] = []
     with loss_curve("train", planned_updates(batches, cloning), curve) as on_loss:
         served = clone(policy.network, policy, batches, cloning, random, batches.ids, on_loss)
-    standing = Standing(served=served.tolist(), curves={"cloning": curve})
+    standing = TrainState(served=served.tolist(), curves={"cloning": curve})
     save_policy(policy, out.folder / POLICY_FILE)
     account_episodes(batches, standing, policy, out)

@@ -1,0 +1,70 @@
+"""The policy's network, with the critic and the exploration noise that only training needs."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from milemark.learn.config import PpoConfig
+from milemark.learn.env import HINDSIGHT
+from milemark.learn.networks import Network
+from milemark.learn.policy import Policy
+
+
+def log_prob(actions: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """The log density of a diagonal Gaussian, but for a constant."""
+    return (-0.5 * ((actions - mean) / log_std.exp()).square() - log_std).sum(dim=-1)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+class ActorCritic(nn.Module):
+    def __init__(self, policy: Policy, config: PpoConfig) -> None:
+        super().__init__()
+        self.actor = policy.network
+        if policy.sim.task == "route":
+            self.critic = Network(self.actor.shapes | {"hindsight": (HINDSIGHT,)}, 1, policy.config)
+        else:
+            smaller = replace(policy.config, width=max(policy.config.width // 2, 1))
+            self.critic = Network(self.actor.shapes, 1, smaller)
+        self.actor_inputs, self.critic_inputs = len(self.actor.centre), len(self.critic.centre)
+        self.log_std = nn.Parameter(torch.full((2,), math.log(config.exploration)))
+        self.to(self.actor.centre.device)
+        is_mlp = policy.config.kind == "mlp"
+        in_bf16 = config.bf16 and is_mlp and _has_bf16(self.log_std.device)
+        self.input_dtype = torch.bfloat16 if in_bf16 else torch.float32
+
+    def _run(self, network: Network, inputs: Tensor) -> Tensor:
+        if self.input_dtype == torch.float32:
+            return network.on_normalised(inputs)
+        *hidden, last = network.body.children()
+        with torch.autocast(inputs.device.type, torch.bfloat16):
+            for layer in hidden:
+                inputs = layer(inputs)
+        return last(inputs.float())  # bf16's three digits would drown small advantages
+
+    def mean(self, inputs: Tensor) -> Tensor:
+        """The actor's outputs [N, 2], from the critic's normalised inputs."""
+        return self._run(self.actor, inputs[:, : self.actor_inputs])
+
+    def value(self, inputs: Tensor) -> Tensor:
+        return self._run(self.critic, inputs)[:, 0]
+
+    def entropy(self) -> float:
+        return float(self.log_std.detach().sum()) + math.log(2 * math.pi * math.e)
+
+
+def make_optimiser(agent: ActorCritic, config: PpoConfig) -> torch.optim.Optimizer:
+    """AdamW, with a group each for the actor, the critic and the noise."""
+    groups: list[dict[str, Any]] = [
+        {"params": [*agent.actor.parameters()], "weight_decay": config.weight_decay},
+        {"params": [*agent.critic.parameters()]},
+        {"params": [agent.log_std]},
+    ]
+    return torch.optim.AdamW(groups, weight_decay=0, fused=True)

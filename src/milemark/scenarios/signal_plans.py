@@ -1,0 +1,51 @@
+"""Signal plans for generated traffic: one axis of a junction has green at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from milemark.base.arrays import Array
+from milemark.routes.lanes import LaneNetwork
+from milemark.scenarios.lane_survey import Junction
+from milemark.scene import TIME_STEP, RoadMap, Signals, SignalState
+
+GREEN = (7.0, 16.0)  # seconds: the least and the most
+AMBER, ALL_RED = 3.0, 2.0  # seconds
+AMBER_BRAKING = 3.0  # m/s2: amber lasts longer where the limit would need more than this
+TURN_ON_RED = 0.25  # the share of junctions that allow it; the others show a red arrow
+SAME_AXIS = 0.8  # the least |cosine| between entries that share a phase
+
+
+def _states(
+    network: LaneNetwork, junction: Junction, steps: int, random: np.random.Generator
+) -> Array:
+    """The states [entries, steps] of one junction's lights."""
+    ways = network.direction[network.start[junction.entries]]
+    first_parallel = (np.abs(ways @ ways.T) > SAME_AXIS).argmax(axis=1)
+    axes, phase = np.unique(first_parallel, return_inverse=True)
+    green = random.uniform(*GREEN, len(axes))
+    amber = max(AMBER, float(network.speed_limit[junction.entries].max()) / (2 * AMBER_BRAKING))
+    begins = np.concatenate([[0], np.cumsum(green + amber + ALL_RED)])
+    clock = np.arange(steps) * TIME_STEP + random.uniform(0, begins[-1])
+    since_green = (clock - begins[phase, None]) % begins[-1]
+    red = SignalState.STOP if random.random() < TURN_ON_RED else SignalState.ARROW_STOP
+    lasts = green[phase, None]
+    return np.select(
+        [since_green < lasts, since_green < lasts + amber],
+        [SignalState.GO, SignalState.CAUTION],
+        red,
+    )
+
+
+def plan_signals(
+    road: RoadMap,
+    network: LaneNetwork,
+    junctions: Sequence[Junction],
+    steps: int,
+    random: np.random.Generator,
+) -> Signals:
+    """A light at each entry of these junctions."""
+    entries = np.concatenate([np.zeros(0, np.int64), *(junction.entries for junction in junctions)])
+    plans = [_states(network, junction, steps, random) for junction in junctions]
+    states = np.concatenate([np.zeros((0, steps)), *plans]).astype(np.uint8)
+    return Signals(road.id[entries], road.points[road.start[entries]], states, states > 0)

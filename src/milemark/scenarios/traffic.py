@@ -1,0 +1,277 @@
+"""Worlds of endless traffic, generated on any scene's lane graph."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from milemark.base.arrays import Array, starts
+from milemark.base.errors import MilemarkError
+from milemark.base.hashing import seed_of
+from milemark.jit.records import dtype_of
+from milemark.routes import points
+from milemark.routes.builder import RouteBuilder
+from milemark.scenarios.config import TrafficConfig
+from milemark.scenarios.lane_survey import LARGEST_CAR, Junction, survey_lanes
+from milemark.scenarios.signal_plans import plan_signals
+from milemark.scene import TIME_STEP, AgentKind, Agents, Scene
+from milemark.sim.memory.packing import Packer
+from milemark.sim.memory.tables import EDGES, Spawn
+from milemark.sim.spec import TrafficPlan, WorldSpec
+from milemark.sim.tasks.route import FREE_SPEED
+
+SMALLEST_CAR = (4.0, 1.75)  # metres
+PEDESTRIAN = (0.8, 0.8, 1.7)
+LONGEST_WAY = 600.0  # metres that one life may drive
+SHORTEST_WAY = 20.0
+END_MARGIN = 4.0  # metres before the end of its lanes that a car leaves
+SPAWNS_PER_CAR = 16
+SPAWN_BRAKING = 1.5  # m/s2 at which a new car could stop before the next junction
+MISHAP_RATE = 0.08  # hard stops a second, of a car that makes them
+DAWDLE_RATE = 0.05  # likewise, of a pedestrian
+RECKLESS = 0.25  # the share of erratic cars that ignore others
+HAS_LIGHTS = 30.0  # metres from a junction's centre to a logged light that shows it has some
+KERB = 6.0  # metres beside a lane at which a pedestrian sets out
+
+
+class NoTraffic(MilemarkError):
+    """A map has too little lane for a car to drive."""
+
+
+class _Way(NamedTuple):
+    """A route through the covered lanes."""
+
+    table: Array  # [n, points.FIELDS]
+    chain: Array  # the lane points that a car drives, from the route's start
+    arcs: Array  # of those
+
+
+class TrafficMap:
+    """One scene's map, surveyed once for any number of worlds."""
+
+    def __init__(self, scene: Scene, packer: Packer | None = None) -> None:
+        packer = packer or Packer()
+        self.scene = scene
+        self._network = network = packer.lanes_of(scene)
+        self._edges = packer.map_of(scene).grids[EDGES]
+        self.survey = survey_lanes(network, self._edges)
+        self._usable = self.survey.drivable[network.lane]  # by lane point
+        inner = [lane for junction in self.survey.junctions for lane in junction.lanes]
+        self._in_junction = np.isin(network.lane, inner)
+
+    @property
+    def centres(self) -> list[Array]:
+        """Where worlds may be centred: the junctions, those with most lane to drive first."""
+        drivable = self.survey.drivable
+        ranked = sorted(self.survey.junctions, key=lambda junction: -drivable[junction.lanes].sum())
+        centres = [junction.centre for junction in ranked if drivable[junction.lanes].sum() > 1]
+        usable = self._network.points[self._usable, :2]
+        return centres or ([np.median(usable, axis=0)] if len(usable) else [])
+
+    def world(
+        self, config: TrafficConfig, seed: int, driven: int | None = None, centre: int | None = None
+    ) -> WorldSpec:
+        """A world around one of `centres`, by default a random one. See `generate_traffic`."""
+        random, centres = np.random.default_rng(seed_of("traffic", seed)), self.centres
+        if not centres:
+            raise self._no_traffic()
+        middle = centres[random.integers(len(centres)) if centre is None else centre]
+        covered = self._cover(middle, config.cars * config.lane_per_car)
+        metres = self._network.metres[covered].sum()
+        cars = min(max(round(metres / config.lane_per_car), 1), config.cars)
+        steps = round(config.seconds / TIME_STEP) + 1
+        junctions = self._signalled(covered, config.signals, random)
+        scene = Scene(
+            id=f"{self.scene.id}~traffic{seed}",
+            format="generated",
+            dt=TIME_STEP,
+            origin=self.scene.origin,
+            ego=None,
+            agents=_absent_agents(cars, config.pedestrians, steps, random),
+            map=self.scene.map,
+            signals=plan_signals(self.scene.map, self._network, junctions, steps, random),
+            has_heights=self.scene.has_heights,
+            location=self.scene.location,
+        )
+        ways = self._ways(RouteBuilder(scene, self._network, self._edges), covered, random)
+        spawns = self._car_spawns(ways, cars * SPAWNS_PER_CAR, random)
+        erratic = min(round(config.erratic * cars), cars - (cars > 0 and driven != 0))
+        orderly = cars - erratic if driven is None else min(driven, cars - erratic)
+        number = np.arange(len(scene.agents))
+        is_erratic = (cars - erratic <= number) & (number < cars)
+        is_reckless = is_erratic & (random.random(len(number)) < RECKLESS)
+        plan = TrafficPlan(
+            seed=seed,
+            routes=np.concatenate([way.table.ravel() for way in ways]),
+            car_spawns=_jittered(spawns, config.jitter, random),
+            walker_spawns=_walker_spawns(spawns, random),
+            ignores_others=is_reckless,
+            mishap_rate=np.where(
+                number < cars, MISHAP_RATE * (is_erratic & ~is_reckless), DAWDLE_RATE
+            ),
+            haste=random.uniform(0.75, 1.1, len(number)),
+        )
+        return WorldSpec(scene, np.arange(orderly), plan)
+
+    def _no_traffic(self) -> NoTraffic:
+        return NoTraffic(
+            f"Scene {self.scene.id} has no {SHORTEST_WAY:g} m of lane that a car can drive, so no "
+            "traffic can be generated on it."
+        )
+
+    def _cover(self, centre: Array, metres: float) -> Array:
+        """bool [P]: so many metres of the drivable lane points that are nearest a centre."""
+        network = self._network
+        distance = np.hypot(*(network.points[:, :2] - centre).T)
+        nearest = np.flatnonzero(self._usable)[np.argsort(distance[self._usable], kind="stable")]
+        covered = np.zeros(len(distance), bool)
+        covered[nearest[network.metres[nearest].cumsum() <= metres]] = True
+        return covered
+
+    def _signalled(
+        self, covered: Array, share: float, random: np.random.Generator
+    ) -> list[Junction]:
+        lanes, lights = np.unique(self._network.lane[covered]), self.scene.signals.stop_point[:, :2]
+        chosen = []
+        for junction in self.survey.junctions:
+            if junction.fits_lights and np.isin(junction.entries, lanes).any():
+                has_lights = (np.hypot(*(lights - junction.centre).T) < HAS_LIGHTS).any()
+                if random.random() < share or (has_lights and share):
+                    chosen.append(junction)
+        return chosen
+
+    def _ways(
+        self, builder: RouteBuilder, covered: Array, random: np.random.Generator
+    ) -> list[_Way]:
+        """Random routes that between them pass along every covered lane, twice where they can."""
+        network, drivable = self._network, self.survey.drivable
+        is_covered = np.bincount(network.lane, covered, len(drivable)) > 0
+        is_covered |= np.diff(network.start) == 0  # lanes of one point only pass links on
+        lanes = np.unique(network.lane[covered]).tolist()
+        predecessors: dict[int, list[int]] = {lane: [] for lane in lanes}
+        for lane in lanes:
+            for successor in network.successors[lane]:
+                predecessors.get(successor, []).append(lane)
+        visits = np.zeros(len(drivable), np.int64)
+
+        def rarest(choices: Sequence[int]) -> int:
+            return min(choices, key=lambda lane: visits[lane] + random.random())
+
+        def choose(_: int, successors: Sequence[int]) -> int:
+            return rarest([lane for lane in successors if drivable[lane]] or successors)
+
+        def length(path: list[int]) -> int:
+            return sum(network.start[lane + 1] - network.start[lane] for lane in path)
+
+        ways = []
+        for lane in random.permutation(lanes).tolist():
+            if visits[lane]:
+                continue
+            path = [lane]
+            while length(path) < LONGEST_WAY / 2 and (before := predecessors[path[0]]):
+                path.insert(0, rarest(before))
+            while length(path) < LONGEST_WAY and len(path) < LONGEST_WAY:
+                after = [lane for lane in network.successors[path[-1]] if is_covered[lane]]
+                if not after:
+                    break
+                path.append(rarest(after))
+            visits[path] += 1
+            chain = np.concatenate([network.point_range(lane) for lane in path])
+            first, last = np.flatnonzero(covered[chain])[[0, -1]]
+            chain = chain[first : last + 1]
+            arcs = np.concatenate(
+                [[0], np.hypot(*np.diff(network.points[chain, :2], axis=0).T).cumsum()]
+            )
+            if arcs[-1] >= SHORTEST_WAY + END_MARGIN:
+                ways.append(_Way(builder.along(chain, choose).table, chain, arcs))
+        if not ways:
+            raise self._no_traffic()
+        return ways
+
+    def _car_spawns(self, ways: list[_Way], count: int, random: np.random.Generator) -> Array:
+        """Places that are spread evenly over the lanes outside junctions, each with its route."""
+        offsets = starts([way.table.size for way in ways])
+        candidates, chains = [], []
+        for way, offset in zip(ways, offsets, strict=False):
+            last_arc = way.arcs[-1] - END_MARGIN
+            inner = np.append(way.arcs[self._in_junction[way.chain]], np.inf)
+            to_junction = inner[np.searchsorted(inner, way.arcs)] - way.arcs - LARGEST_CAR[0]
+            free = (way.arcs <= last_arc - SHORTEST_WAY) & (to_junction > 0)
+            free[0] |= not free.any()
+            point = way.table[(way.arcs[free] / points.SPACING).round().astype(int)]
+            spawns = np.zeros(len(point), dtype_of(Spawn))
+            fields = {
+                "x": points.X,
+                "y": points.Y,
+                "bottom": points.Z,
+                "cos": points.COS,
+                "sin": points.SIN,
+                "arc": points.ARC,
+            }
+            for name, field in fields.items():
+                spawns[name] = point[:, field]
+            desired = np.where(point[:, points.LIMIT] > 0, point[:, points.LIMIT], FREE_SPEED)
+            can_stop = np.sqrt(2 * SPAWN_BRAKING * to_junction[free].clip(0, 1e4))
+            spawns["speed"] = np.minimum.reduce([desired, point[:, points.BEND_SPEED], can_stop])
+            spawns["route_offset"], spawns["route_size"] = offset, way.table.size
+            spawns["last_arc"] = last_arc
+            candidates.append(spawns)
+            chains.append(way.chain[free])
+        chain = np.concatenate(chains)
+        weights = np.where(self._in_junction[chain], 1e-3, 1) / np.bincount(chain)[chain]
+        spawns = random.choice(np.concatenate(candidates), count, p=weights / weights.sum())
+        spawns["speed"] *= random.uniform(0.3, 1, count)
+        return spawns
+
+
+def _absent_agents(cars: int, pedestrians: int, steps: int, random: np.random.Generator) -> Agents:
+    """Agents with sizes and no log."""
+    count = cars + pedestrians
+    size = np.tile(np.array(PEDESTRIAN, np.float32), (count, 1))
+    size[:cars] = random.uniform((*SMALLEST_CAR, 1.4), (*LARGEST_CAR, 1.9), (cars, 3))
+    return Agents(
+        id=np.arange(count).astype(str),
+        kind=np.repeat(
+            np.array([AgentKind.VEHICLE, AgentKind.PEDESTRIAN], np.uint8), [cars, pedestrians]
+        ),
+        size=size,
+        position=np.broadcast_to(np.float32(0), (count, steps, 3)),
+        heading=np.broadcast_to(np.float32(0), (count, steps)),
+        velocity=np.broadcast_to(np.float32(0), (count, steps, 2)),
+        valid=np.broadcast_to(False, (count, steps)),
+    )
+
+
+def _shifted(spawns: Array, aside: Array, turn: Array) -> Array:
+    """The places moved to their left, and turned."""
+    moved, heading = spawns.copy(), np.arctan2(spawns["sin"], spawns["cos"]) + turn
+    moved["x"] -= aside * spawns["sin"]
+    moved["y"] += aside * spawns["cos"]
+    moved["cos"], moved["sin"] = np.cos(heading), np.sin(heading)
+    return moved
+
+
+def _jittered(spawns: Array, jitter: float, random: np.random.Generator) -> Array:
+    aside, turn, haste = random.uniform(-jitter, jitter, (3, len(spawns)))
+    moved = _shifted(spawns, 0.3 * aside, 0.04 * turn)
+    moved["speed"] *= 1 + 0.5 * haste.clip(0)
+    return moved
+
+
+def _walker_spawns(spawns: Array, random: np.random.Generator) -> Array:
+    """Places beside those of cars, from which pedestrians cross the lane."""
+    side = random.choice([-1, 1], len(spawns))
+    walkers = _shifted(spawns, side * KERB, -side * random.uniform(0.7, 2.4, len(spawns)))
+    walkers["speed"] = random.uniform(0.7, 2.2, len(spawns))
+    walkers["arc"], walkers["last_arc"] = 0, 2.5 * KERB
+    return walkers
+
+
+def generate_traffic(
+    scene: Scene, config: TrafficConfig | None = None, *, seed: int = 0, driven: int | None = None
+) -> WorldSpec:
+    """A world of endless traffic on a scene's map, for a `Simulator` or an environment.
+
+    The caller drives `driven` of its cars, by default all that are not erratic, and IDM the rest.
+    """
+    return TrafficMap(scene).world(config or TrafficConfig(), seed, driven)

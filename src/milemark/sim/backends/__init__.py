@@ -1,0 +1,1 @@
+"""Launching the kernels, on the CPU or on CUDA."""

@@ -1,0 +1,72 @@
+"""The CPU back end."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numba
+import numpy as np
+import torch
+
+from milemark.base.arrays import Array
+from milemark.sim.backends import cpu_kernels
+from milemark.sim.backends.threads import Job, ThreadPool, job_of
+from milemark.sim.memory.pool import Layout, WorldPool
+from milemark.sim.memory.tables import DRIVEN, Rules, Stepping
+from milemark.sim.observation import Observation
+from milemark.sim.observe.sensors import Sensors
+from milemark.sim.results import Feedback
+
+MIN_ACTORS_PER_THREAD = 128  # below this, another thread costs more than it saves
+
+
+class CpuBackend:
+    # The types never change, and Numba is slow to look at so many, so each is compiled just once.
+    _entry_points: ClassVar[dict[object, Callable[..., None]]] = {}
+
+    def __init__(self, threads: int) -> None:
+        self.device = torch.device("cpu")
+        self._threads, self._pool = threads, ThreadPool(threads)
+        self._planned: tuple[Layout, Job] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CpuBackend, (self._threads,)
+
+    def scratch_count(self, layout: Layout) -> int:
+        return self._threads
+
+    def step(
+        self,
+        pool: WorldPool,
+        rules: Rules,
+        stepping: Stepping,
+        feedback: Feedback[Array],
+        sensors: Sensors,
+        obs: Observation[Array],
+        worlds: Array | None,
+    ) -> None:
+        self._pool.wait()
+        job = self._whole_job(pool.layout) if worlds is None else job_of(worlds, (0, len(worlds)))
+        arguments = (pool.bank.tables(), pool.tables, rules, stepping, feedback, sensors, obs)
+        self._pool.run(self._compiled(cpu_kernels.step, 0, job, *arguments), job, *arguments)
+
+    def control(
+        self, pool: WorldPool, rules: Rules, plans: Array, actions: Array, kind: int
+    ) -> None:
+        self._pool.wait()
+        row_world = pool.layout.row_worlds[DRIVEN].view
+        arguments = (pool.bank.tables(), pool.tables, rules, row_world, plans, actions, kind)
+        self._compiled(cpu_kernels.steer, *arguments)(*arguments)
+
+    def _compiled(self, kernel: Any, *example: object) -> Callable[..., None]:
+        if kernel not in self._entry_points:
+            self._entry_points[kernel] = kernel.compile(tuple(map(numba.typeof, example)))
+        return self._entry_points[kernel]
+
+    def _whole_job(self, layout: Layout) -> Job:
+        """All worlds, cut so that each thread begins with about as many actors."""
+        if self._planned is None or self._planned[0] is not layout:
+            actors, worlds = layout.first_actor[-1], len(layout.rooms)
+            threads = max(1, min(self._threads, actors // MIN_ACTORS_PER_THREAD))
+            firsts = np.searchsorted(layout.first_actor[:-1], np.arange(threads) * actors / threads)
+            self._planned = layout, job_of(np.arange(worlds), [*firsts, worlds])
+        return self._planned[1]

@@ -1,0 +1,86 @@
+"""The CUDA back end. PyTorch owns the memory and the stream, and nothing waits for the device."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from milemark.base.arrays import Array
+from milemark.sim.backends import cuda_kernels
+from milemark.sim.memory.buffers import CUDA_IS_SIMULATED
+from milemark.sim.memory.pool import Layout, WorldPool
+from milemark.sim.memory.tables import DRIVEN, Rules, Stepping
+from milemark.sim.observation import Observation
+from milemark.sim.observe.sensors import Sensors
+from milemark.sim.results import Feedback
+
+if not CUDA_IS_SIMULATED:
+    from milemark.sim.backends.cuda_launch import Argument, launch
+
+WORLD_THREADS, BLOCK_THREADS = (3, 8) if CUDA_IS_SIMULATED else (32, 64)
+
+
+class CudaBackend:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.device = torch.device("cpu" if CUDA_IS_SIMULATED else name)
+        if self.device == torch.device("cuda"):
+            self.device = torch.device("cuda", torch.cuda.current_device())
+        self._prepared: dict[object, Argument] = {}  # the last argument of each type
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CudaBackend, (self._name,)
+
+    def scratch_count(self, layout: Layout) -> int:
+        return int(layout.first_actor[-1] + layout.first_learned[-1])
+
+    def step(
+        self,
+        pool: WorldPool,
+        rules: Rules,
+        stepping: Stepping,
+        feedback: Feedback[Array],
+        sensors: Sensors,
+        obs: Observation[Array],
+        worlds: Array | None,
+    ) -> None:
+        bank, tables, rows = pool.bank.tables(), pool.tables, len(obs.ego)
+        seen = (bank, tables, sensors, obs, pool.layout.row_worlds[sensors.role].view)
+        slots = max(group.shape[1] for group in (obs.partners, obs.road, obs.lights, obs.rays))
+        derived = obs.conflicts.shape[1]
+        with self._on_device():
+            if sensors.role == DRIVEN:
+                threads = len(tables.worlds) * WORLD_THREADS
+                stepped = (bank, tables, rules, stepping, feedback)
+                self._launch(cuda_kernels.advance, threads, *stepped, block=WORLD_THREADS)
+                self._launch(cuda_kernels.perceive, len(tables.hazards), bank, tables, sensors)
+            self._launch(cuda_kernels.observe_rows, rows, *seen)
+            self._launch(cuda_kernels.observe_slots, rows * slots, *seen, slots)
+            self._launch(cuda_kernels.observe_derived, rows * derived, sensors, obs, derived)
+
+    def control(
+        self, pool: WorldPool, rules: Rules, plans: Array, actions: Array, kind: int
+    ) -> None:
+        row_world = pool.layout.row_worlds[DRIVEN].view
+        arguments = (pool.bank.tables(), pool.tables, rules, row_world, plans, actions, kind)
+        with self._on_device():
+            self._launch(cuda_kernels.steer, len(actions), *arguments)
+
+    def _on_device(self) -> AbstractContextManager[object]:
+        return nullcontext() if CUDA_IS_SIMULATED else torch.cuda.device(self.device)
+
+    def _prepare(self, value: object) -> "Argument":
+        argument = self._prepared.get(type(value))
+        if argument is None or argument.value is not value:
+            argument = self._prepared[type(value)] = Argument.of(value)
+        return argument
+
+    def _launch(
+        self, kernel: Callable[..., None], threads: int, *arguments: Any, block: int = BLOCK_THREADS
+    ) -> None:
+        blocks = -(-threads // block)
+        if blocks and CUDA_IS_SIMULATED:
+            cuda_kernels.cuda.jit(kernel)[blocks, block](*arguments)
+        elif blocks:
+            launch(kernel, blocks, block, self.device, *map(self._prepare, arguments))

@@ -1,0 +1,86 @@
+"""The CUDA kernels, as plain functions. They run the same stages as `cpu_kernels.py` does."""
+
+from typing import Any
+
+import numpy as np
+
+from milemark.base.arrays import Array
+from milemark.jit.compiler import nonnegative
+from milemark.sim.controllers import control
+from milemark.sim.memory.tables import Bank, Pool, Rules, Stepping
+from milemark.sim.observation import Observation
+from milemark.sim.observe import order
+from milemark.sim.observe.sensors import Sensors
+from milemark.sim.results import Feedback
+from milemark.sim.tick import world_stepper
+
+vars(np).setdefault("row_stack", np.vstack)  # gone from NumPy 2.5, and numba-cuda looks for it
+
+from numba import cuda as _cuda  # noqa: E402
+
+cuda: Any = _cuda
+SCALAR = 0  # in place of `iota`: a CUDA thread takes one number at a time
+
+
+@cuda.jit(device=True)  # type: ignore[untyped-decorator]
+def _barrier() -> None:
+    cuda.syncthreads()
+
+
+_step_world = world_stepper(_barrier)
+
+
+def advance(
+    bank: Bank, pool: Pool, rules: Rules, stepping: Stepping, feedback: Feedback[Array]
+) -> None:
+    """A block for each world."""
+    share = (nonnegative(cuda.threadIdx.x), nonnegative(cuda.blockDim.x))
+    _step_world(SCALAR, bank, pool, rules, stepping, feedback, nonnegative(cuda.blockIdx.x), share)
+
+
+def perceive(bank: Bank, pool: Pool, sensors: Sensors) -> None:
+    """A thread for each actor."""
+    t = nonnegative(cuda.grid(1))
+    if t < len(pool.actors):
+        w = nonnegative(pool.actors[t].world)
+        order.perceive(
+            SCALAR, bank, pool, sensors, w, nonnegative(t - pool.worlds[w].first_actor), t
+        )
+
+
+def observe_rows(
+    bank: Bank, pool: Pool, sensors: Sensors, obs: Observation[Array], row_world: Array
+) -> None:
+    """A thread for each row."""
+    n = nonnegative(cuda.grid(1))
+    if n < len(obs.ego):
+        w = nonnegative(row_world[n])
+        i = order.observer(bank, pool, sensors.role, w, n)
+        order.observe_row(SCALAR, bank, pool, sensors, obs, w, i, n, n)
+
+
+def observe_slots(
+    bank: Bank, pool: Pool, sensors: Sensors, obs: Observation[Array], row_world: Array, slots: int
+) -> None:
+    """A thread for each row and slot."""
+    n, slot = nonnegative(cuda.grid(1) // slots), nonnegative(cuda.grid(1) % slots)
+    if n < len(obs.ego):
+        w = nonnegative(row_world[n])
+        i = order.observer(bank, pool, sensors.role, w, n)
+        order.observe_slots(SCALAR, bank, pool, sensors, obs, w, i, n, n, slot, slot + 1)
+
+
+def observe_derived(sensors: Sensors, obs: Observation[Array], slots: int) -> None:
+    """A thread for each row and slot."""
+    n, slot = nonnegative(cuda.grid(1) // slots), nonnegative(cuda.grid(1) % slots)
+    if n < len(obs.ego):
+        order.observe_derived(SCALAR, sensors, obs, n, n, slot, slot + 1)
+
+
+def steer(
+    bank: Bank, pool: Pool, rules: Rules, row_world: Array, plans: Array, actions: Array, kind: int
+) -> None:
+    """A thread for each row."""
+    n = nonnegative(cuda.grid(1))
+    if n < len(actions):
+        control(bank, pool, rules, plans, actions, kind, row_world[n], n)

@@ -1,0 +1,87 @@
+"""The kinematic bicycle, and the meaning of an action."""
+
+from milemark.base.arrays import Array
+from milemark.geometry.bodies import BOTTOM, COS, HALF_LENGTH, SIN, VX, VY, X, Y
+from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32
+from milemark.jit.simd import (
+    WIDTH,
+    Vec,
+    broadcast,
+    first_where,
+    load,
+    min_of,
+    minimum,
+    spot,
+    where,
+    width,
+)
+from milemark.sim.frames import DT, FAR, clip, length
+from milemark.sim.memory import tables
+
+MAX_ACCELERATION, MAX_BRAKING = f32(4.0), f32(6.0)  # m/s2
+MAX_CURVATURE = f32(0.3)  # 1/m
+MAX_SPEED = f32(70.0)  # m/s, forward or back
+MAX_LATERAL = f32(6.0)  # m/s2
+REAR_AXLE = f32(0.6)  # behind the centre, in half lengths
+
+
+@device_function
+def curvature_limit(speed: float) -> float:
+    """What a curvature action of 1 means: full lock when slow, a lateral limit when fast."""
+    return min(MAX_CURVATURE, MAX_LATERAL / max(speed * speed, ONE))
+
+
+@device_function
+def acceleration_action(acceleration: float) -> float:
+    return clip(acceleration / (MAX_ACCELERATION if acceleration > ZERO else MAX_BRAKING))
+
+
+@device_function
+def acceleration_of(push: float) -> float:
+    """The m/s2 that an acceleration action stands for."""
+    return clip(push) * (MAX_ACCELERATION if push > ZERO else MAX_BRAKING)
+
+
+@device_function
+def steer_action(ahead: float, left: float, half_length: float, speed: float) -> float:
+    """The action whose arc takes the rear axle through a point given from the box's centre."""
+    ahead += REAR_AXLE * half_length
+    return clip(TWO * left / max(ahead * ahead + left * left, f32(0.01)) / curvature_limit(speed))
+
+
+@device_function
+def path_height(iota: Vec, marks: Array, first: int, stop: int, x: float, y: float) -> float:
+    """The underside's height at the nearest of these marks."""
+    best, height = broadcast(iota, FAR), broadcast(iota, ZERO)
+    for mark in range(first, stop, width(iota)):
+        at = spot(iota, mark, tables.MARK_FIELDS)
+        dx, dy = load(iota, marks, (at + X * WIDTH,)) - x, load(iota, marks, (at + Y * WIDTH,)) - y
+        squared, bottom = dx * dx + dy * dy, load(iota, marks, (at + BOTTOM * WIDTH,))
+        best, height = minimum(squared, best), where(squared < best, bottom, height)
+    return first_where(height, best == min_of(best))
+
+
+@device_function
+def bicycle(bodies: Array, a: int, before: float, push: float, steer: float) -> float:
+    """Move body `a` by one tick, its rear axle on an arc. Returns the new speed."""
+    speed = min(max(before + acceleration_of(push) * DT, -MAX_SPEED), MAX_SPEED)
+    distance = HALF * (before + speed) * DT
+    curvature = clip(steer) * curvature_limit(before)
+    # Half a tick's turn is under 0.08 rad, where these series are exact in float32.
+    angle = HALF * curvature * distance
+    square = angle * angle
+    shortening = ONE - square * (f32(1 / 6) - square * f32(1 / 120))
+    turn_cos, turn_sin = ONE - square * (HALF - square * f32(1 / 24)), angle * shortening
+    cos, sin = bodies[COS, a], bodies[SIN, a]
+    mid_cos, mid_sin = cos * turn_cos - sin * turn_sin, sin * turn_cos + cos * turn_sin
+    new_cos = mid_cos * turn_cos - mid_sin * turn_sin
+    new_sin = mid_sin * turn_cos + mid_cos * turn_sin
+    norm = length(new_cos, new_sin)
+    new_cos, new_sin = new_cos / norm, new_sin / norm
+    axle = REAR_AXLE * bodies[HALF_LENGTH, a]
+    bodies[X, a] += distance * shortening * mid_cos + axle * (new_cos - cos)
+    bodies[Y, a] += distance * shortening * mid_sin + axle * (new_sin - sin)
+    bodies[COS, a], bodies[SIN, a] = new_cos, new_sin
+    bodies[VX, a] = speed * (new_cos - axle * curvature * new_sin)
+    bodies[VY, a] = speed * (new_sin + axle * curvature * new_cos)
+    return speed

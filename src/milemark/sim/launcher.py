@@ -1,0 +1,137 @@
+"""One simulator's launches: the arguments that last from step to step, and the outputs."""
+
+from dataclasses import replace
+from typing import Any, Protocol, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from milemark.base.arrays import Array
+from milemark.sim.backends.protocol import Backend
+from milemark.sim.config import OnContact, SimConfig
+from milemark.sim.memory.buffers import Buffer, kernel_view
+from milemark.sim.memory.pool import WorldPool
+from milemark.sim.memory.tables import DRIVEN, LEARNED, Rules, Stepping
+from milemark.sim.observation import Observation
+from milemark.sim.observe.sensors import Sensors, make_sensors
+from milemark.sim.outputs import Outputs, feedback_specs, observation_specs
+from milemark.sim.results import Feedback, StepResult
+
+
+class TrafficPolicy(Protocol):
+    """What drives the other vehicles: a policy that was trained on the route task."""
+
+    @property
+    def needed_sim(self) -> SimConfig:
+        """The settings of its observation."""
+
+    def __call__(self, obs: Observation[Tensor]) -> Tensor: ...
+
+
+class Launcher:
+    def __init__(self, backend: Backend, config: SimConfig, traffic: TrafficPolicy | None) -> None:
+        self.backend, self.config, self.traffic = backend, config, traffic
+        device = backend.device
+        weights = Buffer.of(np.array([*config.reward_weights.values()], np.float32), device)
+        on_contact = get_args(OnContact).index(config.on_contact)
+        self._rules = Rules(config.action_repeat, on_contact, weights.view)
+        self._configs = {DRIVEN: config}
+        if traffic:
+            self._configs[LEARNED] = replace(traffic.needed_sim, action_repeat=config.action_repeat)
+        self._observations = {
+            role: Outputs(Observation, observation_specs(own), device)
+            for role, own in self._configs.items()
+        }
+        self._feedback = Outputs(Feedback, feedback_specs(config), device)
+        self._sensors: dict[int, Sensors] = {}
+        self._no_actions = Buffer((0, 2), np.dtype(np.float32), device).view
+        self._no_resets = Buffer((0,), np.dtype(bool), device).view
+        self._unused_feedback = self._feedback.allocate(0)[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Launcher, (self.backend, self.config, self.traffic)
+
+    def step(
+        self,
+        pool: WorldPool,
+        actions: Array,
+        restart: bool,
+        resets: Tensor | None,
+        out: StepResult | None,
+    ) -> StepResult:
+        rows = len(pool.layout.row_world)
+        if out is None:
+            tensors, obs = self._observations[DRIVEN].allocate(rows)
+            others, feedback = self._feedback.allocate(rows)
+            out = StepResult(Observation(*tensors), *others)
+        else:
+            obs = self._observations[DRIVEN].views_of(out.obs, rows)
+            feedback = self._feedback.views_of(out[1:], rows)
+        learned = self._learned_actions(pool) if self.traffic else self._no_actions
+        stepping = Stepping(True, restart, self._mask(pool, resets), actions, learned)
+        self._launch(pool, stepping, feedback, DRIVEN, obs, None)
+        return out
+
+    def observe(
+        self,
+        pool: WorldPool,
+        resets: Tensor | None,
+        out: Observation[Tensor] | None = None,
+        worlds: Array | None = None,
+    ) -> Observation[Tensor]:
+        """Reset some worlds and observe. With `out`, only `worlds` need be written."""
+        rows = len(pool.layout.row_world)
+        if out is None:
+            tensors, obs = self._observations[DRIVEN].allocate(rows)
+            out, worlds = Observation(*tensors), None
+        else:
+            obs = self._observations[DRIVEN].views_of(out, rows)
+        if len(self._unused_feedback.reward) < rows:
+            self._unused_feedback = self._feedback.allocate(rows)[1]
+        self._launch(pool, self._standing(pool, resets), self._unused_feedback, DRIVEN, obs, worlds)
+        return out
+
+    def control(self, pool: WorldPool, kind: int, plans: Array | None = None) -> Tensor:
+        """The actions [N, 2] of a built-in driver."""
+        rows = len(pool.layout.row_world)
+        actions = torch.empty((rows, 2), dtype=torch.float32, device=self.backend.device)
+        plans = pool.bank.tables().paths if plans is None else plans
+        self.backend.control(pool, self._rules, plans, kernel_view(actions), kind)
+        return actions
+
+    def _standing(self, pool: WorldPool, resets: Tensor | None) -> Stepping:
+        return Stepping(False, False, self._mask(pool, resets), self._no_actions, self._no_actions)
+
+    def _mask(self, pool: WorldPool, resets: Tensor | None) -> Array:
+        if resets is not None:
+            return kernel_view(resets)
+        if len(self._no_resets) < len(pool.layout.rooms):
+            shape = (len(pool.layout.rooms),)
+            self._no_resets = Buffer(shape, np.dtype(bool), self.backend.device).view
+        return self._no_resets
+
+    def _learned_actions(self, pool: WorldPool) -> Array:
+        assert self.traffic is not None
+        tensors, obs = self._observations[LEARNED].allocate(int(pool.layout.first_learned[-1]))
+        self._launch(pool, self._standing(pool, None), self._unused_feedback, LEARNED, obs, None)
+        with torch.no_grad():
+            actions = self.traffic(Observation(*tensors))
+        assert actions.shape == (len(obs.ego), 2)
+        return kernel_view(actions.to(self.backend.device, torch.float32).contiguous())
+
+    def _launch(
+        self,
+        pool: WorldPool,
+        stepping: Stepping,
+        feedback: Feedback[Array],
+        role: int,
+        obs: Observation[Array],
+        worlds: Array | None,
+    ) -> None:
+        threads = self.backend.scratch_count(pool.layout)
+        if role not in self._sensors or len(self._sensors[role].found) < threads:
+            self._sensors[role] = make_sensors(
+                self._configs[role], role, threads, self.backend.device
+            )
+        self.backend.step(pool, self._rules, stepping, feedback, self._sensors[role], obs, worlds)

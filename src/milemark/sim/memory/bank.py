@@ -1,0 +1,221 @@
+"""The map bank: maps, logs and routes that stay on the device, for any number of worlds to share.
+
+It only grows, so what a world refers to never moves. When most of it is no longer played, a
+simulator moves to a new bank with the rest.
+"""
+
+import threading
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from milemark.base.arrays import Array
+from milemark.geometry.bodies import FIXED, MOVING
+from milemark.geometry.grid import FIELDS, FIRST_CELL, FIRST_SEGMENT, Grid
+from milemark.jit.records import dtype_of
+from milemark.jit.simd import WIDTH
+from milemark.sim.memory import tables
+from milemark.sim.memory.buffers import Buffer
+from milemark.sim.memory.packing import (
+    Casting,
+    PackedMap,
+    PackedRoutes,
+    PackedScene,
+    PackedWorld,
+    Packer,
+)
+from milemark.sim.memory.tables import MARK_FIELDS, Bank, Spawn, Spec
+from milemark.sim.spec import SimulatorError, WorldSpec
+
+MAX_ITEMS = 2**31 - 2**20  # in any array but the logs': kernels keep places in them as int32
+KEPT_BYTES = 256 * 2**20  # a bank this small keeps everything
+_SCENE_ARRAYS = ("sizes", "lights", "phases", "log", "paths", "marks")
+
+
+class Room(NamedTuple):
+    """What a world needs to play a spec."""
+
+    rows: int
+    learned: int
+    actors: int
+    slots: int
+    trail: int
+
+
+class _Shelf:
+    """An array that grows along its last axis."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._waiting: list[tuple[int, Array]] = []  # each with its place
+        self._buffer: Buffer | None = None
+        self.used = 0
+
+    def add(self, array: Array) -> int:
+        place = self.used
+        self.used += array.shape[-1]
+        self._waiting.append((place, array))
+        return place
+
+    def view(self) -> Array:
+        """Upload what is waiting. If this is interrupted, the next call does it again."""
+        old = self._buffer
+        if old is None or old.shape[-1] < self.used + WIDTH:
+            first, example = self._waiting[0]
+            # An odd length keeps the fields of one item out of the same cache set.
+            shape = (*example.shape[:-1], (self.used + first + WIDTH) | 17)
+            larger = Buffer(shape, example.dtype, self._device)
+            if old is not None:
+                axis = len(shape) - 1
+                larger.tensor.narrow(axis, 0, first).copy_(old.tensor.narrow(axis, 0, first))
+            self._buffer = larger
+        assert self._buffer is not None
+        if self._waiting and self._device.type == "cpu":
+            for place, array in self._waiting:
+                self._buffer.write(slice(place, place + array.shape[-1]), array)
+        elif self._waiting:  # one transfer is far quicker than many
+            first = self._waiting[0][0]
+            joined = np.zeros((*self._buffer.shape[:-1], self.used - first), self._buffer.dtype)
+            for place, array in self._waiting:
+                joined[..., place - first : place - first + array.shape[-1]] = array
+            self._buffer.write(slice(first, self.used), joined)
+        self._waiting = []
+        return self._buffer.view
+
+
+class MapBank:
+    def __init__(self, device: torch.device, packer: Packer | None = None) -> None:
+        self.device, self.packer = device, packer or Packer()
+        self.worlds: list[PackedWorld] = []  # by number
+        self.rooms: list[Room] = []
+        self._numbers: dict[Hashable, int] = {}
+        self._places: dict[object, Any] = {}  # where each packed map, scene and route begins
+        self._shelves = {name: _Shelf(device) for name in (*Bank._fields[:-1], *Grid._fields)}
+        self._bytes, self._bytes_to_review = 0, KEPT_BYTES
+        self._tables: Bank | None = None
+        self._lock = threading.RLock()
+
+    def __deepcopy__(self, _: object) -> "MapBank":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restocked, (self.device, [(world.spec, world.casting) for world in self.worlds])
+
+    def number_of(self, spec: WorldSpec, casting: Casting) -> int:
+        """The number by which kernels know a spec. It is packed and added if it is new."""
+        key = (spec.scene, spec.agents.tobytes(), spec.traffic, casting)
+        if key not in self._numbers:
+            packed = self.packer.pack(spec, casting)
+            with self._lock:
+                if key not in self._numbers:
+                    self._numbers[key] = self._add(packed)
+        return self._numbers[key]
+
+    def tables(self) -> Bank:
+        with self._lock:
+            if self._tables is None:
+                views = [shelf.view() for shelf in self._shelves.values()]
+                grids = Grid(*views[-len(Grid._fields) :])
+                self._tables = Bank._make([*views[: -len(Grid._fields)], grids])
+            return self._tables
+
+    @property
+    def is_due_for_review(self) -> bool:
+        """Whether it has grown enough since `is_mostly_unused` was last asked."""
+        return self._bytes > self._bytes_to_review
+
+    def is_mostly_unused(self, played: Iterable[WorldSpec]) -> bool:
+        """Whether these specs need under half of the scenes that it holds."""
+        self._bytes_to_review = max(self._bytes * 3 // 2, KEPT_BYTES)
+        held = {world.spec.scene for world in self.worlds}
+        return 2 * len(held & {spec.scene for spec in played}) <= len(held)
+
+    def _shelve(self, name: str, array: Array) -> int:
+        shelf = self._shelves[name]
+        if name not in ("log", "phases") and shelf.used + array.shape[-1] > MAX_ITEMS:
+            raise SimulatorError("These scenes exceed 8 GB. Simulate fewer, and `swap` them.")
+        self._tables = None
+        self._bytes += array.nbytes
+        return shelf.add(array)
+
+    def _place_map(self, packed: PackedMap) -> int:
+        if packed not in self._places:
+            # Kernels find blocks by their heights, and frames by their shapes. An interrupted
+            # call may have left them out of step.
+            self._shelves["blocks"].used = self._shelves["heights"].used * FIELDS
+            self._shelves["frame"].used = self._shelves["shape"].used
+            shapes = np.concatenate([grid.shape for grid in packed.grids], axis=1)
+            for number, grid in enumerate(packed.grids):
+                shapes[FIRST_SEGMENT, number] = self._shelve("heights", grid.heights)
+                shapes[FIRST_CELL, number] = self._shelve("cell_start", grid.cell_start)
+                self._shelve("blocks", grid.blocks)
+                self._shelve("frame", grid.frame)
+            self._places[packed] = self._shelve("shape", shapes)
+        return self._places[packed]
+
+    def _place_scene(self, packed: PackedScene) -> dict[str, int]:
+        if packed not in self._places:
+            arrays = {name: getattr(packed, name) for name in _SCENE_ARRAYS}
+            self._places[packed] = {name: self._shelve(name, arrays[name]) for name in arrays}
+        return self._places[packed]
+
+    def _place_routes(self, packed: PackedRoutes) -> int:
+        if packed not in self._places:
+            self._places[packed] = self._shelve("routes", packed.floats)
+        return self._places[packed]
+
+    def _add(self, world: PackedWorld) -> int:
+        scene, plan = world.spec.scene, world.spec.traffic
+        first = self._place_scene(world.scene)
+        parts = world.parts.copy()
+        parts["first_path"] += first["paths"]
+        parts["first_mark"] += first["marks"] // MARK_FIELDS
+        parts["stop_mark"] += first["marks"] // MARK_FIELDS
+        self._shelve("routes", np.zeros(0, np.float32))  # a shelf takes its type from its first
+        parts["first_route"] = [self._place_routes(r) if r else 0 for r in world.routes]
+        spawns = (
+            [plan.car_spawns, plan.walker_spawns] if plan else [np.zeros(0, dtype_of(Spawn))] * 2
+        )
+        slots = len(world.scene.sizes) // FIXED
+        room = Room(
+            rows=len(world.spec.agents),
+            learned=int((parts["role"] == tables.LEARNED).sum()),
+            actors=len(parts),
+            slots=slots,
+            trail=scene.steps * MOVING * slots,
+        )
+        fields = {
+            "first_grid": self._place_map(world.map),
+            "first_size": first["sizes"],
+            "slots": slots,
+            "first_log": first["log"],
+            "last_tick": scene.steps - 1,
+            "first_light": first["lights"],
+            "lights": len(world.scene.lights),
+            "first_phase": first["phases"],
+            "first_part": self._shelve("parts", parts),
+            "actors": room.actors,
+            "driven": room.rows,
+            "learned": room.learned,
+            "is_generated": plan is not None,
+            "has_routes": parts["has_route"].any(),
+            "seed": plan.seed % 2**32 if plan else 0,
+            "first_spawn": self._shelve("spawns", spawns[0]),
+            "car_spawns": len(spawns[0]),
+            "walker_spawns": len(spawns[1]),
+        }
+        self._shelve("spawns", spawns[1])
+        record = tuple(fields[name] for name in dtype_of(Spec).names or ())
+        number = self._shelve("specs", np.array([record], dtype_of(Spec)))
+        self.worlds += [world] * (number + 1 - len(self.worlds))
+        self.rooms += [room] * (number + 1 - len(self.rooms))
+        return number
+
+
+def _restocked(device: torch.device, worlds: list[tuple[WorldSpec, Casting]]) -> MapBank:
+    bank = MapBank(device)
+    for spec, casting in worlds:
+        bank._add(bank.packer.pack(spec, casting))
+    return bank

@@ -1,0 +1,226 @@
+"""Worlds in the form that kernels read, worked out on the host. Each part is packed only once."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from milemark.base.arrays import Array
+from milemark.filters.controlled import GOAL_RADIUS
+from milemark.geometry import bodies as body
+from milemark.geometry.grid import Grid, build_grid
+from milemark.geometry.log_contacts import edge_grid
+from milemark.geometry.segments import KIND, LIMIT, map_segments
+from milemark.jit.records import dtype_of
+from milemark.jit.simd import in_blocks
+from milemark.routes.builder import Fit, RouteBuilder
+from milemark.routes.lanes import LaneNetwork
+from milemark.routes.points import arcs_along
+from milemark.scene import TIME_STEP, AgentKind, MapKind, RoadMap, Scene
+from milemark.scene.stop_lines import STOP_SIGN, StopLines, stop_lines
+from milemark.sim.memory import tables
+from milemark.sim.memory.paths import height_marks, logged_paths
+from milemark.sim.memory.tables import PATH_FIELDS, SEGMENT_LENGTH, Light, Part
+from milemark.sim.spec import SimulatorError, WorldSpec
+from milemark.sim.tasks.lights import phase_table
+
+ROAD_KINDS = (MapKind.ROAD_EDGE, MapKind.LANE, MapKind.ROAD_LINE)
+SEGMENT_TOLERANCE = 0.1  # metres between an observed segment and the map
+
+
+class Casting(NamedTuple):
+    """The settings that decide who does what in a world."""
+
+    on_route: bool  # the driven agents have the route task
+    others: int | None  # the role of the other moving vehicles; None if they replay
+
+
+@dataclass(eq=False)
+class PackedMap:
+    grids: tuple[Grid, Grid, Grid]  # as tables.EDGES, ROAD and WALLS
+    has_heights: bool
+    lanes: LaneNetwork | None = None  # once a route has been asked for
+
+
+@dataclass(eq=False)
+class PackedRoutes:
+    floats: Array  # one route and then the arcs of its log, or all those of generated traffic
+    size: int  # of the one route
+    fit: Fit = Fit.ON_LANES
+
+
+@dataclass(eq=False)
+class PackedScene:
+    """What every world of one scene shares. The arrays are as in `tables.Bank`."""
+
+    sizes: Array
+    lights: Array
+    phases: Array
+    log: Array
+    paths: Array
+    marks: Array
+    marked: Array  # int64 [A, 2]: each agent's first and stop mark
+    last_logged: Array  # [A]
+    movers: Array  # the vehicles whose log goes somewhere
+    builder: RouteBuilder | None = None
+    routes: dict[int, PackedRoutes] = field(default_factory=dict)  # by agent
+
+
+@dataclass(eq=False)
+class PackedWorld:
+    spec: WorldSpec
+    casting: Casting
+    map: PackedMap
+    scene: PackedScene
+    parts: Array  # of `Part`, with offsets from the scene's own paths and marks
+    routes: list[PackedRoutes | None]  # of each part
+
+
+def _pack_map(scene: Scene) -> PackedMap:
+    road = map_segments(scene, ROAD_KINDS, max_length=SEGMENT_LENGTH, tolerance=SEGMENT_TOLERANCE)
+    tags = np.where(road[:, KIND] == MapKind.LANE, road[:, LIMIT], -road[:, KIND])
+    walls = road[:, KIND] == MapKind.ROAD_EDGE
+    # Tall cells make long runs of segments, which are measured several at a time.
+    observed = build_grid(road, tags, (6.0, 20.0))
+    for_rays = build_grid(road[walls], tags[walls], (5.0, 40.0))
+    return PackedMap((edge_grid(scene), observed, for_rays), scene.has_heights)
+
+
+def _pack_lights(scene: Scene) -> tuple[Array, Array]:
+    """The table of a scene's lights, and their phases [T, L]."""
+    if not len(scene.signals):
+        return np.zeros(0, dtype_of(Light)), np.zeros(0, np.uint8)
+    lines = stop_lines(scene)
+    lit = StopLines(*(column[lines.signal != STOP_SIGN] for column in lines))
+    lights = np.zeros(len(lit.signal), dtype_of(Light))
+    lights["x"], lights["y"] = scene.signals.stop_point[lit.signal, :2].T
+    lights["cos"], lights["sin"] = lit.direction.T
+    return lights, phase_table(scene, lit)
+
+
+def _pack_scene(scene: Scene, has_log: bool) -> PackedScene:
+    agents = scene.agents
+    sizes = body.blank_bodies(scene)[body.HALF_LENGTH : body.HALF_LENGTH + body.FIXED]
+    log = body.moving_fields(scene) if has_log else np.zeros((0, body.MOVING, sizes.shape[1]), "f4")
+    lights, phases = _pack_lights(scene)
+    marks, marked = height_marks(log)
+    start = agents.position[np.arange(len(agents)), agents.valid.argmax(axis=1), :2]
+    travel = np.linalg.norm(agents.goal() - start, axis=1)
+    return PackedScene(
+        sizes=sizes.ravel(),
+        lights=lights,
+        phases=phases.ravel(),
+        log=log.ravel(),
+        paths=logged_paths(log).reshape(PATH_FIELDS, -1),
+        marks=in_blocks(marks),
+        marked=marked,
+        last_logged=agents.last_valid_step(),
+        movers=np.flatnonzero((agents.kind == AgentKind.VEHICLE) & (travel > GOAL_RADIUS)),
+    )
+
+
+def _roles(spec: WorldSpec, movers: Array, casting: Casting) -> Array:
+    """Each agent's role, or -1 if it replays."""
+    kinds, plan = spec.scene.agents.kind, spec.traffic
+    roles = np.full(len(kinds), -1)
+    if plan:
+        roles[:] = np.where(kinds == AgentKind.VEHICLE, tables.SCRIPTED, tables.WALKER)
+        if casting.others == tables.LEARNED:
+            is_orderly = ~plan.ignores_others & (plan.mishap_rate == 0)
+            roles[is_orderly & (roles == tables.SCRIPTED)] = tables.LEARNED
+    elif casting.others is not None:
+        roles[movers] = casting.others
+    roles[spec.agents] = tables.DRIVEN
+    return roles
+
+
+def _check(spec: WorldSpec) -> None:
+    """Refuse a spec that a caller has put together, if kernels could not safely read it."""
+    scene, agents = spec.scene, spec.agents
+    if scene.dt != TIME_STEP:
+        raise SimulatorError(
+            f"Scene {scene.id} is not at {TIME_STEP} s a step. Give it as a Scene."
+        )
+    able = (
+        scene.agents.kind == AgentKind.VEHICLE if spec.traffic else scene.agents.valid.any(axis=1)
+    )
+    if (
+        agents.dtype != np.int64
+        or (np.diff(agents) <= 0).any()
+        or not np.isin(agents, np.flatnonzero(able)).all()
+    ):
+        raise SimulatorError(
+            f"The agents of a WorldSpec must be ascending int64 indices of those that {scene.id} "
+            f"can drive, not {agents}."
+        )
+
+
+class Packer:
+    """Remembers what it has packed for as long as the scene, or the map, is in use."""
+
+    def __init__(self) -> None:
+        self._maps: WeakKeyDictionary[RoadMap, PackedMap] = WeakKeyDictionary()
+        self._scenes: WeakKeyDictionary[Scene, PackedScene] = WeakKeyDictionary()
+
+    def map_of(self, scene: Scene) -> PackedMap:
+        packed = self._maps.get(scene.map)
+        if packed is None or packed.has_heights != scene.has_heights:
+            packed = self._maps[scene.map] = _pack_map(scene)
+        return packed
+
+    def lanes_of(self, scene: Scene) -> LaneNetwork:
+        packed = self.map_of(scene)
+        packed.lanes = packed.lanes or LaneNetwork(scene)
+        return packed.lanes
+
+    def pack_scene(self, scene: Scene, has_log: bool = True) -> PackedScene:
+        if scene not in self._scenes:
+            self.map_of(scene)
+            self._scenes[scene] = _pack_scene(scene, has_log)
+        return self._scenes[scene]
+
+    def route_of(self, scene: Scene, agent: int) -> PackedRoutes:
+        """The route matched to an agent's log."""
+        packed = self.pack_scene(scene)
+        if agent not in packed.routes:
+            edges = self.map_of(scene).grids[tables.EDGES]
+            packed.builder = packed.builder or RouteBuilder(scene, self.lanes_of(scene), edges)
+            table, fit = packed.builder.matched(scene, agent)
+            route, agents = table.ravel(), scene.agents
+            arcs = arcs_along(
+                route, agents.position[agent, :, :2].copy(), agents.valid[agent].copy()
+            )
+            packed.routes[agent] = PackedRoutes(np.concatenate([route, arcs]), len(route), fit)
+        return packed.routes[agent]
+
+    def pack(self, spec: WorldSpec, casting: Casting) -> PackedWorld:
+        scene, plan = spec.scene, spec.traffic
+        _check(spec)
+        packed = self.pack_scene(scene, has_log=plan is None)
+        roles = _roles(spec, packed.movers, casting)
+        slots = np.flatnonzero(roles >= 0)
+        slots = slots[np.argsort(roles[slots], kind="stable")]
+        parts = np.zeros(len(slots), dtype_of(Part))
+        parts["slot"], parts["role"] = slots, roles[slots]
+        on_foot_or_bike = (AgentKind.PEDESTRIAN, AgentKind.CYCLIST)
+        parts["keeps_to_road"] = [kind not in on_foot_or_bike for kind in scene.agents.kind[slots]]
+        parts["first_path"] = slots * scene.steps
+        parts["last_logged"] = packed.last_logged[slots]
+        parts["first_mark"], parts["stop_mark"] = packed.marked[slots].T
+        parts["haste"] = 1
+        routes: list[PackedRoutes | None]
+        if plan:
+            parts["has_route"] = True
+            for name in ("ignores_others", "mishap_rate", "haste"):
+                parts[name] = getattr(plan, name)[slots]
+            routes = [packed.routes.setdefault(-1, PackedRoutes(plan.routes, 0))] * len(slots)
+        else:
+            is_driven = parts["role"] == tables.DRIVEN
+            parts["has_route"] = (is_driven & casting.on_route) | (parts["role"] == tables.LEARNED)
+            routes = [
+                self.route_of(scene, slot) if has_route else None
+                for slot, has_route in zip(slots.tolist(), parts["has_route"], strict=True)
+            ]
+        parts["route_size"] = [route.size if route else 0 for route in routes]
+        return PackedWorld(spec, casting, self.map_of(scene), packed, parts, routes)

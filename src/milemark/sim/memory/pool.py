@@ -1,0 +1,186 @@
+"""The world pool: all that changes as worlds are played.
+
+Each world has fixed room, so a reset onto any resident spec that fits touches only that world.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from milemark.base.arrays import Array, owners, starts
+from milemark.geometry.bodies import BODY_FIELDS
+from milemark.jit.records import dtype_of
+from milemark.jit.simd import WIDTH
+from milemark.sim.memory.bank import MapBank, Room
+from milemark.sim.memory.buffers import Buffer
+from milemark.sim.memory.packing import PackedWorld
+from milemark.sim.memory.tables import Actor, Hazard, Pool, World
+from milemark.sim.observation import CONFLICT_ACCELERATIONS, HAZARD_SLOTS
+
+_FLOAT = np.dtype(np.float32)
+
+
+class Layout:
+    """Where each world's rows, actors and trail are. It never changes, so copies share it."""
+
+    def __init__(self, rooms: Sequence[Room], record: bool, device: torch.device) -> None:
+        self.record, self.device = record, device
+        rows, learned, actors, slots, trail = np.array(rooms).T
+        # All worlds have room for the most bodies. An odd number of vectors spreads their fields
+        # over the cache's sets.
+        self.slots = int(slots.max()) | WIDTH
+        self.rooms = [room._replace(slots=self.slots) for room in rooms]
+        self.first_row, self.first_learned = starts(rows), starts(learned)
+        self.first_actor, self.first_trail = starts(actors), starts(trail * record)
+        self.row_world = owners(self.first_row)
+        place = np.arange(len(self.row_world)) - self.first_row[self.row_world]
+        self.row_actor = self.first_actor[self.row_world] + place
+
+    def __deepcopy__(self, _: object) -> "Layout":
+        return self
+
+    def fits(self, world: int, needed: Room) -> bool:
+        room = self.rooms[world]
+        return (
+            needed.rows == room.rows
+            and needed.learned <= room.learned
+            and needed.actors <= room.actors
+            and needed.slots <= room.slots
+            and (needed.trail <= room.trail or not self.record)
+        )
+
+    @cached_property
+    def row_actor_index(self) -> Tensor:
+        return torch.from_numpy(self.row_actor).to(self.device)
+
+    @cached_property
+    def row_worlds(self) -> tuple[Buffer, Buffer]:
+        """The world of each of the caller's rows, and of each of the traffic policy's."""
+        driven, learned = (owners(first) for first in (self.first_row, self.first_learned))
+        return Buffer.of(driven, self.device), Buffer.of(learned, self.device)
+
+
+@dataclass(frozen=True, eq=False)
+class WorldPool:
+    """The buffers are those of `tables.Pool`."""
+
+    bank: MapBank
+    layout: Layout
+    worlds: Buffer
+    actors: Buffer
+    bodies: Buffer
+    hazards: Buffer
+    risks: Buffer
+    trail: Buffer
+
+    @classmethod
+    def create(cls, bank: MapBank, layout: Layout, numbers: Array, has_routes: bool) -> "WorldPool":
+        """Worlds in which nobody is active, until they are reset onto the specs `numbers`."""
+        device, count = bank.device, len(numbers)
+        worlds = np.zeros(count, dtype_of(World))
+        worlds["spec"] = worlds["next_spec"] = numbers
+        worlds["limit_factor"] = 1
+        worlds["first_actor"], worlds["first_trail"] = (
+            layout.first_actor[:-1],
+            layout.first_trail[:-1],
+        )
+        worlds["first_row"], worlds["stop_row"] = layout.first_row[:-1], layout.first_row[1:]
+        worlds["first_learned"] = layout.first_learned[:-1]
+        worlds["stop_learned"] = layout.first_learned[1:]
+        actors = np.zeros(layout.first_actor[-1], dtype_of(Actor))
+        actors["world"] = owners(layout.first_actor)
+        on_routes = len(actors) * has_routes
+        return cls(
+            bank=bank,
+            layout=layout,
+            worlds=Buffer.of(worlds, device),
+            actors=Buffer.of(actors, device),
+            bodies=Buffer((count, BODY_FIELDS, layout.slots), _FLOAT, device),
+            hazards=Buffer((on_routes, len(HAZARD_SLOTS) + 1), dtype_of(Hazard), device),
+            risks=Buffer((on_routes, len(CONFLICT_ACCELERATIONS), 2), _FLOAT, device),
+            trail=Buffer((int(layout.first_trail[-1]),), _FLOAT, device),
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "tables"}
+
+    @cached_property
+    def tables(self) -> Pool:
+        return Pool(*(getattr(self, name).view for name in Pool._fields))
+
+    def copy(self) -> "WorldPool":
+        return replace(self, **{name: getattr(self, name).copy() for name in Pool._fields})
+
+    def playing(self) -> list[PackedWorld]:
+        """What each world is playing."""
+        return [self.bank.worlds[number] for number in self.worlds.read()["spec"].tolist()]
+
+    def playing_in(self, world: int) -> PackedWorld:
+        return self.bank.worlds[int(self.worlds.field("spec")[world])]
+
+    def of_rows(self, name: str) -> Tensor:
+        """A copy of one field of the caller's actors, [N]."""
+        return self.actors.field(name)[self.layout.row_actor_index]
+
+    def with_room_for(self, worlds: Array, numbers: Sequence[int], has_routes: bool) -> "WorldPool":
+        """A pool in which these worlds can play these specs.
+
+        The others keep their state, and so do these unless their number of rows changes.
+        """
+        rooms, table = list(self.layout.rooms), self.worlds.read()
+        kept = np.ones(len(rooms), bool)
+        now, upcoming = table["spec"].copy(), table["next_spec"].copy()
+        for world, number in zip(worlds.tolist(), numbers, strict=True):
+            needed = self.bank.rooms[number]
+            if needed.rows == rooms[world].rows:
+                rooms[world] = Room(*map(max, needed, rooms[world]))
+            else:
+                rooms[world] = needed._replace(slots=max(needed.slots, self.layout.slots))
+                kept[world] = False
+                now[world] = upcoming[world] = number
+        layout = Layout(rooms, self.layout.record, self.bank.device)
+        pool = WorldPool.create(self.bank, layout, now, has_routes)
+        pool._carry_over(self, kept, upcoming)
+        return pool
+
+    def _carry_over(self, old: "WorldPool", kept: Array, upcoming: Array) -> None:
+        everyone, table = np.arange(len(kept)), old.worlds.read()
+        self.worlds.assign("next_spec", everyone, upcoming)
+        for name in ("start_tick", "seed", "limit_factor"):
+            self.worlds.assign(name, everyone, table[name])
+        if not kept.any():
+            return
+        for name in ("tick", "first_tick"):
+            self.worlds.assign(name, everyone, table[name] * kept)
+        self.bodies.tensor[..., : old.layout.slots] = old.bodies.tensor
+        for names, offsets in (
+            (("actors", "hazards", "risks"), "first_actor"),
+            (("trail",), "first_trail"),
+        ):
+            before, after = getattr(old.layout, offsets), getattr(self.layout, offsets)
+            world = owners(before)
+            source = np.flatnonzero(kept[world])
+            target = source + (after - before)[world[source]]
+            for name in names:
+                mine, theirs = getattr(self, name).tensor, getattr(old, name).tensor
+                if len(theirs):
+                    mine[torch.from_numpy(target)] = theirs[torch.from_numpy(source)]
+
+    def without_unused_scenes(self) -> "WorldPool":
+        """This pool, or if its bank is mostly unused, a copy on a bank of what it plays."""
+        table = self.worlds.read()
+        numbers = np.unique([table["spec"], table["next_spec"]])
+        played = [self.bank.worlds[number] for number in numbers.tolist()]
+        if not self.bank.is_mostly_unused(world.spec for world in played):
+            return self
+        bank = MapBank(self.bank.device, self.bank.packer)
+        renumbered = np.array([bank.number_of(world.spec, world.casting) for world in played])
+        pool = replace(self.copy(), bank=bank)
+        for name in ("spec", "next_spec"):
+            new = renumbered[np.searchsorted(numbers, table[name])]
+            pool.worlds.assign(name, np.arange(len(new)), new)
+        return pool

@@ -1,0 +1,250 @@
+"""The tables that kernels work on.
+
+A *spec* is a world as it starts, resident in the bank. A *world* plays one spec at a time. It has
+a body in a *slot* for each of the scene's agents, and an *actor* for each that does not replay its
+log. The caller's actors are its *rows*. A *tick* is 0.1 s.
+"""
+
+from typing import NamedTuple
+
+from milemark.base.arrays import Array
+from milemark.geometry.grid import Grid
+from milemark.jit.records import Flag, Float, Int, Long
+
+NEVER = -1  # in place of a tick
+REMOVE, STOP, IGNORE = range(3)  # what a contact does to an actor
+
+# Roles, in the order of a world's actors.
+DRIVEN = 0  # by the caller
+LEARNED = 1  # by the traffic policy
+FOLLOWER = 2  # along its logged path, by IDM
+SCRIPTED = 3  # along a generated route, by IDM
+WALKER = 4  # a generated pedestrian
+
+EDGES, ROAD, WALLS = range(3)  # a map's grids: exact edges, observed segments, edges for rays
+SEGMENT_LENGTH = 10.0  # metres: the longest observed segment
+# An observed lane is tagged with its speed limit, and any other line with its MapKind, negated.
+
+# Fields of Bank.paths: an agent's own log, with gaps filled in. ARC is the distance so far.
+PATH_X, PATH_Y, PATH_BOTTOM, PATH_COS, PATH_SIN, PATH_SPEED, PATH_VALID, PATH_ARC = range(8)
+PATH_FIELDS = 8
+MARK_FIELDS = 3  # of Bank.marks: the first three of a path
+
+
+class Spec:
+    first_grid: Int
+    first_size: Int  # in Bank.sizes
+    slots: Int  # in whole vectors
+    first_log: Long
+    last_tick: Int
+    first_light: Int
+    lights: Int
+    first_phase: Long
+    first_part: Int
+    actors: Int
+    driven: Int  # the first so many actors
+    learned: Int  # the next so many
+    is_generated: Flag
+    has_routes: Flag
+    seed: Long
+    first_spawn: Int
+    car_spawns: Int
+    walker_spawns: Int  # these come after the cars'
+
+
+class Part:
+    """What is fixed of one actor in one spec."""
+
+    slot: Int
+    role: Int
+    keeps_to_road: Flag  # a pedestrian or a cyclist may cross a kerb
+    has_route: Flag  # it has the route task
+    first_path: Int
+    last_logged: Int  # tick
+    first_mark: Int
+    stop_mark: Int
+    first_route: Int  # in Bank.routes: of its own route, or of those of generated traffic
+    route_size: Int  # floats. After its own route come the arcs of its log, one for each tick
+    ignores_others: Flag
+    mishap_rate: Float  # hard stops a second
+    haste: Float  # its desired speed over the limit
+
+
+class Spawn:
+    """A place at which a generated car or pedestrian may appear."""
+
+    x: Float
+    y: Float
+    bottom: Float
+    cos: Float
+    sin: Float
+    speed: Float
+    route_offset: Int  # from Part.first_route
+    route_size: Int
+    arc: Float
+    last_arc: Float  # where it leaves
+
+
+class Light:
+    """A stop line with a traffic light."""
+
+    x: Float
+    y: Float
+    cos: Float  # of its lane
+    sin: Float
+
+
+class World:
+    spec: Int
+    next_spec: Int  # what its next reset loads
+    tick: Int
+    first_tick: Int  # of the episode in progress
+    start_tick: Int  # where its next reset puts it
+    seed: Long  # of generated traffic; each restart adds one
+    limit_factor: Float  # on the map's speed limits; 0 hides them
+    first_actor: Int
+    first_row: Int
+    stop_row: Int
+    first_learned: Int  # likewise, among the traffic policy's rows
+    stop_learned: Int
+    first_trail: Long
+
+
+class Actor:
+    world: Int
+    active: Flag
+    was_moved: Flag  # the caller has set its pose or goal
+    bad_action_tick: Int  # of a NaN action that is yet to be reported, or 0
+    x: Float  # as last driven; its body is ABSENT once it has left
+    y: Float
+    speed: Float  # m/s along the heading; negative in reverse
+    push: Float  # the action of this step
+    steer: Float
+    last_push: Float  # and of the step before
+    last_steer: Float
+
+    # This step.
+    took_part: Flag
+    terminated: Flag
+    truncated: Flag
+    collision: Flag
+    hit_from_behind: Flag
+    offroad: Flag
+    red_light: Flag
+    off_route: Flag
+
+    # This episode. A tick is the first at which it happened, or NEVER.
+    last_tick: Int
+    goal_tick: Int
+    collision_tick: Int
+    offroad_tick: Int
+    red_light_tick: Int
+    off_route_tick: Int
+    hit_agent: Int  # in the first collision: an index into the scene's agents
+    hit_edge: Int  # in the first off-road contact: an index into the scene's map
+    error_sum: Float  # metres from its own log, over `error_ticks`
+    error_ticks: Int
+
+    # The goal task.
+    goal_x: Float
+    goal_y: Float
+    potential: Float  # of the goal's distance when the step began
+    waits: Flag  # it began at its goal, which therefore counts only when the scene ends
+
+    # The route task. A follower's `arc` is along its logged path.
+    route_offset: Int  # from Part.first_route
+    route_size: Int
+    arc: Float
+    first_arc: Float
+    last_arc: Float  # where its log ends, or a generated car leaves
+    offset: Float  # metres to the left of the route
+    free_speed: Float  # its desired speed where there is no limit
+    speed_limit: Float  # here; 0 where it is unknown
+    desired_speed: Float
+    allowed_speed: Float  # the desired speed, or less for a bend, a stop line or the car ahead
+    light: Int  # the next on its route
+    light_arc: Float
+    sign_arc: Float
+    has_stopped: Flag  # for that sign
+    log_lead: Float  # metres that its own log is ahead of it. No observation shows this
+    log_speed: Float  # nor this
+
+    # Generated traffic, since the world's reset, over all the lives of this actor.
+    random: Long
+    braking: Float  # m/s2, in a mishap
+    braking_left: Float  # seconds
+    distance: Float
+    driven_ticks: Int
+    incidents: Int
+    lights_passed: Int
+    red_lights_run: Int
+    slow_ticks: Int
+    was_stuck: Flag
+
+    # Metres to search first: hints for speed, which change no result.
+    partner_reach: Float
+    road_reach: Float
+
+
+class Hazard:
+    """Another road user, in the frame of an actor's route."""
+
+    urgency: Float  # 0 if there is none. Of those that could fill a slot, the most urgent does
+    slot: Int
+    is_ahead: Flag
+    gap: Float  # metres between bumpers along the route; negative alongside
+    aside: Float  # metres to the left of the actor's own line
+    side_gap: Float  # metres between the boxes' sides
+    facing: Float  # cosine and sine of its heading, from the route's
+    slant: Float
+    along_speed: Float  # m/s
+    across_speed: Float
+    enters: Float  # seconds until it is in the actor's way, or FAR
+    leaves: Float
+    conflict_gap: Float  # metres that the actor can drive before it is where that happens
+    conflict_speed: Float  # m/s: the other's along the route, there
+
+
+class Bank(NamedTuple):
+    """All that is resident, end to end. Kernels only read it."""
+
+    specs: Array  # Spec
+    parts: Array  # Part
+    spawns: Array  # Spawn
+    lights: Array  # Light
+    phases: Array  # uint8: from Spec.first_phase on, [T, lights]
+    sizes: Array  # float32: from Spec.first_size on, [FIXED, slots]
+    log: Array  # float32: from Spec.first_log on, [T, MOVING, slots]
+    paths: Array  # float32 [PATH_FIELDS, ..]: from Part.first_path on, a point for each tick
+    marks: Array  # float32, in blocks: points some way apart along a path
+    routes: Array  # float32: flat routes
+    grids: Grid
+
+
+class Pool(NamedTuple):
+    """All that changes as worlds are played."""
+
+    worlds: Array  # World
+    actors: Array  # Actor
+    bodies: Array  # float32 [world, BODY_FIELDS, slot]
+    hazards: Array  # Hazard [actor, HAZARD_SLOTS and a candidate], or empty without routes
+    risks: Array  # float32 [actor, accelerations, 2], likewise
+    trail: Array  # float32: from World.first_trail on, its past in the form of its log; or empty
+
+
+class Rules(NamedTuple):
+    """The settings that a step goes by."""
+
+    ticks: int  # in a step
+    on_contact: int
+    reward_weights: Array  # float32, one for each term
+
+
+class Stepping(NamedTuple):
+    """One launch: perhaps advance a step, then reset some worlds."""
+
+    advance: bool
+    restart: bool  # also begin again whatever has ended
+    resets: Array  # bool [W]
+    actions: Array  # float32 [rows, 2]
+    learned_actions: Array  # float32 [the traffic policy's rows, 2]

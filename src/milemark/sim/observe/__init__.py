@@ -1,0 +1,1 @@
+"""The kernels that write observations. `sim/observation.py` declares their groups."""

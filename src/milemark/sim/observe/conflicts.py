@@ -1,0 +1,76 @@
+"""How near some simple manoeuvres would come to the partners, if those kept their velocity.
+
+It reads a row's finished `ego` and `partners`. A vector holds the forecast's moments.
+"""
+
+from milemark.base.arrays import Array
+from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32, nonnegative
+from milemark.jit.simd import Vec, broadcast, load, max_of, maximum, minimum, width
+from milemark.sim.dynamics import curvature_limit
+from milemark.sim.frames import FAR
+from milemark.sim.observation import STEER, Observation
+from milemark.sim.observe.ego import PER_HALF_LENGTH, PER_HALF_WIDTH, PER_SPEED
+from milemark.sim.observe.lists import PARTNERS
+from milemark.sim.observe.sensors import Sensors
+
+SWERVE, SWERVE_LENGTH = f32(1.2), f32(8.0)  # metres aside, reached over this many metres ahead
+MAX_TURN = f32(1.5)  # radians
+PER_GAP, PER_SECOND = f32(0.4), f32(0.4)  # how the risk falls
+_SPEED, _LENGTH, _WIDTH = range(3)  # columns of `ego`
+_X, _Y, _COS, _SIN, _VX, _VY, _LONG, _WIDE = range(8)  # columns of `partners`
+_SPEED_UNIT, _LONG_UNIT, _WIDE_UNIT = ONE / PER_SPEED, ONE / PER_HALF_LENGTH, ONE / PER_HALF_WIDTH
+
+
+@device_function
+def course(ego: Array, acceleration: float, seconds: Vec) -> tuple[Vec, Vec, Vec]:
+    """Metres ahead and to the left on the pursuit arc, and how far a swerve has come."""
+    speed = ego[_SPEED] * _SPEED_UNIT
+    moving = minimum(seconds, max(speed, ZERO) / -acceleration if acceleration < ZERO else FAR)
+    travel = moving * (moving * (HALF * acceleration) + speed)
+    turn = minimum(maximum(travel * (ego[STEER] * curvature_limit(speed)), -MAX_TURN), MAX_TURN)
+    ahead = travel * (ONE - turn * turn * f32(1 / 6))  # series, within 5% at MAX_TURN
+    left = travel * turn * (HALF - turn * turn * f32(1 / 24))
+    return ahead, left, minimum(abs(travel) * (SWERVE / SWERVE_LENGTH), SWERVE)
+
+
+@device_function
+def extent(ego: Array, partner: Array) -> tuple[float, float]:
+    """How far apart two centres are when their boxes touch: along the agent, and across it."""
+    cos, sin = abs(partner[_COS]), abs(partner[_SIN])
+    long, wide = partner[_LONG] * _LONG_UNIT, partner[_WIDE] * _WIDE_UNIT
+    along = ego[_LENGTH] * _LONG_UNIT + cos * long + sin * wide
+    return along, ego[_WIDTH] * _WIDE_UNIT + sin * long + cos * wide
+
+
+@device_function
+def risk(gap: Vec, seconds: Vec) -> float:
+    worst: float = max_of(
+        minimum(maximum(HALF - gap * PER_GAP, ZERO), ONE) / (seconds * PER_SECOND + ONE)
+    )
+    return worst
+
+
+@device_function
+def observe_conflicts(
+    iota: Vec, sensors: Sensors, obs: Observation[Array], n: int, t: int, slot: int
+) -> None:
+    """Write one acceleration's risks: swerving right, holding the course, and swerving left."""
+    ego, out = obs.ego[n], obs.conflicts[n, slot]
+    out[0] = out[1] = out[2] = ZERO
+    partners = sensors.found[t, PARTNERS]
+    for moment in range(0, len(sensors.conflict_moments) if partners else 0, width(iota)):
+        seconds = load(iota, sensors.conflict_moments, (moment,))
+        ahead, left, swerve = course(ego, sensors.accelerations[slot], seconds)
+        to_right = straight = to_left = broadcast(iota, FAR)
+        for number in range(partners):
+            partner = obs.partners[n, nonnegative(number)]
+            along, across = extent(ego, partner)
+            dx = seconds * (partner[_VX] * _SPEED_UNIT) + partner[_X] * sensors.radius - ahead
+            dy = seconds * (partner[_VY] * _SPEED_UNIT) + partner[_Y] * sensors.radius - left
+            gap = (abs(dx) - along) * HALF  # a metre aside is worth two ahead
+            to_right = minimum(to_right, maximum(gap, abs(dy + swerve) - across))
+            straight = minimum(straight, maximum(gap, abs(dy) - across))
+            to_left = minimum(to_left, maximum(gap, abs(dy - swerve) - across))
+        out[0] = max(out[0], risk(to_right, seconds))
+        out[1] = max(out[1], risk(straight, seconds))
+        out[2] = max(out[2], risk(to_left, seconds))

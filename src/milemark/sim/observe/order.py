@@ -1,0 +1,175 @@
+"""The order in which an observation is made. Both back ends run these stages, one after another.
+
+1. `perceive`, for each actor on a route, whoever drives it.
+2. `observe_row`, for each row: what is worked out once.
+3. `observe_slots`, for each row and run of slots: the CPU gives it all, and CUDA one.
+4. `observe_derived`, likewise: the groups that are made from other groups.
+
+Thread `t` names the scratch to use. A row keeps its own through stages 2 to 4.
+"""
+
+from milemark.base.arrays import Array
+from milemark.geometry.bodies import HALF_LENGTH
+from milemark.jit.compiler import HALF, ZERO, device_function, nonnegative
+from milemark.jit.simd import Vec, load, width, zero_rows
+from milemark.sim.frames import DT, pose_of
+from milemark.sim.memory.tables import DRIVEN, WALKER, Bank, Pool, World
+from milemark.sim.observation import Observation
+from milemark.sim.observe import ego, lists, route
+from milemark.sim.observe.conflicts import observe_conflicts
+from milemark.sim.observe.hazards import LEAD, find_hazards
+from milemark.sim.observe.lists import LIGHTS, PARTNERS, ROAD
+from milemark.sim.observe.rays import observe_rays
+from milemark.sim.observe.sensors import Sensors
+from milemark.sim.tasks.goal import time_left
+from milemark.sim.tasks.route import light_ahead, route_span, update_speeds
+
+NOBODY = -1
+
+
+@device_function
+def rows_of(world: World, role: int) -> range:
+    """A world's rows in the observation of the caller, or of the traffic policy."""
+    if role == DRIVEN:
+        return range(int(world.first_row), int(world.stop_row))
+    return range(int(world.first_learned), int(world.stop_learned))
+
+
+@device_function
+def observer(bank: Bank, pool: Pool, role: int, w: int, n: int) -> int:
+    """Which of world `w`'s actors row `n` is, or NOBODY if it is none or is not active."""
+    world = pool.worlds[w]
+    spec = bank.specs[world.spec]
+    i = n - rows_of(world, role).start
+    if i >= (spec.driven if role == DRIVEN else spec.learned):
+        return NOBODY
+    i += 0 if role == DRIVEN else spec.driven
+    return i if pool.actors[nonnegative(world.first_actor + i)].active else NOBODY
+
+
+@device_function
+def perceive(iota: Vec, bank: Bank, pool: Pool, sensors: Sensors, w: int, i: int, t: int) -> None:
+    """Find the hazards and the allowed speed of world `w`'s actor `i`, if it is on a route."""
+    world, bodies = pool.worlds[w], pool.bodies[w]
+    spec, index = bank.specs[world.spec], nonnegative(world.first_actor + i)
+    if i >= spec.actors:
+        return
+    part, actor = bank.parts[spec.first_part + i], pool.actors[index]
+    if actor.active and part.has_route and part.role != WALKER:
+        own, a, hazards = (
+            bank.routes[route_span(part, actor)],
+            nonnegative(part.slot),
+            pool.hazards[index],
+        )
+        find_hazards(
+            iota, own, actor, bodies, a, spec.slots, sensors, t, hazards, pool.risks[index]
+        )
+        phase = light_ahead(bank, world, spec, actor)
+        update_speeds(world, own, phase, hazards[LEAD], actor, bodies[HALF_LENGTH, a])
+
+
+@device_function
+def _clear_group(iota: Vec, group: Array, mask: Array, n: int) -> None:
+    lists.filled_slots(iota, group, mask, n, 0, 0, mask.shape[1])
+
+
+@device_function
+def observe_row(
+    iota: Vec,
+    bank: Bank,
+    pool: Pool,
+    sensors: Sensors,
+    obs: Observation[Array],
+    w: int,
+    i: int,
+    n: int,
+    t: int,
+) -> None:
+    """Write the groups of row `n` that are made whole, and choose the nearest for the others."""
+    for group in range(3):
+        sensors.found[t, group] = 0
+    if i == NOBODY:
+        for column in range(obs.ego.shape[1]):
+            obs.ego[n, column] = ZERO
+        if obs.route.shape[1]:
+            _clear_group(iota, obs.route, obs.route_mask, n)
+            _clear_group(iota, obs.hazards, obs.hazard_mask, n)
+            _clear_group(iota, obs.stops, obs.stop_mask, n)
+            zero_rows(iota, obs.route_risks, (n, 0, obs.route_risks.shape[1]))
+        return
+    world, bodies = pool.worlds[w], pool.bodies[w]
+    spec, index = bank.specs[world.spec], nonnegative(world.first_actor + i)
+    part, actor = bank.parts[spec.first_part + i], pool.actors[index]
+    a = nonnegative(part.slot)
+    if part.has_route:
+        own, ticks = bank.routes[route_span(part, actor)], int(sensors.step_seconds / DT + HALF)
+        phase = light_ahead(bank, world, spec, actor)
+        ego.observe_route_ego(own, actor, bodies, a, ticks, obs.ego[n])
+        route.observe_route(own, actor, bodies, a, sensors.stations, obs, n)
+        route.observe_hazards(pool.hazards[index], actor, bodies, obs, n)
+        route.observe_stops(phase, actor, bodies[HALF_LENGTH, a], obs, n)
+        route.observe_risks(pool.risks[index], obs, n)
+    else:
+        ego.observe_goal_ego(actor, bodies, a, time_left(world, spec), obs.ego[n])
+    if obs.partners.shape[1]:
+        lists.choose_partners(iota, spec, actor, bodies, a, sensors, t, obs.partners.shape[1])
+    if obs.road.shape[1]:
+        lists.choose_road(iota, bank.grids, spec, actor, sensors, t, obs.road.shape[1])
+    if obs.lights.shape[1]:
+        lists.choose_lights(bank, world, spec, bodies, a, sensors, t, obs.lights.shape[1])
+
+
+@device_function
+def observe_slots(
+    iota: Vec,
+    bank: Bank,
+    pool: Pool,
+    sensors: Sensors,
+    obs: Observation[Array],
+    w: int,
+    i: int,
+    n: int,
+    t: int,
+    first: int,
+    stop: int,
+) -> None:
+    """Write the slots from `first` to `stop` of each group that is made slot by slot."""
+    world, bodies = pool.worlds[w], pool.bodies[w]
+    spec = bank.specs[world.spec]
+    a = 0 if i == NOBODY else nonnegative(bank.parts[spec.first_part + i].slot)
+    chosen, found, radius = sensors.chosen[t], sensors.found[t], sensors.radius
+    me = pose_of(bodies, a)
+
+    out, mask = obs.partners, obs.partner_mask
+    for slot in lists.filled_slots(iota, out, mask, n, found[PARTNERS], first, stop):
+        other = nonnegative(chosen[PARTNERS, nonnegative(slot)])
+        lists.write_partner(out[n, nonnegative(slot)], me, bodies, other, radius)
+
+    out, mask = obs.road, obs.road_mask
+    road = lists.filled_slots(iota, out, mask, n, found[ROAD], first, stop)
+    in_vectors = road.stop - len(road) % width(iota)
+    for slot in range(first, in_vectors, width(iota)):
+        spots = load(iota, chosen, (ROAD, slot))
+        lists.write_segments(out, n, slot, me, bank.grids.blocks, spots, radius)
+    for slot in range(in_vectors, road.stop):
+        lists.write_segments(out, n, slot, me, bank.grids.blocks, chosen[ROAD, slot], radius)
+
+    out, mask = obs.lights, obs.light_mask
+    for slot in lists.filled_slots(iota, out, mask, n, found[LIGHTS], first, stop):
+        lists.write_light(out[n, slot], me, bank, world, spec, chosen[LIGHTS, slot], radius)
+
+    stop = min(stop, obs.rays.shape[1])
+    if first < stop and i == NOBODY:
+        zero_rows(iota, obs.rays, (n, first, stop))
+        zero_rows(iota, obs.ray_mask, (n, first, stop))
+    elif first < stop:
+        observe_rays(iota, bank.grids, spec, bodies, a, sensors, obs, n, t, first, stop)
+
+
+@device_function
+def observe_derived(
+    iota: Vec, sensors: Sensors, obs: Observation[Array], n: int, t: int, first: int, stop: int
+) -> None:
+    """Write the slots from `first` to `stop` of each group that is made from the row's others."""
+    for slot in range(first, min(stop, obs.conflicts.shape[1])):
+        observe_conflicts(iota, sensors, obs, n, t, nonnegative(slot))

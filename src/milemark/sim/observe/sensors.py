@@ -1,0 +1,80 @@
+"""The observation settings as kernels take them, with room for each thread to work in."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from milemark.base.arrays import Array
+from milemark.jit.compiler import f32
+from milemark.jit.simd import WIDTH
+from milemark.scene import TIME_STEP
+from milemark.sim.config import SimConfig
+from milemark.sim.memory.buffers import Buffer
+from milemark.sim.observation import CONFLICT_ACCELERATIONS, FORECAST, ROUTE_STATIONS
+from milemark.sim.observe.nearest import SPARE_ROOM
+
+# Seconds ahead. Each has a whole vector of them, and the route's forecast begins with now.
+CONFLICT_MOMENTS = (0.3, 0.6, 1.0, 1.4, 1.8, 2.3, 2.8, 3.4)
+FORECAST_MOMENTS = (0.0, 0.4, 0.8, 1.3, 1.9, 2.6, 3.3, 4.1, FORECAST)
+_MARGIN = 4 * WIDTH  # takes a vector's overrun, and keeps threads out of each other's cache lines
+
+
+class Sensors(NamedTuple):
+    """For L threads. Scratch holds nothing from one row to the next."""
+
+    role: int  # of the actors that observe
+    radius: float
+    ray_range: float
+    step_seconds: float
+    accelerations: Array  # float32: of the manoeuvres whose risks are observed
+    conflict_moments: Array
+    forecast_moments: Array
+    stations: Array  # float32: metres ahead on the route
+    ray_direction: Array  # float32 [2, R]: cosine and sine in the agent's frame
+    ray_hits: Array  # float32 [L, 3, R]: distance to an edge, to an agent, and its closing speed
+    wall_hits: Array  # float32 [L, R vectors]: one over the distance to an edge, by vector element
+    lists: Array  # int32 [L, 3, room]: the candidates for the nearest
+    chosen: Array  # int32 [L, 3, K]: for partners, road and lights, each filled slot's item
+    found: Array  # int32 [L, 3]: how many those are
+    placed: Array  # float32 [L, 4, vector]: some bodies' present places along a route
+    forecast: Array  # float32 [L, 4, moments]: one body's places to come
+    travel: Array  # float32 [L, accelerations, moments]: the actor's own
+
+
+def ray_directions(count: int) -> Array:
+    """float32 [2, count], from behind on the right to behind on the left, and denser ahead."""
+    spread = (2 * np.arange(count) + 1) / max(count, 1) - 1
+    angle = np.pi * spread * (0.2 + 0.8 * spread**2)
+    return np.stack([np.cos(angle), np.sin(angle)], dtype=np.float32)
+
+
+def make_sensors(config: SimConfig, role: int, threads: int, device: torch.device) -> Sensors:
+    def scratch(dtype: type, *shape: int, needed: object = True) -> Array:
+        return Buffer((threads if needed else 0, *shape), np.dtype(dtype), device).view
+
+    def table(values: object) -> Array:
+        return Buffer.of(np.array(values, np.float32), device).view
+
+    slots = max(config.max_partners, config.max_segments, config.max_lights)
+    moments = len(FORECAST_MOMENTS)
+    apart = _MARGIN if device.type == "cpu" else 0  # a GPU's threads gain by sharing lines
+    return Sensors(
+        role=role,
+        radius=f32(config.radius),
+        ray_range=f32(config.ray_range),
+        step_seconds=f32(config.action_repeat * TIME_STEP),
+        accelerations=table(CONFLICT_ACCELERATIONS),
+        conflict_moments=table(CONFLICT_MOMENTS),
+        forecast_moments=table(FORECAST_MOMENTS),
+        stations=table(ROUTE_STATIONS),
+        ray_direction=table(np.pad(ray_directions(config.rays), ((0, 0), (0, WIDTH)))),
+        ray_hits=scratch(np.float32, 3, config.rays + _MARGIN, needed=config.rays),
+        wall_hits=scratch(np.float32, config.rays * WIDTH + _MARGIN, needed=config.rays),
+        lists=scratch(np.int32, 3, slots + SPARE_ROOM, needed=slots),
+        chosen=scratch(np.int32, 3, slots + _MARGIN),
+        found=scratch(np.int32, _MARGIN),
+        placed=scratch(np.float32, 4, WIDTH + apart),
+        forecast=scratch(np.float32, 4, moments + apart),
+        travel=scratch(np.float32, len(CONFLICT_ACCELERATIONS), moments + apart),
+    )

@@ -1,0 +1,70 @@
+"""What a world is made of: a scene, who is driven in it, and perhaps generated traffic."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from milemark.base.arrays import Array
+from milemark.base.errors import MilemarkError
+from milemark.filters.controlled import GOAL_RADIUS, controlled_agents
+from milemark.scene import Scene
+
+
+class SimulatorError(MilemarkError, ValueError):
+    """The simulator was given something that it cannot run."""
+
+
+@dataclass(frozen=True, eq=False)
+class TrafficPlan:
+    """How the agents of a scene without a log appear and move. Arrays [A] go by agent."""
+
+    seed: int
+    routes: Array  # float32: flat routes, end to end
+    car_spawns: Array  # of `tables.Spawn`
+    walker_spawns: Array
+    ignores_others: Array  # bool [A]
+    mishap_rate: Array  # [A]: hard stops a second
+    haste: Array  # [A]: desired speed over the limit
+
+
+class WorldSpec(NamedTuple):
+    """A world as it starts. With `traffic`, the scene gives the map, sizes and signal plan."""
+
+    scene: Scene
+    agents: Array  # the indices of the driven agents, ascending
+    traffic: TrafficPlan | None = None
+
+
+def can_start(scene: Scene, step: int) -> Array:
+    """bool [A]: who is there at a step that is not the scene's last."""
+    return scene.agents.valid[:, min(step, scene.steps - 1)] & (step < scene.steps - 1)
+
+
+def has_far_to_go(scene: Scene, step: int) -> Array:
+    """bool [A]: who can start at a step, and is not yet at the goal."""
+    here = scene.agents.position[:, min(step, scene.steps - 1), :2]
+    distance = np.linalg.norm(scene.agents.goal() - here, axis=1)
+    return can_start(scene, step) & (distance > GOAL_RADIUS)
+
+
+def default_agents(scene: Scene, step: int) -> Array:
+    """The controlled agents that still have somewhere to go at a step."""
+    return np.intersect1d(controlled_agents(scene), np.flatnonzero(has_far_to_go(scene, step)))
+
+
+def checked_agents(scene: Scene, chosen: ArrayLike, step: int) -> Array:
+    """A caller's choice of agents, by index or mask, as ascending indices."""
+    given = np.asarray(chosen)
+    agents = np.flatnonzero(given) if given.dtype == bool else np.unique(given.astype(np.int64))
+    able = can_start(scene, step)
+    for agent in agents.tolist():
+        if not 0 <= agent < len(able):
+            raise SimulatorError(f"Scene {scene.id} has no agent of index {agent}.")
+        if not able[agent]:
+            raise SimulatorError(
+                f"Track {scene.id}/{scene.agents.id[agent]} cannot be driven: it must be valid at "
+                f"step {step}, and the scene must go on after that."
+            )
+    return agents

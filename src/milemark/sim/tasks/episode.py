@@ -1,0 +1,207 @@
+"""One actor's episode in either task: its start, its move, its faults and its end."""
+
+import math
+
+from milemark.base.arrays import Array
+from milemark.geometry import bodies as body
+from milemark.geometry.bodies import ABSENT, MOVING
+from milemark.geometry.contact import NOTHING, body_hit, edge_touched
+from milemark.jit.compiler import ZERO, device_function, f32, nonnegative
+from milemark.jit.simd import Vec
+from milemark.sim.dynamics import MAX_SPEED, bicycle, path_height
+from milemark.sim.frames import clip, length, seen_from
+from milemark.sim.memory import tables
+from milemark.sim.memory.tables import NEVER, Actor, Bank, Part, Spec, World
+from milemark.sim.results import Feedback
+from milemark.sim.tasks import goal, route
+
+FIRST_REACH = f32(20.0)  # metres within which the nearest are first looked for
+BEHIND = f32(-0.866)  # the cosine of the bearing of what hits from the rear
+
+
+@device_function
+def _read_body(actor: Actor, bodies: Array, a: int) -> None:
+    speed = bodies[body.VX, a] * bodies[body.COS, a] + bodies[body.VY, a] * bodies[body.SIN, a]
+    actor.x, actor.y = bodies[body.X, a], bodies[body.Y, a]
+    actor.speed = min(max(speed, -MAX_SPEED), MAX_SPEED)
+
+
+@device_function
+def clear_episode(actor: Actor, tick: int) -> None:
+    """Make an actor inactive, with nothing having happened to it."""
+    actor.active = actor.was_moved = False
+    actor.x = actor.y = actor.speed = actor.push = actor.steer = ZERO
+    actor.last_tick = tick
+    actor.goal_tick = actor.collision_tick = actor.offroad_tick = NEVER
+    actor.red_light_tick = actor.off_route_tick = NEVER
+    actor.hit_agent = actor.hit_edge = NEVER
+    actor.error_sum, actor.error_ticks = ZERO, 0
+    actor.arc = actor.first_arc = actor.last_arc = ZERO
+    actor.log_lead = actor.log_speed = ZERO
+    actor.slow_ticks = 0
+    actor.partner_reach = actor.road_reach = FIRST_REACH
+
+
+@device_function
+def start_on_route(bank: Bank, part: Part, actor: Actor, bodies: Array, arc: float) -> None:
+    route.join_route(bank.routes[route.route_span(part, actor)], actor, bodies, part.slot, arc)
+    actor.first_arc = actor.arc
+    actor.free_speed = max(actor.speed, route.FREE_SPEED)
+
+
+@device_function
+def take_over(
+    bank: Bank, world: World, spec: Spec, part: Part, actor: Actor, bodies: Array
+) -> None:
+    """Start an episode where the agent's log is now. One that is not there goes on replaying."""
+    a = part.slot
+    last_tick = part.last_logged if part.has_route else spec.last_tick
+    if bodies[body.X, a] == ABSENT or world.tick >= last_tick:
+        return
+    bodies[body.REPLAYED, a] = ZERO
+    actor.active = True
+    _read_body(actor, bodies, a)
+    actor.goal_x = bank.paths[tables.PATH_X, part.first_path + part.last_logged]
+    actor.goal_y = bank.paths[tables.PATH_Y, part.first_path + part.last_logged]
+    goal.aim_at_goal(actor)
+    if part.has_route:
+        actor.route_offset, actor.route_size = 0, part.route_size
+        start_on_route(bank, part, actor, bodies, route.logged_arc(bank, part, world.tick))
+        actor.last_arc = route.logged_arc(bank, part, part.last_logged)
+        route.compare_with_log(bank, world, part, actor)
+
+
+@device_function
+def relocate(bank: Bank, part: Part, actor: Actor, bodies: Array) -> None:
+    """Take up the pose or the goal that the caller has set."""
+    actor.was_moved = False
+    _read_body(actor, bodies, part.slot)
+    goal.aim_at_goal(actor)
+    if part.has_route:
+        own = bank.routes[route.route_span(part, actor)]
+        route.join_route(own, actor, bodies, part.slot, route.nearest_arc(own, actor.x, actor.y))
+
+
+@device_function
+def begin_step(actor: Actor, push: float, steer: float, tick: int) -> None:
+    actor.took_part = actor.active
+    actor.terminated = actor.truncated = actor.off_route = False
+    actor.collision = actor.hit_from_behind = actor.offroad = actor.red_light = False
+    if actor.active:
+        if not (math.isfinite(push) and math.isfinite(steer)):
+            actor.bad_action_tick = tick + 1
+            push = steer = ZERO
+        actor.last_push, actor.last_steer = actor.push, actor.steer
+        actor.push, actor.steer = clip(push), clip(steer)
+
+
+@device_function
+def move(
+    iota: Vec, bank: Bank, world: World, spec: Spec, part: Part, actor: Actor, bodies: Array
+) -> None:
+    a = nonnegative(part.slot)
+    actor.speed = bicycle(bodies, a, actor.speed, actor.push, actor.steer)
+    actor.x, actor.y = bodies[body.X, a], bodies[body.Y, a]
+    if part.has_route:
+        route.follow_route(
+            bank, world, spec, bank.routes[route.route_span(part, actor)], actor, bodies, a
+        )
+    else:
+        first, stop = part.first_mark, part.stop_mark
+        bodies[body.BOTTOM, a] = path_height(iota, bank.marks, first, stop, actor.x, actor.y)
+
+
+@device_function
+def find_faults(
+    iota: Vec, bank: Bank, world: World, spec: Spec, part: Part, actor: Actor, bodies: Array
+) -> None:
+    """Note an actor's contacts, after everyone in the world has moved and before anyone leaves."""
+    a, tick = nonnegative(part.slot), world.tick
+    other = body_hit(iota, bodies, a, spec.slots)
+    if other != NOTHING:
+        ahead, left = seen_from(bodies, a, bodies[body.X, other], bodies[body.Y, other])
+        actor.collision = True
+        actor.hit_from_behind = ahead < BEHIND * length(ahead, left)
+        if actor.collision_tick == NEVER:
+            actor.collision_tick, actor.hit_agent = tick, other
+    if part.keeps_to_road:
+        edge = edge_touched(iota, bodies, a, bank.grids, nonnegative(spec.first_grid))
+        if edge != NOTHING:
+            actor.offroad = True
+            if actor.offroad_tick == NEVER:
+                actor.offroad_tick, actor.hit_edge = tick, edge
+    if not part.has_route:
+        actor.red_light |= goal.runs_red(bank, world, spec, actor, bodies, a)
+    if actor.red_light and actor.red_light_tick == NEVER:
+        actor.red_light_tick = tick
+    if actor.off_route and actor.off_route_tick == NEVER:
+        actor.off_route_tick = tick
+
+
+@device_function
+def _measure_error(bank: Bank, world: World, spec: Spec, actor: Actor, a: int) -> None:
+    logged = spec.first_log + world.tick * MOVING * spec.slots + a
+    x = bank.log[logged + body.X * spec.slots]
+    if x != ABSENT:
+        actor.error_sum += length(x - actor.x, bank.log[logged + body.Y * spec.slots] - actor.y)
+        actor.error_ticks += 1
+
+
+@device_function
+def settle(
+    bank: Bank, world: World, spec: Spec, part: Part, actor: Actor, bodies: Array, on_contact: int
+) -> None:
+    """End an actor's episode if this tick was its last."""
+    a = nonnegative(part.slot)
+    actor.last_tick = world.tick
+    out_of_time = world.tick >= spec.last_tick
+    if spec.is_generated:
+        out_of_time |= actor.arc >= actor.last_arc
+    else:
+        _measure_error(bank, world, spec, actor, a)
+        if part.has_route:
+            route.compare_with_log(bank, world, part, actor)
+            out_of_time = world.tick >= part.last_logged
+    touching = actor.collision or actor.offroad
+    forgiven = on_contact == tables.IGNORE or (
+        part.role == tables.LEARNED and not spec.is_generated
+    )
+    arrived = not part.has_route and goal.has_arrived(actor, out_of_time)
+    actor.terminated = arrived or ((touching or actor.off_route) and not forgiven)
+    actor.truncated = out_of_time and not actor.terminated
+    if actor.terminated or actor.truncated:
+        actor.active = False
+        actor.goal_tick = world.tick if arrived else NEVER
+        actor.incidents += 1 if touching else 0
+        bodies[body.VX, a] = bodies[body.VY, a] = ZERO
+        if arrived or not touching or on_contact != tables.STOP:
+            bodies[body.X, a] = ABSENT
+
+
+@device_function
+def clear_feedback(feedback: Feedback[Array], n: int) -> None:
+    feedback.terminated[n] = feedback.truncated[n] = False
+    feedback.collision[n] = feedback.offroad[n] = feedback.red_light[n] = False
+    feedback.reward[n] = ZERO
+    for term in range(feedback.reward_terms.shape[1]):
+        feedback.reward_terms[n, term] = ZERO
+
+
+@device_function
+def write_feedback(
+    spec: Spec, part: Part, actor: Actor, weights: Array, feedback: Feedback[Array], n: int
+) -> None:
+    """Write row `n` of what a step returns, for an actor that took part in it."""
+    feedback.terminated[n], feedback.truncated[n] = actor.terminated, actor.truncated
+    feedback.collision[n], feedback.offroad[n] = actor.collision, actor.offroad
+    feedback.red_light[n] = actor.red_light
+    terms = feedback.reward_terms[n]
+    if part.has_route:
+        route.write_reward_terms(spec, actor, terms)
+    else:
+        goal.write_reward_terms(actor, terms)
+    reward = ZERO
+    for term in range(len(terms)):
+        terms[term] *= weights[term]
+        reward += terms[term]
+    feedback.reward[n] = reward

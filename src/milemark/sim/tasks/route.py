@@ -1,0 +1,219 @@
+"""The route task: keep to a route at a lawful speed, stop for lights, and touch nothing."""
+
+import math
+
+from milemark.base.arrays import Array
+from milemark.geometry import bodies as body
+from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
+from milemark.routes import points
+from milemark.routes.points import FIELDS, NO_LINE, SPACING, locate, point_at, position_at
+from milemark.sim.dynamics import REAR_AXLE, acceleration_of, curvature_limit, steer_action
+from milemark.sim.frames import DT, length, seen_from
+from milemark.sim.memory import tables
+from milemark.sim.memory.tables import Actor, Bank, Hazard, Part, Spec, World
+from milemark.sim.tasks import lights
+
+MAX_OFFSET = f32(4.5)  # metres from the route
+FREE_SPEED = f32(11.0)  # m/s: the least desired speed where there is no limit
+LINE_SIGHT = f32(100.0)  # metres within which a stop line is seen
+GENTLE_BRAKING = f32(2.0)  # m/s2, which the allowed speed leaves room for
+AMBER_BRAKING = f32(3.5)  # m/s2: a driver who would need more goes on at amber
+STANDING_GAP, HEADWAY = f32(2.0), f32(0.8)  # metres and seconds behind the lead
+LINE_GAP = f32(0.5)  # metres from the bumper to a stop line
+SIGN_ZONE, SIGN_SPEED = f32(5.0), f32(2.0)  # metres before a sign, and m/s there, to have stopped
+LOOKAHEAD, LOOKAHEAD_TIME = f32(3.0), f32(0.45)  # metres and seconds, of pure pursuit
+SLOW, STUCK_TICKS = f32(0.5), 200  # m/s, for this long with no red light ahead
+EXCESS_COST = f32(1.5)  # of a m/s over the allowed speed, beside one under it
+SPEED_MARGIN = f32(3.0)  # m/s added to the allowed speed, against which an error is measured
+LOG_REACH, MAX_LAG = f32(10.0), f32(4.0)  # metres from its log that cost 1, and the most cost
+
+
+@device_function
+def route_span(part: Part, actor: Actor) -> slice:
+    """Where an actor's present route is in `Bank.routes`."""
+    first = nonnegative(part.first_route + actor.route_offset)
+    return slice(first, nonnegative(first + actor.route_size))
+
+
+@device_function
+def field_at(route: Array, arc: float, field: int) -> float:
+    """A field of the route's point nearest to `arc`."""
+    return route[point_at(len(route) // FIELDS, arc) + field]
+
+
+@device_function
+def logged_arc(bank: Bank, part: Part, tick: int) -> float:
+    return bank.routes[part.first_route + part.route_size + tick]
+
+
+@device_function
+def _next_line(route: Array, arc: float, field: int) -> int:
+    """Return where the point begins whose `field` holds the first line beyond `arc`."""
+    count = len(route) // FIELDS
+    point = point_at(count, arc - HALF * SPACING)
+    while route[point + field] <= arc and point + FIELDS < len(route):
+        point += FIELDS
+    return nonnegative(point)
+
+
+@device_function
+def _look_for_lines(route: Array, actor: Actor) -> None:
+    point = _next_line(route, actor.arc, points.LIGHT_ARC)
+    light_arc = route[point + points.LIGHT_ARC]
+    actor.light_arc = light_arc if light_arc > actor.arc else NO_LINE
+    actor.light = int(route[point + points.LIGHT])
+    sign_arc = route[_next_line(route, actor.arc, points.SIGN_ARC) + points.SIGN_ARC]
+    actor.sign_arc = sign_arc if sign_arc > actor.arc else NO_LINE
+    actor.has_stopped = False
+
+
+@device_function
+def _take_height(route: Array, actor: Actor, bodies: Array, a: int) -> None:
+    bodies[body.BOTTOM, a] = field_at(route, actor.arc, points.Z)
+
+
+@device_function
+def join_route(route: Array, actor: Actor, bodies: Array, a: int, arc: float) -> None:
+    """Find an actor's place on its route near `arc`, and the stop lines ahead of that."""
+    actor.arc, actor.offset = locate(route, arc, actor.x, actor.y)
+    _look_for_lines(route, actor)
+    _take_height(route, actor, bodies, a)
+
+
+@device_function
+def nearest_arc(route: Array, x: float, y: float) -> float:
+    """The arc of the point nearest x, y on the whole route."""
+    arc, nearest = ZERO, NO_LINE
+    for point in range(0, len(route), FIELDS):
+        distance = length(route[point + points.X] - x, route[point + points.Y] - y)
+        if distance < nearest:
+            arc, nearest = route[point + points.ARC], distance
+    return arc
+
+
+@device_function
+def light_ahead(bank: Bank, world: World, spec: Spec, actor: Actor) -> int:
+    """The phase of the next light on an actor's route, or 0 if none is in sight."""
+    if actor.light_arc - actor.arc > LINE_SIGHT:
+        return 0
+    return lights.phase_of(bank, world, spec, actor.light)
+
+
+@device_function
+def follow_route(
+    bank: Bank, world: World, spec: Spec, route: Array, actor: Actor, bodies: Array, a: int
+) -> None:
+    """Update an actor's place after its move, and judge the stop lines that it has crossed."""
+    actor.arc, actor.offset = locate(route, actor.arc, actor.x, actor.y)
+    _take_height(route, actor, bodies, a)
+    before_start = min(actor.arc, ZERO)
+    actor.off_route |= length(before_start, actor.offset) > MAX_OFFSET
+    phase = light_ahead(bank, world, spec, actor)
+    if abs(actor.speed) >= SLOW:
+        actor.slow_ticks = 0
+    elif lights.shown_colour(phase) != lights.RED:
+        actor.slow_ticks += 1
+        actor.was_stuck |= actor.slow_ticks >= STUCK_TICKS
+    if actor.arc >= actor.light_arc:
+        actor.lights_passed += 1
+        if phase & lights.ENFORCED:
+            actor.red_light = True
+            actor.red_lights_run += 1
+    if actor.arc >= min(actor.light_arc, actor.sign_arc):
+        _look_for_lines(route, actor)
+    actor.distance += abs(actor.speed) * DT
+    actor.driven_ticks += 1
+
+
+@device_function
+def line_gap(actor: Actor, line_arc: float, half_length: float) -> float:
+    """Metres that an actor may still drive, to stop with its bumper before a line."""
+    return line_arc - actor.arc - half_length - LINE_GAP
+
+
+@device_function
+def braking_needed(speed: float, gap: float) -> float:
+    """The m/s2 that take away `speed` within `gap`."""
+    speed = max(speed, ZERO)
+    return speed * speed / (TWO * max(gap, f32(0.3)))
+
+
+@device_function
+def stopping_gap(phase: int, actor: Actor, half_length: float) -> float:
+    """Metres to where a light in this phase, or a sign, obliges an actor to stop; or NO_LINE."""
+    gap, colour = NO_LINE, lights.shown_colour(phase)
+    to_light = line_gap(actor, actor.light_arc, half_length)
+    if colour == lights.RED and not (phase & lights.YIELD and actor.has_stopped):
+        gap = to_light
+    can_stop = braking_needed(actor.speed, to_light + half_length) < AMBER_BRAKING
+    if colour == lights.AMBER and can_stop:
+        gap = to_light
+    if not actor.has_stopped and actor.sign_arc - actor.arc < LINE_SIGHT:
+        gap = min(gap, line_gap(actor, actor.sign_arc, half_length))
+    return gap
+
+
+@device_function
+def _speed_to_stop(gap: float, then: float) -> float:
+    """The speed from which gentle braking reaches the speed `then` within `gap`."""
+    return f32(math.sqrt(max(then * then + TWO * GENTLE_BRAKING * gap, ZERO)))
+
+
+@device_function
+def update_speeds(
+    world: World, route: Array, phase: int, lead: Hazard, actor: Actor, half_length: float
+) -> None:
+    """Set an actor's desired and allowed speed, and note whether it has stopped for a sign."""
+    actor.speed_limit = field_at(route, actor.arc, points.LIMIT) * world.limit_factor
+    actor.desired_speed = actor.speed_limit if actor.speed_limit > ZERO else actor.free_speed
+    yield_arc = min(actor.sign_arc, actor.light_arc if phase & lights.YIELD else NO_LINE)
+    if line_gap(actor, yield_arc, half_length) < SIGN_ZONE and actor.speed < SIGN_SPEED:
+        actor.has_stopped = True
+    allowed = min(actor.desired_speed, field_at(route, actor.arc, points.BEND_SPEED))
+    allowed = min(allowed, _speed_to_stop(stopping_gap(phase, actor, half_length), ZERO))
+    if lead.urgency > ZERO:
+        lead_speed = max(lead.along_speed, ZERO)
+        room = lead.gap - STANDING_GAP - HEADWAY * lead_speed
+        allowed = min(allowed, _speed_to_stop(room, lead_speed))
+    actor.allowed_speed = allowed
+
+
+@device_function
+def pursuit_steer(route: Array, actor: Actor, bodies: Array, a: int, ticks: int) -> float:
+    """The curvature action that pursues a point ahead on the route."""
+    half_length = bodies[body.HALF_LENGTH, a]
+    seconds = max(LOOKAHEAD_TIME, f32(ticks) * DT * f32(1.5))
+    lookahead = LOOKAHEAD + seconds * abs(actor.speed) + abs(actor.offset)
+    x, y = position_at(route, actor.arc - HALF * REAR_AXLE * half_length + lookahead)
+    ahead, left = seen_from(bodies, a, x, y)
+    return steer_action(ahead, left, half_length, actor.speed)
+
+
+@device_function
+def compare_with_log(bank: Bank, world: World, part: Part, actor: Actor) -> None:
+    tick = min(world.tick, part.last_logged)
+    actor.log_lead = logged_arc(bank, part, tick) - actor.arc
+    actor.log_speed = bank.paths[tables.PATH_SPEED, part.first_path + tick]
+
+
+@device_function
+def write_reward_terms(spec: Spec, actor: Actor, terms: Array) -> None:
+    """Write a step's terms, in the order of `RouteReward`."""
+    slowest = fastest = actor.allowed_speed
+    if not spec.is_generated:  # what the human did there is not wrong
+        slowest, fastest = min(slowest, actor.log_speed), max(fastest, actor.log_speed)
+    error = max(slowest - actor.speed, EXCESS_COST * (actor.speed - fastest), ZERO)
+    contact = ONE if actor.collision or actor.offroad else ZERO
+    acceleration = acceleration_of(actor.push) * f32(0.25)
+    sideways = actor.steer * curvature_limit(actor.speed) * actor.speed * actor.speed * f32(0.25)
+    push_change, steer_change = actor.push - actor.last_push, actor.steer - actor.last_steer
+    terms[0] = max(ONE - error / (actor.allowed_speed + SPEED_MARGIN), -ONE)
+    terms[1] = -contact * (HALF if actor.hit_from_behind and not actor.offroad else ONE)
+    terms[2] = -ONE if actor.red_light else ZERO
+    terms[3] = -ONE if actor.off_route else ZERO
+    terms[4] = -abs(actor.offset) * min(abs(actor.offset), ONE)
+    terms[5] = -acceleration * acceleration
+    terms[6] = -sideways * sideways
+    terms[7] = -push_change * push_change - steer_change * steer_change
+    terms[8] = -min(max(actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)
+    terms[9] = -min(max(-actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)

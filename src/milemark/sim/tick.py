@@ -1,0 +1,204 @@
+"""The order of a step, a tick and a reset, for one world. Both back ends run this.
+
+Thread `t` of `threads` takes its share of the actors and bodies, and they all meet at each
+`barrier`. The CPU gives a world one thread, and CUDA a warp.
+"""
+
+from collections.abc import Callable
+
+from milemark.base.arrays import Array
+from milemark.geometry.bodies import REPLAYED
+from milemark.jit.compiler import ZERO, device_function, nonnegative
+from milemark.jit.simd import Vec
+from milemark.sim.memory.tables import (
+    DRIVEN,
+    FOLLOWER,
+    LEARNED,
+    SCRIPTED,
+    WALKER,
+    Bank,
+    Pool,
+    Rules,
+    Spec,
+    Stepping,
+    World,
+)
+from milemark.sim.results import Feedback
+from milemark.sim.tasks import episode
+from milemark.sim.tasks.route import route_span
+from milemark.sim.traffic import followers, generated, replay
+from milemark.sim.traffic.idm import idm_actions
+
+FIRST_TRIES, LATER_TRIES = 30, 4  # places at which a spawn is tried: at a reset, and in a step
+
+Share = tuple[int, int]  # a thread's number, and how many there are
+
+
+@device_function
+def _is_running(world: World, spec: Spec, actors: Array, restart: bool) -> bool:
+    if spec.is_generated and (restart or spec.driven == 0):
+        return world.tick < spec.last_tick
+    running = False
+    for i in range(spec.driven):
+        running |= actors[nonnegative(i)].active
+    return running
+
+
+@device_function
+def _choose_action(bank: Bank, pool: Pool, ticks: int, stepping: Stepping, w: int, i: int) -> None:
+    """Begin a step for actor `i` of world `w`, with the action that its role gives it."""
+    world, bodies = pool.worlds[w], pool.bodies[w]
+    spec = bank.specs[world.spec]
+    part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
+    push = steer = ZERO
+    if part.role == DRIVEN:
+        row = world.first_row + i
+        push, steer = stepping.actions[row, 0], stepping.actions[row, 1]
+    elif part.role == LEARNED:
+        row = world.first_learned + i - spec.driven
+        push, steer = stepping.learned_actions[row, 0], stepping.learned_actions[row, 1]
+    elif part.role == SCRIPTED and actor.active:
+        route, hazards = bank.routes[route_span(part, actor)], pool.hazards[world.first_actor + i]
+        push, steer = idm_actions(
+            bank, world, spec, part, actor, bodies, route, hazards, ticks, part.ignores_others
+        )
+        push = generated.with_mishaps(part, actor, push, ticks)
+    elif part.role == WALKER and actor.active:
+        push = generated.walking_pace(spec, part, actor, bodies, ticks)
+    episode.begin_step(actor, push, steer, world.tick)
+
+
+def world_stepper(barrier: Callable[[], None]) -> Callable[..., None]:
+    """Return the device function that takes one world through a launch."""
+
+    @device_function
+    def tick(iota: Vec, bank: Bank, pool: Pool, on_contact: int, w: int, share: Share) -> None:
+        world, bodies = pool.worlds[w], pool.bodies[w]
+        spec, now = bank.specs[world.spec], world.tick + 1
+        parts, actors = bank.parts[spec.first_part :], pool.actors[world.first_actor :]
+        t, threads = share
+        for i in range(spec.driven + t, spec.actors, threads):
+            if parts[i].role == FOLLOWER:
+                followers.choose_pace(bank.paths, spec, parts[i], actors[i], bodies, now - 1)
+        barrier()
+        world.tick = now
+        for b in replay.vectors_of(iota, spec, t, threads):
+            replay.replay(iota, bank, spec, bodies, now, b)
+        barrier()
+        for i in range(t, spec.actors, threads):
+            part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
+            if part.role == FOLLOWER:
+                followers.follow(bank.paths, part, actor, bodies, now)
+            elif actor.active and part.role == WALKER:
+                generated.walk(actor, bodies, part.slot)
+            elif actor.active:
+                episode.move(iota, bank, world, spec, part, actor, bodies)
+        barrier()
+        for b in replay.vectors_of(iota, spec, t, threads):
+            replay.track_motion(iota, spec, bodies, b)
+            replay.record(iota, pool.trail, world, spec, bodies, b)
+        barrier()
+        for i in range(t, spec.actors, threads):
+            part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
+            if actor.active and part.role != WALKER:
+                episode.find_faults(iota, bank, world, spec, part, actor, bodies)
+        barrier()
+        for i in range(t, spec.actors, threads):
+            part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
+            if actor.active and part.role != WALKER:
+                episode.settle(bank, world, spec, part, actor, bodies, on_contact)
+        barrier()
+
+    @device_function
+    def rewind(iota: Vec, bank: Bank, pool: Pool, w: int, share: Share) -> None:
+        """Load the world's next spec at its start tick, with everyone replaying or absent."""
+        world, bodies = pool.worlds[w], pool.bodies[w]
+        spec = bank.specs[world.next_spec]
+        start = min(max(world.start_tick, 0), spec.last_tick)
+        t, threads = share
+        world.spec = world.next_spec
+        world.tick = world.first_tick = start
+        for b in replay.vectors_of(iota, spec, t, threads):
+            replay.load_bodies(iota, bank, spec, bodies, b)
+            for past in range(max(start - replay.WARM_UP * spec.has_routes, 0), start + 1):
+                replay.replay(iota, bank, spec, bodies, past, b)
+                replay.track_motion(iota, spec, bodies, b)
+        barrier()
+        for i in range(t, spec.actors, threads):
+            part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
+            episode.clear_episode(actor, start)
+            generated.clear_mileage(world, spec, actor, i)
+            if part.role == FOLLOWER:
+                followers.follow(bank.paths, part, actor, bodies, start)
+        barrier()
+
+    @device_function
+    def enter(bank: Bank, pool: Pool, w: int, rows_too: bool, tries: int, share: Share) -> None:
+        """Start the episodes that can start now: from a log, or at a free place."""
+        world, bodies = pool.worlds[w], pool.bodies[w]
+        spec, first = bank.specs[world.spec], 0
+        if not rows_too:
+            first = spec.driven
+        t, threads = share
+        if not spec.is_generated:
+            for i in range(first + t, spec.driven + spec.learned, threads):
+                part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
+                if bodies[REPLAYED, part.slot] != ZERO:
+                    episode.take_over(bank, world, spec, part, actor, bodies)
+        elif t == 0 and world.tick < spec.last_tick:  # one at a time, as each takes up room
+            for i in range(first, spec.actors):
+                part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
+                if not actor.active:
+                    generated.try_to_spawn(bank, world, spec, part, actor, bodies, tries)
+        barrier()
+
+    @device_function
+    def step_world(
+        iota: Vec,
+        bank: Bank,
+        pool: Pool,
+        rules: Rules,
+        stepping: Stepping,
+        feedback: Feedback[Array],
+        w: int,
+        share: Share,
+    ) -> None:
+        world, bodies = pool.worlds[w], pool.bodies[w]
+        spec, actors = bank.specs[world.spec], pool.actors[world.first_actor :]
+        t, threads = share
+        for i in range(t, spec.driven, threads):
+            if actors[i].was_moved:
+                episode.relocate(bank, bank.parts[spec.first_part + i], actors[i], bodies)
+        if stepping.advance:
+            for i in range(t, spec.actors, threads):
+                _choose_action(bank, pool, rules.ticks, stepping, w, nonnegative(i))
+            barrier()
+            for _ in range(rules.ticks):
+                if _is_running(world, spec, actors, stepping.restart):
+                    tick(iota, bank, pool, rules.on_contact, w, share)
+        for i in range(t, spec.driven, threads):
+            n = nonnegative(world.first_row + i)
+            if stepping.advance and actors[i].took_part:
+                part = bank.parts[spec.first_part + i]
+                episode.write_feedback(spec, part, actors[i], rules.reward_weights, feedback, n)
+            else:
+                episode.clear_feedback(feedback, n)
+
+        restarts = stepping.restart and not _is_running(world, spec, actors, True)
+        resets = restarts or stepping.resets[w]
+        respawns = stepping.restart and spec.is_generated
+        barrier()
+        if restarts and t == 0:
+            world.seed += 1
+        if resets:
+            rewind(iota, bank, pool, w, share)
+        if resets or stepping.advance:
+            enter(bank, pool, w, resets or respawns, FIRST_TRIES if resets else LATER_TRIES, share)
+        spec = bank.specs[world.spec]
+        if resets:
+            for b in replay.vectors_of(iota, spec, t, threads):
+                replay.record(iota, pool.trail, world, spec, bodies, b)
+        for i in range(t, spec.driven, threads):
+            feedback.active[world.first_row + i] = actors[i].active
+
+    return step_world

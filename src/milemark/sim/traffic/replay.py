@@ -1,0 +1,78 @@
+"""Replaying logs, keeping track of how everyone moves, and recording where everyone was.
+
+Each function takes a share of one world's bodies: thread `t` of `threads` takes every so many
+vectors of them.
+"""
+
+from milemark.base.arrays import Array
+from milemark.geometry import bodies as body
+from milemark.geometry.bodies import ABSENT, FIXED, MOVING
+from milemark.jit.compiler import ONE, ZERO, device_function, f32
+from milemark.jit.simd import Vec, broadcast, load, maximum, minimum, sqrt, store, where, width
+from milemark.sim.frames import DT
+from milemark.sim.memory.tables import Bank, Spec, World
+
+# The share of each tick's own value in the running estimates. Logs are noisy.
+ACCELERATION_GAIN, YAW_RATE_GAIN = f32(0.35), f32(0.3)
+MAX_CHANGE = f32(8.0)  # m/s2: more than this in one tick is noise
+MAX_YAW_RATE = f32(1.2)  # rad/s, likewise
+WARM_UP = 6  # ticks before a start from which the estimates are made
+
+
+@device_function
+def vectors_of(iota: Vec, spec: Spec, t: int, threads: int) -> range:
+    return range(t * width(iota), spec.slots, threads * width(iota))
+
+
+@device_function
+def load_bodies(iota: Vec, bank: Bank, spec: Spec, bodies: Array, b: int) -> None:
+    """Give one vector of bodies their sizes. They are absent, and will replay if there is a log."""
+    for field in range(body.BODY_FIELDS):
+        store(bodies, (field, b), broadcast(iota, ZERO))
+    for field in range(FIXED):
+        size = load(iota, bank.sizes, (spec.first_size + field * spec.slots + b,))
+        store(bodies, (body.HALF_LENGTH + field, b), size)
+    store(bodies, (body.X, b), broadcast(iota, ABSENT))
+    store(bodies, (body.REPLAYED, b), broadcast(iota, ZERO if spec.is_generated else ONE))
+
+
+@device_function
+def replay(iota: Vec, bank: Bank, spec: Spec, bodies: Array, tick: int, b: int) -> None:
+    """Begin a tick for one vector of bodies: those that replay go where their logs are."""
+    body.remember_poses(iota, bodies, b)
+    if not spec.is_generated:
+        replayed = load(iota, bodies, (body.REPLAYED, b)) != ZERO
+        now = spec.first_log + tick * MOVING * spec.slots + b
+        for field in range(MOVING):
+            logged = load(iota, bank.log, (now + field * spec.slots,))
+            store(bodies, (field, b), where(replayed, logged, load(iota, bodies, (field, b))))
+
+
+@device_function
+def _blend(estimate: Vec, value: Vec, bound: float, gain: float) -> Vec:
+    return estimate + (minimum(maximum(value, -bound), bound) - estimate) * gain
+
+
+@device_function
+def track_motion(iota: Vec, spec: Spec, bodies: Array, b: int) -> None:
+    """End a tick for one vector of bodies: measure their moves, and update the estimates."""
+    continuous, turn = body.measure_moves(iota, bodies, b)
+    if spec.has_routes:
+        vx, vy = load(iota, bodies, (body.VX, b)), load(iota, bodies, (body.VY, b))
+        speed = sqrt(vx * vx + vy * vy)
+        change = (speed - load(iota, bodies, (body.SPEED, b))) * (ONE / DT)
+        acceleration = load(iota, bodies, (body.ACCELERATION, b))
+        acceleration = _blend(acceleration, change, MAX_CHANGE, ACCELERATION_GAIN)
+        yaw_rate = load(iota, bodies, (body.YAW_RATE, b))
+        yaw_rate = _blend(yaw_rate, turn * (ONE / DT), MAX_YAW_RATE, YAW_RATE_GAIN)
+        store(bodies, (body.SPEED, b), speed)
+        store(bodies, (body.ACCELERATION, b), where(continuous, acceleration, ZERO))
+        store(bodies, (body.YAW_RATE, b), where(continuous, yaw_rate, ZERO))
+
+
+@device_function
+def record(iota: Vec, trail: Array, world: World, spec: Spec, bodies: Array, b: int) -> None:
+    """Keep where one vector of bodies is at this tick, if the simulator records."""
+    now = world.first_trail + world.tick * MOVING * spec.slots + b
+    for field in range(MOVING if len(trail) else 0):
+        store(trail, (now + field * spec.slots,), load(iota, bodies, (field, b)))
