@@ -37,7 +37,7 @@ Overrides = Annotated[
 Sources = Annotated[
     list[Path], typer.Argument(metavar="SOURCE...", help="Log files, or folders of them.")
 ]
-POLICY_HELP = "A policy file, module:object, expert, pursuit or constant-velocity."
+POLICY_HELP = "A policy file, module:object, idm, blind, expert, pursuit or constant-velocity."
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -205,6 +205,10 @@ def evaluate(
     rows: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a Parquet row per agent here.")
     ] = None,
+    traffic: Annotated[
+        Path | None,
+        typer.Option(metavar="POLICY_FILE", help="Also score among vehicles that this drives."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a policy in closed loop on any logs. Needs no workspace, and changes none."""
@@ -215,6 +219,7 @@ def evaluate(
         policy,
         [*(overrides or []), *([f"evaluate.agents={agents}"] if agents else [])],
         rows,
+        traffic,
     )
     _print([json.dumps(scores, indent=2)] if as_json else describe(scores))
 

@@ -59,7 +59,11 @@ def _why_unused(name: str, subject: "DriverSpec") -> str | None:
         return "it scores among both replayed and IDM traffic"
     if name.startswith("sim."):
         if subject.file:
-            return "a policy file carries its own observation and action settings"
+            return "a policy file carries its own task, observation and action settings"
+        if name == "sim.task":
+            return None
+        if "_reward." in name:
+            return "no score depends on the reward"
         is_planner = subject.features is not None
         if is_planner or name == "sim.action_repeat":
             return None
@@ -79,11 +83,32 @@ def subject_named(policy: str, settings: Settings, overrides: list[str]) -> "Dri
     for name in _names(overrides):
         if reason := _why_unused(name, subject):
             raise SettingError(f"milemark evaluate does not use {name}: {reason}.")
-    return subject._replace(sim=_overridden(subject.sim, settings.sim, "sim", overrides))
+    sim = _overridden(subject.sim, settings.sim, "sim", overrides)
+    if policy in ("idm", "blind") and sim.task != "route":
+        raise SettingError(f"The driver {policy} follows a route, so it needs sim.task=route.")
+    if "evaluate.endurance_worlds" in _names(overrides) and sim.task != "route":
+        raise SettingError(
+            "milemark evaluate does not use evaluate.endurance_worlds on the goal task."
+        )
+    return subject._replace(sim=sim)
+
+
+def _with_traffic(subject: "DriverSpec", traffic: Path) -> "DriverSpec":
+    from milemark.pipeline.driver_spec import driving_policy
+
+    if driving_policy(traffic).sim.task != "route":
+        raise MilemarkError(
+            f"--traffic needs a policy of the route task, and {traffic} is not one."
+        )
+    return subject._replace(traffic=traffic)
 
 
 def score_logs(
-    sources: Sequence[Path], policy: str, overrides: list[str], rows: Path | None
+    sources: Sequence[Path],
+    policy: str,
+    overrides: list[str],
+    rows: Path | None,
+    traffic: Path | None = None,
 ) -> dict[str, Any]:
     settings = current_settings(overrides)
     for source in sources:
@@ -91,6 +116,7 @@ def score_logs(
     if rows and (rows.exists() or not rows.parent.is_dir()):
         raise MilemarkError(f"--rows needs a new file in a folder that exists, not {rows}.")
     subject = subject_named(policy, settings, overrides)
+    subject = _with_traffic(subject, traffic) if traffic else subject
     # A workspace's saved choice of scenes is about its own sources, so only --set counts here.
     choice = _overridden(SceneChoice(), settings.filter.scenes, "filter.scenes", overrides)
 

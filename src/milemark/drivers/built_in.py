@@ -1,20 +1,34 @@
-"""Drivers: whatever chooses the actions. The built-in ones are the expert and two baselines."""
+"""Drivers: whatever chooses the actions. Each task has the expert and two baselines built in."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from milemark.sim.config import Task
 from milemark.sim.observation import Observation
 from milemark.sim.simulator import Simulator
 
-Driver = Callable[[Simulator, Observation], Tensor]
+Driver = Callable[[Simulator, Observation[Tensor]], Tensor]
 
 BUILT_IN: dict[str, Driver] = {
     "expert": lambda sim, _: sim.expert_actions(),
     "pursuit": lambda sim, _: sim.pursuit_actions(),
     "constant-velocity": lambda sim, _: torch.zeros(len(sim), 2),
+    "idm": lambda sim, _: sim.idm_actions(),
+    "blind": lambda sim, _: sim.idm_actions(blind=True),
 }
+# The task of those that make sense on only one.
+TASK_OF: dict[str, Task] = {"pursuit": "goal", "idm": "route", "blind": "route"}
+_BASELINES = {
+    "goal": ("expert", "pursuit", "constant-velocity"),
+    "route": ("idm", "blind", "expert"),
+}
+
+
+def baselines(task: Task) -> dict[str, Driver]:
+    """The drivers that every score of a task stands beside."""
+    return {name: BUILT_IN[name] for name in _BASELINES[task]}
 
 
 def drive(sim: Simulator, driver: Driver) -> None:

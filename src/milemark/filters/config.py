@@ -34,6 +34,8 @@ class FilterConfig:
     """
 
     scenes: SceneChoice = field(default_factory=SceneChoice)
+    # Besides controlled agents: vehicles that appear late or wait at a light, and bare maps.
+    also_learn_from: tuple[Literal["late", "waiting", "maps"], ...] = ()
     min_steps: int = 3  # valid steps
     max_gap: int = 5  # invalid steps in a row, between valid ones
     max_speed: float = 60.0  # m/s, from successive positions

@@ -60,6 +60,16 @@ def on_map(scene: Scene) -> Verdict:
     return Verdict(keep, Reason.OFF_MAP, lambda _: "its log lies wholly off the drivable area")
 
 
+def clean_log(scene: Scene, tested: Array) -> list[Verdict]:
+    """The rules that the logs of the agents in the mask `tested` touch nothing."""
+    contacts = log_contacts(scene, tested)
+    return [
+        no_logged_collision(scene.agents, contacts),
+        no_logged_offroad(scene, contacts),
+        on_map(scene),
+    ]
+
+
 def not_controlled(scene: Scene) -> dict[int, Loss]:
     """Return, for each agent that is not controlled, the first rule that it breaks."""
     agents = scene.agents
@@ -67,13 +77,7 @@ def not_controlled(scene: Scene) -> dict[int, Loss]:
     moves = [is_vehicle(agents), present_at_start(agents), goal_far_enough(agents)]
     losses |= first_losses(moves, survivors(losses, len(agents)))
     movers = survivors(losses, len(agents))
-    contacts = log_contacts(scene, movers)
-    clean = [
-        no_logged_collision(agents, contacts),
-        no_logged_offroad(scene, contacts),
-        on_map(scene),
-    ]
-    return losses | first_losses(clean, movers)
+    return losses | first_losses(clean_log(scene, movers), movers)
 
 
 def controlled_agents(scene: Scene) -> Array:

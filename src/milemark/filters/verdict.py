@@ -1,6 +1,6 @@
 """What a rule returns, and how several rules combine."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ def first_losses(verdicts: Iterable[Verdict], among: Array) -> dict[int, Loss]:
     return losses
 
 
-def survivors(losses: dict[int, Loss], count: int) -> Array:
+def survivors(losses: Collection[int], count: int) -> Array:
     """Return bool [count]: whether each item has no loss."""
     keep = np.ones(count, bool)
     keep[list(losses)] = False

@@ -17,7 +17,7 @@ from milemark.geometry.bodies import (
 from milemark.geometry.contact import NOTHING, body_hit, edge_touched
 from milemark.geometry.grid import Grid, build_grid
 from milemark.geometry.segments import LINE, map_segments
-from milemark.jit.compiler import kernel
+from milemark.jit.compiler import device_function, kernel
 from milemark.jit.simd import WIDTH, full_iota, load, store
 from milemark.scene import MapKind, Scene
 
@@ -31,15 +31,22 @@ class LogContacts(NamedTuple):
     edge: Array  # an index into the map
 
 
+@device_function
+def move_bodies(bodies: Array, log: Array, step: int) -> None:
+    """Move all bodies to where a log [T, MOVING, slots] has them at a step."""
+    iota = full_iota()
+    for b in range(0, bodies.shape[1], WIDTH):
+        remember_poses(iota, bodies, b)
+        for field in range(MOVING):
+            store(bodies, (field, b), load(iota, log, (step, field, b)))
+        measure_moves(iota, bodies, b)
+
+
 @kernel
 def _find(log: Array, bodies: Array, edges: Grid, tested: Array, found: LogContacts) -> None:
     iota, slots = full_iota(), bodies.shape[1]
     for step in range(len(log)):
-        for b in range(0, slots, WIDTH):
-            remember_poses(iota, bodies, b)
-            for field in range(MOVING):
-                store(bodies, (field, b), load(iota, log, (step, field, b)))
-            measure_moves(iota, bodies, b)
+        move_bodies(bodies, log, step)
         for agent in tested:
             if bodies[X, agent] == ABSENT:
                 continue

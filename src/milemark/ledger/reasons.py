@@ -8,6 +8,8 @@ class Unit(StrEnum):
     FILE = "file"
     SCENE = "scene"
     FEATURE = "feature"
+    MAP = "map"
+    LANE = "lane"
     TRACK = "track"
     EPISODE = "episode"
     STEP = "step"
@@ -83,6 +85,12 @@ class Reason(StrEnum):
     MISSING_KEY = "missing_key"
     NON_FINITE_REWARD = "non_finite_reward"
     BAD_ACTION = "bad_action"
+
+    # Maps and lanes on which no traffic is generated
+    NO_DRIVABLE_LANE = "no_drivable_lane"
+    LANE_TOUCHES_EDGE = "lane_touches_edge"
+    LANE_TOO_NARROW = "lane_too_narrow"
+    LANE_TOO_TIGHT = "lane_too_tight"
 
     # What rollout and evaluate leave aside
     HELD_OUT = "held_out"

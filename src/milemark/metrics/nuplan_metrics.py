@@ -8,7 +8,7 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry import segments as segment
-from milemark.geometry.contact import NOTHING, SAME_LEVEL, boxes_overlap, edge_touched
+from milemark.geometry.contact import NOTHING, SAME_LEVEL, bodies_touch, boxes_overlap, edge_touched
 from milemark.geometry.grid import (
     DIR_X,
     DIR_Y,
@@ -21,7 +21,7 @@ from milemark.geometry.grid import (
     segments_from,
     window,
 )
-from milemark.geometry.log_contacts import edge_grid
+from milemark.geometry.log_contacts import edge_grid, move_bodies
 from milemark.jit.compiler import compiled, device_function, f32
 from milemark.scene import TIME_STEP, AgentKind, MapKind, Scene
 
@@ -124,6 +124,11 @@ def _within_lane(lanes: Grid, lane: int, bodies: Array, a: int) -> bool:
 
 
 @device_function
+def _speed(bodies: Array, a: int) -> float:
+    return math.hypot(bodies[body.VX, a], bodies[body.VY, a])
+
+
+@device_function
 def _bearing(bodies: Array, a: int, b: int) -> float:
     dx, dy = bodies[body.X, b] - bodies[body.X, a], bodies[body.Y, b] - bodies[body.Y, a]
     return (dx * bodies[body.COS, a] + dy * bodies[body.SIN, a]) / max(math.hypot(dx, dy), 1e-6)
@@ -136,7 +141,7 @@ def _hit_with_front(bodies: Array, a: int, b: int) -> bool:
     dx = bodies[body.X, b] - bodies[body.X, a] - half * bodies[body.COS, a]
     dy = bodies[body.Y, b] - bodies[body.Y, a] - half * bodies[body.SIN, a]
     bodies[body.HALF_LENGTH, a] = 0
-    hit = boxes_overlap(0, bodies, a, b, dx, dy)
+    hit = boxes_overlap(bodies, a, b, dx, dy)
     bodies[body.HALF_LENGTH, a] = half
     return hit
 
@@ -154,7 +159,18 @@ def _overlap_in(bodies: Array, a: int, b: int, ticks: int) -> bool:
         - bodies[body.Y, a]
         + (bodies[body.VY, b] - bodies[body.VY, a]) * ticks * TIME_STEP
     )
-    return boxes_overlap(0, bodies, a, b, dx, dy)
+    return boxes_overlap(bodies, a, b, dx, dy)
+
+
+@device_function
+def _may_meet(bodies: Array, a: int, b: int) -> bool:
+    """Whether two bodies are near enough to touch now, or within TTC_TICKS."""
+    closing = abs(bodies[body.VX, a] - bodies[body.VX, b]) + abs(
+        bodies[body.VY, a] - bodies[body.VY, b]
+    )
+    reach = bodies[body.REACH, a] + bodies[body.REACH, b] + closing * TTC_TICKS * TIME_STEP
+    dx, dy = bodies[body.X, b] - bodies[body.X, a], bodies[body.Y, b] - bodies[body.Y, a]
+    return bool(dx * dx + dy * dy < reach * reach)
 
 
 @compiled
@@ -165,10 +181,9 @@ def conduct(trail: Array, a: int, around: Surroundings) -> Conduct:
     against, limit = np.zeros(len(trail)), np.zeros(len(trail))
     near_miss, outside = False, 0.0
     met[a] = True
+    bodies[body.X] = body.ABSENT
     for tick in range(len(trail)):
-        for field in range(body.MOVING):
-            for slot in range(bodies.shape[1]):
-                bodies[field, slot] = trail[tick, field, slot]
+        move_bodies(bodies, trail, tick)
         outside = max(outside, _beyond_edge(edges, bodies, a))
         lane = _best_segment(
             lanes, bodies, a, bodies[body.X, a], bodies[body.Y, a], LANE_REACH, LANE_REACH
@@ -177,23 +192,19 @@ def conduct(trail: Array, a: int, around: Surroundings) -> Conduct:
             forward = _along(lanes, lane, bodies[body.VX, a], bodies[body.VY, a])
             against[tick] = max(-forward * TIME_STEP, 0.0)
             limit[tick] = segment_field(0, lanes, TAG, lane)
-        moving, in_lane = (
-            math.hypot(bodies[body.VX, a], bodies[body.VY, a]) > STOPPED,
-            _within_lane(lanes, lane, bodies, a),
-        )
+        moving = _speed(bodies, a) > STOPPED
+        in_lane = _within_lane(lanes, lane, bodies, a)
         for b in range(len(met)):
             if met[b] or bodies[body.X, b] == body.ABSENT:
                 continue
+            if not _may_meet(bodies, a, b):
+                continue
             bearing = _bearing(bodies, a, b)
-            if _overlap_in(bodies, a, b, 0):
-                met[b], standing = (
-                    True,
-                    math.hypot(bodies[body.VX, b], bodies[body.VY, b]) <= STOPPED,
-                )
-                if moving and (
-                    standing
-                    or (bearing > BEHIND and (_hit_with_front(bodies, a, b) or not in_lane))
-                ):
+            if bodies_touch(0, bodies, a, b):
+                met[b] = True
+                other_is_stopped = _speed(bodies, b) <= STOPPED
+                ran_into = bearing > BEHIND and (_hit_with_front(bodies, a, b) or not in_lane)
+                if moving and (other_is_stopped or ran_into):
                     hits[int(is_object[b])] += 1
             elif moving and bearing > (AHEAD if in_lane else BEHIND):
                 for ticks in range(1, 0 if near_miss else TTC_TICKS + 1):

@@ -80,11 +80,22 @@ def _speed_limit(speed: Array, limit: Array) -> float | None:
     )
 
 
-def score_terms(scene: Scene, around: Surroundings, trail: Array, agent: int, start: int) -> Terms:
-    """`trail` holds the ticks that the agent was there, from the scene's step `start` on."""
+def score_terms(
+    scene: Scene,
+    around: Surroundings,
+    trail: Array,
+    agent: int,
+    start: int,
+    progress: float | None = None,
+) -> Terms:
+    """Judge the ticks of `trail` that an agent was there, from the scene's step `start` on.
+
+    `progress` is that along its route; without it, progress is along the logged path.
+    """
     done, motion, agents = conduct(trail, agent, around), Motion.of(trail, agent), scene.agents
-    route = agents.position[agent, start:, :2][agents.valid[agent, start:]].astype(np.float64)
-    progress = progress_along(route, motion.xy[-1])
+    if progress is None:
+        path = agents.position[agent, start:, :2][agents.valid[agent, start:]].astype(np.float64)
+        progress = progress_along(path, motion.xy[-1])
     has_edges, has_lanes = (kind in scene.map.kind for kind in (MapKind.ROAD_EDGE, MapKind.LANE))
     return {
         "no_at_fault_collision": 0.0 if done.agents_hit else max(1 - 0.5 * done.objects_hit, 0.0),

@@ -11,8 +11,10 @@ class RolloutConfig:
     episodes_per_track: int = 4
     noise: float = 0.3  # standard deviation added to the expert's actions, which span +-1
     max_episodes: int = 40_000  # tracks beyond this are counted as not_sampled
+    max_maps: int = 2000  # on which the route task generates traffic; likewise
 
     def __post_init__(self) -> None:
+        check_range("rollout.max_maps", self.max_maps, 0, 10**9)
         check_range("rollout.episodes_per_track", self.episodes_per_track, 1, 256)
         check_range("rollout.noise", self.noise, 0, 2)
         check_range("rollout.max_episodes", self.max_episodes, 1, 10**9)
@@ -22,6 +24,8 @@ class RolloutConfig:
 class EvaluateConfig:
     max_scenes: int = 2000  # scenes beyond this are counted as not_sampled
     agents: Literal["controlled", "ego"] = "controlled"
+    endurance_worlds: int = 100  # of generated traffic, on the route task; 0 leaves endurance out
 
     def __post_init__(self) -> None:
+        check_range("evaluate.endurance_worlds", self.endurance_worlds, 0, 10**5)
         check_range("evaluate.max_scenes", self.max_scenes, 1, 10**9)

@@ -1,20 +1,22 @@
-"""What is driven in closed loop: a policy file, a planner of the user's own, or a built-in
-driver.
-"""
+"""What is driven in closed loop: a policy file, a user's planner, or a built-in driver."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from milemark.base.errors import MilemarkError
-from milemark.drivers.built_in import BUILT_IN, Driver, drive
+from milemark.drivers.built_in import BUILT_IN, TASK_OF, Driver, drive
 from milemark.drivers.planners import PlannerDriver
 from milemark.features.config import FeatureConfig
+from milemark.learn.inputs import only_read
 from milemark.learn.policy import Policy, load_policy
 from milemark.learn.policy_file import read_policy_file
 from milemark.learn.training_groups import TrainingGroups
 from milemark.metrics.outcomes import outcomes_of
+from milemark.routes.points import route_line
+from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
@@ -22,6 +24,13 @@ from milemark.viz.drawing import draw_scene
 from milemark.viz.page import Picture
 
 TRAINED = "policy"  # the driver's name for a policy file
+ROUTE_SHOWN = 15.0  # metres past where the driver or the log gets
+
+
+def driving_policy(file: Path) -> Policy:
+    if not isinstance(policy := load_policy(file), Policy):
+        raise MilemarkError(f"{file} was trained on traces, and cannot drive.")
+    return policy
 
 
 class DriverSpec(NamedTuple):
@@ -29,17 +38,16 @@ class DriverSpec(NamedTuple):
     sim: SimConfig
     file: Path | None = None
     features: FeatureConfig | None = None  # for a planner, with the builders that it names
+    traffic: Path | None = None  # a policy file that drives the others, in a mode of its own
 
     @classmethod
     def trained(cls, file: Path) -> "DriverSpec":
-        if not isinstance(policy := load_policy(file), Policy):
-            raise MilemarkError(f"{file} was trained on traces, and cannot drive.")
-        return cls(TRAINED, policy.sim, file)
+        return cls(TRAINED, driving_policy(file).sim, file)
 
     @classmethod
     def named(cls, name: str, sim: SimConfig, features: FeatureConfig) -> "DriverSpec":
         if name in BUILT_IN:
-            return cls(name, sim)
+            return cls(name, replace(sim, task=TASK_OF.get(name, sim.task)))
         if Path(name).is_file():
             return cls.trained(Path(name))
         if ":" not in name:
@@ -56,33 +64,44 @@ class DriverSpec(NamedTuple):
 
     def driver(self, device: str = "cpu") -> Driver:
         if self.file:
-            policy = load_policy(self.file).to(device)
+            policy = driving_policy(self.file).to(torch_device(device))
             return lambda _, obs: policy(obs)
         return (
             PlannerDriver.load(self.name, self.features) if self.features else BUILT_IN[self.name]
         )
 
+    def traffic_policy(self, device: str = "cpu") -> Policy | None:
+        return driving_policy(self.traffic).to(torch_device(device)) if self.traffic else None
+
+    def needed_sim(self) -> SimConfig:
+        """The settings, with the observation groups that the driver does not read switched off."""
+        if self.features:
+            return self.sim
+        return only_read(self.sim, driving_policy(self.file).fields if self.file else ())
+
     def picture(self, world: WorldSpec, still: int | None = None) -> Picture:
-        """The world in self-play."""
-        scene, agents = world
-        sim = Simulator([scene], self.sim, agents=[agents], record=True)
+        """Draw the world in self-play."""
+        scene, agents = world.scene, world.agents.tolist()
+        sim = Simulator([world], self.needed_sim(), record=True)
         drive(sim, self.driver())
-        failures = {
-            a: end
-            for a, end in zip(agents.tolist(), outcomes_of(sim), strict=True)
-            if end.outcome != "success"
-        }
+        endings = dict(zip(agents, outcomes_of(sim), strict=True))
+        failures = {agent: end for agent, end in endings.items() if end.outcome != "success"}
         told = [
             f"agent {scene.agents.id[agent]}: {end.describe()}" for agent, end in failures.items()
         ]
         caption = "; ".join([f"{len(agents) - len(failures)} of {len(agents)} succeed", *told[:2]])
-        played = sim.played(0)
-        for agent, last in zip(agents, sim.events().last_step, strict=True):
+        played, events = sim.played(0), sim.events()
+        for agent, last in zip(agents, events.last_step, strict=True):
             played.agents.valid[agent, last + 1 :] = (
                 False  # the world may have ended before its log
             )
+        routes = None
+        if self.sim.task == "route":
+            reach = np.maximum(events.route_distance, events.logged_distance) + ROUTE_SHOWN
+            routes = {
+                agent: route_line(sim.bank.packer.route_of(scene, agent).points, metres)
+                for agent, metres in zip(agents, reach, strict=True)
+            }
         return Picture(
-            scene.id,
-            caption,
-            draw_scene(scene, played, np.asarray(agents).tolist(), failures, still),
+            scene.id, caption, draw_scene(scene, played, agents, failures, still, routes)
         )

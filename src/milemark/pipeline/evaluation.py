@@ -1,93 +1,52 @@
 """Evaluate: drive the validation scenes in closed loop, beside the expert and the baselines."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
 from milemark.base.files import write_json
 from milemark.base.hashing import rank_of
 from milemark.base.progress import Progress
-from milemark.base.tables import read_table
-from milemark.drivers.built_in import BUILT_IN
+from milemark.drivers.built_in import baselines
 from milemark.execution.executor import Executor
 from milemark.filters.splits import Split
 from milemark.ledger.accounting import BalanceError, Contents, Row, kept_rows
 from milemark.ledger.reasons import Reason, Unit
 from milemark.ledger.validity import measure, merge
-from milemark.metrics import closed_loop
-from milemark.metrics.closed_loop import MODES, OUTCOMES, SceneResult, drive_scenes
-from milemark.metrics.outcomes import AgentOutcome
-from milemark.metrics.scores import HEADLINES, MEANS, Scoreboard
+from milemark.metrics.braking import Braking
+from milemark.metrics.endurance import Endurance, endurance_scores
+from milemark.metrics.rows import OUTCOMES, SELF_PLAY, AgentRow, read_rows
+from milemark.metrics.scores import Scoreboard
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
-from milemark.pipeline.held_out import was_trained_on
+from milemark.pipeline.evaluation_batch import Assignment, drive_batch
 from milemark.pipeline.output import Output, batched
-from milemark.scene import track_id
+from milemark.routes.builder import Fit
 from milemark.sim.backends.devices import choose_device
-from milemark.sim.spec import WorldSpec, can_start, has_far_to_go
-from milemark.store.scenes import SceneRef, SceneStore
+from milemark.store.scenes import SceneStore
 from milemark.store.selection import Selected, read_selection
+from milemark.viz.figures import MODES, key_figures
 
-VERSION = 1
+VERSION = 2
 AGENTS_FILE, SCORES_FILE = "agents.parquet", "scores.json"
 SCENES_PER_TASK, SCENES_PER_WORKER = 16, 24
-
-Task = list[tuple[SceneRef, list[str] | None]]  # scenes, and the agents to drive: None for the ego
-
-
-class _Driven(NamedTuple):
-    results: list[SceneResult]
-    undriven: list[Row]
-    trained_on: int  # scenes that were driven, and are in one of the driver's training groups
+WORLDS_PER_LOG = 4  # of endurance, at most: a log's map is small
 
 
-def _cast(ref: SceneRef, ids: list[str] | None, start: int) -> tuple[WorldSpec, list[Row]]:
-    """Who can be driven, and the ledger rows of those who cannot."""
-    scene = ref.load()
-    if ids is not None:
-        agents = scene.agents.index_of(ids)
-    elif (ego := scene.main_agent()) is not None:
-        agents = np.array([ego])
-    else:
-        row = Row(
-            Unit.TRACK,
-            track_id(scene.id, "ego"),
-            scene.id,
-            Reason.ABSENT_AT_START,
-            "the scene has no ego",
-        )
-        return WorldSpec(scene, np.zeros(0, np.int64)), [row]
-    there = can_start(scene, start)
-    able = (there if ids is None else has_far_to_go(scene, start))[agents]
-    rows = [
-        Row(
-            Unit.TRACK,
-            track_id(scene.id, scene.agents.id[a]),
-            scene.id,
-            Reason.GOAL_TOO_NEAR if there[a] else Reason.ABSENT_AT_START,
-            f"at step {start}, which is sim.start_step",
-        )
-        for a in agents[~able]
-    ]
-    return WorldSpec(scene, agents[able]), rows
-
-
-def _drive(task: Task, subject: DriverSpec, device: str) -> _Driven:
-    torch.set_num_threads(1)
-    cast = [_cast(ref, ids, subject.sim.start_step) for ref, ids in task]
-    worlds = [world for world, _ in cast if len(world.agents)]
-    drivers = BUILT_IN | {subject.name: subject.driver(device)}
-    results = drive_scenes(worlds, drivers, subject.sim, device) if worlds else []
-    groups = subject.training_groups()
-    trained_on = sum(was_trained_on(world.scene, groups) for world in worlds) if groups else 0
-    return _Driven(results, [row for _, rows in cast for row in rows], trained_on)
+@dataclass
+class _Totals:
+    board: Scoreboard
+    trained_on: int = 0  # driven scenes
+    routes: Counter[str] = field(default_factory=Counter)
+    braking: dict[str, Braking] = field(default_factory=lambda: defaultdict(Braking))
+    endurance: list[Endurance] = field(default_factory=list)
 
 
 def _sample(
@@ -95,11 +54,16 @@ def _sample(
 ) -> list[Selected]:
     """Write every scene's ledger row. Scenes are taken by id hash, those with an agent first."""
     offered = sorted(
-        (not row.controlled and config.agents != "ego", rank_of("evaluate", row.scene), row.scene)
+        (
+            not (row.controlled or row.is_map or config.agents == "ego"),
+            rank_of("evaluate", row.scene),
+            row.scene,
+        )
         for row in read_selection(selection)
         if row.split is not Split.TRAIN
     )
-    taken, sampled = {scene for *_, scene in offered[: config.max_scenes]}, []
+    taken = {scene for *_, scene in offered[: config.max_scenes]}
+    sampled = []
     for row in read_selection(selection):
         if row.split is Split.TRAIN:
             out.ledger.add(
@@ -109,7 +73,7 @@ def _sample(
             detail = f"evaluate.max_scenes is {config.max_scenes:,}"
             out.ledger.add(Row(Unit.SCENE, row.scene, "", Reason.NOT_SAMPLED, detail))
         else:
-            agents = 1 if config.agents == "ego" else children.get(row.scene, 0)
+            agents = 1 if config.agents == "ego" and not row.is_map else children.get(row.scene, 0)
             detail = f"{agents} agents to drive" + " (not held out)" * (row.split is Split.BOTH)
             out.ledger.add(Row(Unit.SCENE, row.scene, "", None, detail, agents))
             out.ledger.expect(Unit.TRACK, agents)
@@ -117,41 +81,106 @@ def _sample(
     return sampled
 
 
-def _account_tracks(rows: list[dict[str, Any]], out: Output) -> None:
+def _endurance_worlds(sampled: list[Selected], total: int) -> dict[str, int]:
+    """Share the worlds of endurance out among the scenes, bare maps first and then by id hash."""
+    ranked = sorted(sampled, key=lambda row: (not row.is_map, rank_of("endurance", row.scene)))[
+        :total
+    ]
+    each = total // max(len(ranked), 1)
+    return {row.scene: each if row.is_map else min(each, WORLDS_PER_LOG) for row in ranked}
+
+
+def _assignments(
+    store: SceneStore,
+    sampled: list[Selected],
+    subject: DriverSpec,
+    config: EvaluateConfig,
+    out: Output,
+) -> list[Assignment]:
+    total = config.endurance_worlds if subject.sim.task == "route" else 0
+    if total and subject.features and subject.features.features:
+        out.notes.append(
+            "Endurance is not scored: the planner's builders need a log's past, and generated "
+            "cars have none."
+        )
+        total = 0
+    worlds = _endurance_worlds(sampled, total)
+    agents = {
+        row.scene: None if config.agents == "ego" and not row.is_map else row.controlled
+        for row in sampled
+    }
+    busy = [scene for scene, ids in agents.items() if ids != [] or scene in worlds]
+    return [Assignment(ref, agents[ref.id], worlds.get(ref.id, 0)) for ref in store.find(busy)]
+
+
+def _account_tracks(rows: list[AgentRow], out: Output) -> None:
     results = defaultdict(list)
     for row in rows:
-        outcome = AgentOutcome(*(row[name] for name in AgentOutcome._fields))
-        results[row["track"], row["scene"]].append(f"{row['mode']}: {outcome.describe()}")
+        results[row.track, row.scene].append(f"{row.mode}: {row.ending.describe()}")
     out.ledger.extend(Row(Unit.TRACK, *key, None, "; ".join(ends)) for key, ends in results.items())
-    for name in ("ade", "score"):
-        values = np.array([row[name] or 0.0 for row in rows])
-        merge(
-            out.validity,
-            {name: measure(values, np.array([row[name] is not None for row in rows], bool))},
-        )
+    figures = {"ade": [row.ending.ade for row in rows], "score": [row.score for row in rows]}
+    for name, values in figures.items():
+        known = np.array([value is not None for value in values], bool)
+        merge(out.validity, {name: measure(np.array([value or 0.0 for value in values]), known)})
 
 
-def _drive_all(work: Task, subject: DriverSpec, out: Output) -> tuple[Scoreboard, int]:
-    """Return the scores, and the number of driven scenes that the driver was trained on."""
-    trained_on = 0
-    tasks, device = list(batched(work, SCENES_PER_TASK)), choose_device()
-    board, progress = Scoreboard(), Progress("evaluate", len(work), "scenes")
+def _drive_all(work: list[Assignment], subject: DriverSpec, out: Output) -> _Totals:
+    batches, device = list(batched(work, SCENES_PER_TASK)), choose_device()
+    totals = _Totals(Scoreboard(subject.sim.task))
+    progress = Progress("evaluate", len(work), "scenes")
     with (
         Executor(len(work) // SCENES_PER_WORKER, here=device != "cpu") as executor,
         pq.ParquetWriter(out.folder / AGENTS_FILE, OUTCOMES, compression="zstd") as writer,
     ):
-        for task, (results, undriven, seen) in zip(
-            tasks, executor.map(partial(_drive, subject=subject, device=device), tasks), strict=True
-        ):
-            for result in results:
-                board.add(*result)
-            rows = [row for result in results for row in result.rows]
-            writer.write_table(pa.Table.from_pylist(rows, OUTCOMES))
-            out.ledger.extend(undriven)
-            _account_tracks([row for row in rows if row["driver"] == subject.name], out)
-            trained_on += seen
-            progress.advance(len(task))
-    return board, trained_on
+        drives = executor.map(partial(drive_batch, subject=subject, device=device), batches)
+        for batch, driven in zip(batches, drives, strict=True):
+            for result in driven.results:
+                totals.board.add(*result)
+            rows = [row for result in driven.results for row in result.rows]
+            writer.write_table(pa.Table.from_pylist([row.columns() for row in rows], OUTCOMES))
+            own = [row for row in rows if row.driver == subject.name]
+            out.ledger.extend(driven.undriven)
+            _account_tracks(own, out)
+            totals.trained_on += driven.trained_on
+            totals.routes.update(row.route for row in own if row.route and row.mode == SELF_PLAY)
+            for name, counts in driven.braking.items():
+                totals.braking[name] = Braking(
+                    *map(sum, zip(totals.braking[name], counts, strict=True))
+                )
+            totals.endurance.append(driven.endurance)
+            progress.advance(len(batch))
+    return totals
+
+
+def _scores_by_driver(totals: _Totals, subject: DriverSpec) -> dict[str, dict[str, Any]]:
+    by_mode = totals.board.scores()
+    by_driver = {}
+    for name in (subject.name, *baselines(subject.sim.task)):
+        scores: dict[str, Any] = dict.fromkeys(list(MODES)[:3]) | by_mode.get(name, {})
+        if subject.sim.task == "route":
+            scores["braking"] = totals.braking[name]._asdict()
+            scores["endurance"] = endurance_scores(totals.endurance, name)
+        by_driver[name] = scores
+    return by_driver
+
+
+def _log_metrics(by_driver: dict[str, dict[str, Any]], subject: DriverSpec, out: Output) -> None:
+    """Log all of the subject's figures, and the key figures of the baselines."""
+    key = key_figures(subject.sim.task)
+    for driver, scores in by_driver.items():
+        prefix = "" if driver == subject.name else f"{driver}."
+        for part, figures in scores.items():
+            for name, value in (figures or {}).items():
+                wanted = driver == subject.name or part not in MODES or name in key
+                if wanted and isinstance(value, int | float):
+                    out.metrics[f"{prefix}{part}.{name}"] = value
+    out.headlines = (
+        "held_out",
+        *(f"{mode}.{name}" for mode in MODES for name in ("success", "ade", "score")),
+        "log_replay.at_fault_collision",
+        "braking.hits",
+        "endurance.km_per_incident",
+    )
 
 
 def evaluate(
@@ -162,56 +191,55 @@ def evaluate(
     config: EvaluateConfig,
     out: Output,
 ) -> dict[str, Any]:
-    """Returns what it writes to SCORES_FILE."""
+    """Score a driver, and return what is written to SCORES_FILE."""
     filtered = kept_rows(filter_ledger, Unit.SCENE).to_pydict()
     out.ledger.expect(Unit.SCENE, len(filtered["id"]))
     out.ledger.expect(Unit.TRACK, 0)
     sampled = _sample(selection, dict(zip(*filtered.values(), strict=True)), config, out)
-    ego = config.agents == "ego"
-    driven = {
-        row.scene: None if ego else row.controlled for row in sampled if ego or row.controlled
-    }
     store = SceneStore(scenes_folder)
-    work = [(ref, driven[ref.id]) for ref in store.find(list(driven))]
-    board, trained_on = _drive_all(work, subject, out)
-    by_driver = board.scores()
-    if not by_driver:
-        raise out.nothing_left(Unit.TRACK, "There is nobody to drive. Check sim.start_step.")
+    work = _assignments(store, sampled, subject, config, out)
+    totals = _drive_all(work, subject, out)
+    by_driver = _scores_by_driver(totals, subject)
+    own = by_driver[subject.name]
+    only_maps = all(row.is_map or not row.controlled for row in sampled) and config.agents != "ego"
+    if not (own[SELF_PLAY] or (only_maps and own.get("endurance"))):
+        advice = "Check sim.start_step."
+        if any(row.is_map for row in sampled):
+            advice = (
+                "A bare map is scored by endurance, which takes sim.task=route and drivable lanes."
+            )
+        raise out.nothing_left(Unit.TRACK, f"There is nobody to drive. {advice}")
 
     assumed = store.index["id"].filter(store.index["assumed_sizes"]).to_pylist()
     knows_training = subject.training_groups() is not None
     scores: dict[str, Any] = {
         "version": VERSION,
+        "task": subject.sim.task,
         "driver": subject.name,
         "scenes": len(sampled),
         "agents": out.ledger.counts[Unit.TRACK].kept,
-        "held_out": trained_on == 0 if knows_training else None,
-        "trained_on_scenes": trained_on if knows_training else None,
-        "assumed_sizes": len(driven.keys() & assumed),  # scenes whose contacts are approximate
-        **by_driver[subject.name],
-        "baselines": {name: by_driver[name] for name in BUILT_IN},
+        "held_out": totals.trained_on == 0 if knows_training else None,
+        "trained_on_scenes": totals.trained_on if knows_training else None,
+        # Scenes whose contacts are approximate.
+        "assumed_sizes": len({job.scene.id for job in work if job.agents != []} & {*assumed}),
+        **own,
+        "baselines": {name: by_driver[name] for name in baselines(subject.sim.task)},
     }
+    if subject.sim.task == "route":
+        scores["routes"] = {fit.value: totals.routes[fit] for fit in Fit}
+        out.metrics |= {f"routes.{fit}": count for fit, count in scores["routes"].items()}
     write_json(out.folder / SCORES_FILE, scores | {"scene_ids": [row.scene for row in sampled]})
     for name in ("scenes", "agents", "held_out", "assumed_sizes"):
         if scores[name] is not None:
             out.metrics[name] = scores[name]
-    out.headlines = (
-        "held_out",
-        *(f"{mode}.{name}" for mode in MODES for name in ("success", "ade", "score")),
-    )
-    for driver, modes in by_driver.items():
-        prefix, names = ("", MEANS) if driver == subject.name else (f"{driver}.", HEADLINES)
-        for mode, values in modes.items():
-            out.metrics |= {
-                f"{prefix}{mode}.{name}": values[name] for name in names if values[name] is not None
-            }
+    _log_metrics(by_driver, subject, out)
     return scores
 
 
 def reopen(folder: Path) -> Contents:
     scores = json.loads((folder / SCORES_FILE).read_bytes())
-    table = read_table(folder / AGENTS_FILE, closed_loop.VERSION, columns=["track"])
-    expected = len(MODES) * len({scores["driver"], *scores["baselines"]})
+    table = read_rows(folder / AGENTS_FILE, columns=["track"])
+    expected = len(MODES.keys() & scores) * len({scores["driver"], *scores["baselines"]})
     rows = table["track"].value_counts().to_pylist()
     for row in rows:
         if row["counts"] != expected:

@@ -18,6 +18,7 @@ from milemark.execution.executor import Executor
 from milemark.filters.config import FilterConfig, SceneChoice
 from milemark.filters.controlled import not_controlled
 from milemark.filters.demonstrations import LONG_ENOUGH, RULES, measure_motion, unfit
+from milemark.filters.extra_tracks import extra_tracks
 from milemark.filters.scenes import not_selected, settings_behind, unmatched_names
 from milemark.filters.splits import Split, assign_splits
 from milemark.filters.verdict import Loss, survivors
@@ -25,12 +26,12 @@ from milemark.ledger.accounting import Contents, Row, kept_rows, total_children
 from milemark.ledger.reasons import Reason, Unit
 from milemark.ledger.validity import FieldStats, Validity, measure, merge
 from milemark.pipeline.output import Output, batched
-from milemark.scene import track_id
+from milemark.scene import MapKind, track_id
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import SELECTION, SELECTION_FILE, read_selection
 
 SCENES_PER_TASK, SCENES_PER_WORKER = 32, 256
-_JUDGED = pa.schema([SELECTION.field("controlled"), SELECTION.field("demonstrations")])
+_JUDGED = pa.schema([SELECTION.field(name) for name in ("controlled", "demonstrations", "is_map")])
 
 
 class _Judged(NamedTuple):
@@ -40,6 +41,8 @@ class _Judged(NamedTuple):
     agents: list[str]
     losses: dict[int, Loss]
     controlled: list[str]
+    extra: dict[int, str]  # the tracks that may be learned from though not controlled, described
+    is_map: bool
     validity: Validity
 
 
@@ -57,8 +60,8 @@ class Side:
 class Selection:
     """What the checks after filtering need to know."""
 
-    teaching: int = 0  # demonstrations on the training side
-    evaluated: int = 0  # controlled agents on the validation side
+    teaching: int = 0  # demonstrations and bare maps on the training side
+    evaluated: int = 0  # controlled agents and bare maps on the validation side
     sources: Side = field(default_factory=Side)
     validation: Side = field(default_factory=Side)
 
@@ -77,8 +80,16 @@ def _judge(ref: SceneRef, config: FilterConfig) -> _Judged:
     }
     for agent, (reason, detail) in unfit(motion, controlled, config).items():
         losses[agent] = Loss(reason, f"{detail}; it is still controlled")
+    extra: dict[int, str] = {}
+    if config.also_learn_from:
+        extra, touching = extra_tracks(scene, losses, config.also_learn_from)
+        losses = {agent: loss for agent, loss in losses.items() if agent not in extra}
+        losses |= touching | unfit(motion, ~survivors(extra, len(scene.agents)), config)
     ids = scene.agents.id
-    return _Judged(scene.id, ids.tolist(), losses, ids[controlled].tolist(), validity)
+    is_map = "maps" in config.also_learn_from and not len(ids) and MapKind.LANE in scene.map.kind
+    return _Judged(
+        scene.id, ids.tolist(), losses, ids[controlled].tolist(), extra, is_map, validity
+    )
 
 
 def _judge_all(refs: list[SceneRef], config: FilterConfig) -> list[_Judged]:
@@ -97,17 +108,18 @@ def _account_tracks(
             partial(_judge_all, config=config), batched(refs, SCENES_PER_TASK)
         ):
             rows = []
-            for scene, agents, losses, controlled, validity in batch:
+            for scene, agents, losses, controlled, extra, is_map, validity in batch:
                 merge(out.validity, validity)
                 side = next(next_sides)
                 side.scenes += 1
                 side.track_losses.update(loss.reason for loss in losses.values())
                 merge(side.validity, validity)
                 for index, agent in enumerate(agents):
-                    reason, detail = losses.get(index, (None, "controlled, and a demonstration"))
+                    kept = extra.get(index, "controlled")
+                    reason, detail = losses.get(index, (None, f"{kept}, and a demonstration"))
                     out.ledger.add(Row(Unit.TRACK, track_id(scene, agent), scene, reason, detail))
                 chosen = [agent for index, agent in enumerate(agents) if index not in losses]
-                rows.append({"controlled": controlled, "demonstrations": chosen})
+                rows.append({"controlled": controlled, "demonstrations": chosen, "is_map": is_map})
             tables.append(pa.Table.from_pylist(rows, _JUDGED))
             progress.advance(len(batch))
     return pa.concat_tables(tables).combine_chunks()
@@ -141,7 +153,8 @@ def select(scenes_folder: Path, cache_ledger: Path, config: FilterConfig, out: O
     )
     sides = [selection.side(held) for held in index["validation"].to_pylist()]
     judged = _account_tracks(scenes.refs(index), sides, config, out)
-    controlled, chosen = (pc.list_value_length(column).to_numpy() for column in judged.columns)
+    controlled, chosen = (pc.list_value_length(column).to_numpy() for column in judged.columns[:2])
+    is_map = judged["is_map"].to_numpy()
 
     ids, groups = index["id"].to_pylist(), index["group"].to_pylist()
     if pc.any(scenes.index["validation"]).as_py():
@@ -149,19 +162,22 @@ def select(scenes_folder: Path, cache_ledger: Path, config: FilterConfig, out: O
             Split.VALIDATION if held else Split.TRAIN for held in index["validation"].to_pylist()
         ]
     else:
-        drivable, teachable = ({groups[i] for i in np.flatnonzero(n)} for n in (controlled, chosen))
+        # Bare maps stand in where there is no log to score on, or none to learn from.
+        useful = (counts if counts.any() else is_map for counts in (controlled, chosen))
+        drivable, teachable = ({groups[i] for i in np.flatnonzero(counts)} for counts in useful)
         split_of = assign_splits(set(groups), drivable, teachable, config.validation_share)
         splits = [split_of[group] for group in groups]
 
-    for scene, group, split, driven, fit in zip(
-        ids, groups, splits, controlled, chosen, strict=True
+    for scene, group, split, driven, fit, bare in zip(
+        ids, groups, splits, controlled, chosen, is_map, strict=True
     ):
         side = "train and validation (not held out)" if split is Split.BOTH else split
         company = f", in the group of {group}" if group != scene else ""
-        detail = f"{side}{company}: {driven} controlled, {fit} of them demonstrations"
+        holds = "a bare map" if bare else f"{driven} controlled, {fit} demonstrations"
+        detail = f"{side}{company}: {holds}"
         out.ledger.add(Row(Unit.SCENE, scene, "", None, detail, int(driven)))
-        selection.teaching += int(fit) * (split is not Split.VALIDATION)
-        selection.evaluated += int(driven) * (split is not Split.TRAIN)
+        selection.teaching += int(fit + bare) * (split is not Split.VALIDATION)
+        selection.evaluated += int(driven + bare) * (split is not Split.TRAIN)
     write_table(
         out.folder / SELECTION_FILE, pa.table([ids, splits, *judged.columns], schema=SELECTION)
     )

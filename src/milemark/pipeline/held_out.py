@@ -58,7 +58,7 @@ def training_groups(scenes_folder: Path, selection: Path) -> TrainingGroups:
     taught = [
         row.scene
         for row in read_selection(selection)
-        if row.split is not Split.VALIDATION and row.demonstrations
+        if row.split is not Split.VALIDATION and (row.demonstrations or row.is_map)
     ]
     index = store.index
     groups = index["group"].filter(pc.is_in(index["id"], pa.array(taught, pa.string())))

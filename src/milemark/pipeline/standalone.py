@@ -45,9 +45,8 @@ def evaluate_logs(
                 files, ledger, locations, root / "work", replace(cache_config, features=()), cached
             )
         with filtered.audited(filtering.reopen):
-            chosen = filtering.select(
-                scenes, cached.ledger.path, FilterConfig(scenes=choice), filtered
-            )
+            settings = FilterConfig(scenes=choice, also_learn_from=("maps",))
+            chosen = filtering.select(scenes, cached.ledger.path, settings, filtered)
             if not chosen.evaluated and config.agents != "ego":
                 advice = filtering.no_agent_advice(chosen.validation, choice)
                 raise filtered.nothing_left(Unit.TRACK, f"There is nothing to score.\n{advice}")

@@ -175,7 +175,7 @@ class RouteBuilder:
         path = path[arcs <= length + SIGHT / 4]  # its last lane may go on for kilometres
         straight = max(length - arcs[len(path) - 1], 2 * points.SPACING)
         path = np.vstack([path, path[-1] + [*(way * straight), 0, 0]])
-        table = points.route_table(path, self._edges)
+        table = points.route_table(path, self._edges, self._lanes.grid)
         self._mark_stop_lines(table, self._lanes.lane[chain])
         return table
 

@@ -13,11 +13,13 @@ from milemark.jit.compiler import ZERO, compiled, device_function, f32, nonnegat
 X, Y, Z, COS, SIN = range(5)
 ARC = 5  # metres from the route's start
 LIMIT = 6  # m/s; 0 where it is unknown
-BEND_SPEED = 7  # m/s: leaves room to slow for the bends ahead
+BEND_SPEED = 7  # m/s: leaves room to slow for the bends ahead, and to stop at a road edge across it
 LEFT_ROOM, RIGHT_ROOM = 8, 9  # metres to a road edge, up to MAX_ROOM
 LIGHT_ARC, LIGHT = 10, 11  # of the first light at or after this point, and its number
 SIGN_ARC = 12  # likewise, of a stop sign
-FIELDS = 13
+# How near, from 0 to 1, a lane is that crosses the route or joins it; and one that runs against it.
+CROSSING, ONCOMING = 13, 14
+FIELDS = 15
 
 SPACING = f32(2.0)  # metres
 NO_LINE = f32(1e9)  # as an arc
@@ -25,6 +27,9 @@ MAX_ROOM = 5.0  # metres
 CORNERING, SLOWING = 2.8, 1.6  # m/s2: sideways in a bend, and braking for one
 TOP_SPEED = 40.0  # m/s
 BEND_SIGHT = 60  # points
+BLOCKED = 0.25  # metres of room or less, at which a road edge lies across the route
+LANE_REACH = 4.0  # metres at which another lane's nearness is 0
+PARALLEL, AGAINST = 0.9, -0.5  # cosines between the route and another lane
 
 
 @device_function
@@ -42,6 +47,19 @@ def _measure_room(edges: Grid, point: Array) -> None:
             if abs(ahead) <= SPACING and abs(edges.heights[MID_Z, s] - point[Z]) <= SAME_LEVEL:
                 side = LEFT_ROOM if left > 0 else RIGHT_ROOM
                 point[side] = min(point[side], abs(left))
+
+
+@device_function
+def _measure_conflicts(lanes: Grid, point: Array) -> None:
+    x, y = point[X], point[Y]
+    first_row, stop_row, first_column, stop_column = window(lanes, 0, x, y, f32(LANE_REACH))
+    for row in range(first_row, stop_row):
+        for s in row_segments(0, lanes, 0, row, first_column, stop_column):
+            dx, dy, ux, uy, _ = segments_from(0, lanes, s, x, y)
+            alignment = ux * point[COS] + uy * point[SIN]
+            if alignment < PARALLEL and abs(lanes.heights[MID_Z, s] - point[Z]) <= SAME_LEVEL:
+                field = ONCOMING if alignment < AGAINST else CROSSING
+                point[field] = max(point[field], 1 - math.hypot(dx, dy) / LANE_REACH)
 
 
 @device_function
@@ -63,7 +81,7 @@ def _resample(path: Array) -> Array:
 
 
 @compiled
-def route_table(path: Array, edges: Grid) -> Array:
+def route_table(path: Array, edges: Grid, lanes: Grid) -> Array:
     """The points [n, FIELDS] along `path` [m, 4] of x, y, z and speed limit, without stop lines."""
     table = _resample(path)
     last = len(table) - 1
@@ -74,16 +92,19 @@ def route_table(path: Array, edges: Grid) -> Array:
         table[k, COS], table[k, SIN] = math.cos(heading), math.sin(heading)
         table[k, LIGHT_ARC] = table[k, SIGN_ARC] = NO_LINE
         _measure_room(edges, table[k])
+        _measure_conflicts(lanes, table[k])
     squared_speed = np.empty(len(table))
     for k in range(len(table)):
         after, before = table[min(k + 1, last)], table[max(k - 1, 0)]
         turn = math.hypot(after[COS] - before[COS], after[SIN] - before[SIN])
         squared_speed[k] = CORNERING * 2 * SPACING / max(turn, 1e-6)
+        if min(table[k, LEFT_ROOM], table[k, RIGHT_ROOM]) <= BLOCKED:
+            squared_speed[k] = -SLOWING * SPACING
     for k in range(len(table)):
         slowest = TOP_SPEED**2
         for ahead in range(min(BEND_SIGHT, len(table) - k)):
             slowest = min(slowest, squared_speed[k + ahead] + 2 * SLOWING * SPACING * ahead)
-        table[k, BEND_SPEED] = math.sqrt(slowest)
+        table[k, BEND_SPEED] = math.sqrt(max(slowest, 0.0))
     return table
 
 
@@ -134,3 +155,8 @@ def arcs_along(route: Array, xy: Array, valid: Array) -> Array:
             arc, _ = locate(route, arc, xy[step, 0], xy[step, 1])
         arcs[step] = arc
     return arcs
+
+
+def route_line(route: Array, metres: float) -> Array:
+    """The x and y [n, 2] of the first so many metres of a flat route."""
+    return route.reshape(-1, FIELDS)[: int(max(metres, 0) / SPACING) + 1, [X, Y]]

@@ -13,12 +13,11 @@ from milemark.runner.older_outputs import older_note
 from milemark.runner.runs import RunView
 from milemark.settings.templates import DRIVING, TRACES, template_of
 from milemark.tracking.records import Status
-from milemark.viz.figures import FIGURES
+from milemark.viz.figures import FIGURES, MODES, TRIAL_COLUMNS, key_figures, trial_cells
 
 WIDTH = 100
 SCORES_FILE = "scores.json"
 SHOWN_FAILURES = 5
-_SHOWN = ("success", "collision", "offroad", "ade", "acceleration", "score")
 
 
 def table(rows: Sequence[Sequence[str]], left: int) -> list[str]:
@@ -79,21 +78,49 @@ def _trace_score_lines(scores: Mapping[str, Any], caveats: Sequence[str]) -> lis
     return [title + (f" ({', '.join(caveats)})" if caveats else ""), *table(rows, left=1)]
 
 
-def score_lines(scores: Mapping[str, Any], caveats: Sequence[str] = ()) -> list[str]:
-    rows = [["mode", "driver", *(FIGURES[name].label for name in _SHOWN)]]
-    rows[0].insert(3, "95% interval")
-    drivers = {scores["driver"]: scores} | scores["baselines"]
-    for mode in ("self_play", "log_replay", "idm"):
+def _mode_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[str]:
+    shown = key_figures(scores.get("task", "goal"))
+    labels = [FIGURES[name].label.removeprefix("success of ").removeprefix("+ ") for name in shown]
+    rows = [["mode", "driver", labels[0], "95% interval", *labels[1:]]]
+    for mode in filter(scores.get, MODES):
         for number, (driver, modes) in enumerate(drivers.items()):
-            figures = [FIGURES[name].show(modes[mode][name]) for name in _SHOWN]
-            figures.insert(
-                1, " to ".join(f"{end:.1%}" for end in modes[mode]["intervals"]["success"] or [])
+            values = [modes[mode][name] for name in shown]
+            figures = [
+                "-" if v is None else FIGURES[n].show(v) for n, v in zip(shown, values, strict=True)
+            ]
+            interval = " to ".join(
+                f"{end:.1%}" for end in modes[mode]["intervals"]["success"] or []
             )
-            rows.append(["" if number else mode.replace("_", " "), driver, *figures])
+            label = "" if number else mode.replace("_", " ")
+            rows.append([label, driver, figures[0], interval, *figures[1:]])
+    return table(rows, left=2) if len(rows) > 1 else []
+
+
+def _route_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[str]:
+    lines = []
+    if scores["agents"]:
+        on, partly, off = scores["routes"].values()
+        lines.append(f"Routes: {on:,} on lanes, {partly:,} partly, {off:,} not at all.")
+    rows = [[driver, *trial_cells(own)] for driver, own in drivers.items()]
+    lines += ["", "The braking test, and endurance in generated traffic"]
+    lines += table([["driver", *TRIAL_COLUMNS], *rows], left=1)
+    if endurance := scores["endurance"]:
+        lines.append(
+            f"Endurance: {endurance['cars']:,} cars in {endurance['worlds']:,} worlds; "
+            f"{endurance['lanes_left_out']:.0%} of the lane length is left out as not drivable."
+        )
+    return lines
+
+
+def score_lines(scores: Mapping[str, Any], caveats: Sequence[str] = ()) -> list[str]:
+    task = scores.get("task", "goal")
+    drivers = {scores["driver"]: scores} | scores["baselines"]
     if scores["assumed_sizes"]:
         caveats = [*caveats, f"box sizes are assumed in {scores['assumed_sizes']:,} of the scenes"]
     title = f"Scores of {scores['agents']:,} agents in {scores['scenes']:,} scenes"
-    return [title + (f" ({', '.join(caveats)})" if caveats else ""), *table(rows, left=2)]
+    title += f" ({', '.join(caveats)})" if caveats else ""
+    lines = [f"{title}, on the {task} task", *_mode_lines(scores, drivers)]
+    return lines + _route_lines(scores, drivers) if task == "route" else lines
 
 
 _SCORE_LINES = {DRIVING.name: score_lines, TRACES.name: _trace_score_lines}

@@ -1,4 +1,4 @@
-"""Which of a map's lanes a car can drive, and where they meet in junctions. No driver affects it."""
+"""Which of a map's lanes a car can drive, by rules that no driver affects, and its junctions."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -45,9 +45,17 @@ class Junction(NamedTuple):
 
 class LaneSurvey(NamedTuple):
     drivable: Array  # bool [L]
-    metres: float  # of all lanes
-    left_out: dict[Obstacle, float]  # metres
+    lengths: Array  # [L], metres; 0 for what is no lane for cars
+    obstacles: dict[int, Obstacle]  # of the lanes that are not drivable
     junctions: list[Junction]
+
+    @property
+    def metres(self) -> float:
+        return float(self.lengths.sum())
+
+    @property
+    def drivable_metres(self) -> float:
+        return float(self.lengths[self.drivable].sum())
 
 
 @compiled
@@ -142,8 +150,9 @@ def survey_lanes(network: LaneNetwork, edges: Grid) -> LaneSurvey:
         Obstacle.ONCOMING: metres_of(oncoming) > np.minimum(ONCOMING_STRETCH, length / 2),
         Obstacle.TOO_TIGHT: metres_of(tight) > 0,
     }
-    drivable, left_out = np.ones(len(length), bool), {}
+    drivable = np.ones(len(length), bool)
+    obstacles: dict[int, Obstacle] = {}
     for obstacle, lanes in ruled_out.items():
-        left_out[obstacle] = float(length[lanes & drivable].sum())
+        obstacles |= dict.fromkeys(np.flatnonzero(lanes & drivable).tolist(), obstacle)
         drivable &= ~lanes
-    return LaneSurvey(drivable, float(length.sum()), left_out, _junctions(network, crossed))
+    return LaneSurvey(drivable, length, obstacles, _junctions(network, crossed))

@@ -25,6 +25,8 @@ PEDESTRIAN = (0.8, 0.8, 1.7)
 LONGEST_WAY = 600.0  # metres that one life may drive
 SHORTEST_WAY = 20.0
 END_MARGIN = 4.0  # metres before the end of its lanes that a car leaves
+CROSSED = 0.3  # the nearness of another lane at which no car appears
+LAST_RESORT = 1e-3  # the weight of a place in a junction, on a route that has no other
 SPAWNS_PER_CAR = 16
 SPAWN_BRAKING = 1.5  # m/s2 at which a new car could stop before the next junction
 MISHAP_RATE = 0.08  # hard stops a second, of a car that makes them
@@ -191,14 +193,16 @@ class TrafficMap:
     def _car_spawns(self, ways: list[_Way], count: int, random: np.random.Generator) -> Array:
         """Places that are spread evenly over the lanes outside junctions, each with its route."""
         offsets = starts([way.table.size for way in ways])
-        candidates, chains = [], []
+        candidates, chains, fairness = [], [], []
         for way, offset in zip(ways, offsets, strict=False):
             last_arc = way.arcs[-1] - END_MARGIN
-            inner = np.append(way.arcs[self._in_junction[way.chain]], np.inf)
+            point = way.table[(way.arcs / points.SPACING).round().astype(int)]
+            is_crossed = self._in_junction[way.chain] | (point[:, points.CROSSING] > CROSSED)
+            inner = np.append(way.arcs[is_crossed], np.inf)
             to_junction = inner[np.searchsorted(inner, way.arcs)] - way.arcs - LARGEST_CAR[0]
             free = (way.arcs <= last_arc - SHORTEST_WAY) & (to_junction > 0)
             free[0] |= not free.any()
-            point = way.table[(way.arcs[free] / points.SPACING).round().astype(int)]
+            point = point[free]
             spawns = np.zeros(len(point), dtype_of(Spawn))
             fields = {
                 "x": points.X,
@@ -217,8 +221,9 @@ class TrafficMap:
             spawns["last_arc"] = last_arc
             candidates.append(spawns)
             chains.append(way.chain[free])
+            fairness.append(np.where(to_junction[free] > 0, 1, LAST_RESORT))
         chain = np.concatenate(chains)
-        weights = np.where(self._in_junction[chain], 1e-3, 1) / np.bincount(chain)[chain]
+        weights = np.concatenate(fairness) / np.bincount(chain)[chain]
         spawns = random.choice(np.concatenate(candidates), count, p=weights / weights.sum())
         spawns["speed"] *= random.uniform(0.3, 1, count)
         return spawns

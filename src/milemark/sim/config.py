@@ -33,6 +33,7 @@ class RouteReward:
     jerk: float = 0.02
     behind_log: float = 0.06
     ahead_of_log: float = 0.01
+    moving: float = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)

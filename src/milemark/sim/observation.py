@@ -183,6 +183,8 @@ def observation_groups(config: SimConfig) -> dict[str, Group]:
                 Column("y", ROUTE_REACH, "-"),
                 Column("left_room", ASIDE, "right_room"),
                 Column("right_room", ASIDE, "left_room"),
+                Column("crossing_lane"),
+                Column("oncoming_lane"),
             ),
             slots=len(ROUTE_STATIONS) * on_route,
             mask="route_mask",

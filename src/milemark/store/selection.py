@@ -9,7 +9,7 @@ import pyarrow as pa
 from milemark.base.tables import read_table, versioned
 from milemark.filters.splits import Split
 
-VERSION = 1
+VERSION = 2
 SELECTION_FILE = "selection.parquet"
 SELECTION = versioned(
     VERSION,
@@ -17,6 +17,7 @@ SELECTION = versioned(
     split=pa.string(),
     controlled=pa.list_(pa.string()),
     demonstrations=pa.list_(pa.string()),
+    is_map=pa.bool_(),
 )
 
 
@@ -24,17 +25,27 @@ class Selected(NamedTuple):
     scene: str
     split: Split
     controlled: list[str]
-    demonstrations: list[str]  # a subset of `controlled`
+    demonstrations: list[str]
+    is_map: bool  # it has lanes and no agents, and is used for generated traffic
+
+
+def _from_version_1(selection: pa.Table) -> pa.Table:
+    return selection.append_column("is_map", pa.array([False] * len(selection), pa.bool_()))
+
+
+_MIGRATIONS = {1: _from_version_1}
 
 
 def scenes_of(path: Path, side: Split) -> pa.ChunkedArray:
     """Return the ids of the scenes that serve one side."""
     filters = [("split", "in", [side.value, Split.BOTH.value])]
-    return read_table(path, VERSION, columns=["scene"], filters=filters)["scene"]
+    return read_table(path, VERSION, _MIGRATIONS, columns=["scene"], filters=filters)["scene"]
 
 
 def read_selection(path: Path) -> Iterator[Selected]:
     """Yield each selected scene, in order of id."""
-    for batch in read_table(path, VERSION).to_batches(4096):
-        for scene, split, controlled, chosen in zip(*batch.to_pydict().values(), strict=True):
-            yield Selected(scene, Split(split), controlled, chosen)
+    for batch in read_table(path, VERSION, _MIGRATIONS).to_batches(4096):
+        for scene, split, controlled, chosen, is_map in zip(
+            *batch.to_pydict().values(), strict=True
+        ):
+            yield Selected(scene, Split(split), controlled, chosen, is_map)

@@ -1,6 +1,7 @@
 """How each score is labelled and written, on the page and in the terminal."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 
 class Figure(NamedTuple):
@@ -11,15 +12,24 @@ class Figure(NamedTuple):
         return "unavailable" if value is None else format(value, self.form)
 
 
+MODES = {
+    "self_play": "Self-play",
+    "log_replay": "Log replay",
+    "idm": "Among IDM traffic",
+    "learned_traffic": "Among learned traffic",
+}
 FIGURES = {
     "success": Figure("success", ".1%"),
+    "success_turning": Figure("success of turning", ".1%"),
+    "success_hard": Figure("success of hard", ".1%"),
     "goal": Figure("goal", ".1%"),
     "collision": Figure("collision", ".1%"),
+    "at_fault_collision": Figure("at fault", ".1%"),
     "offroad": Figure("off-road", ".1%"),
     "red_light": Figure("ran a red light", ".1%"),
     "ade": Figure("ADE m", ".2f"),
     "ade_successful": Figure("ADE of successes m", ".2f"),
-    "arrival": Figure("arrival after the log's s", "+.2f"),
+    "arrival": Figure("mean arrival delay (s)", "+.2f"),
     "acceleration": Figure("mean |acc.| m/s2", ".2f"),
     "speed_distance": Figure("speed distribution's distance m/s", ".2f"),
     "acceleration_distance": Figure("acceleration distribution's distance m/s2", ".2f"),
@@ -33,3 +43,54 @@ FIGURES = {
     "speed_limit": Figure("+ speed limit", ".3f"),
     "comfort": Figure("+ comfort", ".3f"),
 }
+_KEY_FIGURES = {
+    "goal": ("success", "collision", "offroad", "ade", "acceleration", "score"),
+    "route": (
+        "success",
+        "success_turning",
+        "success_hard",
+        "at_fault_collision",
+        "progress",
+        "ade",
+    ),
+}
+TRIAL_COLUMNS = (
+    "hits at 3 m/s2",
+    "at 6 m/s2",
+    "km",
+    "km per incident",
+    "95% interval",
+    "m/s",
+    "reds run",
+    "stuck",
+)
+
+
+def key_figures(task: str) -> tuple[str, ...]:
+    """The figures of a mode that the terminal shows, and that baselines log."""
+    return _KEY_FIGURES[task]
+
+
+def km_per_incident(endurance: Mapping[str, Any]) -> str:
+    if endurance["km_per_incident"] is None:
+        return "no incident"
+    return f"{endurance['km_per_incident']:,.1f}"
+
+
+def trial_cells(scores: Mapping[str, Any]) -> list[str]:
+    """One driver's braking test and endurance, under TRIAL_COLUMNS. "-" is unavailable."""
+    braking, endurance = scores["braking"], scores["endurance"]
+    cells = [f"{braking[name]} of {braking['pairs']}" for name in ("hits", "hits_at_6")]
+    cells = cells if braking["pairs"] else ["-", "-"]
+    if endurance is None:
+        return cells + ["-"] * (len(TRIAL_COLUMNS) - len(cells))
+    low, high = endurance["km_per_incident_interval"]
+    return [
+        *cells,
+        f"{endurance['km']:,.0f}",
+        km_per_incident(endurance),
+        f"over {low:,.1f}" if high is None else f"{low:,.1f} to {high:,.1f}",
+        f"{endurance['mean_speed']:.1f}",
+        "-" if endurance["red_light"] is None else f"{endurance['red_light']:.2%}",
+        f"{endurance['stuck']:.1%}",
+    ]

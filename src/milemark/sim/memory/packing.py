@@ -49,6 +49,10 @@ class PackedRoutes:
     size: int  # of the one route
     fit: Fit = Fit.ON_LANES
 
+    @property
+    def points(self) -> Array:
+        return self.floats[: self.size]
+
 
 @dataclass(eq=False)
 class PackedScene:

@@ -192,6 +192,7 @@ class Hazard:
     urgency: Float  # 0 if there is none. Of those that could fill a slot, the most urgent does
     slot: Int
     is_ahead: Flag
+    is_vehicle: Flag
     gap: Float  # metres between bumpers along the route; negative alongside
     aside: Float  # metres to the left of the actor's own line
     side_gap: Float  # metres between the boxes' sides

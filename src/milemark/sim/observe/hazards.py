@@ -197,6 +197,7 @@ def _conflict(forecast: Array, moments: Array) -> tuple[float, float, float, flo
 @device_function
 def _copy(source: Hazard, target: Hazard) -> None:
     target.urgency, target.slot, target.is_ahead = source.urgency, source.slot, source.is_ahead
+    target.is_vehicle = source.is_vehicle
     target.gap, target.aside, target.side_gap = source.gap, source.aside, source.side_gap
     target.facing, target.slant = source.facing, source.slant
     target.along_speed, target.across_speed = source.along_speed, source.across_speed
@@ -261,6 +262,7 @@ def _assess(
     ahead, cos, sin = placed[ARC, lane], placed[COS, lane], placed[SIN, lane]
     other.slot, other.aside = b, placed[ASIDE, lane]
     other.is_ahead = ahead > ZERO
+    other.is_vehicle = bodies[body.IS_VEHICLE, b] != ZERO
     other.facing, other.slant = turn_back(bodies[body.COS, b], bodies[body.SIN, b], cos, sin)
     other.along_speed, other.across_speed = turn_back(
         bodies[body.VX, b], bodies[body.VY, b], cos, sin

@@ -49,6 +49,8 @@ def observe_route(
         out[0], out[1] = clip(ahead * PER_REACH), clip(left * PER_REACH)
         out[2] = field_at(route, arc, points.LEFT_ROOM) * PER_ASIDE
         out[3] = field_at(route, arc, points.RIGHT_ROOM) * PER_ASIDE
+        out[4] = field_at(route, arc, points.CROSSING)
+        out[5] = field_at(route, arc, points.ONCOMING)
         obs.route_mask[n, slot] = True
 
 

@@ -19,11 +19,13 @@ LINE_SIGHT = f32(100.0)  # metres within which a stop line is seen
 GENTLE_BRAKING = f32(2.0)  # m/s2, which the allowed speed leaves room for
 AMBER_BRAKING = f32(3.5)  # m/s2: a driver who would need more goes on at amber
 STANDING_GAP, HEADWAY = f32(2.0), f32(0.8)  # metres and seconds behind the lead
+SAME_WAY = f32(0.8)  # the cosine between the route and a car that is followed
 LINE_GAP = f32(0.5)  # metres from the bumper to a stop line
 SIGN_ZONE, SIGN_SPEED = f32(5.0), f32(2.0)  # metres before a sign, and m/s there, to have stopped
 LOOKAHEAD, LOOKAHEAD_TIME = f32(3.0), f32(0.45)  # metres and seconds, of pure pursuit
 SLOW, STUCK_TICKS = f32(0.5), 200  # m/s, for this long with no red light ahead
 EXCESS_COST = f32(1.5)  # of a m/s over the allowed speed, beside one under it
+MOVING_SPEED = f32(5.0)  # m/s at which the `moving` term is 1
 SPEED_MARGIN = f32(3.0)  # m/s added to the allowed speed, against which an error is measured
 LOG_REACH, MAX_LAG = f32(10.0), f32(4.0)  # metres from its log that cost 1, and the most cost
 
@@ -171,7 +173,8 @@ def update_speeds(
         actor.has_stopped = True
     allowed = min(actor.desired_speed, field_at(route, actor.arc, points.BEND_SPEED))
     allowed = min(allowed, _speed_to_stop(stopping_gap(phase, actor, half_length), ZERO))
-    if lead.urgency > ZERO:
+    # Waiting for a car across the route is not excused, or a gridlock would cost nothing.
+    if lead.urgency > ZERO and (lead.facing > SAME_WAY or not lead.is_vehicle):
         lead_speed = max(lead.along_speed, ZERO)
         room = lead.gap - STANDING_GAP - HEADWAY * lead_speed
         allowed = min(allowed, _speed_to_stop(room, lead_speed))
@@ -217,3 +220,4 @@ def write_reward_terms(spec: Spec, actor: Actor, terms: Array) -> None:
     terms[7] = -push_change * push_change - steer_change * steer_change
     terms[8] = -min(max(actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)
     terms[9] = -min(max(-actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)
+    terms[10] = min(max(actor.speed, ZERO) / min(actor.desired_speed, MOVING_SPEED), ONE)

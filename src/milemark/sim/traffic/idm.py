@@ -67,7 +67,7 @@ def idm_actions(
     """Follow the route at the desired speed. Unless `blind`, heed lights, signs and others."""
     speed, half_length = max(actor.speed, ZERO), bodies[HALF_LENGTH, part.slot]
     desired = min(actor.desired_speed * part.haste, task.field_at(route, actor.arc, BEND_SPEED))
-    acceleration = max(idm(ON_ROUTE, speed, desired, FAR, ZERO), -EASING_OFF)
+    acceleration = max(idm(ON_ROUTE, speed, max(desired, f32(0.01)), FAR, ZERO), -EASING_OFF)
     if not blind:
         gap = task.stopping_gap(task.light_ahead(bank, world, spec, actor), actor, half_length)
         if gap < NO_LINE:

@@ -1,0 +1,20 @@
+"""The maps on which training generates traffic, and their lanes, as the rollout stage lists them."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from milemark.base.tables import read_table, versioned
+
+VERSION = 1
+MAPS_FILE = "maps.parquet"
+MAPS = versioned(VERSION, scene=pa.string(), lanes=pa.list_(pa.string()))  # those that are driven
+
+
+def lane_id(scene: str, lane: int) -> str:
+    """The ledger's id of a lane, by its index among the map's polylines."""
+    return f"{scene}/lane{lane}"
+
+
+def read_maps(path: Path, columns: list[str] | None = None) -> pa.Table:
+    return read_table(path, VERSION, columns=columns)
