@@ -19,7 +19,7 @@ WORKSPACE = Path(__file__).resolve().parents[1]
 
 
 def worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
-    """A killed process or a server that is away may pass. Bad data and bad settings do not."""
+    """Retry after a killed process or a server's outage, but not on bad data or settings."""
     return isinstance(state.result(raise_on_failure=False), TransientError)
 
 

@@ -38,6 +38,16 @@ def feature(frame):
     files = [float(pathlib.Path(name).read_text()) for name in ("declared.txt", "hidden.txt")]
     return {"mine": numpy.array([numbers_of_mine.NUMBER, *files])}
 """
+OWN_STAGE = """
+from milemark.ledger.accounting import Contents
+from milemark.runner.stage import run_stage
+
+def work(run):
+    params = run.workspace.params
+    params.write_text(params.read_text().replace("\\nseed: 0", "\\nseed: 1"))
+
+run_stage("mine", work, lambda folder: Contents({}))
+"""
 INPUTS = ("logs", "held", "builder.py", "numbers_of_mine.py", "declared.txt", "hidden.txt")
 
 
@@ -166,6 +176,23 @@ def test_code_edited_after_the_survey_does_not_run_under_the_old_fingerprint(fol
     (folder / "once").write_text(edit)
     with pytest.raises(MilemarkError, match="code of filter has changed since the survey"):
         run(folder, "filter", overrides=["cache.anchor_step=5"])
+
+
+def test_an_edit_to_a_loaded_module_during_a_stage_counts_from_the_next_run(folder):
+    (folder / "once").write_text("pathlib.Path('numbers_of_mine.py').write_text('NUMBER = 22')")
+    run(folder, overrides=["cache.anchor_step=5"])
+    assert feature(folder) == [1, 1, 1]
+    run(folder)
+    assert feature(folder) == [22, 1, 1]
+
+
+def test_a_stage_that_the_user_added_is_not_recorded_under_settings_that_it_never_had(folder):
+    (folder / "stages/mine.py").write_text(OWN_STAGE)
+    graph = folder / "dvc.yaml"
+    stage = "  mine: {cmd: python stages/mine.py, params: [seed], outs: [outputs/mine]}\n"
+    graph.write_text(graph.read_text().replace("\nstages:\n", f"\nstages:\n{stage}"))
+    with pytest.raises(MilemarkError, match="settings of mine changed during the run"):
+        run(folder, "mine")
 
 
 def test_force_does_a_stage_from_nothing_and_its_earlier_outputs_never_come_back(folder):

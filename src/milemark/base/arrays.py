@@ -9,10 +9,10 @@ Array = NDArray[Any]
 
 
 def starts(lengths: ArrayLike) -> Array:
-    """Offsets [rows + 1] of rows with these lengths."""
+    """Return the offsets [rows + 1] of rows with these lengths."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def owners(start: Array) -> Array:
-    """The row that each item belongs to."""
+    """Return the row that each item belongs to."""
     return np.repeat(np.arange(len(start) - 1), np.diff(start))

@@ -5,5 +5,5 @@ import gc
 
 
 def skip_last_collection() -> None:
-    """With MLflow, DVC or Numba loaded, Python's hunt for cycles at exit takes up to a second."""
+    """Skip Python's hunt for cycles at exit, which takes a second with MLflow, DVC or Numba."""
     atexit.register(gc.freeze)

@@ -11,12 +11,12 @@ def file_hash(path: Path) -> str:
 
 
 def value_hash(value: object) -> str:
-    """The hash of anything that JSON can hold."""
+    """Hash anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def tree_hash(path: Path) -> str:
-    """The hash of a file, or of the names and contents of a folder's files."""
+    """Hash a file, or the names and contents of a folder's files."""
     if path.is_file():
         return file_hash(path)
     files = (file for file in path.rglob("*") if file.is_file())
@@ -24,10 +24,10 @@ def tree_hash(path: Path) -> str:
 
 
 def seed_of(*names: object) -> int:
-    """A 64-bit number that depends on these names alone."""
+    """Return a 64-bit number that depends on these names alone."""
     return int(value_hash(names)[:16], 16)
 
 
 def rank_of(*names: object) -> float:
-    """A uniform draw from [0, 1] that depends on these names alone."""
+    """Return a uniform draw from [0, 1] that depends on these names alone."""
     return seed_of(*names) / 2**64

@@ -31,7 +31,9 @@ class Progress:
     """Reports the work done of a known total, with its rate and the time left."""
 
     def __init__(self, stage: str, total: float, unit: str) -> None:
-        self._stage, self._total, self._unit = stage, total, unit
+        self._stage = stage
+        self._total = total
+        self._unit = unit
         self._done = 0.0
         self._started = time.monotonic()
         self._interval = 0.2 if _on_terminal() else 5.0
@@ -43,7 +45,8 @@ class Progress:
         now = time.monotonic()
         finished = self._done >= self._total * (1 - 1e-9)
         if self._first is None:  # start-up and compilation say nothing about the rate
-            self._first, self._next_report = (now, self._done), now + min(self._interval, 1.0)
+            self._first = (now, self._done)
+            self._next_report = now + min(self._interval, 1.0)
         if not amount or (now < self._next_report and not finished):
             return
         self._next_report = now + self._interval

@@ -42,9 +42,9 @@ class Output:
         audit(self.stage, self.ledger.as_json(), self.ledger.path, reopen(self.folder))
 
     def account(self) -> dict[str, Any]:
-        """What the stage tells of its data.
+        """Return the counts, failures, notes and statistics that describe the stage's data.
 
-        With no hash or setting in it, it changes only with that.
+        It holds no hash or setting, so the report is made again only when the data changes.
         """
         failures = [
             {"unit": r.unit, "id": r.id, "reason": r.reason, "detail": r.detail}

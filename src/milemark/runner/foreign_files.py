@@ -61,7 +61,7 @@ def refuse_foreign_files(workspace: Workspace, store: DvcStore) -> None:
         others = f", nor {len(found) - 1:,} more there" if len(found) > 1 else ""
         raise MilemarkError(
             f"Milemark did not write {found[0]}{others}, and a run empties the stages' folders. "
-            f"Move your files out of them, and run again."
+            "Move your files out of them, and run again."
         )
 
 

@@ -168,6 +168,14 @@ def perform(
         remove_tree(aside)
 
 
+def _check_settings_unchanged(run: StageRun) -> None:
+    """Fail a stage without a `.code` file among its deps, which DVC would record as up to date."""
+    if run.spec.is_milemarks:
+        return
+    if run.spec.settings(load_params(run.workspace.params)) != run.spec.settings(run.params):
+        raise MilemarkError(f"The settings of {run.spec.name} changed during the run. Run again.")
+
+
 def _guarded(work: Callable[[StageRun], None]) -> Callable[[StageRun], None]:
     """Wrap `work` in the checks against what can change on the disk during a run."""
 
@@ -178,6 +186,7 @@ def _guarded(work: Callable[[StageRun], None]) -> Callable[[StageRun], None]:
         with code_as_surveyed(workspace, run.spec.name, run.params):
             work(run)
             check_code()
+        _check_settings_unchanged(run)
         rescue_foreign_files(workspace)
 
     return guarded

@@ -36,7 +36,7 @@ def mlflow_uri(state: Path) -> str:
 
 
 def mlflow_command(state: Path) -> str:
-    """What a user types, or opens, to see this workspace's runs."""
+    """Return what a user types, or opens, to see this workspace's runs."""
     uri = without_passwords(mlflow_uri(state))
     if uri.startswith(("http://", "https://")):
         return uri

@@ -31,7 +31,8 @@ from mlflow.entities import Metric, Param
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
 _ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
-_RUN_TAG, _STAGE_TAG = "milemark.run", "milemark.stage"
+_RUN_TAG = "milemark.run"
+_STAGE_TAG = "milemark.stage"
 _TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on LLM traces
 _ARTIFACTS = "mlartifacts"
 _ADDRESSES = (
@@ -111,7 +112,7 @@ class MlflowLog:
         stages: Mapping[str, StageRecord],
         made_by: Mapping[str, str],
     ) -> tuple[str, dict[str, str]]:
-        """Log what is not there yet. Returns the ids of the parent and, by stage, the children."""
+        """Log what is not there yet. Return the ids of the parent and, by stage, the children."""
         query = f"tags.`{_RUN_TAG}` = '{run.id}'"
         known = {
             found.data.tags.get(_STAGE_TAG): found.info

@@ -20,7 +20,7 @@ class PastRun(NamedTuple):
 
 
 def recent_runs(connection: sa.Connection, workspace: str | None, limit: int) -> list[str]:
-    """Newest first. Without a workspace, everyone's."""
+    """Return the ids of a workspace's runs, or without one of everyone's, the newest first."""
     runs = schema.runs.c
     query = sa.select(runs.id).order_by(runs.started.desc()).limit(limit)
     return list(
@@ -29,7 +29,7 @@ def recent_runs(connection: sa.Connection, workspace: str | None, limit: int) ->
 
 
 def past_run(connection: sa.Connection, name: str) -> PastRun:
-    """By its id, or by the end of it."""
+    """Read the run whose id is `name`, or ends in it."""
     named = sa.select(schema.runs).where(schema.runs.c.id.endswith(name, autoescape=True)).limit(2)
     found = connection.execute(named).mappings().all()
     if len(found) != 1:

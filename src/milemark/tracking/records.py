@@ -9,10 +9,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from milemark.base.errors import MilemarkError, check_version
+from milemark.base.errors import MilemarkError
 from milemark.base.files import write_whole
+from milemark.base.versions import Migrations, upgrade
 
 VERSION = 1
+_MIGRATIONS: Migrations[dict[str, Any]] = {}
 
 Record = TypeVar("Record", "Summary", "StageRecord", "RunRecord")
 
@@ -120,7 +122,7 @@ def save(path: Path, record: Record) -> None:
 def load(path: Path, kind: type[Record]) -> Record:
     try:
         fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-        check_version(path, fields.get("version"), VERSION)
+        fields = upgrade(path, fields, fields.get("version"), VERSION, _MIGRATIONS)
         return msgspec.convert(fields, kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DamagedRecord(f"{path} is damaged: {error}") from error

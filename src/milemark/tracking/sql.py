@@ -63,8 +63,10 @@ def _put(
 
 
 def _maker(connection: sa.Connection, record: StageRecord) -> str | None:
-    """The first run that did the work of a skipped stage: its output has the same hashes."""
-    table, hashes, outputs = schema.stage_runs.c, schema.hashes.c, record.summary.outputs
+    """Return the first run that did a skipped stage's work, by the hashes of its output."""
+    table = schema.stage_runs.c
+    hashes = schema.hashes.c
+    outputs = record.summary.outputs
     same = (
         sa.select(table.run_id)
         .select_from(schema.stage_runs.join(schema.hashes))
@@ -87,7 +89,8 @@ def makers(connection: sa.Connection, run_id: str) -> dict[str, str]:
 
 
 def _write_stage(connection: sa.Connection, run_id: str, record: StageRecord) -> None:
-    key, summary = {"run_id": run_id, "stage": record.stage}, record.summary
+    key = {"run_id": run_id, "stage": record.stage}
+    summary = record.summary
     values = {
         name: getattr(record, name)
         for name in ("status", "started", "seconds", "error", "position")
