@@ -8,7 +8,7 @@ from prefect.artifacts import create_link_artifact, create_markdown_artifact, cr
 from prefect.cache_policies import NO_CACHE
 
 from milemark.base.errors import MilemarkError, TransientError
-from milemark.runner.funnel import run_funnel, run_scores
+from milemark.cli.funnel import run_funnel, run_scores
 from milemark.runner.launch import Launch, launch
 from milemark.runner.request import Request
 from milemark.settings.saved import settings_restored

@@ -16,6 +16,7 @@ from milemark.runner.launch import launch
 from milemark.runner.request import Request
 from milemark.settings.params import load_params, save_params
 from milemark.settings.schema import apply_overrides
+from milemark.store.scenes import SceneStore
 from milemark.store.workspace import Workspace
 from support.commands import command, ledger, milemark, query, stages_that_ran
 from support.logs import street
@@ -47,6 +48,16 @@ def work(run):
     params.write_text(params.read_text().replace("\\nseed: 0", "\\nseed: 1"))
 
 run_stage("mine", work, lambda folder: Contents({}))
+"""
+READER = """
+import dataclasses, milemark
+
+def count(path):
+    return 1
+
+def read(path, index):
+    (scene,) = milemark.read(path)
+    return dataclasses.replace(scene, location=path.with_name("place.txt").read_text())
 """
 INPUTS = ("logs", "held", "builder.py", "numbers_of_mine.py", "declared.txt", "hidden.txt")
 
@@ -195,6 +206,19 @@ def test_a_stage_that_the_user_added_is_not_recorded_under_settings_that_it_neve
         run(folder, "mine")
 
 
+def test_editing_a_side_file_beside_a_lone_log_reruns_a_users_reader(tmp_path):
+    folder = create_workspace(tmp_path / "w").root
+    write_records(tmp_path / "logs/a.mine", street("a"))
+    (tmp_path / "logs/place.txt").write_text("here")
+    (folder / "reader.py").write_text(READER)
+    settings = ["cache.readers=[reader]", "cache.features=[]"]
+    run(folder, sources=[str(tmp_path / "logs/a.mine")], overrides=settings)
+    assert run(folder) == []
+    (tmp_path / "logs/place.txt").write_text("there")
+    run(folder)
+    assert [ref.load().location for ref in SceneStore(folder / "outputs/cache/scenes")] == ["there"]
+
+
 def test_force_does_a_stage_from_nothing_and_its_earlier_outputs_never_come_back(folder):
     run(folder, overrides=["cache.anchor_step=5"])
     (folder / "hidden.txt").write_text("2")
@@ -257,6 +281,13 @@ def test_a_policy_and_a_ledger_damaged_in_place_are_made_again_also_after_rm(tra
     shutil.rmtree(traces / "outputs/train")
     assert run(traces, None) == ["filter", "train"]
     assert contents(traces / "outputs") == contents(trained / "outputs")
+
+
+def test_a_damaged_shard_is_made_again_when_dvcs_cache_is_gone(folder, filtered):
+    shutil.rmtree(folder / ".dvc/cache")
+    damage(next(folder.glob("outputs/cache/features/*.shard")))
+    run(folder, "filter")
+    assert contents(folder / "outputs") == contents(filtered / "outputs")
 
 
 def test_damage_to_an_output_that_dvc_restores_from_an_earlier_run_is_mended(folder, filtered):

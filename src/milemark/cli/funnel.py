@@ -1,5 +1,138 @@
 """A run as text: the funnel of counts, the failures and the scores."""
 
-from milemark.runner.funnel import failure_lines, funnel, score_lines, table, total_failed
+import json
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
 
-__all__ = ["failure_lines", "funnel", "score_lines", "table", "total_failed"]
+import msgspec
+
+from milemark.base.errors import MilemarkError
+from milemark.runner.older_outputs import older_note
+from milemark.runner.runs import RunView
+from milemark.settings.templates import DRIVING, TRACES, template_of
+from milemark.tracking.records import Status
+from milemark.viz.figures import FIGURES
+
+WIDTH = 100
+SCORES_FILE = "scores.json"
+SHOWN_FAILURES = 5
+_SHOWN = ("success", "collision", "offroad", "ade", "acceleration", "score")
+
+
+def table(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+    """Align rows as lines. The first `left` columns are text, and the rest are numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if i < left else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    ]
+
+
+def funnel(stages: Mapping[str, Mapping[str, Any]], notes: Mapping[str, str]) -> list[str]:
+    """Return a line for each stage and unit. `notes` follow their stage's name."""
+    rows = [["stage", "unit", "in", "kept", "dropped", "failed"]]
+    reasons = ["why"]
+    for stage, counts in stages.items():
+        label = f"{stage} ({notes[stage]})" if notes.get(stage) else stage
+        if not counts:
+            rows.append([label, *[""] * 5])
+            reasons.append("")
+        for unit, count in counts.items():
+            lost = (sum(count[outcome].values()) for outcome in ("dropped", "failed"))
+            rows.append([label, unit, *(f"{n:,}" for n in (count["in"], count["kept"], *lost))])
+            reasons.append(
+                ", ".join(
+                    f"{n:,}\0{why}" for why, n in (count["dropped"] | count["failed"]).items()
+                )
+            )
+            label = ""
+    lines = []
+    for start, why in zip(table(rows, left=2), reasons, strict=True):
+        parts = textwrap.wrap(why, max(WIDTH - len(start) - 2, 30)) or [""]
+        for part in parts:
+            lines.append(f"{start}  {part}".replace("\0", " ").rstrip())
+            start = " " * len(start)
+    return lines
+
+
+def failure_lines(failures: Iterable[Mapping[str, Any]], total: int) -> list[str]:
+    first = islice(failures, SHOWN_FAILURES)
+    shown = [f"  {f['unit']} {f['id']}: {f['reason']}: {f['detail']}" for f in first]
+    more = [f"  and {total - len(shown):,} more"] if total > len(shown) else []
+    return ["", "Faults in the input:", *shown, *more] if shown else []
+
+
+def total_failed(stages: Mapping[str, Any]) -> int:
+    return sum(
+        sum(count["failed"].values()) for counts in stages.values() for count in counts.values()
+    )
+
+
+def _trace_score_lines(scores: Mapping[str, Any], caveats: Sequence[str]) -> list[str]:
+    title = f"Scores of {scores['steps']:,} steps in {scores['episodes']:,} episodes"
+    rows = [[name.replace("_", " "), f"{value:.4g}"] for name, value in scores["figures"].items()]
+    return [title + (f" ({', '.join(caveats)})" if caveats else ""), *table(rows, left=1)]
+
+
+def score_lines(scores: Mapping[str, Any], caveats: Sequence[str] = ()) -> list[str]:
+    rows = [["mode", "driver", *(FIGURES[name].label for name in _SHOWN)]]
+    rows[0].insert(3, "95% interval")
+    drivers = {scores["driver"]: scores} | scores["baselines"]
+    for mode in ("self_play", "log_replay", "idm"):
+        for number, (driver, modes) in enumerate(drivers.items()):
+            figures = [FIGURES[name].show(modes[mode][name]) for name in _SHOWN]
+            figures.insert(
+                1, " to ".join(f"{end:.1%}" for end in modes[mode]["intervals"]["success"] or [])
+            )
+            rows.append(["" if number else mode.replace("_", " "), driver, *figures])
+    if scores["assumed_sizes"]:
+        caveats = [*caveats, f"box sizes are assumed in {scores['assumed_sizes']:,} of the scenes"]
+    title = f"Scores of {scores['agents']:,} agents in {scores['scenes']:,} scenes"
+    return [title + (f" ({', '.join(caveats)})" if caveats else ""), *table(rows, left=2)]
+
+
+_SCORE_LINES = {DRIVING.name: score_lines, TRACES.name: _trace_score_lines}
+
+
+def run_funnel(view: RunView) -> list[str]:
+    stages = {name: record.summary.counts if record else {} for name, record in view.stages.items()}
+    notes = {
+        name: "not run" if record is None else record.status.replace("_", " ")
+        for name, record in view.stages.items()
+        if record is None or record.status is not Status.FINISHED
+    }
+    data = (
+        "synthetic demo logs"
+        if view.run.is_synthetic
+        else ", ".join(map(str, view.run.params["sources"]))
+    )
+    failures = (
+        msgspec.structs.asdict(f) for record in view.records for f in record.summary.failures
+    )
+    title = f"Run {view.run.id} on {data}: {view.run.status}"
+    remarks = [f"Note: {note}" for record in view.records for note in record.summary.notes]
+    if older := view.older_stages():
+        remarks.append(older_note(older))
+    return [title, *funnel(stages, notes), *remarks, *failure_lines(failures, total_failed(stages))]
+
+
+def run_scores(view: RunView) -> list[str]:
+    """Return the table of scores, or nothing if this run did not get that far."""
+    record = view.stages.get("evaluate")
+    if not (
+        record and record.has_output and f"outputs/evaluate/{SCORES_FILE}" in record.summary.outputs
+    ):
+        return []
+    try:
+        scores = json.loads(view.output("evaluate", SCORES_FILE).read_bytes())
+    except MilemarkError as error:
+        return ["", str(error)]
+    caveats = ["synthetic"] if view.run.is_synthetic else []
+    if not scores["held_out"]:
+        caveats.append("not held out")
+    return ["", *_SCORE_LINES[template_of(view.run.params).name](scores, caveats)]

@@ -121,7 +121,7 @@ def run(
     ] = None,
 ) -> None:
     """Run the stages that are out of date. Sources and settings are saved in params.yaml."""
-    from milemark.runner.funnel import run_funnel, run_scores
+    from milemark.cli.funnel import run_funnel, run_scores
     from milemark.runner.launch import launch
     from milemark.runner.request import Request
     from milemark.store.workspace import Workspace
@@ -159,7 +159,7 @@ def run(
 @app.command()
 def ledger(as_json: AsJson = False) -> None:
     """Show the funnel of the last run, also of a failed one."""
-    from milemark.runner.funnel import run_funnel, run_scores
+    from milemark.cli.funnel import run_funnel, run_scores
     from milemark.runner.history import last_run
 
     view = last_run(_workspace())
@@ -188,7 +188,7 @@ def inspect(sources: Sources, as_json: AsJson = False) -> None:
 
     report = inspect_logs(sources)
     _print([json.dumps(report, indent=2)] if as_json else describe(report))
-    if not report["scenes"]:
+    if not report["scenes"] and not report["traces"]:
         first = "".join(f" {p['file']}: {p['detail']}." for p in report["problems"][:1])
         raise MilemarkError(f"There is no readable scene in {', '.join(map(str, sources))}.{first}")
 

@@ -16,6 +16,7 @@ from milemark.store.workspace import Workspace
 
 # What DVC and `write_whole` leave if they are killed while they write a file.
 _LEFTOVER = re.compile(r"\.[\w-]{22}\.tmp|\..+\.\d+\.part")
+_STORE_FILES = (SUFFIX, "/index.parquet", "/manifest.json")  # all that a folder of shards holds
 
 
 def _not_in_summary(folder: Path, names: set[str]) -> set[str]:
@@ -28,7 +29,7 @@ def _not_in_summary(folder: Path, names: set[str]) -> set[str]:
         path = folder / Path(output).name
         within = {name for name in names if name.startswith(f"{path.name}/")}
         names -= {path.name}
-        names -= {name for name in within if name.endswith(SUFFIX)}
+        names -= {name for name in within if name.endswith(_STORE_FILES)}
         if within & names and tree_hash(path) == digest:
             names -= within
     return names

@@ -15,8 +15,10 @@ from milemark.base.errors import MilemarkError
 from milemark.base.hashing import value_hash
 from milemark.pipeline.fingerprint import Code, find_code
 from milemark.pipeline.source_facts import facts_kept_in
+from milemark.pipeline.surveyed import read_locations
 from milemark.runner.graph import read_graph
 from milemark.settings.schema import checked, load_plugins
+from milemark.settings.templates import template_of
 from milemark.store.workspace import Workspace
 
 
@@ -49,6 +51,14 @@ def write_fingerprints(workspace: Workspace, params: dict[str, Any], folder: Pat
         settings = graph[stage].settings(params) if stage in graph else {}
         (folder / f"{stage}.source").write_text("\n".join(hashes))
         (folder / f"{stage}.code").write_text(value_hash([hashes, settings]))
+
+
+def add_surroundings(workspace: Workspace, params: dict[str, Any], folder: Path) -> None:
+    """Add what a user's reader may go by, such as a log's folder, to the cache's fingerprint."""
+    paths = [Path(location.path) for location in read_locations(workspace.locations)]
+    if digest := template_of(params).surroundings(checked(params, workspace.params), paths):
+        file = folder / "cache.code"
+        file.write_text(value_hash([file.read_text(), digest]))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from milemark.base.errors import SettingError
@@ -32,6 +33,8 @@ class Template:
     lineage: Mapping[str, str]  # the outputs that a policy descends from, by label
     presets: PresetTable = field(default_factory=dict)
     plugins: Callable[[Any], list[Plugin]] = lambda settings: []
+    # A hash of what the cache may go by besides the files' names and contents, if anything.
+    surroundings: Callable[[Any, list[Path]], str] = lambda settings, paths: ""
 
 
 def _is_reader(loaded: Any) -> bool:
@@ -72,6 +75,12 @@ def _driving_plugins(settings: Settings) -> list[Plugin]:
     return plugins
 
 
+def _driving_surroundings(settings: Settings, paths: list[Path]) -> str:
+    from milemark.readers.users import surroundings
+
+    return surroundings(paths, settings.cache.readers)
+
+
 DRIVING = Template(
     name="driving",
     folder=".",
@@ -88,6 +97,7 @@ DRIVING = Template(
     },
     presets=DRIVING_PRESETS,
     plugins=_driving_plugins,
+    surroundings=_driving_surroundings,
 )
 TRACES = Template(
     name="traces",
