@@ -8,7 +8,7 @@ from prefect.artifacts import create_link_artifact, create_markdown_artifact, cr
 from prefect.cache_policies import NO_CACHE
 
 from milemark.base.errors import MilemarkError, TransientError
-from milemark.runner.funnel import run_funnel, run_scores
+from milemark.cli.funnel import run_funnel, run_scores
 from milemark.runner.launch import Launch, launch
 from milemark.runner.request import Request
 from milemark.settings.saved import settings_restored
@@ -19,7 +19,7 @@ WORKSPACE = Path(__file__).resolve().parents[1]
 
 
 def worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
-    """A killed process or a server that is away may pass. Bad data and bad settings do not."""
+    """Retry after a killed process or a server's outage, but not on bad data or settings."""
     return isinstance(state.result(raise_on_failure=False), TransientError)
 
 
