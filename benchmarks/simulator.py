@@ -20,7 +20,6 @@ from milemark.base.errors import MilemarkError
 from milemark.scene import Scene
 from milemark.sim.casting import cast_worlds
 from milemark.sim.config import SimConfig
-from milemark.sim.parity import compare, known_answer_check
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
 from milemark.store.scenes import INDEX_FILE, SceneStore
@@ -62,15 +61,15 @@ class Course:
         sim.reset()
         for action in self._actions:
             self._steps += int(sim.active.sum())
-            sim.step(action, restart=True)
+            self._result = sim.step(action, restart=True)
 
     def rate(self, seconds: float) -> float:
         sim, laps, started = self._sim, 0, time.perf_counter()
         while time.perf_counter() - started < seconds:
             sim.reset()
             for action in self._actions:
-                result = sim.step(action, restart=True)  # kept through the next, as a caller would
-            result.active.cpu()  # a GPU has finished once it answers
+                sim.step(action, restart=True, out=self._result)
+            self._result.active.cpu()  # a GPU has finished once it answers
             laps += 1
         return laps * self._steps / (time.perf_counter() - started)
 
@@ -91,23 +90,14 @@ def peer_rate(command: str, agents: int, seconds: float) -> float:
     return float(subprocess.check_output(words, text=True).split()[-1])
 
 
-def check_parity(scenes: list[Scene], device: str) -> None:
-    if objection := known_answer_check(device):
-        sys.exit(objection)
-    rows, differing, first = compare(scenes, SimConfig(traffic="idm"), device, steps=30)
-    print(
-        f"parity with the CPU: {differing:,} of {rows:,} agent steps "
-        f"differ{first and f', first in {first}'}"
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help="logs, or a workspace's outputs/cache/scenes")
     parser.add_argument("--agents", type=int, nargs="+", default=[1000, 16000])
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["peer", "small", "default"])
+    parser.add_argument("--task", choices=["goal", "route"], default="goal")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--device", default="cpu", help="with cuda, parity is checked first")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", type=float, default=1.0, help="of one measurement")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
@@ -117,16 +107,12 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     scenes = load(arguments.source)
-    if arguments.device != "cpu":
-        check_parity(scenes, arguments.device)
     worlds = cast_worlds(scenes, None, SimConfig())
     threads = arguments.threads if arguments.device == "cpu" else [1]
     for agents, size in itertools.product(arguments.agents, arguments.sizes):
-        config = SimConfig(action_repeat=1, on_contact="ignore", **SIZES[size])
-        batch, driven = zip(*batch_of(worlds, agents), strict=True)
-        sims = [
-            Simulator(batch, config, arguments.device, agents=driven, threads=n) for n in threads
-        ]
+        config = SimConfig(task=arguments.task, action_repeat=1, on_contact="ignore", **SIZES[size])
+        batch = batch_of(worlds, agents)
+        sims = [Simulator(batch, config, arguments.device, threads=n) for n in threads]
         partners, segments = filled_slots(sims[0])
         print(
             f"{len(sims[0]):,} agents in {len(batch):,} worlds; {partners:.1f} of "

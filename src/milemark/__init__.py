@@ -9,9 +9,12 @@ if TYPE_CHECKING:
     from milemark.learn.policy import load_policy
     from milemark.readers.custom import build_scene
     from milemark.readers.logs import read
+    from milemark.scenarios.config import TrafficConfig
+    from milemark.scenarios.traffic import generate_traffic
     from milemark.scene import Scene
     from milemark.sim.config import SimConfig
     from milemark.sim.simulator import Simulator
+    from milemark.sim.spec import WorldSpec
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,7 +23,10 @@ __all__ = [
     "Scene",
     "SimConfig",
     "Simulator",
+    "TrafficConfig",
+    "WorldSpec",
     "build_scene",
+    "generate_traffic",
     "load_policy",
     "read",
 ]
@@ -31,6 +37,9 @@ _HOMES = {
     "Scene": "milemark.scene",
     "SimConfig": "milemark.sim.config",
     "Simulator": "milemark.sim.simulator",
+    "WorldSpec": "milemark.sim.spec",
+    "TrafficConfig": "milemark.scenarios.config",
+    "generate_traffic": "milemark.scenarios.traffic",
     "FeatureDataset": "milemark.features.dataset",
     "build_scene": "milemark.readers.custom",
     "load_policy": "milemark.learn.policy",

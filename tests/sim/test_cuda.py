@@ -1,97 +1,114 @@
 """The CUDA back end without a GPU: compiled to PTX, and run by Numba's simulator."""
 
+import inspect
 import os
 import re
 import subprocess
 import sys
 from types import SimpleNamespace
 
-import numba
+import numpy as np
 import pytest
 import torch
 
-from milemark import MilemarkError, Simulator
-from milemark.sim import devices, parity
-from milemark.sim.memory.tables import Feedback, Seen
+from milemark import MilemarkError, SimConfig, Simulator
+from milemark.sim.backends import devices
+from milemark.sim.memory.buffers import DeviceArray
+from milemark.sim.parity import crossing
+from support.real_data import ROOT
 
 pytest.importorskip("numba_cuda")
 
+from milemark.sim.backends import cuda_kernels, cuda_launch
+from milemark.sim.backends.cuda import CudaBackend
 
-@pytest.mark.parametrize("name", ["advance", "look", "fill", "forecast", "steer"])
-def test_every_kernel_compiles_for_sm_90_without_float64(name, monkeypatch):
-    from milemark.sim import cuda_kernels
+KERNELS = [
+    function
+    for name, function in inspect.getmembers(cuda_kernels, inspect.isfunction)
+    if function.__module__ == cuda_kernels.__name__ and not name.startswith("_")
+]
+MAX_PARAMETER_BYTES = 32764  # of a launch, from Volta on
 
+
+def as_on_device(argument):
+    if isinstance(argument, np.ndarray):
+        return DeviceArray(torch.zeros(1), argument.shape, argument.dtype)
+    return type(argument)(*map(as_on_device, argument)) if isinstance(argument, tuple) else argument
+
+
+def leaves(argument):
+    if isinstance(argument, tuple):
+        return [leaf for part in argument for leaf in leaves(part)]
+    return [argument]
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The arguments that the back end gives each kernel."""
+    given = {}
+
+    def launch(self, kernel, threads, *arguments, block=None):
+        given[kernel] = tuple(map(as_on_device, arguments))
+
+    monkeypatch.setattr(CudaBackend, "_launch", launch)
+    monkeypatch.setattr("milemark.sim.simulator.open_backend", lambda *_: CudaBackend("cpu"))
+    sim = Simulator([crossing()], SimConfig(task="route"))
+    sim.expert_actions()
+    sim.step(torch.zeros(len(sim), 2))
+    return given
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.__name__)
+def test_every_kernel_compiles_for_sm_90_and_takes_the_launchers_words(
+    kernel, launches, monkeypatch
+):
     # Compiling a called function asks the driver for nothing but this.
     device = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
-    sim = Simulator([parity.crossing()], agents=[[0]])
-    result, all_, actions = sim.step([[0, 0]]), sim._arguments, torch.zeros(1, 2).numpy()
-    seen, feedback = (
-        Seen(*(t.numpy() for t in result.obs)),
-        Feedback(*(t.numpy() for t in result[1:])),
-    )
-    arguments = {
-        "advance": (*all_[:-1], feedback, actions, feedback.active, 3, 0, True),
-        "look": (*all_, seen, feedback.active),
-        "fill": (*all_, seen, 32),
-        "forecast": (all_.sensors, seen),
-        "steer": (all_.library, *all_[2:5], all_.library.paths, actions, 0, 3),
-    }[name]
-    ptx, _ = cuda_kernels.cuda.compile_ptx(
-        getattr(cuda_kernels, name), tuple(map(numba.typeof, arguments)), cc=(9, 0)
-    )
+    ptx = cuda_launch.ptx_of(kernel, launches[kernel], (9, 0))
     assert ".target sm_90" in ptx
-    assert ".f32" in ptx
-    assert re.findall(r".*\.f64.*", ptx) == []
+    assert ".f64" not in ptx
+    assert ".extern" not in ptx  # the launcher links nothing
+    (declarations,) = re.findall(rf"\.entry {kernel.__name__}\((.*?)\)", ptx, re.DOTALL)
+    kinds = {np.float32: "f32", bool: "u8"}
+    expected = [
+        kinds.get(type(leaf), "u64")
+        for leaf in leaves(launches[kernel])
+        for _ in cuda_launch.words_of(leaf)
+    ]
+    assert re.findall(r"\.param \.(\w+)", declarations) == expected
+    assert 8 * len(expected) <= MAX_PARAMETER_BYTES
+
+
+def test_an_array_is_passed_as_numbas_own_structure():
+    array = np.zeros((3, 5, 2), np.float32)
+    tensor = torch.from_numpy(array)
+    words = cuda_launch.words_of(DeviceArray(tensor, array.shape, array.dtype))
+    assert words == [0, 0, array.size, 4, array.ctypes.data, *array.shape, *array.strides]
 
 
 SIMULATED = """
-import numpy as np, torch, milemark
-from milemark.sim import devices, parity
-assert devices.choose_device("cuda") == "cuda"
-config = milemark.SimConfig(max_partners=2, max_segments=3, rays=5,
-    on_contact="stop", action_repeat=2)
-found = parity.compare([parity.crossing()] * 2, config, "cuda", 8, [[0, 1, 4], [2, 3]])
-assert found.rows > 20 and not found.differing, found
-played = []
-for device in ("cpu", "cuda"):
-    sim = milemark.Simulator([parity.crossing()] * 2, config, device,
-        agents=[[0], [2]], record=True)
-    sim.step(torch.tensor([3, 80]))
-    sim.swap([0], [parity.crossing()], [[1, 3]])
-    sim.step(sim.track(torch.ones(3, 4, 2)))
-    played.append(np.concatenate([sim.played(w).agents.position for w in (0, 1)]))
-np.testing.assert_allclose(*played, atol=1e-3)
-sim._launch(np.full((3, 2), np.nan, np.float32), sim._no_resets_view, 1, False)  # unchecked
-try:
-    sim.events()
-except milemark.MilemarkError as error:
-    print(error)
+from benchmarks.device_checks import Trial, checks
+from benchmarks.towns import logged_town
+from milemark import SimConfig, TrafficConfig
+
+config = SimConfig(max_partners=2, max_segments=3, rays=3, max_lights=1, action_repeat=2)
+traffic = TrafficConfig(cars=4, lane_per_car=150, seconds=1, erratic=0.3, pedestrians=1)
+trial = Trial([logged_town(0, cars=4, seconds=1)], config, traffic, steps=6)
+for name, check in checks(trial, "cuda").items():
+    print(name, check())
 """
 
 
 def test_the_kernels_give_the_cpus_answers_under_the_cuda_simulator():
-    simulated = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     done = subprocess.run(
-        [sys.executable, "-c", SIMULATED], env=simulated, capture_output=True, text=True
+        [sys.executable, "-c", SIMULATED],
+        cwd=ROOT,
+        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},
+        capture_output=True,
+        text=True,
     )
-    assert "of row 0 (track crossing/1) holds NaN" in done.stdout, done.stderr
-
-
-def test_the_known_answer_scene_has_every_kind_of_event():
-    sim = Simulator([parity.crossing()], agents=[[0, 1, 2, 3]])
-    for _ in range(4):
-        sim.step(sim.expert_actions())
-    events = sim.events()
-    assert all(
-        steps.max() > 0
-        for steps in (
-            events.goal_step,
-            events.collision_step,
-            events.offroad_step,
-            events.red_light_step,
-        )
-    )
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a usable GPU")

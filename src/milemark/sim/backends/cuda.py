@@ -1,7 +1,6 @@
 """The CUDA back end. PyTorch owns the memory and the stream, and nothing waits for the device."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from milemark.sim.observe.sensors import Sensors
 from milemark.sim.results import Feedback
 
 if not CUDA_IS_SIMULATED:
-    from milemark.sim.backends.cuda_launch import Argument, launch
+    from milemark.sim.backends.cuda_launch import Argument, context_of
 
 WORLD_THREADS, BLOCK_THREADS = (3, 8) if CUDA_IS_SIMULATED else (32, 64)
 
@@ -49,26 +48,21 @@ class CudaBackend:
         seen = (bank, tables, sensors, obs, pool.layout.row_worlds[sensors.role].view)
         slots = max(group.shape[1] for group in (obs.partners, obs.road, obs.lights, obs.rays))
         derived = obs.conflicts.shape[1]
-        with self._on_device():
-            if sensors.role == DRIVEN:
-                threads = len(tables.worlds) * WORLD_THREADS
-                stepped = (bank, tables, rules, stepping, feedback)
-                self._launch(cuda_kernels.advance, threads, *stepped, block=WORLD_THREADS)
-                self._launch(cuda_kernels.perceive, len(tables.hazards), bank, tables, sensors)
-            self._launch(cuda_kernels.observe_rows, rows, *seen)
-            self._launch(cuda_kernels.observe_slots, rows * slots, *seen, slots)
-            self._launch(cuda_kernels.observe_derived, rows * derived, sensors, obs, derived)
+        if sensors.role == DRIVEN:
+            threads = len(tables.worlds) * WORLD_THREADS
+            stepped = (bank, tables, rules, stepping, feedback)
+            self._launch(cuda_kernels.advance, threads, *stepped, block=WORLD_THREADS)
+            self._launch(cuda_kernels.perceive, len(tables.hazards), bank, tables, sensors)
+        self._launch(cuda_kernels.observe_rows, rows, *seen)
+        self._launch(cuda_kernels.observe_slots, rows * slots, *seen, slots)
+        self._launch(cuda_kernels.observe_derived, rows * derived, sensors, obs, derived)
 
     def control(
         self, pool: WorldPool, rules: Rules, plans: Array, actions: Array, kind: int
     ) -> None:
         row_world = pool.layout.row_worlds[DRIVEN].view
         arguments = (pool.bank.tables(), pool.tables, rules, row_world, plans, actions, kind)
-        with self._on_device():
-            self._launch(cuda_kernels.steer, len(actions), *arguments)
-
-    def _on_device(self) -> AbstractContextManager[object]:
-        return nullcontext() if CUDA_IS_SIMULATED else torch.cuda.device(self.device)
+        self._launch(cuda_kernels.steer, len(actions), *arguments)
 
     def _prepare(self, value: object) -> "Argument":
         argument = self._prepared.get(type(value))
@@ -83,4 +77,4 @@ class CudaBackend:
         if blocks and CUDA_IS_SIMULATED:
             cuda_kernels.cuda.jit(kernel)[blocks, block](*arguments)
         elif blocks:
-            launch(kernel, blocks, block, self.device, *map(self._prepare, arguments))
+            context_of(self.device).launch(kernel, blocks, block, *map(self._prepare, arguments))

@@ -34,14 +34,14 @@ def _checked(result: tuple[Any, ...]) -> Any:
 
 
 def on_host(argument: Any) -> Any:
-    """An argument with an empty host array of the same type in place of each on the device."""
+    """Return an argument with a small host array in place of each array on the device."""
     if isinstance(argument, DeviceArray):
         return np.zeros((2,) * len(argument.shape), argument.dtype)
     return type(argument)(*map(on_host, argument)) if isinstance(argument, tuple) else argument
 
 
 def words_of(argument: Any) -> list[int]:
-    """An argument as the 64-bit parameters of Numba's calling convention."""
+    """Return an argument as the 64-bit parameters of Numba's calling convention."""
     if isinstance(argument, DeviceArray):
         shape, size = argument.shape, argument.dtype.itemsize
         strides = [math.prod(shape[axis + 1 :]) * size for axis in range(len(shape))]
@@ -70,43 +70,56 @@ class Argument(NamedTuple):
 def ptx_of(
     kernel: Callable[..., None], example: tuple[Any, ...], capability: tuple[int, int]
 ) -> str:
-    """A kernel's PTX, for arguments like `example` and a GPU of this compute capability."""
+    """Return a kernel's PTX, for arguments like `example` and a GPU of this compute capability."""
     folder = cache_folder(kernel.__module__, Path(inspect.getfile(kernel)))
-    name = f"{kernel.__name__}-{numba_cuda.__version__}-sm_{capability[0]}{capability[1]}.ptx"
+    versions = f"{numba.__version__}-{numba_cuda.__version__}"
+    name = f"{kernel.__name__}-{versions}-sm_{capability[0]}{capability[1]}.ptx"
     if folder and (folder / name).exists():
         return (folder / name).read_text()
     signature = tuple(numba.typeof(on_host(argument)) for argument in example)
     ptx: str = cuda.compile_ptx(kernel, signature, cc=capability)[0]
+    # Numba's name spells out every type, and each parameter's name repeats it: megabytes in all.
+    (entry,) = re.findall(r"\.entry (\w+)", ptx)
+    ptx = ptx.replace(entry, kernel.__name__)
     if folder:
         write_whole(folder / name, ptx.encode())
     return ptx
 
 
+class Context:
+    """A device's primary context, which PyTorch uses too, and the kernels loaded in it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        _checked(driver.cuInit(0))
+        self._handle = _checked(
+            driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(device.index)))
+        )
+        self._functions: dict[object, Any] = {}
+
+    def launch(
+        self, kernel: Callable[..., None], blocks: int, threads: int, *arguments: Argument
+    ) -> None:
+        """Queue a kernel on PyTorch's stream, whichever context the calling thread has."""
+        addresses = np.concatenate([argument.addresses for argument in arguments])
+        stream = torch.cuda.current_stream(self._device).cuda_stream
+        shape = (blocks, 1, 1, threads, 1, 1)
+        _checked(driver.cuCtxPushCurrent(self._handle))
+        try:
+            if kernel not in self._functions:
+                self._functions[kernel] = self._load(kernel, arguments)
+            function = self._functions[kernel]
+            _checked(driver.cuLaunchKernel(function, *shape, 0, stream, addresses.ctypes.data, 0))
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _load(self, kernel: Callable[..., None], arguments: tuple[Argument, ...]) -> Any:
+        example = tuple(argument.value for argument in arguments)
+        ptx = ptx_of(kernel, example, torch.cuda.get_device_capability(self._device))
+        module = _checked(driver.cuModuleLoadData(ptx.encode() + b"\0"))
+        return _checked(driver.cuModuleGetFunction(module, kernel.__name__.encode()))
+
+
 @cache
-def _functions(device: torch.device) -> dict[object, Any]:
-    """The kernels that are loaded in a device's context."""
-    return {}
-
-
-def _load(kernel: Callable[..., None], example: tuple[Any, ...], device: torch.device) -> Any:
-    ptx = ptx_of(kernel, example, torch.cuda.get_device_capability(device))
-    (entry,) = re.findall(r"\.entry (\w+)", ptx)
-    module = _checked(driver.cuModuleLoadData(ptx.encode() + b"\0"))
-    return _checked(driver.cuModuleGetFunction(module, entry.encode()))
-
-
-def launch(
-    kernel: Callable[..., None],
-    blocks: int,
-    threads: int,
-    device: torch.device,
-    *arguments: Argument,
-) -> None:
-    """Queue a kernel on PyTorch's stream. PyTorch must have made `device` the current one."""
-    functions = _functions(device)
-    if kernel not in functions:
-        functions[kernel] = _load(kernel, tuple(argument.value for argument in arguments), device)
-    addresses = np.concatenate([argument.addresses for argument in arguments])
-    stream = torch.cuda.current_stream(device).cuda_stream
-    shape = (blocks, 1, 1, threads, 1, 1)
-    _checked(driver.cuLaunchKernel(functions[kernel], *shape, 0, stream, addresses.ctypes.data, 0))
+def context_of(device: torch.device) -> Context:
+    return Context(device)

@@ -115,6 +115,11 @@ class WorldPool:
     def copy(self) -> "WorldPool":
         return replace(self, **{name: getattr(self, name).copy() for name in Pool._fields})
 
+    def take_state(self, source: "WorldPool") -> None:
+        """Become as another pool is, on any device. Their layouts and banks must be alike."""
+        for name in Pool._fields:
+            getattr(self, name).tensor.copy_(getattr(source, name).tensor)
+
     def playing(self) -> list[PackedWorld]:
         """What each world is playing."""
         return [self.bank.worlds[number] for number in self.worlds.read()["spec"].tolist()]
