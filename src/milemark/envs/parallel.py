@@ -1,17 +1,25 @@
 """PettingZoo: self-play in one scene at a time."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from milemark.base.arrays import Array
-from milemark.envs.spaces import action_space, as_arrays, flags_of, observation_space
-from milemark.scene import Scene
-from milemark.sim.casting import cast_worlds
+from milemark.envs.host import (
+    RENDER_MODES,
+    SEEDS,
+    HostResult,
+    driven_worlds,
+    picture_of,
+    render_metadata,
+)
+from milemark.envs.spaces import action_space, observation_space
+from milemark.sim.casting import Playable
 from milemark.sim.config import SimConfig
+from milemark.sim.launcher import TrafficPolicy
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import SimulatorError
 
@@ -19,30 +27,35 @@ ByAgent = dict[str, Any]
 
 
 class DrivingParallelEnv(ParallelEnv):  # type: ignore[misc]
-    """Each reset draws a scene.
+    """Each reset draws a scene, whose driven agents are `vehicle_0` and on."""
 
-    Its controlled agents are `vehicle_0` and on; `info` has their tracks.
-    """
-
-    metadata: ClassVar[dict[str, Any]] = {"name": "milemark_driving_v0", "render_modes": []}
-    render_mode = None
+    metadata: dict[str, Any] = {  # noqa: RUF012 (as in PettingZoo)
+        "name": "milemark_driving_v0",
+        "render_modes": RENDER_MODES,
+    }
 
     def __init__(
-        self, scenes: Iterable[Scene], config: SimConfig | None = None, *, discrete: bool = False
+        self,
+        scenes: Iterable[Playable],
+        config: SimConfig | None = None,
+        *,
+        discrete: bool = False,
+        traffic: TrafficPolicy | None = None,
+        render_mode: str | None = None,
     ) -> None:
         config = config or SimConfig()
-        self._worlds = [
-            world for world in cast_worlds(list(scenes), None, config) if len(world.agents)
-        ]
-        if not self._worlds:
-            raise SimulatorError("These scenes have no controlled agent.")
-        self.sim = Simulator([self._worlds[0].scene], config)
-        self.possible_agents = [
-            f"vehicle_{i}" for i in range(max(len(w.agents) for w in self._worlds))
-        ]
+        self.metadata = self.metadata | render_metadata(render_mode, config)
+        self.render_mode = render_mode
+        self._worlds = driven_worlds(scenes, config)
+        self.sim = Simulator(self._worlds[:1], config, traffic=traffic)
+        most = max(len(world.agents) for world in self._worlds)
+        self.possible_agents = [f"vehicle_{row}" for row in range(most)]
         self.observation_spaces = {name: observation_space(config) for name in self.possible_agents}
         self.action_spaces = {name: action_space(config, discrete) for name in self.possible_agents}
         self.agents: list[str] = []
+        self._rows = np.zeros(0, np.int64)  # of `agents`
+        self._result = HostResult(self.sim.empty_result())
+        self._terms = list(config.reward_weights)
         self._random = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Dict:
@@ -54,43 +67,75 @@ class DrivingParallelEnv(ParallelEnv):  # type: ignore[misc]
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[ByAgent, ByAgent]:
+        """Start a scene. Each agent's info names its track."""
         if seed is not None:
             self._random = np.random.default_rng(seed)
-        scene, agents = self._worlds[self._random.integers(len(self._worlds))]
-        obs = self.sim.swap([0], [scene], [agents])
-        self.agents = self.possible_agents[: len(agents)]
-        tracks = {"track": np.array(self.sim.track_ids, object)}
-        return self._by_agent(as_arrays(obs, self.observation_space("vehicle_0"))), self._by_agent(
-            tracks
-        )
+        world = self._worlds[self._random.integers(len(self._worlds))]
+        if world.traffic:
+            self.sim.seeds[0] = int(self._random.integers(SEEDS))
+        if len(world.agents) != len(self._result.reward):
+            self._result = HostResult(self.sim.empty_result(len(world.agents)))
+        self.sim.swap([0], [world], out=self._result.out.obs)
+        self._keep(self.sim.active.numpy())
+        tracks = self.sim.track_ids
+        infos = {self.possible_agents[row]: {"track": tracks[row]} for row in self._rows}
+        return self._observations(), infos
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
-        if missing := [agent for agent in self.agents if agent not in actions]:
-            raise SimulatorError(f"There is no action for {missing[0]}.")
-        space = self.action_space("vehicle_0")
-        idle = np.zeros(space.shape or (), space.dtype)
-        rows = self.possible_agents[: len(self.sim)]
-        result = self.sim.step(
-            np.array([actions[name] if name in self.agents else idle for name in rows])
-        )
-        reward, terminated, truncated = (
-            {
-                name: value
-                for name, value in zip(rows, column.tolist(), strict=True)
-                if name in self.agents
-            }
-            for column in result[1:4]
-        )
-        obs, info = (
-            self._by_agent(as_arrays(result.obs, self.observation_space("vehicle_0"))),
-            self._by_agent(flags_of(result)),
-        )
-        self.agents = [name for name in self.agents if not (terminated[name] or truncated[name])]
-        return obs, reward, terminated, truncated, info
+        if not self.agents:
+            return {}, {}, {}, {}, {}
+        result = self._result
+        self.sim.step(self._as_rows(actions), out=result.out)
+        observations = self._observations()
+        rewards = self._by_agent(result.reward)
+        terminated = self._by_agent(result.terminated)
+        truncated = self._by_agent(result.truncated)
+        infos = self._infos()
+        if np.count_nonzero(result.active) != len(self.agents):
+            self._keep(result.active)
+        return observations, rewards, terminated, truncated, infos
 
-    def _by_agent(self, columns: dict[str, Array]) -> ByAgent:
-        rows = {name: self.possible_agents.index(name) for name in self.agents}
+    def render(self) -> Array | None:
+        return picture_of(self.sim, 0) if self.render_mode else None
+
+    def _keep(self, active: Array) -> None:
+        self._rows = active.nonzero()[0]
+        self.agents = [self.possible_agents[row] for row in self._rows.tolist()]
+
+    def _as_rows(self, actions: ByAgent) -> Array:
+        try:
+            given = np.array([actions[name] for name in self.agents])
+        except KeyError as error:
+            raise SimulatorError(f"There is no action for {error.args[0]}.") from None
+        if len(given) == len(self.sim):
+            return given
+        rows = np.zeros((len(self.sim), *given.shape[1:]), given.dtype)
+        rows[self._rows] = given
+        return rows
+
+    def _by_agent(self, column: Array) -> ByAgent:
+        return dict(zip(self.agents, column[self._rows].tolist(), strict=True))
+
+    def _observations(self) -> ByAgent:
+        fields = self._result.obs
+        columns = [field.take(self._rows, axis=0) for field in fields.values()]
         return {
-            name: {key: column[row] for key, column in columns.items()}
-            for name, row in rows.items()
+            name: dict(zip(fields, row, strict=False))  # strict would double the cost
+            for name, *row in zip(self.agents, *columns, strict=False)
+        }
+
+    def _infos(self) -> ByAgent:
+        result = self._result
+        collision = result.collision.tolist()
+        offroad = result.offroad.tolist()
+        red_light = result.red_light.tolist()
+        terms = result.reward_terms.tolist()
+        return {
+            name: {
+                "collision": collision[row],
+                "offroad": offroad[row],
+                "red_light": red_light[row],
+                "reward_terms": dict(zip(self._terms, terms[row], strict=False)),
+            }
+            for name, row in zip(self.agents, self._rows.tolist(), strict=True)
         }

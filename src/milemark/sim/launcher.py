@@ -17,6 +17,7 @@ from milemark.sim.observation import Observation
 from milemark.sim.observe.sensors import Sensors, make_sensors
 from milemark.sim.outputs import Outputs, feedback_specs, observation_specs
 from milemark.sim.results import Feedback, StepResult
+from milemark.sim.spec import SimulatorError
 
 
 class TrafficPolicy(Protocol):
@@ -37,7 +38,7 @@ class Launcher:
         on_contact = get_args(OnContact).index(config.on_contact)
         self._rules = Rules(config.action_repeat, on_contact, weights.view)
         self._configs = {DRIVEN: config}
-        if traffic:
+        if traffic is not None:
             self._configs[LEARNED] = replace(traffic.needed_sim, action_repeat=config.action_repeat)
         self._observations = {
             role: Outputs(Observation, observation_specs(own), device)
@@ -52,23 +53,27 @@ class Launcher:
     def __reduce__(self) -> tuple[Any, ...]:
         return Launcher, (self.backend, self.config, self.traffic)
 
+    def allocate(self, rows: int) -> tuple[StepResult, Observation[Array], Feedback[Array]]:
+        """Return a result that is not yet filled, and the views of it that kernels write to."""
+        tensors, obs = self._observations[DRIVEN].allocate(rows)
+        others, feedback = self._feedback.allocate(rows)
+        return StepResult(Observation(*tensors), *others), obs, feedback
+
     def step(
         self,
         pool: WorldPool,
         actions: Array,
         restart: bool,
-        resets: Tensor | None,
+        resets: Array | None,
         out: StepResult | None,
     ) -> StepResult:
         rows = len(pool.layout.row_world)
         if out is None:
-            tensors, obs = self._observations[DRIVEN].allocate(rows)
-            others, feedback = self._feedback.allocate(rows)
-            out = StepResult(Observation(*tensors), *others)
+            out, obs, feedback = self.allocate(rows)
         else:
             obs = self._observations[DRIVEN].views_of(out.obs, rows)
             feedback = self._feedback.views_of(out[1:], rows)
-        learned = self._learned_actions(pool) if self.traffic else self._no_actions
+        learned = self._learned_actions(pool) if self.traffic is not None else self._no_actions
         stepping = Stepping(True, restart, self._mask(pool, resets), actions, learned)
         self._launch(pool, stepping, feedback, DRIVEN, obs, None)
         return out
@@ -76,36 +81,40 @@ class Launcher:
     def observe(
         self,
         pool: WorldPool,
-        resets: Tensor | None,
+        resets: Array | None,
         out: Observation[Tensor] | None = None,
-        worlds: Array | None = None,
+        *,
+        only_resets: bool = False,
     ) -> Observation[Tensor]:
-        """Reset some worlds and observe. With `out`, only `worlds` need be written."""
+        """Reset some worlds and observe. With `only_resets`, the rest of `out` is up to date."""
         rows = len(pool.layout.row_world)
+        worlds = None
         if out is None:
             tensors, obs = self._observations[DRIVEN].allocate(rows)
-            out, worlds = Observation(*tensors), None
+            out = Observation(*tensors)
         else:
             obs = self._observations[DRIVEN].views_of(out, rows)
+            if only_resets and isinstance(resets, np.ndarray):
+                worlds = resets.nonzero()[0]
         if len(self._unused_feedback.reward) < rows:
             self._unused_feedback = self._feedback.allocate(rows)[1]
         self._launch(pool, self._standing(pool, resets), self._unused_feedback, DRIVEN, obs, worlds)
         return out
 
     def control(self, pool: WorldPool, kind: int, plans: Array | None = None) -> Tensor:
-        """The actions [N, 2] of a built-in driver."""
+        """Return the actions [N, 2] of a built-in driver."""
         rows = len(pool.layout.row_world)
         actions = torch.empty((rows, 2), dtype=torch.float32, device=self.backend.device)
         plans = pool.bank.tables().paths if plans is None else plans
         self.backend.control(pool, self._rules, plans, kernel_view(actions), kind)
         return actions
 
-    def _standing(self, pool: WorldPool, resets: Tensor | None) -> Stepping:
+    def _standing(self, pool: WorldPool, resets: Array | None) -> Stepping:
         return Stepping(False, False, self._mask(pool, resets), self._no_actions, self._no_actions)
 
-    def _mask(self, pool: WorldPool, resets: Tensor | None) -> Array:
+    def _mask(self, pool: WorldPool, resets: Array | None) -> Array:
         if resets is not None:
-            return kernel_view(resets)
+            return resets
         if len(self._no_resets) < len(pool.layout.rooms):
             shape = (len(pool.layout.rooms),)
             self._no_resets = Buffer(shape, np.dtype(bool), self.backend.device).view
@@ -117,7 +126,11 @@ class Launcher:
         self._launch(pool, self._standing(pool, None), self._unused_feedback, LEARNED, obs, None)
         with torch.no_grad():
             actions = self.traffic(Observation(*tensors))
-        assert actions.shape == (len(obs.ego), 2)
+        if actions.shape != (len(obs.ego), 2):
+            raise SimulatorError(
+                f"The traffic policy must return actions of the shape {(len(obs.ego), 2)}, "
+                f"not {tuple(actions.shape)}."
+            )
         return kernel_view(actions.to(self.backend.device, torch.float32).contiguous())
 
     def _launch(

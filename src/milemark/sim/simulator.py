@@ -1,5 +1,6 @@
 """The simulator's public face."""
 
+import copy
 import threading
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from milemark.sim.actions import ActionReader, all_finite, read_trajectories
 from milemark.sim.backends.devices import choose_device, open_backend
 from milemark.sim.casting import Caster, Playable
 from milemark.sim.config import SimConfig
+from milemark.sim.indices import Worlds, one_world_each, world_indices, world_mask
 from milemark.sim.launcher import Launcher, TrafficPolicy
 from milemark.sim.memory import tables
 from milemark.sim.memory.bank import MapBank
@@ -29,8 +31,7 @@ from milemark.sim.plans import plans_as_paths
 from milemark.sim.results import Events, Mileage, StepResult
 from milemark.sim.spec import SimulatorError, WorldSpec
 from milemark.sim.trails import played_scene, played_ticks, trail_of
-
-Worlds = Tensor | ArrayLike  # by index or by mask
+from milemark.sim.views import WorldView, view_of
 
 
 class Snapshot(NamedTuple):
@@ -69,11 +70,10 @@ class Simulator:
             raise SimulatorError("Traffic needs a policy that was trained on the route task.")
         if bank is not None and bank.device != self.device:
             raise SimulatorError(f"The bank is on {bank.device}, and not on {self.device}.")
-        others = (
-            tables.LEARNED if traffic else tables.FOLLOWER if self.config.traffic == "idm" else None
-        )
+        others = tables.FOLLOWER if self.config.traffic == "idm" else None
+        if traffic is not None:
+            others = tables.LEARNED
         self._casting = Casting(self.config.task == "route", others)
-        self._has_routes = self._casting.on_route or traffic is not None
         self._caster = Caster(self.config)
         self._launcher = Launcher(backend, self.config, traffic)
         self._reader = ActionReader(self.config.action_bins, self.device)
@@ -86,7 +86,7 @@ class Simulator:
             bank = MapBank(self.device, bank.packer if bank else None)
         numbers = np.array([bank.number_of(spec, self._casting) for spec in specs])
         layout = Layout([bank.rooms[number] for number in numbers], record, self.device)
-        self._pool = WorldPool.create(bank, layout, numbers, self._has_routes)
+        self._pool = WorldPool.create(bank, layout, numbers, self._casting)
         self.start_steps.fill_(self.config.start_step)
         self.reset()
 
@@ -98,6 +98,9 @@ class Simulator:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
+
+    def __copy__(self) -> "Simulator":
+        return copy.deepcopy(self)  # sharing scratch memory, but no lock, would not be safe
 
     def __len__(self) -> int:
         return len(self._pool.layout.row_world)
@@ -185,12 +188,15 @@ class Simulator:
         With `out`, the latest observation, only the rows of those worlds are written again.
         """
         with self._lock:
-            mask, index = self._mask_of(slice(None) if worlds is None else worlds)
-            return self._launcher.observe(self._pool, mask, out, None if worlds is None else index)
+            count = len(self._pool.layout.rooms)
+            mask = world_mask(
+                np.ones(count, bool) if worlds is None else worlds, count, self.device
+            )
+            return self._launcher.observe(self._pool, mask, out, only_resets=worlds is not None)
 
     def swap(
         self,
-        worlds: Sequence[int],
+        worlds: Worlds,
         scenes: Sequence[Playable],
         agents: Sequence[ArrayLike] | None = None,
         *,
@@ -201,33 +207,40 @@ class Simulator:
         Rows move if a world's number of them changes. `out` is as for `reset`.
         """
         with self._lock:
-            index = self._index_of(worlds, len(scenes))
-            pool = self._queued(index, self._caster.cast(scenes, agents))
-            rows_moved = pool.layout is not self._pool.layout and not np.array_equal(
-                pool.layout.first_row, self._pool.layout.first_row
-            )
-            obs = self._launcher.observe(
-                pool, self._mask_of(index)[0], out, None if rows_moved else index
-            )
+            old = self._pool.layout
+            indices = one_world_each(worlds, len(old.rooms), len(scenes))
+            pool = self._pool.queued(indices, self._caster.cast(scenes, agents), self._casting)
+            rows_stay = pool.layout is old or np.array_equal(pool.layout.first_row, old.first_row)
+            mask = world_mask(indices, len(old.rooms), self.device)
+            obs = self._launcher.observe(pool, mask, out, only_resets=rows_stay)
             self._pool = pool
             return obs
 
     def queue(
         self,
-        worlds: Sequence[int] | Array,
+        worlds: Worlds,
         scenes: Sequence[Playable],
         agents: Sequence[ArrayLike] | None = None,
+        *,
+        seeds: ArrayLike | None = None,
     ) -> None:
-        """Have some worlds play other scenes, with as many rows, from their next reset on."""
+        """Have some worlds play other scenes, with as many rows, from their next reset on.
+
+        `seeds` are written to those worlds' `seeds`.
+        """
         with self._lock:
-            index, specs = self._index_of(worlds, len(scenes)), self._caster.cast(scenes, agents)
-            for world, spec in zip(index.tolist(), specs, strict=True):
-                if len(spec.agents) != (rows := self._pool.layout.rooms[world].rows):
+            rooms = self._pool.layout.rooms
+            indices = one_world_each(worlds, len(rooms), len(scenes))
+            specs = self._caster.cast(scenes, agents)
+            for world, spec in zip(indices, specs, strict=True):
+                if len(spec.agents) != (rows := rooms[world].rows):
                     raise SimulatorError(
                         f"World {world} has {rows} rows, and {spec.scene.id} has "
                         f"{len(spec.agents)} agents to drive. Use swap to change their number."
                     )
-            self._pool = self._queued(index, specs)
+            self._pool = self._pool.queued(indices, specs, self._casting)
+            if seeds is not None:
+                self._pool.worlds.assign("seed", indices, seeds)
 
     def step(
         self,
@@ -244,15 +257,21 @@ class Simulator:
         and `active` are then those of the new episodes. `out` is an earlier result to write into.
         """
         with self._lock:
-            resets = None if reset is None else self._mask_of(reset)[0]
+            count = len(self._pool.layout.rooms)
+            resets = None if reset is None else world_mask(reset, count, self.device)
             return self._launcher.step(
                 self._pool, self._checked(actions), bool(restart), resets, out
             )
 
-    def observe(self) -> Observation[Tensor]:
-        """The present observation, again."""
+    def observe(self, *, out: Observation[Tensor] | None = None) -> Observation[Tensor]:
+        """Return the present observation again."""
         with self._lock:
-            return self._launcher.observe(self._pool, None)
+            return self._launcher.observe(self._pool, None, out)
+
+    def empty_result(self, rows: int | None = None) -> StepResult:
+        """Return tensors to give as `out`, not yet filled, for the present rows or so many."""
+        with self._lock:
+            return self._launcher.allocate(len(self) if rows is None else rows)[0]
 
     def snapshot(self) -> Snapshot:
         with self._lock:
@@ -282,14 +301,14 @@ class Simulator:
             return self.observe()
 
     def expert_actions(self) -> Tensor:
-        """[N, 2]: what tracks each agent's own log from where it is now; IDM where it has none."""
+        """Return the actions [N, 2] that track each agent's own log; IDM's where it has none."""
         return self._control(controllers.EXPERT)
 
     def pursuit_actions(self) -> Tensor:
         return self._control(controllers.PURSUIT)
 
     def idm_actions(self, *, blind: bool = False) -> Tensor:
-        """[N, 2]: what follows each route by IDM. If `blind`, it heeds nobody and no light."""
+        """Return IDM's actions [N, 2] on each route. If `blind`, it heeds nobody and no light."""
         if self.config.task != "route":
             raise SimulatorError(
                 "The idm and blind drivers need the route task: set sim.task=route."
@@ -297,7 +316,7 @@ class Simulator:
         return self._control(controllers.BLIND if blind else controllers.IDM)
 
     def track(self, trajectories: Tensor | ArrayLike) -> Tensor:
-        """[N, 2]: what follows trajectories [N, H, 2 to 4] in the form of `ego_future`."""
+        """Return the actions [N, 2] that follow trajectories [N, H, 2 to 4] like `ego_future`."""
         with self._lock:
             plans = read_trajectories(trajectories, len(self))
             self._require_finite(plans, "trajectory")
@@ -305,22 +324,22 @@ class Simulator:
             return self._control(controllers.PLAN, kernel_view(paths.to(self.device)))
 
     def has_log(self) -> Tensor:
-        """bool [N]: whether the agent's own log goes on past now."""
+        """Return whether each row's own log goes on past now, as bool [N]."""
         last = [world.scene.last_logged[world.spec.agents] for world in self._pool.playing()]
         last_logged = torch.from_numpy(np.concatenate(last)).to(self.device)
         return self._pool.of_rows("last_tick") < last_logged
 
     def has_expert(self) -> Tensor:
-        """bool [N]: whether the expert knows what to do: the log goes on, or there is none."""
+        """Return whether the expert can drive each row: its log goes on, or it is generated."""
         is_generated = np.array([spec.traffic is not None for spec in self.specs])
         return self.has_log() | torch.from_numpy(is_generated[self.world]).to(self.device)
 
     def hindsight(self) -> Tensor:
-        """[N, 2]: how far each route's log is ahead, in metres, and its speed. It is for critics."""
+        """Return [N, 2], for a critic: the metres that each row's log is ahead, and its speed."""
         return torch.stack([self._pool.of_rows("log_lead"), self._pool.of_rows("log_speed")], dim=1)
 
     def events(self) -> Events:
-        """Read back to the host. On CUDA, this is where a NaN action is reported."""
+        """Return what has happened to each row. On CUDA, a NaN action is reported here."""
         with self._lock:
             if bad := episodes.take_bad_action(self._pool):
                 raise self._bad(bad[0], f"action at step {bad[1]}")
@@ -330,63 +349,36 @@ class Simulator:
         with self._lock:
             return episodes.mileage_of(self._pool)
 
-    def trail(self, world: int) -> Array:
-        """[T, MOVING, slots]: the world's log, with what has been played in its place."""
+    def view(self, world: int) -> WorldView:
+        """Return where everyone in a world is now, and where its driven agents are bound."""
         with self._lock:
-            return trail_of(self._pool, world)
+            return view_of(self._pool, self._one_world(world))
+
+    def trail(self, world: int) -> Array:
+        """Return a world's log [T, MOVING, slots], with what has been played in its place."""
+        with self._lock:
+            return trail_of(self._pool, self._one_world(world))
 
     def played(self, world: int) -> Scene:
-        """The world's scene, with what has been played in the place of its log."""
+        """Return a world's scene, with what has been played in the place of its log."""
         with self._lock:
+            trail = self.trail(world)
             scene = self._pool.playing_in(world).spec.scene
-            return played_scene(scene, self.trail(world), played_ticks(self._pool, world))
+            return played_scene(scene, trail, played_ticks(self._pool, world))
 
     def _control(self, kind: int, plans: Array | None = None) -> Tensor:
         with self._lock:
             return self._launcher.control(self._pool, kind, plans)
 
-    def _queued(self, worlds: Array, specs: Sequence[WorldSpec]) -> WorldPool:
-        """The pool in which these worlds next play these specs: this one, if they fit."""
-        pool = self._pool
-        if pool.bank.is_due_for_review:
-            pool = pool.without_unused_scenes()
-        numbers = [pool.bank.number_of(spec, self._casting) for spec in specs]
-        rooms = map(pool.bank.rooms.__getitem__, numbers)
-        if not all(map(pool.layout.fits, worlds.tolist(), rooms)):
-            pool = pool.with_room_for(worlds, numbers, self._has_routes)
-        pool.worlds.assign("next_spec", worlds, numbers)
-        return pool
-
-    def _index_of(self, worlds: Worlds, scenes: int) -> Array:
-        index = self._as_index(worlds)
-        if (distinct := len(set(index.tolist()))) != scenes or len(index) != scenes:
-            raise SimulatorError(f"There are {scenes} scenes for {distinct} worlds.")
+    def _one_world(self, world: int) -> int:
+        (index,) = world_indices([world], len(self._pool.layout.rooms))
         return index
-
-    def _as_index(self, worlds: Any) -> Array:
-        count = len(self._pool.layout.rooms)
-        given = worlds.numpy(force=True) if isinstance(worlds, Tensor) else np.asarray(worlds)
-        if given.dtype == bool and given.shape == (count,):
-            return np.flatnonzero(given)
-        index = given.astype(np.int64).ravel()
-        if given.dtype == bool or not all(-count <= world < count for world in index.tolist()):
-            raise SimulatorError(f"There are {count} worlds, which {worlds} does not fit.")
-        return index % count
-
-    def _mask_of(self, worlds: Any) -> tuple[Tensor, Array | None]:
-        """Some worlds as a mask on the device, and as distinct indices if they are on the host."""
-        count = len(self._pool.layout.rooms)
-        is_cuda_mask = isinstance(worlds, Tensor) and worlds.is_cuda and worlds.dtype == torch.bool
-        if is_cuda_mask and worlds.shape == (count,):
-            return worlds.to(self.device).contiguous(), None
-        mask = np.zeros(count, bool)
-        mask[worlds if isinstance(worlds, slice) else self._as_index(worlds)] = True
-        return torch.from_numpy(mask).to(self.device), np.flatnonzero(mask)
 
     def _active_rows(self, rows: ArrayLike) -> Array:
         index = np.asarray(rows, np.int64).ravel()
-        for row in np.setdiff1d(index, np.flatnonzero(self.active.cpu().numpy()))[:1]:
-            raise SimulatorError(f"Row {row} is not one of the active rows.")
+        others = np.setdiff1d(index, np.flatnonzero(self.active.cpu().numpy()))
+        if len(others):
+            raise SimulatorError(f"Row {others[0]} is not one of the active rows.")
         return index
 
     def _checked(self, actions: Any) -> Array:
@@ -401,8 +393,9 @@ class Simulator:
     def _require_finite(self, values: Array, what: str) -> None:
         if not all_finite(values):
             bad = ~np.isfinite(values).reshape(len(self), -1).all(axis=1)
-            for row in np.flatnonzero(bad & self.active.cpu().numpy())[:1]:
-                raise self._bad(row, what)
+            bad &= self.active.cpu().numpy()
+            if bad.any():
+                raise self._bad(int(bad.argmax()), what)
 
     def _bad(self, row: int, what: str) -> SimulatorError:
         return SimulatorError(

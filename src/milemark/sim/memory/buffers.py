@@ -33,7 +33,7 @@ class DeviceArray:
 
 
 def kernel_view(tensor: Tensor) -> Any:
-    """The same memory as kernels take it. The tensor must be contiguous."""
+    """Return the same memory as kernels take it. The tensor must be contiguous."""
     if tensor.is_cuda:
         dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
         return DeviceArray(tensor, tuple(tensor.shape), dtype)
@@ -41,7 +41,7 @@ def kernel_view(tensor: Tensor) -> Any:
 
 
 def _aligned_zeros(size: int) -> Array:
-    """Bytes from the start of a cache line. NumPy asks for huge pages, which spare TLB misses."""
+    """Allocate bytes from the start of a cache line. NumPy asks for huge pages, unlike PyTorch."""
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     return memory[-memory.ctypes.data % CACHE_LINE :][:size]
 
@@ -84,7 +84,7 @@ class Buffer:
         return twin
 
     def read(self) -> Array:
-        """The content on the host. On the CPU it is the memory itself, and on CUDA it waits."""
+        """Return the content on the host: on the CPU the memory itself, and on CUDA a copy."""
         if not self.tensor.is_cuda:
             return self.view
         return (
@@ -102,15 +102,15 @@ class Buffer:
             self.tensor[..., span] = torch.from_numpy(np.ascontiguousarray(values))
 
     def field(self, name: str) -> Tensor:
-        """One field of a table's rows, as a tensor that shares its memory."""
+        """Return one field of a table's rows, as a tensor that shares its memory."""
         assert self.dtype.fields is not None
         dtype, offset = self.dtype.fields[name][:2]
         return self.tensor.view(torch_dtype(dtype))[..., offset // dtype.itemsize]
 
-    def assign(self, name: str, rows: Array, values: ArrayLike) -> None:
+    def assign(self, name: str, rows: Array | list[int], values: ArrayLike) -> None:
         """Set one field of some of a table's rows."""
         if self.tensor.is_cuda:
             field = self.field(name)
-            field[torch.as_tensor(rows)] = torch.as_tensor(values).to(field)
+            field[torch.as_tensor(rows, dtype=torch.int64)] = torch.as_tensor(values).to(field)
         else:
             self.view[name][rows] = values

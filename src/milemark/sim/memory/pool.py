@@ -17,9 +17,10 @@ from milemark.jit.records import dtype_of
 from milemark.jit.simd import WIDTH
 from milemark.sim.memory.bank import MapBank, Room
 from milemark.sim.memory.buffers import Buffer
-from milemark.sim.memory.packing import PackedWorld
-from milemark.sim.memory.tables import Actor, Hazard, Pool, World
+from milemark.sim.memory.packing import Casting, PackedWorld
+from milemark.sim.memory.tables import LEARNED, Actor, Hazard, Pool, World
 from milemark.sim.observation import CONFLICT_ACCELERATIONS, HAZARD_SLOTS
+from milemark.sim.spec import WorldSpec
 
 _FLOAT = np.dtype(np.float32)
 
@@ -78,22 +79,22 @@ class WorldPool:
     trail: Buffer
 
     @classmethod
-    def create(cls, bank: MapBank, layout: Layout, numbers: Array, has_routes: bool) -> "WorldPool":
-        """Worlds in which nobody is active, until they are reset onto the specs `numbers`."""
+    def create(cls, bank: MapBank, layout: Layout, numbers: Array, casting: Casting) -> "WorldPool":
+        """Make worlds in which nobody is active until they are reset onto the specs `numbers`."""
         device, count = bank.device, len(numbers)
         worlds = np.zeros(count, dtype_of(World))
         worlds["spec"] = worlds["next_spec"] = numbers
         worlds["limit_factor"] = 1
-        worlds["first_actor"], worlds["first_trail"] = (
-            layout.first_actor[:-1],
-            layout.first_trail[:-1],
-        )
-        worlds["first_row"], worlds["stop_row"] = layout.first_row[:-1], layout.first_row[1:]
+        worlds["first_actor"] = layout.first_actor[:-1]
+        worlds["first_trail"] = layout.first_trail[:-1]
+        worlds["first_row"] = layout.first_row[:-1]
+        worlds["stop_row"] = layout.first_row[1:]
         worlds["first_learned"] = layout.first_learned[:-1]
         worlds["stop_learned"] = layout.first_learned[1:]
         actors = np.zeros(layout.first_actor[-1], dtype_of(Actor))
         actors["world"] = owners(layout.first_actor)
-        on_routes = len(actors) * has_routes
+        has_routes = casting.on_route or casting.others == LEARNED
+        on_routes = len(actors) if has_routes else 0
         return cls(
             bank=bank,
             layout=layout,
@@ -121,25 +122,39 @@ class WorldPool:
             getattr(self, name).tensor.copy_(getattr(source, name).tensor)
 
     def playing(self) -> list[PackedWorld]:
-        """What each world is playing."""
+        """Return what each world is playing."""
         return [self.bank.worlds[number] for number in self.worlds.read()["spec"].tolist()]
 
     def playing_in(self, world: int) -> PackedWorld:
         return self.bank.worlds[int(self.worlds.field("spec")[world])]
 
     def of_rows(self, name: str) -> Tensor:
-        """A copy of one field of the caller's actors, [N]."""
+        """Return a copy of one field of the caller's actors, [N]."""
         return self.actors.field(name)[self.layout.row_actor_index]
 
-    def with_room_for(self, worlds: Array, numbers: Sequence[int], has_routes: bool) -> "WorldPool":
-        """A pool in which these worlds can play these specs.
+    def queued(
+        self, worlds: list[int], specs: Sequence[WorldSpec], casting: Casting
+    ) -> "WorldPool":
+        """Return the pool in which these worlds next play these specs: this one, if they fit."""
+        pool = self._without_unused_scenes() if self.bank.is_due_for_review else self
+        numbers = [pool.bank.number_of(spec, casting) for spec in specs]
+        needed = [pool.bank.rooms[number] for number in numbers]
+        if not all(map(pool.layout.fits, worlds, needed)):
+            pool = pool._with_room_for(worlds, numbers, casting)
+        pool.worlds.assign("next_spec", worlds, numbers)
+        return pool
+
+    def _with_room_for(
+        self, worlds: list[int], numbers: list[int], casting: Casting
+    ) -> "WorldPool":
+        """Return a pool in which these worlds can play these specs.
 
         The others keep their state, and so do these unless their number of rows changes.
         """
         rooms, table = list(self.layout.rooms), self.worlds.read()
         kept = np.ones(len(rooms), bool)
         now, upcoming = table["spec"].copy(), table["next_spec"].copy()
-        for world, number in zip(worlds.tolist(), numbers, strict=True):
+        for world, number in zip(worlds, numbers, strict=True):
             needed = self.bank.rooms[number]
             if needed.rows == rooms[world].rows:
                 rooms[world] = Room(*map(max, needed, rooms[world]))
@@ -148,7 +163,7 @@ class WorldPool:
                 kept[world] = False
                 now[world] = upcoming[world] = number
         layout = Layout(rooms, self.layout.record, self.bank.device)
-        pool = WorldPool.create(self.bank, layout, now, has_routes)
+        pool = WorldPool.create(self.bank, layout, now, casting)
         pool._carry_over(self, kept, upcoming)
         return pool
 
@@ -175,8 +190,8 @@ class WorldPool:
                 if len(theirs):
                     mine[torch.from_numpy(target)] = theirs[torch.from_numpy(source)]
 
-    def without_unused_scenes(self) -> "WorldPool":
-        """This pool, or if its bank is mostly unused, a copy on a bank of what it plays."""
+    def _without_unused_scenes(self) -> "WorldPool":
+        """Return this pool, or if its bank is mostly unused, a copy on a bank of what it plays."""
         table = self.worlds.read()
         numbers = np.unique([table["spec"], table["next_spec"]])
         played = [self.bank.worlds[number] for number in numbers.tolist()]
