@@ -1,6 +1,7 @@
 # make run [SOURCE=PATH] [VALIDATION=PATH] [ARGS="--set seed=1"]    set up, then run the pipeline
 # make test [ARGS="-k ledger"]                                      set up, then run the tests
 # make lint                                                         ruff, mypy and import-linter
+# make gpu-check [ARGS=SCENE_CACHE]                                 check and time the GPU backend
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -15,7 +16,7 @@ export MILEMARK_VALIDATION := $(value VALIDATION)
 unexport SOURCE VALIDATION
 WORKSPACE := workspaces/$(if $(value SOURCE),logs,demo)
 
-.PHONY: run test lint setup
+.PHONY: run test lint gpu-check setup
 
 run: $(INSTALLED)
 	@$(BIN)/milemark init $(WORKSPACE)
@@ -33,6 +34,10 @@ lint: $(TOOLS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It needs only NumPy, PyTorch and Numba, so it also runs on a host that has no .venv.
+gpu-check:
+	PYTHONPATH=src $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
 setup: $(INSTALLED)
 

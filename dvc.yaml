@@ -43,6 +43,7 @@ stages:
       - outputs/filter/selection.parquet
       - outputs/rollout/episodes
       - outputs/rollout/ledger.parquet
+      - outputs/rollout/maps.parquet
     params: [seed, train]
     outs:
       - outputs/train

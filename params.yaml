@@ -50,9 +50,11 @@ filter:
   max_speed: 60.0           # m/s, from successive positions
   max_acceleration: 10.0    # m/s2, from positions 0.5 s apart
   max_heading_jump: 90.0    # degrees between successive valid steps
+  also_learn_from: [late, waiting, maps] # vehicles that appear late or wait at a light; bare maps
   validation_share: 0.2     # of recordings, where no validation source is given
 
 sim:
+  task: route               # route, or goal. Change it with --set, so that the recipe follows
   max_partners: 8           # nearest other agents in the observation; 0 turns them off
   max_segments: 32          # nearest road segments in the observation; 0 turns them off
   rays: 24                  # range-finding rays, denser ahead; 0 turns them off
@@ -65,45 +67,77 @@ sim:
   traffic: replay           # in rollout and PPO the others replay, or with idm they brake for you
   start_step: 0             # of the scene, in PPO and evaluation; earlier steps are logged history
   action_bins: [7, 13]      # accelerations and curvatures that discrete actions choose from
+  route_reward:             # the weights of the route task's terms, for each decision
+    speed: 0.07             # along the route, as a share of the desired speed
+    contact: 3.0            # with an agent or a road edge
+    red_light: 2.5          # for running one
+    off_route: 3.0          # for leaving the route
+    offset: 0.02            # from the route's centre
+    acceleration: 0.04      # along the car
+    cornering: 0.01         # acceleration across the car
+    jerk: 0.02              # change of acceleration
+    behind_log: 0.06        # for lagging behind the logged car, where there is one
+    ahead_of_log: 0.01      # for outrunning it
+    moving: 0.02            # for not standing still
+  goal_reward:              # likewise, of the goal task
+    goal: 1.0               # for arriving
+    contact: 1.0            # with an agent or a road edge
+    progress: 0.1           # toward the goal
 
 rollout:
-  episodes_per_track: 4     # times that each demonstration is driven, with new noise
-  noise: 0.3                # standard deviation added to the expert's actions, which span +-1
+  episodes_per_track: 2     # times that each demonstration is driven, with new noise
+  noise: 0.15               # standard deviation added to the expert's actions, which span +-1
   max_episodes: 40000       # tracks beyond this are counted as not_sampled
+  max_maps: 2000            # on which the route task generates traffic; likewise
 
 train:
   mirror: true              # swap left and right in half of each batch
   network:
     kind: mlp               # mlp, sets (a masked set encoder) or module:Class
-    inputs: [ego, rays, conflicts] # observation groups to read: also partners, road and lights
+    inputs: [ego, route, hazards, stops, route_risks] # or partners, road, lights, rays, conflicts
     width: 128              # units in a hidden layer
     depth: 2                # hidden layers
   cloning:
-    updates: 6000           # gradient steps; raised if one pass over the episodes needs more
+    updates: 1500           # gradient steps; raised if one pass over the episodes needs more
     batch_size: 512         # steps in an update
     learning_rate: 0.003    # at its peak
   dagger:
     rounds: 0               # in which the policy drives and the expert corrects it
     updates: 1000           # gradient steps in each round
   ppo:
-    steps: 1000000          # decisions of active agents; 0 turns PPO off
-    scenes: 128             # worlds in self-play at a time
-    replay_worlds: 512      # further worlds, each with one driven agent
-    late_starts: 0.7        # share of episodes that start part-way through their scene
-    stretch: 0.2            # most by which a scene, and each box in it, is scaled at random
-    horizon: 16             # decisions of each agent between updates
+    steps: 6000000          # decisions of active agents; 0 turns PPO off
+    scenes: 32              # worlds in self-play at a time
+    replay_worlds: 400      # further worlds, each with one driven agent
+    generated_worlds: 24    # further worlds of generated traffic, on the route task
+    late_starts: 0.5        # share of episodes that start part-way through their scene
+    stretch: 0.0            # most by which a scene, and each box in it, is scaled at random
+    horizon: 24             # decisions of each agent between updates
     batch_size: 2048        # decisions in an update
     epochs: 1               # passes over each batch of experience
-    learning_rate: 0.001    # at its peak
-    weight_decay: 0.2       # of the policy, as in AdamW
-    exploration: 0.35       # standard deviation of the action noise at the start
+    learning_rate: 0.0015   # at its peak
+    weight_decay: 0.05      # of the policy, as in AdamW
+    exploration: 0.3        # standard deviation of the action noise at the start
     clip: 0.2               # of the probability ratio
-    gamma: 0.99             # discount for each decision
-    gae_lambda: 0.9         # of the advantage estimate
-    cloning_weight: 0.6     # of the cloning loss, which keeps it near the demonstrations
-    acceleration_cost: 0.01 # for each decision, times the square of the acceleration action
-    red_light_cost: 0.0     # for running a red light; needs lights among the network's inputs
+    gamma: 0.97             # discount for each decision
+    gae_lambda: 0.8         # of the advantage estimate
+    cloning_weight: 0.1     # of the cloning loss, which keeps it near the demonstrations
+    acceleration_cost: 0.0  # for each decision, times the square of the acceleration action
+    red_light_cost: 0.0     # for running one, on the goal task; needs lights among the inputs
+    idm_weight: 0.1         # of imitating IDM, on the route task; it is gone by halfway
+    braking_weight: 2.0     # of braking less than IDM, where that brakes hard
+    rewards: []             # your own reward terms, each as module:function
+    bf16: true              # 16-bit hidden layers, on a processor that is fast at them
+    shards: 2               # parts into which the worlds are cut, each for a thread of its own
+  traffic:                  # the generated worlds of training
+    cars: 30                # in a world; fewer if the map has too little lane for them
+    lane_per_car: 50.0      # metres
+    seconds: 60.0           # that a world lasts
+    signals: 0.6            # share of the larger junctions that get lights
+    erratic: 0.2            # share of cars that brake hard and stall, or ignore others
+    pedestrians: 2          # who cross the lanes anywhere
+    jitter: 1.0             # of a new car's place, heading and speed
 
 evaluate:
   max_scenes: 2000          # validation scenes beyond this are counted as not_sampled
   agents: controlled        # who is driven: controlled, or ego (the ego alone, even standing)
+  endurance_worlds: 100     # of generated traffic, on the route task; 0 leaves endurance out

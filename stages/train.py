@@ -12,6 +12,7 @@ def work(run: StageRun) -> None:
         rollout_ledger=run.input("outputs/rollout/ledger.parquet"),
         scenes_folder=run.input("outputs/cache/scenes"),
         selection=run.input("outputs/filter/selection.parquet"),
+        maps=run.input("outputs/rollout/maps.parquet"),
         checkpoints=run.workspace.state / "checkpoints",
         recipe_key=run.input_hashes,
         config=run.setting("train", TrainConfig),

@@ -21,7 +21,7 @@ from milemark.store.episodes import Episodes
 
 
 class Recording(NamedTuple):
-    episodes: Episodes  # one for each row; observations are float16
+    episodes: Episodes  # one for each row that starts; observations are float16
     validity: Validity
 
 
@@ -72,4 +72,5 @@ def record_expert(sim: Simulator, ids: list[str], noise: float, seed: int) -> Re
     order = np.argsort(owner, kind="stable")
     joined = {name: np.concatenate([chunk[name] for chunk in chunks])[order] for name in chunks[0]}
     validity |= {name: measure(joined[name]) for name in ("action", "executed_action", "reward")}
-    return Recording(Episodes(ids, np.bincount(owner, minlength=len(sim)), joined), validity)
+    started, steps = np.unique(owner, return_counts=True)
+    return Recording(Episodes([ids[row] for row in started], steps, joined), validity)

@@ -68,15 +68,18 @@ class Policy(nn.Module):
         """Its settings, with the observation groups that it does not read switched off."""
         return only_read(self.sim, self.fields)
 
+    @property
+    def to_standstill(self) -> float:
+        """The acceleration action that stops the car in one step, per unit of observed speed."""
+        return -SPEED / (self.sim.action_repeat * TIME_STEP) / float(MAX_BRAKING)
+
     def actions_of(self, outputs: Tensor, ego: Tensor) -> Tensor:
         """Turn the network's outputs into actions within +-1.
 
         On a route, steering is a correction of pure pursuit, and braking ends at a standstill.
         """
         if self.sim.task == "route":
-            seconds = self.sim.action_repeat * TIME_STEP
-            to_standstill = ego[:, 0] * (-SPEED / seconds / float(MAX_BRAKING))
-            push = torch.maximum(outputs[:, 0], to_standstill)
+            push = torch.maximum(outputs[:, 0], ego[:, 0] * self.to_standstill)
             outputs = torch.stack([push, ego[:, STEER] + STEERING_SPAN * outputs[:, 1]], dim=1)
         return outputs.clamp(-1, 1)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -27,7 +27,7 @@ from milemark.learn.inputs import Mirror, input_fields
 from milemark.learn.objectives import DrivingObjective
 from milemark.learn.policy import Policy
 from milemark.learn.rollout import Rollout, collect_rollout
-from milemark.learn.worlds import Loader, WorldSampler
+from milemark.learn.worlds import Corpus, WorldSampler
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.bank import MapBank
@@ -53,7 +53,7 @@ class Trainer:
     def __init__(
         self,
         store: EpisodeStore,
-        loaders: Sequence[Loader],
+        corpus: Corpus,
         config: TrainConfig,
         seed: int,
         device: str,
@@ -70,7 +70,7 @@ class Trainer:
         )
         # PPO's own worlds may show what the demonstrations lack, on the route task.
         unseen = blank_groups(store, config.network.inputs)
-        generates = policy.sim.task == "route" and config.ppo.steps and config.ppo.generated_worlds
+        generates = corpus.maps and config.ppo.steps and config.ppo.generated_worlds
         self.blank_groups = [
             name for name in unseen if not (generates and math.prod(policy.network.shapes[name]))
         ]
@@ -80,7 +80,7 @@ class Trainer:
         self._rewards = {
             name: load_plugin(name, "train.ppo.rewards") for name in config.ppo.rewards
         }
-        self._sampler = WorldSampler(loaders, config, policy.sim, seed)
+        self._sampler = WorldSampler(corpus, config, policy.sim, seed)
         self._bank = MapBank(self._tensors, self._sampler.packer)
         self._agent = ActorCritic(policy, config.ppo)
         self._optimiser = make_optimiser(self._agent, config.ppo)

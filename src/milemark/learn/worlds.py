@@ -28,10 +28,21 @@ TRAFFIC_VARIANTS = 600  # distinct generated worlds, over all maps
 Loader = Callable[[], tuple[Scene, Array]]
 
 
+class Corpus(NamedTuple):
+    loaders: Sequence[Loader]
+    logged: Sequence[int]  # which of them have agents to drive
+    maps: Sequence[int]  # and on which traffic may be generated
+
+
 class TrainingWorld(NamedTuple):
     spec: WorldSpec
     earliest: int  # the steps between which an episode may start
     latest: float
+
+
+def _dealt(numbers: Sequence[int], count: int, random: np.random.Generator) -> list[int]:
+    """Draw `count` numbers, none twice until all have come up. There are none of none."""
+    return np.resize(random.permutation(numbers), count).tolist() if numbers and count else []
 
 
 class WorldSampler:
@@ -41,13 +52,11 @@ class WorldSampler:
     of their own.
     """
 
-    def __init__(
-        self, loaders: Sequence[Loader], config: TrainConfig, sim: SimConfig, seed: int
-    ) -> None:
+    def __init__(self, corpus: Corpus, config: TrainConfig, sim: SimConfig, seed: int) -> None:
         self.packer = Packer()
-        self._count, self._config, self._sim, self._seed = len(loaders), config, sim, seed
+        self._corpus, self._config, self._sim, self._seed = corpus, config, sim, seed
         resident = max(2 * config.ppo.scenes, RESIDENT_SCENES * (not config.ppo.stretch))
-        self._load = lru_cache(resident)(lambda number: loaders[number]())
+        self._load = lru_cache(resident)(lambda number: corpus.loaders[number]())
         self._map = lru_cache(resident)(
             lambda number: TrafficMap(self._load(number)[0], self.packer)
         )
@@ -66,8 +75,7 @@ class WorldSampler:
     def _draw(self, name: object) -> list[TrainingWorld]:
         random = np.random.default_rng(seed_of("worlds", self._seed, name))
         for _ in range(MAX_DRAWS):
-            numbers = np.resize(random.permutation(self._count), self._config.ppo.scenes).tolist()
-            worlds = [*self._logged(numbers, random), *self._generated(numbers, random)]
+            worlds = [*self._logged(random), *self._generated(random)]
             if worlds:
                 return worlds
         raise MilemarkError(
@@ -75,11 +83,11 @@ class WorldSampler:
             f"sim.start_step {self._sim.start_step}."
         )
 
-    def _logged(self, numbers: list[int], random: np.random.Generator) -> list[TrainingWorld]:
+    def _logged(self, random: np.random.Generator) -> list[TrainingWorld]:
         ppo, start = self._config.ppo, self._sim.start_step
         together, alone = [], []
-        for scene, agents in map(self._load, numbers):
-            scene = stretched(scene, ppo.stretch, random) if len(agents) else scene
+        for scene, agents in map(self._load, _dealt(self._corpus.logged, ppo.scenes, random)):
+            scene = stretched(scene, ppo.stretch, random)
             first = np.maximum(scene.agents.valid[agents].argmax(axis=1), start)
             latest = np.full(len(agents), scene.steps * LATEST_START)
             if self._sim.task == "route":
@@ -102,13 +110,11 @@ class WorldSampler:
         chosen = random.integers(len(alone), size=ppo.replay_worlds) if alone else []
         return together + [alone[place] for place in chosen]
 
-    def _generated(self, numbers: list[int], random: np.random.Generator) -> list[TrainingWorld]:
-        wanted = self._config.ppo.generated_worlds * (self._sim.task == "route")
-        variants = -(-TRAFFIC_VARIANTS // self._count)
-        candidates = [number for number in numbers if wanted and self._map(number).centres]
+    def _generated(self, random: np.random.Generator) -> list[TrainingWorld]:
+        maps = self._corpus.maps
         specs = (
-            self._generate(number, int(random.integers(variants)))
-            for number in np.resize(candidates, wanted if candidates else 0).tolist()
+            self._generate(number, int(random.integers(-(-TRAFFIC_VARIANTS // len(maps)))))
+            for number in _dealt(maps, self._config.ppo.generated_worlds, random)
         )
         return [TrainingWorld(spec, 0, spec.scene.steps * LATEST_START) for spec in specs if spec]
 
@@ -117,7 +123,7 @@ class WorldSampler:
             spec = self._map(number).world(
                 self._config.traffic, seed_of(self._seed, number, variant)
             )
-        except NoTraffic:  # the rollout stage has accounted for such maps
+        except NoTraffic:  # this part of the map has too little lane
             return None
         self.packer.pack_scene(spec.scene, has_log=False)
         return spec

@@ -31,6 +31,8 @@ CURVES = {
         "success",
         "collision",
         "offroad",
+        "red_light",
+        "reward",
     ),
 }
 

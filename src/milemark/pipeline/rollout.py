@@ -1,85 +1,37 @@
 """Rollout: the expert drives the training demonstrations in the simulator, and is recorded."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from milemark.base.hashing import rank_of
 from milemark.base.progress import Progress, require_space
-from milemark.drivers.recording import record_expert
 from milemark.execution.executor import Executor
 from milemark.filters.splits import Split
 from milemark.ledger.accounting import Contents, Row, kept_rows
 from milemark.ledger.reasons import Reason, Unit
-from milemark.ledger.validity import Validity, merge
-from milemark.metrics.outcomes import outcomes_of
+from milemark.ledger.validity import merge
 from milemark.pipeline.config import RolloutConfig
+from milemark.pipeline.demonstrations import RECORDED_TRAFFIC, Recorder, Tracks, Traffic
 from milemark.pipeline.output import Output
+from milemark.pipeline.traffic_maps import account_maps
+from milemark.routes.builder import Fit
+from milemark.scenarios.traffic import GENERATED
 from milemark.scene import track_id
 from milemark.sim.backends.devices import choose_device
 from milemark.sim.config import SimConfig
-from milemark.sim.simulator import Simulator
-from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore, EpisodeWriter, encode_episodes
-from milemark.store.scenes import SceneRef, SceneStore
+from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore, EpisodeWriter
+from milemark.store.maps import MAPS_FILE, read_maps, write_maps
+from milemark.store.scenes import SceneStore
 from milemark.store.selection import read_selection
 
 EPISODES_PER_SHARD, SCENES_PER_SHARD = 1024, 64
 EPISODES_PER_WORKER = 8192  # fewer are recorded before a worker has imported PyTorch
-
-Task = list[tuple[SceneRef, list[str]]]  # scenes, and the ids of the agents to drive
-
-
-class _Shard(NamedTuple):
-    content: bytes
-    rows: list[Row]
-    due_steps: int  # what the logs and the simulator's events call for
-    successes: int
-    validity: Validity
-
-
-def _due_steps(sim: Simulator) -> int:
-    """Count the decisions that a finished recording must hold, without looking at the recording.
-
-    An episode lasts as long as its agent's log, unless the simulator has ended it before.
-    """
-    last_logged = [scene.agents.last_valid_step() for scene in sim.scenes]
-    logged = np.array([last_logged[w][a] for w, a in zip(sim.world, sim.agent, strict=True)])
-    ended = ~sim.active.cpu().numpy()
-    ticks = np.where(ended, np.minimum(sim.events().last_step, logged), logged)
-    return int(np.ceil(ticks / sim.config.action_repeat).sum())
-
-
-def _record(
-    task: Task, repeats: int, noise: float, config: SimConfig, seed: int, device: str
-) -> _Shard:
-    torch.set_num_threads(1)
-    scenes = [(ref.load(), agents) for ref, agents in task]
-    worlds = [
-        (scene, scene.agents.index_of(agents)) for scene, agents in scenes for _ in range(repeats)
-    ]
-    # Demonstrations are whole tracks, whatever step the policy is later started at.
-    sim = Simulator(
-        [scene for scene, _ in worlds],
-        replace(config, start_step=0),
-        device,
-        agents=[agents for _, agents in worlds],
-    )
-    tracks = sim.track_ids
-    ids = [f"{track}#{world % repeats}" for track, world in zip(tracks, sim.world, strict=True)]
-    episodes, validity = record_expert(sim, ids, noise, seed)
-    steps = episodes.steps
-    outcomes = outcomes_of(sim)
-    rows = [
-        Row(Unit.EPISODE, episode, track, None, f"{n} steps; {outcome.describe()}", n)
-        for episode, track, n, outcome in zip(ids, tracks, steps.tolist(), outcomes, strict=True)
-    ]
-    successes = sum(outcome.outcome == "success" for outcome in outcomes)
-    return _Shard(encode_episodes(episodes), rows, _due_steps(sim), successes, validity)
+WORLDS_PER_BARE_MAP = 16
 
 
 def _sample(selection: Path, room: int) -> dict[str, int]:
@@ -118,16 +70,47 @@ def _plan(
     return driven
 
 
-def _tasks(scenes: SceneStore, driven: dict[str, list[str]], repeats: int) -> Iterator[Task]:
-    task: Task = []
+def _track_tasks(
+    scenes: SceneStore, driven: dict[str, list[str]], repeats: int
+) -> Iterator[Tracks]:
+    batch = []
     for ref in scenes.find(list(driven)):
-        task.append((ref, driven[ref.id]))
-        episodes = repeats * sum(len(agents) for _, agents in task)
-        if episodes >= EPISODES_PER_SHARD or len(task) == SCENES_PER_SHARD:
-            yield task
-            task = []
-    if task:
-        yield task
+        batch.append((ref, driven[ref.id]))
+        episodes = repeats * sum(len(agents) for _, agents in batch)
+        if episodes >= EPISODES_PER_SHARD or len(batch) == SCENES_PER_SHARD:
+            yield Tracks(batch)
+            batch = []
+    if batch:
+        yield Tracks(batch)
+
+
+def _traffic_tasks(
+    scenes: SceneStore, selection: Path, maps: list[str], room: int
+) -> list[Traffic]:
+    """Share out the worlds that fit in `room` episodes among the used maps that have no log."""
+    bare = sorted({row.scene for row in read_selection(selection) if row.is_map} & set(maps))
+    worlds = min(-(-room // RECORDED_TRAFFIC.cars), WORLDS_PER_BARE_MAP * len(bare))
+    counts = np.bincount(np.resize(np.arange(len(bare)), worlds)).tolist()
+    return [Traffic(ref, count) for ref, count in zip(scenes.find(bare), counts, strict=False)]
+
+
+def _nothing_to_drive(out: Output, selection: Path, task: str) -> Exception:
+    has_maps = any(row.is_map for row in read_selection(selection))
+    if has_maps and task == "route":
+        return out.nothing_left(Unit.MAP, "There is no map to drive on, on the training side.")
+    advice = " Bare maps need the route task: --set sim.task=route" if has_maps else ""
+    return out.nothing_left(Unit.TRACK, f"There is no demonstration on the training side.{advice}")
+
+
+def _account_routes(fits: Counter[Fit | None], out: Output) -> None:
+    if not (tracks := sum(fits[fit] for fit in Fit)):
+        return
+    out.metrics |= {f"routes.{fit.value}": fits[fit] for fit in Fit}
+    if fits[Fit.OFF_LANES] > tracks / 2:
+        out.notes.append(
+            f"{fits[Fit.OFF_LANES]:,} of {tracks:,} demonstrations lie on no lane, so their routes "
+            "are their own smoothed paths."
+        )
 
 
 def roll_out(
@@ -139,35 +122,44 @@ def roll_out(
     seed: int,
     out: Output,
 ) -> None:
-    ledger = out.ledger
+    ledger, scenes = out.ledger, SceneStore(scenes_folder)
     ledger.expect(Unit.TRACK, len(kept_rows(filter_ledger, Unit.TRACK)))
     ledger.expect(Unit.EPISODE, 0)
     ledger.expect(Unit.STEP, 0)
     repeats = min(config.episodes_per_track, config.max_episodes)
     driven = _plan(selection, repeats, config, out)
-    if not driven:
-        raise out.nothing_left(Unit.TRACK, "There is no demonstration on the training side.")
-    total, successes = ledger.counts[Unit.EPISODE].given, 0
-    progress = Progress("rollout", total, "episodes")
+    maps = {}
+    if sim.task == "route":
+        given = len(kept_rows(filter_ledger, Unit.SCENE))
+        maps = account_maps(scenes, selection, given, config.max_maps, out)
+    write_maps(out.folder / MAPS_FILE, maps)
+    planned = ledger.counts[Unit.EPISODE].given
+    traffic = _traffic_tasks(scenes, selection, list(maps), config.max_episodes - planned)
+    if not driven and not traffic:
+        raise _nothing_to_drive(out, selection, sim.task)
+    planned += RECORDED_TRAFFIC.cars * sum(task.worlds for task in traffic)
+    progress = Progress("rollout", planned, "episodes")
     device = choose_device()
     writer = EpisodeWriter(out.folder / EPISODES_FOLDER, {"sim": asdict(sim)})
-    record = partial(
-        _record, repeats=repeats, noise=config.noise, config=sim, seed=seed, device=device
-    )
-    with Executor(total // EPISODES_PER_WORKER, here=device != "cpu") as executor:
-        for number, shard in enumerate(
-            executor.map(record, _tasks(SceneStore(scenes_folder), driven, repeats))
-        ):
+    record = Recorder(repeats, config.noise, sim, seed, device)
+    tasks: Iterator[Tracks | Traffic] = chain(_track_tasks(scenes, driven, repeats), traffic)
+    successes = 0
+    fits: Counter[Fit | None] = Counter()
+    with Executor(planned // EPISODES_PER_WORKER, here=device != "cpu") as executor:
+        for number, shard in enumerate(executor.map(record, tasks)):
             if number == 0:
-                require_space("rollout", out.folder, len(shard.content), len(shard.rows) / total)
+                require_space("rollout", out.folder, len(shard.content), len(shard.rows) / planned)
             writer.add(shard.content)
+            ledger.expect(Unit.EPISODE, shard.generated)
             ledger.expect(Unit.STEP, shard.due_steps)
             ledger.extend(shard.rows)
             merge(out.validity, shard.validity)
             successes += shard.successes
+            fits += shard.fits
             progress.advance(len(shard.rows))
     writer.close()
-    out.metrics["noisy_expert_success"] = successes / total
+    out.metrics["noisy_expert_success"] = successes / ledger.counts[Unit.EPISODE].kept
+    _account_routes(fits, out)
 
 
 def reopen(folder: Path) -> Contents:
@@ -175,5 +167,9 @@ def reopen(folder: Path) -> Contents:
     for shard in EpisodeStore(folder / EPISODES_FOLDER).shards(columns=["action"]):
         ids += shard.ids
         steps += len(shard.columns["action"])
-    tracks = list({episode.rpartition("#")[0] for episode in ids})
-    return Contents({Unit.TRACK: tracks, Unit.EPISODE: ids}, steps)
+    maps = read_maps(folder / MAPS_FILE).to_pydict()
+    generated = tuple(f"{scene}{GENERATED}" for scene in maps["scene"])
+    tracks = {episode.rpartition("#")[0] for episode in ids if not episode.startswith(generated)}
+    lanes = list(chain.from_iterable(maps["lanes"]))
+    found = {Unit.TRACK: list(tracks), Unit.EPISODE: ids, Unit.MAP: maps["scene"], Unit.LANE: lanes}
+    return Contents(found, steps)

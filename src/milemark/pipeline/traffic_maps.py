@@ -4,10 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from milemark.base.hashing import rank_of
-from milemark.base.tables import write_table
 from milemark.execution.executor import Executor
 from milemark.filters.splits import Split
 from milemark.ledger.accounting import Row
@@ -16,7 +14,7 @@ from milemark.pipeline.output import Output, batched
 from milemark.scenarios.config import TrafficConfig
 from milemark.scenarios.lane_survey import Obstacle
 from milemark.scenarios.traffic import NoTraffic, TrafficMap
-from milemark.store.maps import MAPS, MAPS_FILE, lane_id
+from milemark.store.maps import lane_id
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import read_selection
 
@@ -68,10 +66,11 @@ def _survey_all(refs: list[SceneRef]) -> list[_Surveyed]:
 
 def account_maps(
     scenes: SceneStore, selection: Path, given: int, most: int, out: Output
-) -> list[str]:
+) -> dict[str, list[str]]:
     """Write a ledger row for each of `given` selected scenes' maps, and for each used map's lanes.
 
-    Bare maps are taken first, and then others by id hash, up to `most`. Returns the used maps.
+    Bare maps are taken first, and then others by id hash, up to `most`. Returns the driven lanes
+    of each used map.
     """
     out.ledger.expect(Unit.MAP, given)
     out.ledger.expect(Unit.LANE, 0)
@@ -86,7 +85,7 @@ def account_maps(
         out.ledger.add(
             Row(Unit.MAP, scene, "", Reason.NOT_SAMPLED, f"rollout.max_maps is {most:,}")
         )
-    refs, used = scenes.find(sorted(ranked[:most])), []
+    refs, used = scenes.find(sorted(ranked[:most])), {}
     with Executor(len(refs) // MAPS_PER_WORKER) as executor:
         for batch in executor.map(_survey_all, batched(refs, MAPS_PER_TASK)):
             for own, lanes in batch:
@@ -94,6 +93,5 @@ def account_maps(
                 out.ledger.expect(Unit.LANE, own.children)
                 out.ledger.extend(lanes)
                 if own.reason is None:
-                    used.append({"scene": own.id, "lanes": [r.id for r in lanes if not r.reason]})
-    write_table(out.folder / MAPS_FILE, pa.Table.from_pylist(used, MAPS))
-    return [str(row["scene"]) for row in used]
+                    used[own.id] = [lane.id for lane in lanes if not lane.reason]
+    return used

@@ -10,7 +10,14 @@ from typing import Any
 from milemark.base.errors import MilemarkError, SettingError
 from milemark.readers.sources import printable
 from milemark.settings.params import load_params, save_params
-from milemark.settings.presets import PRESETS, preset_values, user_choices
+from milemark.settings.presets import (
+    BUDGETS,
+    PRESETS,
+    Recipe,
+    nearest_recipe,
+    recipe_values,
+    user_choices,
+)
 from milemark.settings.saved import record_saved, saved_values
 from milemark.settings.schema import (
     apply_overrides,
@@ -23,7 +30,10 @@ from milemark.settings.schema import (
 )
 from milemark.settings.sections import CommonSettings
 from milemark.settings.templates import template_of
+from milemark.sim.config import SimConfig
 from milemark.store.workspace import Workspace
+
+TASK = "sim.task"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +71,10 @@ class NewSettings:
         self._set_by_user = [text.partition("=")[0].strip() for text in request.overrides]
         self._kept_from_preset: list[str] = []
         self._apply_sources(request)
-        if request.preset:
-            self._apply_preset(request.preset)
         apply_overrides(self.params, request.overrides)
+        if request.preset or TASK in self._set_by_user:
+            self._apply_recipe(request.preset)
+            apply_overrides(self.params, request.overrides)  # they have the last word
         changed = "params.yaml, with this command's changes"
         origin = changed if request.overrides else workspace.params
         self.settings: CommonSettings = checked(self.params, origin)
@@ -101,22 +112,30 @@ class NewSettings:
         saved = self._before.get("sources")
         return isinstance(saved, list) and places(saved) == places(sources)
 
-    def _apply_preset(self, preset: str) -> None:
+    def _apply_recipe(self, preset: str | None) -> None:
+        """Set what goes with the preset and the task, but for what the user has chosen."""
         template = template_of(self.params)
-        if not template.presets:
+        table = template.presets
+        if not table:
             raise SettingError(
                 f"Presets are for driving. For {template.name}, set train.cloning.updates."
             )
-        if preset not in PRESETS:
+        if preset not in (*PRESETS, None):
             raise SettingError(
                 f"There is no preset {preset!r}. The presets are {', '.join(PRESETS)}."
             )
+        task = flat_values(self.params).get(TASK, SimConfig.task)
+        if not isinstance(task, str) or task not in table:
+            return  # checking the settings will name it
+        old = nearest_recipe(table, self._before)
+        had = recipe_values(table, old)
         set_earlier = [name for name, v in saved_values(self._workspace).items() if v.by_user]
-        chosen = user_choices(template.presets, self._before, set_earlier)
-        for name, value in preset_values(template.presets, preset).items():
-            if name not in chosen:
+        chosen = user_choices(table, self._before, set_earlier) - set(BUDGETS if preset else ())
+        by_preset = [name for name, value in table[task].items() if isinstance(value, tuple)]
+        for name, value in recipe_values(table, Recipe(task, preset or old.preset)).items():
+            if name not in chosen or name in self._set_by_user:
                 assign(self.params, name, value)
-            elif value != self._before[name] and name not in self._set_by_user:
+            elif value != self._before[name] and (value != had[name] or name in by_preset):
                 self._kept_from_preset.append(
                     f"params.yaml: {name} stays {_show(self._before[name])}, as you chose; "
                     f"the preset has {_show(value)}"

@@ -34,6 +34,8 @@ DAWDLE_RATE = 0.05  # likewise, of a pedestrian
 RECKLESS = 0.25  # the share of erratic cars that ignore others
 HAS_LIGHTS = 30.0  # metres from a junction's centre to a logged light that shows it has some
 KERB = 6.0  # metres beside a lane at which a pedestrian sets out
+LEAST_COVER = 600.0  # metres of lane: less may hold nothing but a junction's own short lanes
+GENERATED = "~traffic"  # stands between the map's id and the seed, in a generated scene's id
 
 
 class NoTraffic(MilemarkError):
@@ -78,13 +80,13 @@ class TrafficMap:
         if not centres:
             raise self._no_traffic()
         middle = centres[random.integers(len(centres)) if centre is None else centre]
-        covered = self._cover(middle, config.cars * config.lane_per_car)
+        covered = self._cover(middle, max(config.cars * config.lane_per_car, LEAST_COVER))
         metres = self._network.metres[covered].sum()
         cars = min(max(round(metres / config.lane_per_car), 1), config.cars)
         steps = round(config.seconds / TIME_STEP) + 1
         junctions = self._signalled(covered, config.signals, random)
         scene = Scene(
-            id=f"{self.scene.id}~traffic{seed}",
+            id=f"{self.scene.id}{GENERATED}{seed}",
             format="generated",
             dt=TIME_STEP,
             origin=self.scene.origin,

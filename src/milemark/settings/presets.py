@@ -1,15 +1,18 @@
-"""Training budgets. Each preset sets the same keys, and counts steps, so a seed repeats a run."""
+"""Training recipes: one for each task and preset. Budgets count steps, so a seed repeats a run."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-PresetTable = Mapping[str, tuple[Any, ...]]  # by setting: its value in each of PRESETS
+# By task and setting: a tuple of its value in each of PRESETS, or one value for all.
+PresetTable = Mapping[str, Mapping[str, Any]]
 
 PRESETS = ("quick", "standard", "gpu")
 _FLAT_INPUTS = ["ego", "rays", "conflicts"]
 _ALL_INPUTS = ["ego", "partners", "road", "lights", "rays", "conflicts"]
-DRIVING_PRESETS: PresetTable = {
+_GOAL = {
+    "filter.also_learn_from": [],
     "rollout.episodes_per_track": (4, 8, 4),
+    "rollout.noise": 0.3,
     "train.network.kind": ("mlp", "mlp", "sets"),
     "train.network.inputs": (_FLAT_INPUTS, _FLAT_INPUTS, _ALL_INPUTS),
     "train.network.width": (128, 128, 256),
@@ -18,29 +21,87 @@ DRIVING_PRESETS: PresetTable = {
     "train.ppo.steps": (1_000_000, 16_000_000, 500_000_000),
     "train.ppo.scenes": (128, 128, 2048),
     "train.ppo.replay_worlds": (512, 512, 8192),
+    "train.ppo.generated_worlds": 0,
+    "train.ppo.late_starts": 0.7,
+    "train.ppo.stretch": 0.2,
+    "train.ppo.horizon": 16,
     "train.ppo.batch_size": (2048, 2048, 32_768),
+    "train.ppo.learning_rate": 0.001,
+    "train.ppo.weight_decay": 0.2,
+    "train.ppo.exploration": 0.35,
+    "train.ppo.gamma": 0.99,
+    "train.ppo.gae_lambda": 0.9,
+    "train.ppo.cloning_weight": 0.6,
+    "train.ppo.acceleration_cost": 0.01,
+    "train.ppo.idm_weight": 0.0,
+    "train.ppo.braking_weight": 0.0,
+    "train.ppo.bf16": False,
+    "train.ppo.shards": 1,
 }
-# A preset always sets these. It sets the others only if the user has not chosen them.
+_ROUTE = {
+    "filter.also_learn_from": ["late", "waiting", "maps"],
+    "rollout.episodes_per_track": (2, 2, 4),
+    "rollout.noise": 0.15,
+    "train.network.kind": "mlp",
+    "train.network.inputs": ["ego", "route", "hazards", "stops", "route_risks"],
+    "train.network.width": (128, 128, 512),
+    "train.cloning.updates": (1500, 3000, 10_000),
+    "train.cloning.batch_size": (512, 512, 4096),
+    "train.ppo.steps": (6_000_000, 90_000_000, 2_000_000_000),
+    "train.ppo.scenes": (32, 64, 1024),
+    "train.ppo.replay_worlds": (400, 800, 12_000),
+    "train.ppo.generated_worlds": (24, 48, 768),
+    "train.ppo.late_starts": 0.5,
+    "train.ppo.stretch": 0.0,
+    "train.ppo.horizon": 24,
+    "train.ppo.batch_size": (2048, 4096, 65_536),
+    "train.ppo.learning_rate": 0.0015,
+    "train.ppo.weight_decay": 0.05,
+    "train.ppo.exploration": 0.3,
+    "train.ppo.gamma": 0.97,
+    "train.ppo.gae_lambda": 0.8,
+    "train.ppo.cloning_weight": 0.1,
+    "train.ppo.acceleration_cost": 0.0,
+    "train.ppo.idm_weight": 0.1,
+    "train.ppo.braking_weight": 2.0,
+    "train.ppo.bf16": True,
+    "train.ppo.shards": (2, 2, 1),
+}
+DRIVING_PRESETS: PresetTable = {"goal": _GOAL, "route": _ROUTE}
+# --preset always sets these. It sets the others only if the user has not chosen them.
 BUDGETS = ("rollout.episodes_per_track", "train.cloning.updates", "train.ppo.steps")
 
 
-def preset_values(table: PresetTable, name: str) -> dict[str, Any]:
-    return {setting: values[PRESETS.index(name)] for setting, values in table.items()}
+class Recipe(NamedTuple):
+    task: str
+    preset: str
+
+
+def recipe_values(table: PresetTable, recipe: Recipe) -> dict[str, Any]:
+    column = PRESETS.index(recipe.preset)
+    return {
+        setting: value[column] if isinstance(value, tuple) else value
+        for setting, value in table[recipe.task].items()
+    }
+
+
+def _differences(table: PresetTable, recipe: Recipe, current: Mapping[str, Any]) -> list[str]:
+    values = recipe_values(table, recipe)
+    return [name for name, value in values.items() if current.get(name, value) != value]
+
+
+def nearest_recipe(table: PresetTable, current: Mapping[str, Any]) -> Recipe:
+    """Return the recipe from which the fewest of a workspace's settings differ."""
+    recipes = (Recipe(task, preset) for task in table for preset in PRESETS)
+    return min(recipes, key=lambda recipe: len(_differences(table, recipe, current)))
 
 
 def user_choices(
     table: PresetTable, current: Mapping[str, Any], set_by_user: Collection[str]
-) -> list[str]:
-    """List the settings that a preset must leave alone.
+) -> set[str]:
+    """Return the settings that the user has chosen.
 
-    They are those given with --set, and those that differ from the preset that the workspace is
-    nearest to, which is how an edit of params.yaml shows.
+    They are those given with --set, and those that differ from the nearest recipe, which is how an
+    edit of params.yaml shows.
     """
-
-    def differences(preset: str) -> list[str]:
-        values = preset_values(table, preset)
-        return [name for name, value in values.items() if current.get(name, value) != value]
-
-    edited = min(map(differences, PRESETS), key=len)
-    chosen = {*edited, *set_by_user}
-    return [name for name in table if name in chosen and name not in BUDGETS]
+    return {*_differences(table, nearest_recipe(table, current), current), *set_by_user}

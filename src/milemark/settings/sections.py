@@ -14,6 +14,7 @@ from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig, RolloutConfig
 from milemark.scenarios.demo.config import DemoConfig
 from milemark.sim.config import SimConfig
+from milemark.sim.observation import observation_groups
 from milemark.traces.config import (
     TraceCacheConfig,
     TraceDemoConfig,
@@ -47,6 +48,16 @@ class Settings(CommonSettings):
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        groups = observation_groups(self.sim)
+        for name in self.train.network.inputs:
+            if self.sim.task == "goal" and groups[name].switch == "task":
+                raise SettingError(
+                    f"train.network.inputs lists {name}, which the goal task lacks. To change the "
+                    "recipe with the task, use: milemark run --set sim.task=goal"
+                )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,11 +65,19 @@ _network = partial(
     fits=_is_network,
     misfit="is no torch.nn.Module class",
 )
+_reward = partial(
+    Plugin,
+    setting="train.ppo.rewards",
+    stages=("train",),
+    fits=callable,
+    misfit="is not a function",
+)
 
 
 def _driving_plugins(settings: Settings) -> list[Plugin]:
     plugins = [_reader(path) for path in settings.cache.readers]
     plugins += [_builder(name) for name in settings.cache.features if ":" in name]
+    plugins += [_reward(path) for path in settings.train.ppo.rewards]
     if ":" in settings.train.network.kind:
         plugins.append(_network(settings.train.network.kind))
     return plugins
@@ -87,7 +95,7 @@ DRIVING = Template(
     settings=Settings,
     marker=None,
     demo_writer="milemark.scenarios.demo.logs:write_demo",
-    headlines=("self_play.success",),
+    headlines=("self_play.success", "endurance.km_per_incident"),
     lineage={
         "policy": "train/policy.safetensors",
         "episodes": "rollout/episodes",

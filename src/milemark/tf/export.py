@@ -12,9 +12,10 @@ from torch import nn
 from milemark.base.arrays import starts
 from milemark.base.errors import MilemarkError
 from milemark.learn.networks import Network
-from milemark.learn.policy import Policy, load_policy
+from milemark.learn.policy import STEERING_SPAN, Policy, load_policy
 from milemark.readers.encoding import sequence_example
 from milemark.readers.tfrecord import frame
+from milemark.sim.observation import STEER
 from milemark.store.episodes import Episodes
 from milemark.tf.stored import stored_episodes, tensorflow
 from milemark.traces import saved_model as trace_model
@@ -50,6 +51,15 @@ def _mlp(network: Network, inputs: Any) -> Any:
     return values
 
 
+def _actions(policy: Policy, outputs: Any, ego: Any) -> Any:
+    """Return what `policy.actions_of` computes, in TensorFlow's operations."""
+    tf = tensorflow()
+    if policy.sim.task == "route":
+        push = tf.maximum(outputs[:, 0], ego[:, 0] * policy.to_standstill)
+        outputs = tf.stack([push, ego[:, STEER] + STEERING_SPAN * outputs[:, 1]], axis=1)
+    return tf.clip_by_value(outputs, -1.0, 1.0)
+
+
 def _input_specs(tf: Any, policy: Policy | TracePolicy) -> dict[str, Any]:
     if isinstance(policy, TracePolicy):
         return trace_model.input_specs(tf, policy)
@@ -82,7 +92,7 @@ def export_model(policy_file: Path, folder: Path) -> None:
         flat = tf.concat(columns, axis=1)
         if isinstance(policy, TracePolicy):
             return trace_model.outputs(tf, policy, network, flat, features)
-        return {"action": tf.clip_by_value(network(flat), -1.0, 1.0)}
+        return {"action": _actions(policy, network(flat), features["ego"])}
 
     module = tf.Module()
     module.serve = tf.function(serve, input_signature=[specs], autograph=False)

@@ -1,6 +1,6 @@
 """A scene from above as SVG, animated without any script."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from html import escape
 
 import numpy as np
@@ -105,8 +105,12 @@ def draw_scene(
     driven: Collection[int] = (),
     failed: Collection[int] = (),
     still: int | None = None,
+    routes: Mapping[int, Array] | None = None,
 ) -> str:
-    """Driven agents show their logged route and goal. The view is on the failed ones, if any."""
+    """Draw a scene, with the view on the failed agents if there are any.
+
+    Driven agents show their `routes` [points, 2], or else their logged path and goal.
+    """
     scene, film = played or logged, _Film(logged, still)
     focus = list(failed) or list(driven) or slice(None)
     points = np.concatenate(
@@ -117,7 +121,9 @@ def draw_scene(
     size = size if len(failed) or not len(driven) else min(size, LARGEST_VIEW)
     low = (points.min(axis=0) + points.max(axis=0) - size) / 2
     parts = list(_map(scene, low, low + size))
-    for agent in driven:
+    for route in (routes or {}).values():
+        parts.append(f'<path d="M{_pairs(route)}" stroke="{ROUTE}" stroke-width=".35"/>')
+    for agent in () if routes else driven:
         route = logged.agents.position[agent, logged.agents.valid[agent], :2]
         parts.append(f'<path d="M{_pairs(route)}" stroke="{ROUTE}" stroke-width=".35"/>')
         parts.append(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from milemark.viz.figures import FIGURES
+from milemark.viz.figures import FIGURES, MODES, TRIAL_COLUMNS, km_per_incident, trial_cells
 
 PAGE_FILE = "report.html"
 CHART_WIDTH, CHART_HEIGHT = 200, 80
@@ -55,6 +55,10 @@ def render_page(
         scores=scores,
         drivers={scores["driver"]: scores} | scores["baselines"] if "baselines" in scores else {},
         figures=FIGURES,
+        modes={mode: title for mode, title in MODES.items() if scores.get(mode)},
+        trial_columns=TRIAL_COLUMNS,
+        trial_cells=trial_cells,
+        km_per_incident=km_per_incident,
         validity={stage: _fields(account["validity"]) for stage, account in accounts.items()},
         charts={
             name: _chart(points)
