@@ -26,7 +26,7 @@ MAX_MOVE = f32(10.0)  # metres in a tick. More is a jump in the log, or an appea
 
 
 def moving_fields(scene: Scene) -> Array:
-    """The log as [T, MOVING, A in whole vectors]. The agents that fill the last are absent."""
+    """Return the log as [T, MOVING, A in whole vectors]. Those who fill the last are absent."""
     agents = scene.agents
     x, y, z = agents.position.T
     table = np.zeros((scene.steps, MOVING, padded(len(agents))), np.float32)
@@ -42,7 +42,7 @@ def moving_fields(scene: Scene) -> Array:
 
 
 def blank_bodies(scene: Scene) -> Array:
-    """Absent bodies [BODY_FIELDS, A in whole vectors], with their fixed fields filled in."""
+    """Return absent bodies [BODY_FIELDS, A in whole vectors], with their fixed fields filled in."""
     agents = scene.agents
     table = np.zeros((BODY_FIELDS, padded(len(agents))), np.float32)
     table[X] = ABSENT

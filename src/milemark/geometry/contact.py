@@ -54,14 +54,14 @@ def box_of(iota: Vec, bodies: Array, b: int) -> Box:
 
 @device_function
 def _half_extent(box: Box, x: Vec, y: Vec) -> Vec:
-    """How far a box reaches from its centre along the axis x, y."""
+    """Return how far a box reaches from its centre along the axis x, y."""
     cos, sin, long, wide = box
     return long * abs(cos * x + sin * y) + wide * abs(cos * y - sin * x)
 
 
 @device_function
 def _gap(a: Box, b: Box, dx: Vec, dy: Vec, slide_x: Vec, slide_y: Vec) -> Vec:
-    """The widest gap along the boxes' own axes, while `b` slides to either side of dx, dy."""
+    """Return the widest gap along the boxes' axes, while `b` slides to either side of dx, dy."""
     cos_a, sin_a, long_a, wide_a = a
     cos_b, sin_b, long_b, wide_b = b
     cos = abs(cos_a * cos_b + sin_a * sin_b)
@@ -78,7 +78,7 @@ def _gap(a: Box, b: Box, dx: Vec, dy: Vec, slide_x: Vec, slide_y: Vec) -> Vec:
 
 @device_function
 def _touch(a: Box, b: Box, dx: Vec, dy: Vec, move_x: Vec, move_y: Vec, swing: Vec) -> Vec:
-    """Whether `b`, now at dx, dy from `a`, touches it or did during its move relative to `a`."""
+    """Return whether `b`, now at dx, dy from `a`, touches it or did in its move relative to it."""
     slide_x, slide_y = move_x * HALF, move_y * HALF
     mid_x, mid_y = dx - slide_x, dy - slide_y
     touched = _gap(a, b, mid_x, mid_y, slide_x, slide_y) < ZERO
@@ -93,7 +93,7 @@ def _touch(a: Box, b: Box, dx: Vec, dy: Vec, move_x: Vec, move_y: Vec, swing: Ve
 
 @device_function
 def boxes_overlap(bodies: Array, a: int, b: int, dx: float, dy: float) -> bool:
-    """Whether body `b`, if it stood at dx, dy from `a`, would overlap it."""
+    """Return whether body `b`, if it stood at dx, dy from `a`, would overlap it."""
     same_level = abs(bodies[BOTTOM, a] - bodies[BOTTOM, b]) <= SAME_LEVEL
     gap = _gap(box_of(0, bodies, a), box_of(0, bodies, b), dx, dy, ZERO, ZERO)
     return bool(same_level and gap < ZERO)
@@ -101,14 +101,14 @@ def boxes_overlap(bodies: Array, a: int, b: int, dx: float, dy: float) -> bool:
 
 @device_function
 def box_gap(bodies: Array, a: int, b: int) -> float:
-    """The widest gap between two bodies along one of their axes; negative if they overlap."""
+    """Return the widest gap between two bodies along their axes; negative if they overlap."""
     dx, dy = bodies[X, b] - bodies[X, a], bodies[Y, b] - bodies[Y, a]
     return _gap(box_of(0, bodies, a), box_of(0, bodies, b), dx, dy, ZERO, ZERO)
 
 
 @device_function
 def bodies_touch(iota: Vec, bodies: Array, a: int, b: int) -> Vec:
-    """Whether each of a vector of bodies, starting at slot `b`, has touched `a` in this tick."""
+    """Return whether each of a vector of bodies, from slot `b`, has touched `a` in this tick."""
     touched = _touch(
         box_of(0, bodies, a),
         box_of(iota, bodies, b),
@@ -123,7 +123,7 @@ def bodies_touch(iota: Vec, bodies: Array, a: int, b: int) -> Vec:
 
 @device_function
 def body_hit(iota: Vec, bodies: Array, a: int, count: int) -> int:
-    """The first of `count` bodies, in whole vectors, that has touched `a`; or NOTHING."""
+    """Return the first of `count` bodies, in whole vectors, that has touched `a`; or NOTHING."""
     x, y, own_reach = bodies[X, a], bodies[Y, a], bodies[body.REACH, a]
     hit = broadcast(iota, _LAST)
     for b in range(0, count, width(iota)):
@@ -138,7 +138,7 @@ def body_hit(iota: Vec, bodies: Array, a: int, count: int) -> int:
 
 @device_function
 def nearest_height(iota: Vec, grids: Grid, s: int, segments: Segments) -> Vec:
-    """The height of a vector of segments, where each is nearest the point it is seen from."""
+    """Return the height of each of a vector of segments, where it is nearest the viewer."""
     dx, dy, ux, uy, span = segments
     beyond = minimum(maximum(dx * ux + dy * uy, ZERO - span), span)
     return load(iota, grids.heights, (MID_Z, s)) - load(iota, grids.heights, (SLOPE, s)) * beyond
@@ -146,7 +146,7 @@ def nearest_height(iota: Vec, grids: Grid, s: int, segments: Segments) -> Vec:
 
 @device_function
 def edge_touched(iota: Vec, bodies: Array, a: int, edges: Grid, grid: int) -> int:
-    """The highest tag of a road edge that body `a` has touched in this tick, or NOTHING."""
+    """Return the highest tag of a road edge that body `a` has touched in this tick, or NOTHING."""
     x, y, box = bodies[X, a], bodies[Y, a], box_of(0, bodies, a)
     move_x, move_y = bodies[body.MOVE_X, a], bodies[body.MOVE_Y, a]
     reach = HALF * (bodies[body.RADIUS, a] + bodies[body.REACH, a])
@@ -158,6 +158,10 @@ def edge_touched(iota: Vec, bodies: Array, a: int, edges: Grid, grid: int) -> in
         for s in row_segments(iota, edges, grid, row, first, stop):
             segments = segments_from(iota, edges, s, x, y)
             dx, dy, ux, uy, span = segments
+            # Nearly all fail this one of the tests, so it comes first.
+            across = _half_extent(box, ZERO - uy, ux) + abs(move_y * ux - move_x * uy)
+            if not count_of(abs(dy * ux - dx * uy) < across):
+                continue
             flat_box = (ux, uy, span, ZERO)
             touching = _touch(box, flat_box, dx, dy, -move_x, -move_y, bodies[body.SWING, a])
             if count_of(touching):

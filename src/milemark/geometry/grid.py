@@ -35,7 +35,7 @@ class Grid(NamedTuple):
 
 
 def build_grid(table: Array, tags: Array, cell_size: tuple[float, float]) -> Grid:
-    """One grid over segments [S, SEGMENT_COLUMNS], with a number [S] to keep beside each."""
+    """Build one grid over segments [S, SEGMENT_COLUMNS], with a tag [S] to keep beside each."""
     x, y = table.T[[columns.MID_X, columns.MID_Y]] if len(table) else np.zeros((2, 1), np.float32)
     low, extent = np.array([x.min(), y.min()]), np.array([np.ptp(x), np.ptp(y)])
     per_metre = (1 / np.maximum(cell_size, extent / MAX_CELLS_ACROSS)).astype(np.float32)
@@ -63,13 +63,13 @@ def build_grid(table: Array, tags: Array, cell_size: tuple[float, float]) -> Gri
 
 @device_function
 def segment_field(iota: Vec, grids: Grid, field: int, s: int) -> Vec:
-    """Of the segments from `s` on."""
+    """Return one field of a vector of segments, starting at `s`."""
     return load(iota, grids.blocks, (spot(iota, s, FIELDS) + field * WIDTH,))
 
 
 @device_function
 def segments_from(iota: Vec, grids: Grid, s: int, x: float, y: float) -> Segments:
-    """Those from `s` on, with their midpoints as seen from x and y."""
+    """Return a vector of segments, starting at `s`, with their midpoints as seen from x, y."""
     return (
         segment_field(iota, grids, MID_X, s) - x,
         segment_field(iota, grids, MID_Y, s) - y,
@@ -87,23 +87,20 @@ def _cell_range(place: float, span: float, cells: int) -> tuple[int, int]:
 
 @device_function
 def window(grids: Grid, g: int, x: float, y: float, reach: float) -> tuple[int, int, int, int]:
-    """The rows and columns (each first and stop) that hold every segment within `reach` of x, y."""
+    """Return the first and stop row and column that hold all segments within `reach` of x, y."""
     frame, span = grids.frame, reach + grids.frame[_OVERHANG, g]
     across, up = frame[_COLUMNS_PER_METRE, g], frame[_ROWS_PER_METRE, g]
     first_row, stop_row = _cell_range((y - frame[_LOWER, g]) * up, span * up, grids.shape[_ROWS, g])
-    first, stop = _cell_range(
-        (x - frame[_LEFT, g]) * across, span * across, grids.shape[_COLUMNS, g]
-    )
+    column = (x - frame[_LEFT, g]) * across
+    first, stop = _cell_range(column, span * across, grids.shape[_COLUMNS, g])
     return first_row, stop_row, first, stop
 
 
 @device_function
 def row_segments(iota: Vec, grids: Grid, g: int, row: int, first: int, stop: int) -> range:
-    """The vectors that hold the segments of some columns in one row of cells, by their first."""
+    """Return where each vector begins that holds segments of some columns in a row of cells."""
     cell = grids.shape[FIRST_CELL, g] + row * grids.shape[_COLUMNS, g]
-    begin, end = (
-        grids.cell_start[nonnegative(cell + first)],
-        grids.cell_start[nonnegative(cell + stop)],
-    )
+    begin = grids.cell_start[nonnegative(cell + first)]
+    end = grids.cell_start[nonnegative(cell + stop)]
     base = grids.shape[FIRST_SEGMENT, g]
     return range(base + where(begin < end, begin & -width(iota), end), base + end, width(iota))

@@ -61,7 +61,7 @@ def _find(log: Array, bodies: Array, edges: Grid, tested: Array, found: LogConta
 
 
 def edge_grid(scene: Scene) -> Grid:
-    """The road edges for contact tests: exactly as mapped, and tagged with their map index."""
+    """Return the road edges for contact tests: exactly as mapped, tagged with their map index."""
     edges = map_segments(scene, [MapKind.ROAD_EDGE], max_length=2.0)
     return build_grid(edges, edges[:, LINE], (4.0, 8.0))
 

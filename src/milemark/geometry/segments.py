@@ -16,7 +16,7 @@ SEGMENT_COLUMNS = 10
 
 @compiled
 def simplified_points(points: Array, start: Array, tolerance: float) -> Array:
-    """Douglas-Peucker in the plane: which points keep each polyline within `tolerance`."""
+    """Return which points keep each polyline within `tolerance`, by Douglas-Peucker in x, y."""
     keep = np.zeros(len(points), np.bool_)
     for line in range(len(start) - 1):
         first, last = start[line], start[line + 1] - 1
@@ -44,7 +44,7 @@ def simplified_points(points: Array, start: Array, tolerance: float) -> Array:
 def map_segments(
     scene: Scene, kinds: Collection[MapKind], *, max_length: float, tolerance: float = 0.0
 ) -> Array:
-    """[S, SEGMENT_COLUMNS]: these kinds of line, simplified to `tolerance` and cut to length."""
+    """Return some kinds of line, simplified to `tolerance` and cut, as [S, SEGMENT_COLUMNS]."""
     road = scene.map
     line = owners(road.start)
     wanted = np.isin(road.kind, list(kinds))

@@ -21,7 +21,7 @@ _IMPORT = re.compile(r"^from (milemark[\w.]*) import (\([^)]*\)|.*)", re.MULTILI
 
 @cache
 def _imported_files(source: Path) -> set[Path]:
-    """The files of Milemark that a module imports at its top level."""
+    """Return the files of Milemark that a module imports at its top level."""
     found = set()
     for module, names in _IMPORT.findall(source.read_text(encoding="utf-8")):
         base = _HOME.joinpath(*module.split("."))
@@ -51,7 +51,7 @@ def _prune(root: Path, prefix: str) -> None:
 
 @cache
 def cache_folder(module: str, source: Path) -> Path | None:
-    """The folder for a module's compiled kernels, or None if it cannot be written."""
+    """Return the folder for a module's compiled kernels, or None if it cannot be written."""
     key = value_hash([file_hash(path) for path in _reachable_files(source)])[:16]
     try:
         root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "milemark/kernels"

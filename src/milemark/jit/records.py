@@ -17,7 +17,7 @@ Flag = Annotated[bool, np.bool_]
 
 @cache
 def dtype_of(table: type) -> np.dtype[Any]:
-    """The structured dtype of a table's rows."""
+    """Return the structured dtype of a table's rows."""
     fields = []
     for name, hint in get_type_hints(table, include_extras=True).items():
         if hint not in (Float, Int, Long, Flag):

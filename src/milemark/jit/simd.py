@@ -30,13 +30,13 @@ def padded(count: int) -> int:
 
 
 def in_blocks(fields: Array) -> Array:
-    """[F, items in whole vectors], flat, with the F vectors of each eight items side by side."""
+    """Flatten [F, items in whole vectors], with the F vectors of each eight items side by side."""
     return fields.reshape(len(fields), -1, WIDTH).transpose(1, 0, 2).ravel()
 
 
 @device_function
 def spot(iota: Vec, item: int, fields: int) -> int:
-    """Where `in_blocks` puts an item's first field; each other is WIDTH further on."""
+    """Return where `in_blocks` puts an item's first field; each other is WIDTH further on."""
     lane = item & (WIDTH - width(iota))  # vectors begin where blocks do
     return nonnegative((item - lane) * fields + lane)
 
@@ -48,7 +48,7 @@ def width(iota: Vec) -> int:
 
 @for_vectors(llvm.load)
 def load(iota: Vec, array: Array, index: Index) -> Vec:
-    """From `index` on, along the last axis."""
+    """Return the vector from `index` on, along the last axis."""
     return array[index]
 
 
@@ -59,7 +59,7 @@ def store(array: Array, index: Index, values: Vec) -> None:
 
 @for_vectors(llvm.store_where)
 def store_where(array: Array, index: Index, values: Vec, mask: Vec) -> None:
-    """The chosen integers side by side from `index` on.
+    """Store the chosen integers side by side from `index` on.
 
     What follows them, up to a vector, is spoiled.
     """
@@ -93,7 +93,7 @@ def sqrt(values: Vec) -> Vec:
 
 @for_vectors(llvm.truncate)
 def truncate(values: Vec) -> Vec:
-    """float32 to int32, toward zero."""
+    """Round float32 to int32, toward zero."""
     return np.int32(values)
 
 
@@ -104,7 +104,7 @@ def count_of(mask: Vec) -> int:
 
 @for_vectors(llvm.reducer("smin"))
 def min_of(values: Vec) -> Any:
-    """Of integers, or of floats that are not negative."""
+    """Return the least of a vector of integers, or of floats that are not negative."""
     return values
 
 
@@ -120,7 +120,7 @@ def gather(array: Array, start: int, places: Vec) -> Vec:
 
 @for_vectors(llvm.store_rows)
 def store_rows(array: Array, index: Index, first: Vec, others: tuple[Vec, ...]) -> None:
-    """Eight values as the row at `index`; for vectors, as that row and the seven after it."""
+    """Store eight values as the row at `index`; for vectors, as that row and the seven after it."""
     row = array[index]
     row[0] = first
     for column in range(len(others)):
@@ -129,7 +129,7 @@ def store_rows(array: Array, index: Index, first: Vec, others: tuple[Vec, ...]) 
 
 @for_vectors(llvm.zero_rows)
 def zero_rows(iota: Vec, array: Array, index: Index) -> None:
-    """For the index (n, first, stop): `array[n, first:stop, :] = 0`."""
+    """Do `array[n, first:stop, :] = 0`, for the index (n, first, stop)."""
     n, first, stop = index
     for row in range(first, stop):
         for column in range(array.shape[2]):
@@ -143,11 +143,11 @@ def bits_of(mask: Vec) -> int:
 
 @for_vectors(llvm.lowest_bit)
 def lowest_bit(iota: Vec, bits: int) -> int:
-    """The place of the first that is set."""
+    """Return the place of the lowest bit that is set."""
     return 0
 
 
 @for_vectors(llvm.first_where)
 def first_where(values: Vec, mask: Vec) -> Any:
-    """The mask must be true somewhere."""
+    """Return the first of the values whose mask is true. One must be."""
     return values

@@ -112,7 +112,7 @@ def _store(call: Call) -> None:
 
 
 def _gather(call: Call) -> Any:
-    """As eight loads, which on most CPUs are quicker than the instruction for it."""
+    """Gather by eight loads, which on most CPUs are quicker than the instruction for it."""
     builder, kind = call.builder, VecType(call.kinds[0].dtype)
     start, result = call.element(0, [call.values[1]], [call.kinds[1]]), kind.vector(None)
     for lane in map(I32, range(WIDTH)):
@@ -122,7 +122,7 @@ def _gather(call: Call) -> Any:
 
 
 def _store_rows(call: Call) -> None:
-    """An 8 x 8 transpose: three rounds of shuffles that mostly stay within a register's halves."""
+    """Transpose 8 x 8, in three rounds of shuffles that mostly stay within a register's halves."""
     builder, first = call.builder, call.address(0, FLOATS)
     packs = [call.values[2], *cgutils.unpack_tuple(builder, call.values[3])]
     for distance, low, high in (

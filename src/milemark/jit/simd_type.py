@@ -37,7 +37,7 @@ class Call(NamedTuple):
     values: Any
 
     def pack(self, place: int, kind: VecType) -> Any:
-        """An argument as a vector: a plain number fills one."""
+        """Return an argument as a vector: a plain number fills one."""
         if isinstance(self.kinds[place], VecType):
             return self.values[place]
         number = self.context.cast(
@@ -47,7 +47,7 @@ class Call(NamedTuple):
         return self.builder.shuffle_vector(first, first, INTEGERS.vector(None))
 
     def element(self, place: int, index: Any, index_types: Any) -> Any:
-        """The address of an element of the array argument at `place`. Missing indices are 0."""
+        """Return an element's address in the array argument at `place`. Missing indices are 0."""
         context, builder, array_type = self.context, self.builder, self.kinds[place]
         if array_type.layout != "C":
             raise TypeError(f"vectors need a contiguous array, not {array_type}")
@@ -60,7 +60,7 @@ class Call(NamedTuple):
         return cgutils.get_item_pointer(context, builder, array_type, array, wide)
 
     def address(self, place: int, kind: VecType) -> Any:
-        """Of the vector in the array argument at `place`, at the index argument that follows it."""
+        """Return a vector's address in the array argument at `place`, by the next argument."""
         if self.kinds[place].dtype != kind.element:
             raise TypeError(f"{kind} does not fit {self.kinds[place]}")
         index = cgutils.unpack_tuple(self.builder, self.values[place + 1])
@@ -86,7 +86,7 @@ class Operation(NamedTuple):
 
 
 def kind_of(*kinds: Any) -> VecType:
-    """The type of the first vector among these, or of a vector of the first."""
+    """Return the type of the first vector among these, or of a vector of the first."""
     vectors = [kind for kind in kinds if isinstance(kind, VecType)]
     return vectors[0] if vectors else FLOATS if isinstance(kinds[0], types.Float) else INTEGERS
 

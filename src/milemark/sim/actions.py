@@ -38,7 +38,7 @@ class ActionReader:
         self.table, self._on_host = grid.to(device), grid.numpy()
 
     def on_host(self, actions: Any, rows: int) -> Array:
-        """float32 [rows, 2]."""
+        """Return continuous or discrete actions as float32 [rows, 2]."""
         array = actions.numpy(force=True) if isinstance(actions, Tensor) else np.asarray(actions)
         if array.shape == (rows,) and array.dtype.kind in "iu":
             values = np.empty((rows, 2), np.float32)
@@ -50,7 +50,7 @@ class ActionReader:
         return np.array(array, np.float32, order="C")
 
     def on_gpu(self, actions: Tensor, rows: int) -> Tensor:
-        """Values are not looked at, for that would mean waiting. A bad index becomes NaN."""
+        """Return actions as float32 [rows, 2], without waiting. A bad index becomes NaN."""
         values = actions.detach()
         if values.shape == (rows,) and not values.is_floating_point():
             inside = values.clamp(0, len(self.table) - 1)
@@ -65,7 +65,7 @@ def _require_shape(shape: Sequence[int], rows: int) -> None:
 
 
 def read_trajectories(trajectories: Any, rows: int) -> Array:
-    """float32 [rows, H, 2 to 4], on the host."""
+    """Return trajectories as float32 [rows, H, 2 to 4], on the host."""
     plans = torch.as_tensor(trajectories).detach().to("cpu", torch.float32).numpy()
     if plans.ndim != 3 or len(plans) != rows or not plans.shape[1] or not 2 <= plans.shape[2] <= 4:
         raise SimulatorError(

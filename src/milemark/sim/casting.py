@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from milemark.base.arrays import Array
@@ -28,7 +29,7 @@ class Caster:
     def cast(
         self, scenes: Sequence[Playable], agents: Sequence[ArrayLike] | None
     ) -> list[WorldSpec]:
-        """Without `agents`, the controlled ones that have somewhere to go at the start step."""
+        """Return the worlds' specs. By default, controlled agents with a way to go are driven."""
         if agents is None:
             return [self._cast(scene, None) for scene in scenes]
         if len(agents) != len(scenes):
@@ -41,7 +42,9 @@ class Caster:
                 raise SimulatorError("A WorldSpec names its own agents, so give no `agents`.")
             if given.traffic and self._config.task != "route":
                 raise SimulatorError('Generated traffic needs SimConfig(task="route").')
-            return given
+            if isinstance(given.agents, np.ndarray):
+                return given
+            return given._replace(agents=np.unique(np.asarray(given.agents, np.int64)))
         scene = given
         if scene.dt != TIME_STEP:
             scene = self._resampled.get(given) or self._resampled.setdefault(given, resample(given))

@@ -22,7 +22,7 @@ SEARCH_BACK = 10  # ticks: how far behind its log an agent may be and still find
 
 @device_function
 def path_axle(paths: Array, point: int, bodies: Array, a: int) -> tuple[float, float]:
-    """The rear axle at a path point, as forward and left of body `a`'s own rear axle."""
+    """Return the rear axle at a path point, as forward and left of body `a`'s own rear axle."""
     axle = REAR_AXLE * bodies[HALF_LENGTH, a]
     dx = paths[tables.PATH_X, point] - bodies[X, a] - axle * paths[PATH_COS, point]
     dy = paths[tables.PATH_Y, point] - bodies[Y, a] - axle * paths[PATH_SIN, point]
@@ -34,7 +34,7 @@ def path_axle(paths: Array, point: int, bodies: Array, a: int) -> tuple[float, f
 def aim_point(
     paths: Array, point: int, last: int, bodies: Array, a: int, lookahead: float, way: float
 ) -> tuple[float, float]:
-    """Where the path, extended, is `lookahead` in front (`way` 1) or behind (-1)."""
+    """Return where the path, extended, is `lookahead` in front (`way` 1) or behind (-1)."""
     ahead, left = path_axle(paths, point, bodies, a)
     while point < last and (ahead * way <= ZERO or length(ahead, left) < lookahead):
         point += 1

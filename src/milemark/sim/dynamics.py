@@ -27,7 +27,7 @@ REAR_AXLE = f32(0.6)  # behind the centre, in half lengths
 
 @device_function
 def curvature_limit(speed: float) -> float:
-    """What a curvature action of 1 means: full lock when slow, a lateral limit when fast."""
+    """Return the curvature of an action of 1: full lock when slow, a lateral limit when fast."""
     return min(MAX_CURVATURE, MAX_LATERAL / max(speed * speed, ONE))
 
 
@@ -38,20 +38,20 @@ def acceleration_action(acceleration: float) -> float:
 
 @device_function
 def acceleration_of(push: float) -> float:
-    """The m/s2 that an acceleration action stands for."""
+    """Return the m/s2 that an acceleration action stands for."""
     return clip(push) * (MAX_ACCELERATION if push > ZERO else MAX_BRAKING)
 
 
 @device_function
 def steer_action(ahead: float, left: float, half_length: float, speed: float) -> float:
-    """The action whose arc takes the rear axle through a point given from the box's centre."""
+    """Return the action whose arc takes the rear axle through a point, given from the centre."""
     ahead += REAR_AXLE * half_length
     return clip(TWO * left / max(ahead * ahead + left * left, f32(0.01)) / curvature_limit(speed))
 
 
 @device_function
 def path_height(iota: Vec, marks: Array, first: int, stop: int, x: float, y: float) -> float:
-    """The underside's height at the nearest of these marks."""
+    """Return the underside's height at the nearest of these marks."""
     best, height = broadcast(iota, FAR), broadcast(iota, ZERO)
     for mark in range(first, stop, width(iota)):
         at = spot(iota, mark, tables.MARK_FIELDS)

@@ -20,7 +20,7 @@ def _rows(pool: WorldPool) -> Array:
 
 
 def take_bad_action(pool: WorldPool) -> tuple[int, int] | None:
-    """The first row that was given a NaN action and the step, if any. They are then forgotten."""
+    """Return the first row that was given a NaN action and the step, if any, and forget all."""
     ticks = _rows(pool)["bad_action_tick"]
     if not ticks.any():
         return None
@@ -60,8 +60,9 @@ def mileage_of(pool: WorldPool) -> Mileage:
 
 
 def _columns(values: Tensor | ArrayLike, rows: int, width: int, what: str) -> Array:
-    """A caller's values for some rows, checked, as [width, rows]."""
-    array = torch.as_tensor(values).numpy(force=True).astype(np.float32)
+    """Return a caller's values for some rows, checked, as [width, rows]."""
+    on_host = values.numpy(force=True) if isinstance(values, Tensor) else values
+    array = np.array(on_host, np.float32)
     if array.shape != (rows, width) and (array.shape, rows) != ((width,), 1):
         raise SimulatorError(f"The {what} must have the shape {(rows, width)}, not {array.shape}.")
     if not (np.abs(array) <= MAX_METRES).all():

@@ -23,7 +23,7 @@ def world_indices(worlds: Worlds, count: int) -> list[int]:
         return given.nonzero()[0].tolist()
     indices = given.ravel().tolist()
     if indices and (given.dtype.kind not in "iu" or min(indices) < -count or max(indices) >= count):
-        raise SimulatorError(f"There are {count} worlds, which {worlds} does not fit.")
+        raise SimulatorError(f"There are {count} worlds, which {given.tolist()} does not fit.")
     return [index % count for index in indices]
 
 

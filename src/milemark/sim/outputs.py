@@ -65,7 +65,7 @@ class Outputs:
         return tensor, DeviceArray(tensor, shape, dtype)
 
     def views_of(self, tensors: Sequence[Tensor], rows: int) -> Any:
-        """The views of the caller's own tensors."""
+        """Return the views of the caller's own tensors."""
         given = self._given
         if given and len(given[1][0]) == rows and list(map(id, given[0])) == list(map(id, tensors)):
             return given[1]

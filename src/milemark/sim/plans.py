@@ -10,7 +10,7 @@ CREEP = 0.5  # m/s: slower than this, the direction of travel says nothing of th
 
 
 def _filled(plan: Array) -> Array:
-    """[H, 4]. A point that is all zeros is absent, as in a masked feature; with none, it stands."""
+    """Return a plan as [H, 4], with its absent points, which are all zeros, filled in."""
     present = np.flatnonzero(plan.any(axis=1))
     if not len(present):
         return np.zeros((len(plan), 4))
@@ -36,16 +36,12 @@ def _filled(plan: Array) -> Array:
 
 
 def plans_as_paths(plans: Array, poses: Array) -> Array:
-    """[PATH_FIELDS, N x (H + 1)] in the world, from now on. `plans` begin a tick after now."""
+    """Return paths [PATH_FIELDS, N x (H + 1)] from now on. `plans` begin a tick after now."""
     now = np.zeros((len(plans), 1, plans.shape[2]), plans.dtype)
-    padded = np.nan_to_num(
-        np.concatenate([now, plans], axis=1), posinf=0, neginf=0
-    )  # inactive rows
-    ahead, left, turn, speed = (
-        np.array([_filled(plan) for plan in padded])
-        .reshape(*padded.shape[:2], 4)
-        .transpose(2, 0, 1)
-    )
+    finite = np.nan_to_num(plans, posinf=0, neginf=0)  # inactive rows may hold anything
+    padded = np.concatenate([now, finite], axis=1)
+    filled = np.array([_filled(plan) for plan in padded]).reshape(*padded.shape[:2], 4)
+    ahead, left, turn, speed = filled.transpose(2, 0, 1)
     x, y, heading, _ = poses.T[..., None]
     paths = np.zeros((tables.PATH_FIELDS, *ahead.shape), np.float32)
     paths[tables.PATH_X] = x + ahead * np.cos(heading) - left * np.sin(heading)

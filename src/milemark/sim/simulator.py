@@ -120,12 +120,12 @@ class Simulator:
 
     @property
     def world(self) -> Array:
-        """[N]: each row's world."""
+        """Each row's world, [N]."""
         return self._pool.layout.row_world
 
     @property
     def agent(self) -> Array:
-        """[N]: each row's index among its scene's agents."""
+        """Each row's index among its scene's agents, [N]."""
         return np.concatenate([spec.agents for spec in self.specs])
 
     @property
@@ -152,27 +152,27 @@ class Simulator:
 
     @property
     def steps(self) -> Tensor:
-        """[W]: the step of its scene that each world is at."""
+        """The step of its scene that each world is at, [W]."""
         return self._pool.worlds.field("tick").clone()
 
     @property
     def start_steps(self) -> Tensor:
-        """[W]: where each world's next reset puts it. Write to it for other start times."""
+        """The step at which each world's next reset puts it, [W]. It can be written to."""
         return self._pool.worlds.field("start_tick")
 
     @property
     def seeds(self) -> Tensor:
-        """[W]: of the generated traffic of each world's next reset. Each restart adds one."""
+        """The seed of each world's generated traffic at its next reset, [W]. A restart adds 1."""
         return self._pool.worlds.field("seed")
 
     @property
     def limit_factors(self) -> Tensor:
-        """[W]: what the route task multiplies each world's speed limits by. 0 hides them."""
+        """What the route task multiplies each world's speed limits by, [W]. 0 hides them."""
         return self._pool.worlds.field("limit_factor")
 
     @property
     def pose(self) -> Tensor:
-        """[N, 4]: x and y from the scene's origin, heading and speed, as last driven."""
+        """Each row's x and y from its scene's origin, heading and speed as last driven, [N, 4]."""
         with self._lock:
             pool = self._pool
             body = pool.bodies.tensor[torch.as_tensor(self.world), :, torch.as_tensor(self.agent)]
@@ -204,7 +204,8 @@ class Simulator:
     ) -> Observation[Tensor]:
         """Start other scenes in some worlds. The rest keep their state.
 
-        Rows move if a world's number of them changes. `out` is as for `reset`.
+        `out` is as for `reset`. If a world's number of rows changes, the later rows move and all
+        are observed again, into new tensors unless `out` has the new shape.
         """
         with self._lock:
             old = self._pool.layout
@@ -212,9 +213,10 @@ class Simulator:
             pool = self._pool.queued(indices, self._caster.cast(scenes, agents), self._casting)
             rows_stay = pool.layout is old or np.array_equal(pool.layout.first_row, old.first_row)
             mask = world_mask(indices, len(old.rooms), self.device)
-            obs = self._launcher.observe(pool, mask, out, only_resets=rows_stay)
+            if out is not None and len(out.ego) != len(pool.layout.row_world):
+                out = None
             self._pool = pool
-            return obs
+            return self._launcher.observe(pool, mask, out, only_resets=rows_stay)
 
     def queue(
         self,

@@ -38,24 +38,24 @@ class WorldSpec(NamedTuple):
 
 
 def can_start(scene: Scene, step: int) -> Array:
-    """bool [A]: who is there at a step that is not the scene's last."""
+    """Return bool [A]: who is there at a step that is not the scene's last."""
     return scene.agents.valid[:, min(step, scene.steps - 1)] & (step < scene.steps - 1)
 
 
 def has_far_to_go(scene: Scene, step: int) -> Array:
-    """bool [A]: who can start at a step, and is not yet at the goal."""
+    """Return bool [A]: who can start at a step, and is not yet at the goal."""
     here = scene.agents.position[:, min(step, scene.steps - 1), :2]
     distance = np.linalg.norm(scene.agents.goal() - here, axis=1)
     return can_start(scene, step) & (distance > GOAL_RADIUS)
 
 
 def default_agents(scene: Scene, step: int) -> Array:
-    """The controlled agents that still have somewhere to go at a step."""
+    """Return the controlled agents that still have somewhere to go at a step."""
     return np.intersect1d(controlled_agents(scene), np.flatnonzero(has_far_to_go(scene, step)))
 
 
 def checked_agents(scene: Scene, chosen: ArrayLike, step: int) -> Array:
-    """A caller's choice of agents, by index or mask, as ascending indices."""
+    """Return a caller's choice of agents, by index or mask, as ascending indices."""
     given = np.asarray(chosen)
     agents = np.flatnonzero(given) if given.dtype == bool else np.unique(given.astype(np.int64))
     able = can_start(scene, step)

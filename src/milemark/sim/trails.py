@@ -12,14 +12,14 @@ from milemark.sim.spec import SimulatorError
 
 
 def played_ticks(pool: WorldPool, world: int) -> slice:
-    """The ticks of a world's episode that are not simply its log's."""
+    """Return the ticks of a world's episode that are not simply its log's."""
     first, now = (int(pool.worlds.field(name)[world]) for name in ("first_tick", "tick"))
     is_generated = pool.playing_in(world).spec.traffic is not None
     return slice(first if is_generated else first + 1, now + 1)
 
 
 def trail_of(pool: WorldPool, world: int) -> Array:
-    """[T, MOVING, slots]: a world's log, with what has been played in its place."""
+    """Return a world's log [T, MOVING, slots], with what has been played in its place."""
     if not pool.layout.record:
         raise SimulatorError("trail() and played() need a simulator made with record=True.")
     packed = pool.playing_in(world)
@@ -38,9 +38,10 @@ def played_scene(scene: Scene, trail: Array, at: slice) -> Scene:
     """`scene` with the states at the ticks `at` taken from `trail`. Other steps keep the log."""
     agents = scene.agents
     fields = trail[at, :, : len(agents)].transpose(1, 2, 0)
-    position, heading, velocity, valid = (
-        a.copy() for a in (agents.position, agents.heading, agents.velocity, agents.valid)
-    )
+    position = agents.position.copy()
+    heading = agents.heading.copy()
+    velocity = agents.velocity.copy()
+    valid = agents.valid.copy()
     there = valid[:, at] = fields[body.X] != body.ABSENT
     height = (
         fields[body.BOTTOM] + agents.size[:, 2:] / 2 if scene.has_heights else position[:, at, 2]

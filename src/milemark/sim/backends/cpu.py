@@ -63,7 +63,7 @@ class CpuBackend:
         return self._entry_points[kernel]
 
     def _whole_job(self, layout: Layout) -> Job:
-        """All worlds, cut so that each thread begins with about as many actors."""
+        """Return the job of all worlds, cut so that threads begin with about as many actors."""
         if self._planned is None or self._planned[0] is not layout:
             actors, worlds = layout.first_actor[-1], len(layout.rooms)
             threads = max(1, min(self._threads, actors // MIN_ACTORS_PER_THREAD))

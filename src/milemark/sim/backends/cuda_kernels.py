@@ -33,13 +33,13 @@ _step_world = world_stepper(_barrier)
 def advance(
     bank: Bank, pool: Pool, rules: Rules, stepping: Stepping, feedback: Feedback[Array]
 ) -> None:
-    """A block for each world."""
+    """Step and reset the worlds, with a block for each."""
     share = (nonnegative(cuda.threadIdx.x), nonnegative(cuda.blockDim.x))
     _step_world(SCALAR, bank, pool, rules, stepping, feedback, nonnegative(cuda.blockIdx.x), share)
 
 
 def perceive(bank: Bank, pool: Pool, sensors: Sensors) -> None:
-    """A thread for each actor."""
+    """Find the hazards on routes, with a thread for each actor."""
     t = nonnegative(cuda.grid(1))
     if t < len(pool.actors):
         w = nonnegative(pool.actors[t].world)
@@ -51,7 +51,7 @@ def perceive(bank: Bank, pool: Pool, sensors: Sensors) -> None:
 def observe_rows(
     bank: Bank, pool: Pool, sensors: Sensors, obs: Observation[Array], row_world: Array
 ) -> None:
-    """A thread for each row."""
+    """Write each row's whole groups, with a thread for each row."""
     n = nonnegative(cuda.grid(1))
     if n < len(obs.ego):
         w = nonnegative(row_world[n])
@@ -62,7 +62,7 @@ def observe_rows(
 def observe_slots(
     bank: Bank, pool: Pool, sensors: Sensors, obs: Observation[Array], row_world: Array, slots: int
 ) -> None:
-    """A thread for each row and slot."""
+    """Write the groups that go by slot, with a thread for each row and slot."""
     n, slot = nonnegative(cuda.grid(1) // slots), nonnegative(cuda.grid(1) % slots)
     if n < len(obs.ego):
         w = nonnegative(row_world[n])
@@ -71,7 +71,7 @@ def observe_slots(
 
 
 def observe_derived(sensors: Sensors, obs: Observation[Array], slots: int) -> None:
-    """A thread for each row and slot."""
+    """Write the groups made from others, with a thread for each row and slot."""
     n, slot = nonnegative(cuda.grid(1) // slots), nonnegative(cuda.grid(1) % slots)
     if n < len(obs.ego):
         order.observe_derived(SCALAR, sensors, obs, n, n, slot, slot + 1)
@@ -80,7 +80,7 @@ def observe_derived(sensors: Sensors, obs: Observation[Array], slots: int) -> No
 def steer(
     bank: Bank, pool: Pool, rules: Rules, row_world: Array, plans: Array, actions: Array, kind: int
 ) -> None:
-    """A thread for each row."""
+    """Write a built-in driver's actions, with a thread for each row."""
     n = nonnegative(cuda.grid(1))
     if n < len(actions):
         control(bank, pool, rules, plans, actions, kind, row_world[n], n)

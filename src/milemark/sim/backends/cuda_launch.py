@@ -15,7 +15,7 @@ import numba
 import numba_cuda
 import numpy as np
 import torch
-from cuda.bindings import driver
+from cuda.bindings import driver  # type: ignore[import-untyped]
 
 from milemark.base.arrays import Array
 from milemark.base.files import write_whole

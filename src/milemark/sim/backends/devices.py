@@ -46,7 +46,7 @@ def open_backend(name: str, threads: int | None) -> Backend:
 
 
 def torch_device(name: str) -> torch.device:
-    """Where the tensors of a simulator on this device are."""
+    """Return where the tensors of a simulator on this device are."""
     return open_backend(name, threads=1).device
 
 

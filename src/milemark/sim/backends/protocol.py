@@ -16,7 +16,7 @@ class Backend(Protocol):
     device: torch.device
 
     def scratch_count(self, layout: Layout) -> int:
-        """The number of threads that need room to work in."""
+        """Return the number of threads that need room to work in."""
 
     def step(
         self,

@@ -22,7 +22,7 @@ class Job(NamedTuple):
 
 
 def job_of(worlds: Array, cuts: Sequence[int]) -> Job:
-    """The job in which thread t begins with the worlds from `cuts[t]` to `cuts[t + 1]`."""
+    """Return the job in which thread t begins with the worlds from `cuts[t]` to `cuts[t + 1]`."""
     runs = np.zeros((len(cuts) - 1, _LINE), np.int64)
     runs[:, _NEXT], runs[:, _STOP] = cuts[:-1], cuts[1:]
     return Job(worlds, runs)

@@ -45,44 +45,60 @@ class Room(NamedTuple):
 
 
 class _Shelf:
-    """An array that grows along its last axis."""
+    """An array that grows along its last axis. A Ctrl-C at any point leaves at worst a gap."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._waiting: list[tuple[int, Array]] = []  # each with its place
         self._buffer: Buffer | None = None
-        self.used = 0
+        self._uploaded = 0
 
-    def add(self, array: Array) -> int:
-        place = self.used
-        self.used += array.shape[-1]
+    @property
+    def used(self) -> int:
+        if not self._waiting:
+            return self._uploaded
+        place, array = self._waiting[-1]
+        return place + int(array.shape[-1])
+
+    def add(self, array: Array, place: int | None = None) -> int:
+        """Put an array at the end, or at a place beyond it. Returns its place."""
+        place = self.used if place is None else place
         self._waiting.append((place, array))
         return place
 
     def view(self) -> Array:
-        """Upload what is waiting. If this is interrupted, the next call does it again."""
-        old = self._buffer
-        if old is None or old.shape[-1] < self.used + WIDTH:
-            first, example = self._waiting[0]
-            # An odd length keeps the fields of one item out of the same cache set.
-            shape = (*example.shape[:-1], (self.used + first + WIDTH) | 17)
-            larger = Buffer(shape, example.dtype, self._device)
-            if old is not None:
-                axis = len(shape) - 1
-                larger.tensor.narrow(axis, 0, first).copy_(old.tensor.narrow(axis, 0, first))
-            self._buffer = larger
+        """Upload what is waiting, and return the whole as kernels take it."""
+        if self._waiting:
+            self._upload(self._with_room())
         assert self._buffer is not None
-        if self._waiting and self._device.type == "cpu":
+        return self._buffer.view
+
+    def _with_room(self) -> Buffer:
+        old = self._buffer
+        if old is not None and old.shape[-1] >= self.used + WIDTH:
+            return old
+        kept, example = self._uploaded, self._waiting[0][1]
+        # An odd length keeps the fields of one item out of the same cache set.
+        shape = (*example.shape[:-1], (self.used + kept + WIDTH) | 17)
+        larger = Buffer(shape, example.dtype, self._device)
+        if old is not None:
+            axis = len(shape) - 1
+            larger.tensor.narrow(axis, 0, kept).copy_(old.tensor.narrow(axis, 0, kept))
+        return larger
+
+    def _upload(self, buffer: Buffer) -> None:
+        if self._device.type == "cpu":
             for place, array in self._waiting:
-                self._buffer.write(slice(place, place + array.shape[-1]), array)
-        elif self._waiting:  # one transfer is far quicker than many
+                buffer.write(slice(place, place + array.shape[-1]), array)
+        else:  # one transfer is far quicker than many
             first = self._waiting[0][0]
-            joined = np.zeros((*self._buffer.shape[:-1], self.used - first), self._buffer.dtype)
+            joined = np.zeros((*buffer.shape[:-1], self.used - first), buffer.dtype)
             for place, array in self._waiting:
                 joined[..., place - first : place - first + array.shape[-1]] = array
-            self._buffer.write(slice(first, self.used), joined)
+            buffer.write(slice(first, self.used), joined)
+        self._buffer = buffer
+        self._uploaded = self.used
         self._waiting = []
-        return self._buffer.view
 
 
 class MapBank:
@@ -104,7 +120,7 @@ class MapBank:
         return _restocked, (self.device, [(world.spec, world.casting) for world in self.worlds])
 
     def number_of(self, spec: WorldSpec, casting: Casting) -> int:
-        """The number by which kernels know a spec. It is packed and added if it is new."""
+        """Return the number by which kernels know a spec. It is packed and added if it is new."""
         key = (spec.scene, spec.agents.tobytes(), spec.traffic, casting)
         if key not in self._numbers:
             packed = self.packer.pack(spec, casting)
@@ -127,32 +143,31 @@ class MapBank:
         return self._bytes > self._bytes_to_review
 
     def is_mostly_unused(self, played: Iterable[WorldSpec]) -> bool:
-        """Whether these specs need under half of the scenes that it holds."""
+        """Return whether these specs need under half of the scenes that it holds."""
         self._bytes_to_review = max(self._bytes * 3 // 2, KEPT_BYTES)
         held = {world.spec.scene for world in self.worlds}
         return 2 * len(held & {spec.scene for spec in played}) <= len(held)
 
-    def _shelve(self, name: str, array: Array) -> int:
+    def _shelve(self, name: str, array: Array, place: int | None = None) -> int:
         shelf = self._shelves[name]
         if name not in ("log", "phases") and shelf.used + array.shape[-1] > MAX_ITEMS:
             raise SimulatorError("These scenes exceed 8 GB. Simulate fewer, and `swap` them.")
         self._tables = None
         self._bytes += array.nbytes
-        return shelf.add(array)
+        return shelf.add(array, place)
 
     def _place_map(self, packed: PackedMap) -> int:
         if packed not in self._places:
-            # Kernels find blocks by their heights, and frames by their shapes. An interrupted
-            # call may have left them out of step.
-            self._shelves["blocks"].used = self._shelves["heights"].used * FIELDS
-            self._shelves["frame"].used = self._shelves["shape"].used
+            # Kernels find blocks by the place of their heights, and frames by that of their shapes.
             shapes = np.concatenate([grid.shape for grid in packed.grids], axis=1)
             for number, grid in enumerate(packed.grids):
-                shapes[FIRST_SEGMENT, number] = self._shelve("heights", grid.heights)
+                first_segment = self._shelve("heights", grid.heights)
+                self._shelve("blocks", grid.blocks, first_segment * FIELDS)
+                shapes[FIRST_SEGMENT, number] = first_segment
                 shapes[FIRST_CELL, number] = self._shelve("cell_start", grid.cell_start)
-                self._shelve("blocks", grid.blocks)
-                self._shelve("frame", grid.frame)
-            self._places[packed] = self._shelve("shape", shapes)
+            first_grid = self._shelve("shape", shapes)
+            frames = np.concatenate([grid.frame for grid in packed.grids], axis=1)
+            self._places[packed] = self._shelve("frame", frames, first_grid)
         return self._places[packed]
 
     def _place_scene(self, packed: PackedScene) -> dict[str, int]:

@@ -92,7 +92,7 @@ def _pack_map(scene: Scene) -> PackedMap:
 
 
 def _pack_lights(scene: Scene) -> tuple[Array, Array]:
-    """The table of a scene's lights, and their phases [T, L]."""
+    """Return the table of a scene's lights, and their phases [T, L]."""
     if not len(scene.signals):
         return np.zeros(0, dtype_of(Light)), np.zeros(0, np.uint8)
     lines = stop_lines(scene)
@@ -125,7 +125,7 @@ def _pack_scene(scene: Scene, has_log: bool) -> PackedScene:
 
 
 def _roles(spec: WorldSpec, movers: Array, casting: Casting) -> Array:
-    """Each agent's role, or -1 if it replays."""
+    """Return each agent's role, or -1 if it replays."""
     kinds, plan = spec.scene.agents.kind, spec.traffic
     roles = np.full(len(kinds), -1)
     if plan:
@@ -185,7 +185,7 @@ class Packer:
         return self._scenes[scene]
 
     def route_of(self, scene: Scene, agent: int) -> PackedRoutes:
-        """The route matched to an agent's log."""
+        """Return the route matched to an agent's log."""
         packed = self.pack_scene(scene)
         if agent not in packed.routes:
             edges = self.map_of(scene).grids[tables.EDGES]

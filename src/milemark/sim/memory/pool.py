@@ -34,7 +34,7 @@ class Layout:
         # All worlds have room for the most bodies. An odd number of vectors spreads their fields
         # over the cache's sets.
         self.slots = int(slots.max()) | WIDTH
-        self.rooms = [room._replace(slots=self.slots) for room in rooms]
+        self.rooms = rooms
         self.first_row, self.first_learned = starts(rows), starts(learned)
         self.first_actor, self.first_trail = starts(actors), starts(trail * record)
         self.row_world = owners(self.first_row)
@@ -50,7 +50,7 @@ class Layout:
             needed.rows == room.rows
             and needed.learned <= room.learned
             and needed.actors <= room.actors
-            and needed.slots <= room.slots
+            and needed.slots <= self.slots
             and (needed.trail <= room.trail or not self.record)
         )
 
@@ -67,7 +67,7 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class WorldPool:
-    """The buffers are those of `tables.Pool`."""
+    """The state of a batch of worlds, in the buffers that `tables.Pool` describes."""
 
     bank: MapBank
     layout: Layout
@@ -79,7 +79,14 @@ class WorldPool:
     trail: Buffer
 
     @classmethod
-    def create(cls, bank: MapBank, layout: Layout, numbers: Array, casting: Casting) -> "WorldPool":
+    def create(
+        cls,
+        bank: MapBank,
+        layout: Layout,
+        numbers: Array,
+        casting: Casting,
+        bodies: Buffer | None = None,
+    ) -> "WorldPool":
         """Make worlds in which nobody is active until they are reset onto the specs `numbers`."""
         device, count = bank.device, len(numbers)
         worlds = np.zeros(count, dtype_of(World))
@@ -100,7 +107,7 @@ class WorldPool:
             layout=layout,
             worlds=Buffer.of(worlds, device),
             actors=Buffer.of(actors, device),
-            bodies=Buffer((count, BODY_FIELDS, layout.slots), _FLOAT, device),
+            bodies=bodies or Buffer((count, BODY_FIELDS, layout.slots), _FLOAT, device),
             hazards=Buffer((on_routes, len(HAZARD_SLOTS) + 1), dtype_of(Hazard), device),
             risks=Buffer((on_routes, len(CONFLICT_ACCELERATIONS), 2), _FLOAT, device),
             trail=Buffer((int(layout.first_trail[-1]),), _FLOAT, device),
@@ -147,7 +154,7 @@ class WorldPool:
     def _with_room_for(
         self, worlds: list[int], numbers: list[int], casting: Casting
     ) -> "WorldPool":
-        """Return a pool in which these worlds can play these specs.
+        """Return the pool that replaces this one so that these worlds can play these specs.
 
         The others keep their state, and so do these unless their number of rows changes.
         """
@@ -159,11 +166,12 @@ class WorldPool:
             if needed.rows == rooms[world].rows:
                 rooms[world] = Room(*map(max, needed, rooms[world]))
             else:
-                rooms[world] = needed._replace(slots=max(needed.slots, self.layout.slots))
+                rooms[world] = needed._replace(slots=max(needed.slots, rooms[world].slots))
                 kept[world] = False
                 now[world] = upcoming[world] = number
         layout = Layout(rooms, self.layout.record, self.bank.device)
-        pool = WorldPool.create(self.bank, layout, now, casting)
+        bodies = self.bodies if layout.slots == self.layout.slots else None
+        pool = WorldPool.create(self.bank, layout, now, casting, bodies)
         pool._carry_over(self, kept, upcoming)
         return pool
 
@@ -176,7 +184,8 @@ class WorldPool:
             return
         for name in ("tick", "first_tick"):
             self.worlds.assign(name, everyone, table[name] * kept)
-        self.bodies.tensor[..., : old.layout.slots] = old.bodies.tensor
+        if self.bodies is not old.bodies:
+            self.bodies.tensor[..., : old.layout.slots] = old.bodies.tensor
         for names, offsets in (
             (("actors", "hazards", "risks"), "first_actor"),
             (("trail",), "first_trail"),

@@ -18,12 +18,13 @@ MAX_TURN = f32(1.5)  # radians
 PER_GAP, PER_SECOND = f32(0.4), f32(0.4)  # how the risk falls
 _SPEED, _LENGTH, _WIDTH = range(3)  # columns of `ego`
 _X, _Y, _COS, _SIN, _VX, _VY, _LONG, _WIDE = range(8)  # columns of `partners`
+_ALONG, _ACROSS = 2, 3  # in a partner's course, in place of the heading
 _SPEED_UNIT, _LONG_UNIT, _WIDE_UNIT = ONE / PER_SPEED, ONE / PER_HALF_LENGTH, ONE / PER_HALF_WIDTH
 
 
 @device_function
 def course(ego: Array, acceleration: float, seconds: Vec) -> tuple[Vec, Vec, Vec]:
-    """Metres ahead and to the left on the pursuit arc, and how far a swerve has come."""
+    """Return the metres ahead and to the left on the pursuit arc, and those of a swerve."""
     speed = ego[_SPEED] * _SPEED_UNIT
     moving = minimum(seconds, max(speed, ZERO) / -acceleration if acceleration < ZERO else FAR)
     travel = moving * (moving * (HALF * acceleration) + speed)
@@ -34,12 +35,14 @@ def course(ego: Array, acceleration: float, seconds: Vec) -> tuple[Vec, Vec, Vec
 
 
 @device_function
-def extent(ego: Array, partner: Array) -> tuple[float, float]:
-    """How far apart two centres are when their boxes touch: along the agent, and across it."""
+def _write_partner_course(ego: Array, partner: Array, radius: float, out: Array) -> None:
+    """Write a partner's place and velocity, and how far apart the centres are at a touch."""
     cos, sin = abs(partner[_COS]), abs(partner[_SIN])
     long, wide = partner[_LONG] * _LONG_UNIT, partner[_WIDE] * _WIDE_UNIT
-    along = ego[_LENGTH] * _LONG_UNIT + cos * long + sin * wide
-    return along, ego[_WIDTH] * _WIDE_UNIT + sin * long + cos * wide
+    out[_X], out[_Y] = partner[_X] * radius, partner[_Y] * radius
+    out[_ALONG] = ego[_LENGTH] * _LONG_UNIT + cos * long + sin * wide
+    out[_ACROSS] = ego[_WIDTH] * _WIDE_UNIT + sin * long + cos * wide
+    out[_VX], out[_VY] = partner[_VX] * _SPEED_UNIT, partner[_VY] * _SPEED_UNIT
 
 
 @device_function
@@ -51,7 +54,7 @@ def risk(gap: Vec, seconds: Vec) -> float:
 
 
 @device_function
-def observe_conflicts(
+def _observe_manoeuvre(
     iota: Vec, sensors: Sensors, obs: Observation[Array], n: int, t: int, slot: int
 ) -> None:
     """Write one acceleration's risks: swerving right, holding the course, and swerving left."""
@@ -63,10 +66,10 @@ def observe_conflicts(
         ahead, left, swerve = course(ego, sensors.accelerations[slot], seconds)
         to_right = straight = to_left = broadcast(iota, FAR)
         for number in range(partners):
-            partner = obs.partners[n, nonnegative(number)]
-            along, across = extent(ego, partner)
-            dx = seconds * (partner[_VX] * _SPEED_UNIT) + partner[_X] * sensors.radius - ahead
-            dy = seconds * (partner[_VY] * _SPEED_UNIT) + partner[_Y] * sensors.radius - left
+            partner = sensors.partner_courses[t, nonnegative(number)]
+            along, across = partner[_ALONG], partner[_ACROSS]
+            dx = seconds * partner[_VX] + partner[_X] - ahead
+            dy = seconds * partner[_VY] + partner[_Y] - left
             gap = (abs(dx) - along) * HALF  # a metre aside is worth two ahead
             to_right = minimum(to_right, maximum(gap, abs(dy + swerve) - across))
             straight = minimum(straight, maximum(gap, abs(dy) - across))
@@ -74,3 +77,20 @@ def observe_conflicts(
         out[0] = max(out[0], risk(to_right, seconds))
         out[1] = max(out[1], risk(straight, seconds))
         out[2] = max(out[2], risk(to_left, seconds))
+
+
+@device_function
+def observe_conflicts(
+    iota: Vec, sensors: Sensors, obs: Observation[Array], n: int, t: int, first: int, stop: int
+) -> None:
+    """Write the slots from `first` to `stop` of row `n`.
+
+    On CUDA, a row's threads each write the same partners' courses before they read them.
+    """
+    stop = min(stop, obs.conflicts.shape[1])
+    for number in range(sensors.found[t, PARTNERS] if first < stop else 0):
+        partner = nonnegative(number)
+        out = sensors.partner_courses[t, partner]
+        _write_partner_course(obs.ego[n], obs.partners[n, partner], sensors.radius, out)
+    for slot in range(first, stop):
+        _observe_manoeuvre(iota, sensors, obs, n, t, nonnegative(slot))

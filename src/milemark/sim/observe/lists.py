@@ -85,7 +85,7 @@ def choose_partners(
 
 @device_function
 def _squared_distances(iota: Vec, grids: Grid, s: int, x: float, y: float) -> Vec:
-    """From x, y to the nearest point of each of a vector of segments, starting at `s`."""
+    """Return the squared distances from x, y to a vector of segments, starting at `s`."""
     dx, dy, ux, uy, half = segments_from(iota, grids, s, x, y)
     beyond = maximum(abs(dx * ux + dy * uy) - half, ZERO)
     across = dy * ux - dx * uy
@@ -164,7 +164,7 @@ def filled_slots(
 
 @device_function
 def _relative(me: Pose, other: Pose, reach: float) -> Pose:
-    """A pose within `reach` in the frame of `me`, with its position over `reach`."""
+    """Return a pose within `reach` in the frame of `me`, with its position over `reach`."""
     cos, sin = me[2] * ONE_MINUS_EPS, me[3] * ONE_MINUS_EPS
     x, y = turn_back(other[0] - me[0], other[1] - me[1], cos / reach, sin / reach)
     facing, slant = turn_back(other[2], other[3], cos, sin)

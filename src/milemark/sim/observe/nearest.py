@@ -56,16 +56,14 @@ def is_full(lists: Array, count: int) -> bool:
 
 @device_function
 def _probe(iota: Vec, lists: Array, t: int, count: int, probe: int) -> tuple[int, int, int]:
-    """How many keys are up to `probe`, the largest of those, and the smallest of the others."""
+    """Return how many keys are up to `probe`, the largest of those, and the least of the rest."""
     under, largest, smallest = 0, broadcast(iota, NOUGHT), broadcast(iota, BEYOND)
     for i in range(0, count, width(iota)):
         keys = load(iota, lists, (t, KEYS, i))
         within = keys <= probe
         under += count_of(within)
-        largest, smallest = (
-            maximum(largest, where(within, keys, NOUGHT)),
-            minimum(smallest, where(within, BEYOND, keys)),
-        )
+        largest = maximum(largest, where(within, keys, NOUGHT))
+        smallest = minimum(smallest, where(within, BEYOND, keys))
     return under, max_of(largest), min_of(smallest)
 
 
@@ -77,9 +75,8 @@ def _tighten(iota: Vec, lists: Array, t: int, count: int, wanted: int, limit: in
     low, below, upto = NOUGHT, 0, count
     while upto > wanted and low < limit:
         share = (f32(wanted - below) + HALF) / f32(upto - below + 1)
-        under, largest, smallest = _probe(
-            iota, lists, t, count, min(low + int(f32(limit - low) * share), limit - 1)
-        )
+        probe = min(low + int(f32(limit - low) * share), limit - 1)
+        under, largest, smallest = _probe(iota, lists, t, count, probe)
         enough = under >= wanted
         limit, upto = where(enough, largest, limit), where(enough, under, upto)
         low, below = where(enough, low, smallest), where(enough, below, under)
@@ -87,7 +84,8 @@ def _tighten(iota: Vec, lists: Array, t: int, count: int, wanted: int, limit: in
     while upto > wanted:  # a tie for the last place
         last -= 1
         if lists[t, KEYS, last] == limit:
-            lists[t, KEYS, last], upto = BEYOND, upto - 1
+            lists[t, KEYS, last] = BEYOND
+            upto -= 1
     return limit
 
 
@@ -96,7 +94,8 @@ def keep_nearest(
     iota: Vec, lists: Array, t: int, count: int, wanted: int, limit: int
 ) -> tuple[int, int]:
     """Cut a list of keys up to `limit` down to `wanted`. Returns the new count and limit."""
-    limit, kept = _tighten(iota, lists, t, count, wanted, limit), 0
+    limit = _tighten(iota, lists, t, count, wanted, limit)
+    kept = 0
     for i in range(0, count, width(iota)):
         keys = load(iota, lists, (t, KEYS, i))
         kept = admit(lists, t, kept, keys, load(iota, lists, (t, ITEMS, i)), keys <= limit)
@@ -108,7 +107,8 @@ def take_nearest(
     iota: Vec, lists: Array, t: int, count: int, wanted: int, limit: int, chosen: Array
 ) -> int:
     """Write the items that `keep_nearest` would keep into `chosen`. Returns the new limit."""
-    limit, kept = _tighten(iota, lists, t, count, wanted, limit), 0
+    limit = _tighten(iota, lists, t, count, wanted, limit)
+    kept = 0
     for i in range(0, count, width(iota)):
         near = load(iota, lists, (t, KEYS, i)) <= limit
         store_where(chosen, (kept,), load(iota, lists, (t, ITEMS, i)), near)
@@ -122,9 +122,8 @@ def in_order(iota: Vec, lists: Array, t: int, count: int, chosen: Array) -> None
     for first in range(0, count, width(iota)):
         keys, places = load(iota, lists, (t, KEYS, first)), broadcast(iota, NOUGHT)
         for other in range(count):
-            before = lists[t, KEYS, nonnegative(other)] < where(
-                iota + first > other, keys + 1, keys
-            )
+            bound = where(iota + first > other, keys + 1, keys)
+            before = lists[t, KEYS, nonnegative(other)] < bound
             places = where(before, places + 1, places)
         store(lists, (t, PLACES, first), places)
     for i in range(count):

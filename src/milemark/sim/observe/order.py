@@ -29,7 +29,7 @@ NOBODY = -1
 
 @device_function
 def rows_of(world: World, role: int) -> range:
-    """A world's rows in the observation of the caller, or of the traffic policy."""
+    """Return a world's rows in the observation of the caller, or of the traffic policy."""
     if role == DRIVEN:
         return range(int(world.first_row), int(world.stop_row))
     return range(int(world.first_learned), int(world.stop_learned))
@@ -37,7 +37,7 @@ def rows_of(world: World, role: int) -> range:
 
 @device_function
 def observer(bank: Bank, pool: Pool, role: int, w: int, n: int) -> int:
-    """Which of world `w`'s actors row `n` is, or NOBODY if it is none or is not active."""
+    """Return which of world `w`'s actors row `n` is; NOBODY if it is none, or is not active."""
     world = pool.worlds[w]
     spec = bank.specs[world.spec]
     i = n - rows_of(world, role).start
@@ -56,11 +56,9 @@ def perceive(iota: Vec, bank: Bank, pool: Pool, sensors: Sensors, w: int, i: int
         return
     part, actor = bank.parts[spec.first_part + i], pool.actors[index]
     if actor.active and part.has_route and part.role != WALKER:
-        own, a, hazards = (
-            bank.routes[route_span(part, actor)],
-            nonnegative(part.slot),
-            pool.hazards[index],
-        )
+        own = bank.routes[route_span(part, actor)]
+        a = nonnegative(part.slot)
+        hazards = pool.hazards[index]
         find_hazards(
             iota, own, actor, bodies, a, spec.slots, sensors, t, hazards, pool.risks[index]
         )
@@ -171,5 +169,4 @@ def observe_derived(
     iota: Vec, sensors: Sensors, obs: Observation[Array], n: int, t: int, first: int, stop: int
 ) -> None:
     """Write the slots from `first` to `stop` of each group that is made from the row's others."""
-    for slot in range(first, min(stop, obs.conflicts.shape[1])):
-        observe_conflicts(iota, sensors, obs, n, t, nonnegative(slot))
+    observe_conflicts(iota, sensors, obs, n, t, first, stop)

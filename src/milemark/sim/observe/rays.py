@@ -62,7 +62,8 @@ def cast_at_walls(
         for ray in rays:
             rx = sensors.ray_direction[0, nonnegative(ray)]
             ry = sensors.ray_direction[1, nonnegative(ray)]
-            inverse, at = rx * hy - ry * hx, (t, ray * width(iota))
+            inverse = rx * hy - ry * hx
+            at = (t, ray * width(iota))
             met = where(abs(mx * ry - my * rx) < inverse, inverse, ZERO)
             store(sensors.wall_hits, at, maximum(load(iota, sensors.wall_hits, at), met))
 
@@ -85,7 +86,7 @@ def cast_at_grid(
 
 @device_function
 def slab(centre: float, direction: Vec, half: float) -> tuple[Vec, Vec]:
-    """Where rays from 0 enter and leave the band `centre` +- `half` on one axis."""
+    """Return where rays from 0 enter and leave the band `centre` +- `half` on one axis."""
     inverse = ONE / where(abs(direction) > TINY, direction, TINY)
     return centre * inverse - half * abs(inverse), centre * inverse + half * abs(inverse)
 
@@ -94,14 +95,14 @@ def slab(centre: float, direction: Vec, half: float) -> tuple[Vec, Vec]:
 def cast_at_body(
     iota: Vec, bodies: Array, a: int, b: int, sensors: Sensors, t: int, rays: range
 ) -> None:
-    cx, cy = to_frame(
-        bodies, b, bodies[body.X, b] - bodies[body.X, a], bodies[body.Y, b] - bodies[body.Y, a]
-    )
+    """Cast the rays of body `a` at the box of body `b`."""
+    dx, dy = bodies[body.X, b] - bodies[body.X, a], bodies[body.Y, b] - bodies[body.Y, a]
+    cx, cy = to_frame(bodies, b, dx, dy)
     cos, sin = to_frame(bodies, b, bodies[body.COS, a], bodies[body.SIN, a])
-    vx, vy = to_frame(
-        bodies, a, bodies[body.VX, a] - bodies[body.VX, b], bodies[body.VY, a] - bodies[body.VY, b]
-    )
-    long, wide, hits = bodies[body.HALF_LENGTH, b], bodies[body.HALF_WIDTH, b], sensors.ray_hits
+    dvx, dvy = bodies[body.VX, a] - bodies[body.VX, b], bodies[body.VY, a] - bodies[body.VY, b]
+    vx, vy = to_frame(bodies, a, dvx, dvy)
+    long, wide = bodies[body.HALF_LENGTH, b], bodies[body.HALF_WIDTH, b]
+    hits = sensors.ray_hits
     for ray in rays:
         rx = load(iota, sensors.ray_direction, (0, ray))
         ry = load(iota, sensors.ray_direction, (1, ray))
@@ -111,11 +112,8 @@ def cast_at_body(
         nearest = load(iota, hits, (t, TO_AGENT, ray))
         nearer = (enter <= minimum(leave_x, leave_y)) & (enter < nearest)
         store(hits, (t, TO_AGENT, ray), where(nearer, enter, nearest))
-        store(
-            hits,
-            (t, CLOSING, ray),
-            where(nearer, vx * rx + vy * ry, load(iota, hits, (t, CLOSING, ray))),
-        )
+        closing = load(iota, hits, (t, CLOSING, ray))
+        store(hits, (t, CLOSING, ray), where(nearer, vx * rx + vy * ry, closing))
 
 
 @device_function
@@ -142,7 +140,8 @@ def scale_hits(iota: Vec, bodies: Array, a: int, sensors: Sensors, t: int, ray: 
         bodies[body.HALF_LENGTH, a] / maximum(abs(rx), TINY),
         bodies[body.HALF_WIDTH, a] / maximum(abs(ry), TINY),
     )
-    hits, nearness = sensors.ray_hits, broadcast(iota, ZERO)
+    hits = sensors.ray_hits
+    nearness = broadcast(iota, ZERO)
     for target in range(2):
         distance = load(iota, hits, (t, target, ray))
         gap = maximum(distance - own, ZERO)

@@ -21,7 +21,7 @@ _MARGIN = 4 * WIDTH  # takes a vector's overrun, and keeps threads out of each o
 
 
 class Sensors(NamedTuple):
-    """For L threads. Scratch holds nothing from one row to the next."""
+    """Settings, and scratch for L threads. Scratch holds nothing from one row to the next."""
 
     role: int  # of the actors that observe
     radius: float
@@ -37,13 +37,14 @@ class Sensors(NamedTuple):
     lists: Array  # int32 [L, 3, room]: the candidates for the nearest
     chosen: Array  # int32 [L, 3, K]: for partners, road and lights, each filled slot's item
     found: Array  # int32 [L, 3]: how many those are
+    partner_courses: Array  # float32 [L, K, 6]: what the conflicts need of each partner
     placed: Array  # float32 [L, 4, vector]: some bodies' present places along a route
     forecast: Array  # float32 [L, 4, moments]: one body's places to come
     travel: Array  # float32 [L, accelerations, moments]: the actor's own
 
 
 def ray_directions(count: int) -> Array:
-    """float32 [2, count], from behind on the right to behind on the left, and denser ahead."""
+    """Return unit vectors [2, count], from behind on the right round to the left, denser ahead."""
     spread = (2 * np.arange(count) + 1) / max(count, 1) - 1
     angle = np.pi * spread * (0.2 + 0.8 * spread**2)
     return np.stack([np.cos(angle), np.sin(angle)], dtype=np.float32)
@@ -74,6 +75,7 @@ def make_sensors(config: SimConfig, role: int, threads: int, device: torch.devic
         lists=scratch(np.int32, 3, slots + SPARE_ROOM, needed=slots),
         chosen=scratch(np.int32, 3, slots + _MARGIN),
         found=scratch(np.int32, _MARGIN),
+        partner_courses=scratch(np.float32, config.max_partners + apart, 6),
         placed=scratch(np.float32, 4, WIDTH + apart),
         forecast=scratch(np.float32, 4, moments + apart),
         travel=scratch(np.float32, len(CONFLICT_ACCELERATIONS), moments + apart),

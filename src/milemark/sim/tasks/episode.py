@@ -103,9 +103,8 @@ def move(
     actor.speed = bicycle(bodies, a, actor.speed, actor.push, actor.steer)
     actor.x, actor.y = bodies[body.X, a], bodies[body.Y, a]
     if part.has_route:
-        route.follow_route(
-            bank, world, spec, bank.routes[route.route_span(part, actor)], actor, bodies, a
-        )
+        own = bank.routes[route.route_span(part, actor)]
+        route.follow_route(bank, world, spec, own, actor, bodies, a)
     else:
         first, stop = part.first_mark, part.stop_mark
         bodies[body.BOTTOM, a] = path_height(iota, bank.marks, first, stop, actor.x, actor.y)

@@ -28,7 +28,7 @@ def goal_distance(actor: Actor) -> float:
 
 @device_function
 def potential(actor: Actor) -> float:
-    """A function of the goal's distance, whose rise over a step is the `progress` term."""
+    """Return the function of the goal's distance whose rise in a step is the `progress` term."""
     return -f32(math.sqrt(goal_distance(actor)))
 
 
@@ -45,7 +45,7 @@ def has_arrived(actor: Actor, out_of_time: bool) -> bool:
 
 @device_function
 def runs_red(bank: Bank, world: World, spec: Spec, actor: Actor, bodies: Array, a: int) -> bool:
-    """Whether the centre has just crossed a stop line at which no light allows it."""
+    """Return whether the centre has just crossed a stop line at which no light allows it."""
     crossed = allowed = False
     for number in range(spec.lights):
         light = bank.lights[spec.first_light + number]

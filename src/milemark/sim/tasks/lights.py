@@ -30,7 +30,7 @@ _COLOURS[[SignalState.GO, SignalState.ARROW_GO]] = GREEN
 
 
 def _turns_right(scene: Scene, lines: StopLines) -> Array:
-    """bool [L]: whether the lane beyond each line ends well to the right of how it begins."""
+    """Return bool [L]: whether the lane beyond each line turns right, where one may on red."""
     end = scene.map.start[lines.lane + 1] - 1
     last = scene.map.points[end, :2] - scene.map.points[end - 1, :2]
     first = lines.direction
@@ -39,7 +39,7 @@ def _turns_right(scene: Scene, lines: StopLines) -> Array:
 
 
 def _late_greens(scene: Scene, lines: StopLines, colours: Array, enforced: Array) -> Array:
-    """bool [L, T]: where a red label lags behind a light that has really turned green.
+    """Return bool [L, T]: where a red label lags behind a light that has really turned green.
 
     That is so if a logged vehicle crosses the line at most LATE_LABEL ticks before the label turns
     green. The light is then green from PULLING_AWAY ticks before that crossing, and so are those
@@ -66,7 +66,7 @@ def _late_greens(scene: Scene, lines: StopLines, colours: Array, enforced: Array
 
 
 def phase_table(scene: Scene, lines: StopLines) -> Array:
-    """The phases, uint8 [T, L], of the stop lines that have lights."""
+    """Return the phases, uint8 [T, L], of the stop lines that have lights."""
     assert scene.dt == TIME_STEP
     states = scene.signals.state[lines.signal]
     colours = _COLOURS[states]
@@ -87,7 +87,7 @@ def phase_table(scene: Scene, lines: StopLines) -> Array:
 
 @device_function
 def phase_of(bank: Bank, world: World, spec: Spec, light: int) -> int:
-    """The present phase of one of a world's lights."""
+    """Return the present phase of one of a world's lights."""
     return int(bank.phases[spec.first_phase + world.tick * spec.lights + light])
 
 

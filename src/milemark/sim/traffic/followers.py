@@ -32,14 +32,14 @@ SIGHT = f32(60.0)  # metres
 
 @device_function
 def logged_pace(paths: Array, point: int, last: int) -> float:
-    """The speed along the path from one point to the next."""
+    """Return the speed along the path from one point to the next."""
     point = min(point, last - 1)
     return (paths[PATH_ARC, point + 1] - paths[PATH_ARC, point]) / DT
 
 
 @device_function
 def point_behind(paths: Array, first: int, stop: int, arc: float) -> int:
-    """The last path point before `stop` that is not beyond `arc`."""
+    """Return the last path point before `stop` that is not beyond `arc`."""
     point = first
     while point + 1 < stop and paths[PATH_ARC, point + 1] <= arc:
         point += 1
@@ -50,7 +50,7 @@ def point_behind(paths: Array, first: int, stop: int, arc: float) -> int:
 def gap_to(
     paths: Array, bodies: Array, a: int, b: int, here: int, last: int, arc: float
 ) -> tuple[float, float]:
-    """The room along `a`'s path up to body `b`, or FAR if it is not in the way; and its speed."""
+    """Return the room along `a`'s path up to `b`, or FAR if it is not in the way; and its speed."""
     least, nearest = FAR, here
     for point in range(here, last + 1):
         dx, dy = bodies[body.X, b] - paths[PATH_X, point], bodies[body.Y, b] - paths[PATH_Y, point]
