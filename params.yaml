@@ -73,9 +73,9 @@ sim:
     red_light: 2.5          # for running one
     off_route: 3.0          # for leaving the route
     offset: 0.02            # from the route's centre
-    acceleration: 0.04      # along the car
-    cornering: 0.01         # acceleration across the car
-    jerk: 0.02              # change of acceleration
+    acceleration: 0.06      # along the car
+    cornering: 0.05         # acceleration across the car, beyond 2.5 m/s2
+    jerk: 0.04              # change of acceleration
     behind_log: 0.06        # for lagging behind the logged car, where there is one
     ahead_of_log: 0.01      # for outrunning it
     moving: 0.02            # for not standing still

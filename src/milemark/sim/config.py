@@ -28,9 +28,9 @@ class RouteReward:
     red_light: float = 2.5
     off_route: float = 3.0
     offset: float = 0.02
-    acceleration: float = 0.04
-    cornering: float = 0.01
-    jerk: float = 0.02
+    acceleration: float = 0.06
+    cornering: float = 0.05
+    jerk: float = 0.04
     behind_log: float = 0.06
     ahead_of_log: float = 0.01
     moving: float = 0.02

@@ -26,6 +26,7 @@ LOOKAHEAD, LOOKAHEAD_TIME = f32(3.0), f32(0.45)  # metres and seconds, of pure p
 SLOW, STUCK_TICKS = f32(0.5), 200  # m/s, for this long with no red light ahead
 EXCESS_COST = f32(1.5)  # of a m/s over the allowed speed, beside one under it
 MOVING_SPEED = f32(5.0)  # m/s at which the `moving` term is 1
+EASY_CORNERING = f32(2.5)  # m/s2 sideways, which cost nothing
 SPEED_MARGIN = f32(3.0)  # m/s added to the allowed speed, against which an error is measured
 LOG_REACH, MAX_LAG = f32(10.0), f32(4.0)  # metres from its log that cost 1, and the most cost
 
@@ -208,7 +209,8 @@ def write_reward_terms(spec: Spec, actor: Actor, terms: Array) -> None:
     error = max(slowest - actor.speed, EXCESS_COST * (actor.speed - fastest), ZERO)
     contact = ONE if actor.collision or actor.offroad else ZERO
     acceleration = acceleration_of(actor.push) * f32(0.25)
-    sideways = actor.steer * curvature_limit(actor.speed) * actor.speed * actor.speed * f32(0.25)
+    sideways = abs(actor.steer) * curvature_limit(actor.speed) * actor.speed * actor.speed
+    swerve = max(sideways - EASY_CORNERING, ZERO) * HALF
     push_change, steer_change = actor.push - actor.last_push, actor.steer - actor.last_steer
     terms[0] = max(ONE - error / (actor.allowed_speed + SPEED_MARGIN), -ONE)
     terms[1] = -contact * (HALF if actor.hit_from_behind and not actor.offroad else ONE)
@@ -216,7 +218,7 @@ def write_reward_terms(spec: Spec, actor: Actor, terms: Array) -> None:
     terms[3] = -ONE if actor.off_route else ZERO
     terms[4] = -abs(actor.offset) * min(abs(actor.offset), ONE)
     terms[5] = -acceleration * acceleration
-    terms[6] = -sideways * sideways
+    terms[6] = -swerve * swerve
     terms[7] = -push_change * push_change - steer_change * steer_change
     terms[8] = -min(max(actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)
     terms[9] = -min(max(-actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)
