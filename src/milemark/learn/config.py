@@ -76,6 +76,7 @@ class PpoConfig:
     learning_rate: float = 0.001  # at its peak
     weight_decay: float = 0.2  # of the policy
     exploration: float = 0.35  # the action noise's standard deviation at the start
+    final_exploration: float = 0.0  # and at the end; with 0, PPO learns it
     clip: float = 0.2
     gamma: float = 0.99
     gae_lambda: float = 0.9
@@ -95,6 +96,7 @@ class PpoConfig:
             ("generated_worlds", "idm_weight", "braking_weight"): (0, 10**6),
             ("scenes", "horizon", "batch_size", "epochs"): (1, 10**6),
             ("replay_worlds", "cloning_weight", "acceleration_cost", "red_light_cost"): (0, 10**6),
+            ("final_exploration",): (0, 1),
             ("late_starts", "weight_decay", "clip", "gamma", "gae_lambda"): (0, 1),
             ("stretch",): (0, 0.5),
             ("learning_rate", "exploration"): (1e-9, 1),

@@ -1,5 +1,6 @@
 """PPO's update, held near the demonstrations by a cloning term, and near IDM's braking."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -21,11 +22,17 @@ Metrics = dict[str, Tensor]
 Mapper = Callable[..., Iterable[Any]]  # like `map`, perhaps on threads
 
 
-def set_learning_rates(optimiser: torch.optim.Optimizer, config: PpoConfig, done: float) -> None:
-    """Set the rates for when this share of the budget is done."""
+def follow_schedule(
+    agent: ActorCritic, optimiser: torch.optim.Optimizer, config: PpoConfig, done: float
+) -> None:
+    """Set the learning rates and the noise for when this share of the budget is done."""
     actor, critic, noise = optimiser.param_groups
     actor["lr"] = noise["lr"] = config.learning_rate * min(done / CRITIC_FIRST, 1 - done)
     critic["lr"] = CRITIC_RATE * (1 - 0.9 * done)
+    if config.final_exploration:
+        std = config.exploration + done * (config.final_exploration - config.exploration)
+        agent.log_std.data.fill_(math.log(std))
+        noise["lr"] = 0.0
 
 
 def ppo_loss(

@@ -168,9 +168,9 @@ class Trainer:
         stop = min(state.decisions + -(-config.steps // MIN_ROUNDS), config.steps)
         sums: Counter[str] = Counter()
         for _ in range(ROLLOUTS_PER_ROUND[self.policy.sim.task]):
-            rollouts = list(on_shards(lambda env, noise: collect(env, random=noise), envs, noises))
             done = state.decisions / config.steps
-            ppo.set_learning_rates(self._optimiser, config, done)
+            ppo.follow_schedule(self._agent, self._optimiser, config, done)
+            rollouts = list(on_shards(lambda env, noise: collect(env, random=noise), envs, noises))
             metrics = ppo.update(
                 self._agent,
                 self._optimiser,
