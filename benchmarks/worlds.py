@@ -45,7 +45,9 @@ def random_actions(rows: int, steps: int = STEPS) -> np.ndarray:
     return np.random.default_rng(0).uniform(-1, 1, (steps, rows, 2)).astype(np.float32)
 
 
-def stepping(sim: Simulator, steps: int = STEPS, *, count_rows: bool = False) -> Work:
+def stepping(
+    sim: Simulator, steps: int = STEPS, *, count_rows: bool = False, restart: bool = True
+) -> Work:
     """Return work that counts steps, or the rows that are active in them."""
     actions = random_actions(len(sim), steps)
     result = sim.empty_result()
@@ -54,7 +56,7 @@ def stepping(sim: Simulator, steps: int = STEPS, *, count_rows: bool = False) ->
     def work() -> float:
         done = 0
         for action in actions:
-            sim.step(action, restart=True, out=result)
+            sim.step(action, restart=restart, out=result)
             done += np.count_nonzero(active) if count_rows else 1
         return done
 
@@ -103,6 +105,10 @@ def measure_inactive_rows(worlds: Sequence[WorldSpec], task: Task) -> None:
         f"active steps a second, remove over ignore: {ratio:.0%} "
         f"(with {shares[0]:.0%} and {shares[1]:.0%} of the rows active)"
     )
+    while remove.active.any():
+        remove.step(torch.zeros(len(remove), 2))
+    ratio, _ = rate_ratio(stepping(remove, 60, restart=False), stepping(ignore, 60))
+    print(f"an inactive row: {shares[1] / ratio:.1%} of an active one")
 
 
 def measure_vector(worlds: Sequence[WorldSpec], config: SimConfig, count: int) -> None:

@@ -6,7 +6,7 @@ Each function takes a run of rays: the CPU gives it all, and CUDA one for each t
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry.contact import SAME_LEVEL
-from milemark.geometry.grid import MID_Z, Grid, row_segments, segments_from, window
+from milemark.geometry.grid import MID_Z, Grid, Segments, row_segments, segments_from, window
 from milemark.jit.compiler import ONE, ZERO, device_function, f32, nonnegative
 from milemark.jit.simd import (
     Vec,
@@ -33,12 +33,43 @@ MAX_GRADE = f32(0.15)  # a road may climb this much per metre and still be the a
 GAP_SCALE = f32(RAY_GAP)
 TINY = f32(1e-6)
 SEAM = f32(1e-3)  # metres added to a segment's ends, so that no ray slips between two
+QUADRANT_MARGIN = f32(0.01)  # metres, for the seam and for rounding
 
 
 @device_function
 def in_sight(ray_range: float, dx: Vec, dy: Vec, extent: Vec, rise: Vec) -> Vec:
     distance = sqrt(dx * dx + dy * dy)
     return (distance - extent <= ray_range) & (abs(rise) <= SAME_LEVEL + MAX_GRADE * distance)
+
+
+@device_function
+def _rays_toward(
+    iota: Vec,
+    bodies: Array,
+    a: int,
+    segments: Segments,
+    visible: Vec,
+    sensors: Sensors,
+    rays: range,
+) -> range:
+    """Return the run of rays that spans the quadrants in which some visible segments lie.
+
+    Rays go by quadrant: behind on the right, ahead on the right, ahead on the left, and behind.
+    """
+    if width(iota) == 1:  # a CUDA thread has just one ray
+        return rays
+    dx, dy, ux, uy, half = segments
+    ahead, left = to_frame(bodies, a, dx, dy)
+    long, wide = to_frame(bodies, a, ux, uy)
+    long, wide = abs(long) * half + QUADRANT_MARGIN, abs(wide) * half + QUADRANT_MARGIN
+    on_right, on_left = bits_of(visible & (left < wide)), bits_of(visible & (ZERO - left < wide))
+    behind, in_front = bits_of(ahead < long), bits_of(ZERO - ahead < long)
+    count, rear = rays.stop, sensors.rear_rays
+    first = where(on_left & in_front != 0, count >> 1, count - rear)
+    first = where(on_right & behind != 0, 0, where(on_right != 0, rear, first))
+    stop = where(on_right & in_front != 0, (count + 1) >> 1, rear)
+    stop = where(on_left & behind != 0, count, where(on_left != 0, count - rear, stop))
+    return range(first, stop)
 
 
 @device_function
@@ -50,7 +81,8 @@ def cast_at_walls(
     A ray r meets the line d + k u at the distance (d x u) / (r x u), with k = (d x r) / (r x u).
     One over that distance needs no division for each ray.
     """
-    dx, dy, ux, uy, half = segments_from(iota, grids, s, bodies[body.X, a], bodies[body.Y, a])
+    segments = segments_from(iota, grids, s, bodies[body.X, a], bodies[body.Y, a])
+    dx, dy, ux, uy, half = segments
     rise = load(iota, grids.heights, (MID_Z, s)) - bodies[body.BOTTOM, a]
     visible = in_sight(sensors.ray_range, dx, dy, half + SEAM, rise)
     if count_of(visible):
@@ -59,7 +91,7 @@ def cast_at_walls(
         shrunk = scale / (half + SEAM)
         mx, my = to_frame(bodies, a, dx * shrunk, dy * shrunk)
         hx, hy = to_frame(bodies, a, ux * scale, uy * scale)
-        for ray in rays:
+        for ray in _rays_toward(iota, bodies, a, segments, visible, sensors, rays):
             rx = sensors.ray_direction[0, nonnegative(ray)]
             ry = sensors.ray_direction[1, nonnegative(ray)]
             inverse = rx * hy - ry * hx

@@ -27,6 +27,7 @@ class Sensors(NamedTuple):
     radius: float
     ray_range: float
     step_seconds: float
+    rear_rays: int  # on each side, that point behind the agent
     accelerations: Array  # float32: of the manoeuvres whose risks are observed
     conflict_moments: Array
     forecast_moments: Array
@@ -65,6 +66,7 @@ def make_sensors(config: SimConfig, role: int, threads: int, device: torch.devic
         radius=f32(config.radius),
         ray_range=f32(config.ray_range),
         step_seconds=f32(config.action_repeat * TIME_STEP),
+        rear_rays=int((ray_directions(config.rays)[0, : config.rays // 2] < 0).sum()),
         accelerations=table(CONFLICT_ACCELERATIONS),
         conflict_moments=table(CONFLICT_MOMENTS),
         forecast_moments=table(FORECAST_MOMENTS),
