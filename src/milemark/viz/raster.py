@@ -6,12 +6,14 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from milemark.base.arrays import Array, owners
+from milemark.geometry.segments import simplified_points
 from milemark.scene import POLYGONS, AgentKind, MapKind, Scene, SignalState
 from milemark.sim.views import WorldView
 
 PIXELS = 512
 SMALLEST_VIEW, MARGIN = 80.0, 20.0  # metres
 OVERSAMPLING = 2  # Pillow does not smooth edges, so the picture is drawn larger and reduced
+TOLERANCE = 0.05  # metres between a drawn line and the map's
 ROUTE_POINTS = 30  # that are drawn
 BACKGROUND, DRIVEN, PURPOSE, OTHER = "#fafbfc", "#1f6fd0", "#8fb7e8", "#c69026"
 RED, AMBER, GREEN = "#e5001f", "#e0a100", "#1a9e3f"
@@ -75,9 +77,10 @@ def _draw_map(canvas: _Canvas, scene: Scene) -> None:
     np.maximum.at(high, owners(road.start), road.points[:, :2])
     reach = canvas.metres / 2 + MARGIN
     in_view = ((low < canvas.centre + reach) & (high > canvas.centre - reach)).all(axis=1)
+    kept = simplified_points(road.points.astype(np.float64), road.start, TOLERANCE)
     for kind, (colour, width) in _LINES.items():
         for index in np.flatnonzero(in_view & (road.kind == kind)).tolist():
-            xy = road.polyline(index)[:, :2]
+            xy = road.polyline(index)[kept[road.start[index] : road.start[index + 1]], :2]
             canvas.line(np.vstack([xy, xy[:1]]) if kind in POLYGONS else xy, colour, width)
 
 
