@@ -10,7 +10,7 @@ from milemark.readers.units import MPH
 from milemark.scenarios.demo.town import Feature, Town
 from milemark.scenarios.demo.traffic import Track
 from milemark.scenarios.demo.waymo_messages import WAYMO
-from milemark.scene import TIME_STEP, MapKind
+from milemark.scene import TIME_STEP, MapKind, Signals
 
 INVALID = -1  # what Waymo's invalid states hold
 CURRENT_STEP = 10  # the last of the history, in Waymo's tasks
@@ -22,7 +22,7 @@ class SyntheticScene:
     town: Town
     tracks: list[Track]
     ego: int
-    lights: Array  # [arms, T]
+    lights: Signals  # with stop points in the town's frame
     origin: Array  # [3]: where the town lies, kilometres out as real maps do
     grade: Array  # [2]: the ground's rise per metre in x and y
 
@@ -68,17 +68,17 @@ def _add_feature(message: Any, scene: SyntheticScene, feature: Feature) -> None:
 
 
 def _lights(scene: SyntheticScene, states: tuple[int, ...]) -> Any:
-    """Return the lights of a step at which the junction's arms have these states."""
+    """Return the lights of a step at which they have these states."""
     message = WAYMO.Lights()
-    for route in scene.town.routes if scene.town.has_lights else []:
-        x, y, z = scene.on_ground(route.crossing.points[:1])[0]
-        stop_point = WAYMO.Point(x=x, y=y, z=z)
-        message.lights.add(lane=route.crossing.id, state=states[route.arm], stop_point=stop_point)
+    lanes = scene.lights.lane_id.tolist()
+    stop_points = scene.on_ground(scene.lights.stop_point[:, :2]).tolist()
+    for lane, state, (x, y, z) in zip(lanes, states, stop_points, strict=True):
+        message.lights.add(lane=lane, state=state, stop_point=WAYMO.Point(x=x, y=y, z=z))
     return message
 
 
 def encode_scenario(scene: SyntheticScene) -> bytes:
-    states_by_step = list(map(tuple, scene.lights.T.tolist()))
+    states_by_step = list(map(tuple, scene.lights.state.T.tolist()))
     lights = {states: _lights(scene, states) for states in set(states_by_step)}
     steps = len(states_by_step)
     message = WAYMO.Scenario(

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.scene import MapKind
+from milemark.readers.custom import build_scene
+from milemark.readers.polylines import Polyline
+from milemark.scene import MapKind, Scene
 
 LANE_WIDTH = 3.6  # metres
 PARKING_WIDTH = 2.8  # metres
@@ -44,25 +46,15 @@ class Arm(NamedTuple):
         return self.centre + offset * unit(self.heading + np.pi / 2)
 
 
-class Route(NamedTuple):
-    """A way through the town: in along one lane, across the junction, and out along another."""
-
-    arm: int
-    inbound: Feature
-    crossing: Feature
-    outbound: Feature
-
-
 @dataclass
 class Town:
     arms: list[Arm]
     half_width: float
     speed_limit: float
     features: list[Feature] = field(default_factory=list)
-    routes: list[Route] = field(default_factory=list)
 
     @property
-    def has_lights(self) -> bool:
+    def has_junction(self) -> bool:
         return len(self.arms) > 2
 
     def add(self, kind: MapKind, points: Array, subtype: int = 0) -> Feature:
@@ -132,7 +124,7 @@ def build_town(random: np.random.Generator) -> Town:
         kerb_out = arms[(a + 1) % count].beside(-half_width)
         kerb = np.concatenate([kerb_in, _join(kerb_in, kerb_out)[1:-1], kerb_out])
         town.add(MapKind.ROAD_EDGE, kerb, BOUNDARY)
-        if town.has_lights:
+        if town.has_junction:
             left = arm.beside(half_width)
             right = arm.beside(-half_width)
             depth = 3 * unit(arm.heading[0])
@@ -147,5 +139,30 @@ def build_town(random: np.random.Generator) -> Town:
                     crossing = town.add(MapKind.LANE, _join(way_in.points, way_out.points), STREET)
                     way_in.exits.append(crossing.id)
                     crossing.exits.append(way_out.id)
-                    town.routes.append(Route(a, way_in, crossing, way_out))
     return town
+
+
+def town_scene(town: Town, name: str) -> Scene:
+    """Return the town's map as a scene with nobody in it."""
+    polylines = [
+        Polyline(
+            kind=feature.kind,
+            points=feature.points,
+            id=feature.id,
+            subtype=feature.subtype,
+            speed_limit=feature.speed_limit,
+            successors=feature.exits,
+            left=feature.left,
+            right=feature.right,
+        )
+        for feature in town.features
+    ]
+    return build_scene(
+        name,
+        position=np.zeros((0, 1, 2)),
+        heading=np.zeros((0, 1)),
+        velocity=np.zeros((0, 1, 2)),
+        valid=np.zeros((0, 1), bool),
+        size=np.zeros((0, 2)),
+        polylines=polylines,
+    )
