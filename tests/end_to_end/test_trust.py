@@ -10,6 +10,7 @@ import pytest
 from milemark import FeatureDataset, MilemarkError, load_policy
 from milemark.cli.explain import explain
 from milemark.cli.rendering import render
+from milemark.pipeline.output import batched
 from milemark.runner.create import create_workspace
 from milemark.runner.history import last_run
 from milemark.runner.launch import launch
@@ -24,6 +25,7 @@ from support.protos import write_records
 from support.stages import contents
 
 pytestmark = pytest.mark.xdist_group("trust")
+SEQUENCES = int(os.environ.get("SEQUENCES", 1))  # raise it for a longer hunt
 
 # It runs the code in the file `once`, if there is one, as a user would act during the stage.
 BUILDER = """
@@ -123,10 +125,13 @@ def copy_with_links(source, target):
 
 
 def damage(path):
+    """Change bytes in place. The file stays read-only, which is what makes DVC trust it."""
+    status = path.stat()
     path.chmod(0o644)
     with path.open("r+b") as file:
-        file.seek(path.stat().st_size // 2)
+        file.seek(status.st_size // 2)
         file.write(b"\xde\xad")
+    path.chmod(status.st_mode)
 
 
 def feature(folder):
@@ -336,9 +341,16 @@ def change_a_source(folder, draw):
         write_records(path, street(draw.choice("bde")))
 
 
-def change_a_plugin(folder, draw):
-    name, start = draw.choice([("numbers_of_mine.py", "NUMBER = "), ("declared.txt", "")])
-    (folder / name).write_text(start + draw.choice(["1", "22", "333"]))
+def append_a_digit(path, draw):
+    path.write_text(path.read_text().strip() + draw.choice("123"))
+
+
+def change_a_plugins_module(folder, draw):
+    append_a_digit(folder / "numbers_of_mine.py", draw)
+
+
+def change_a_plugins_data(folder, draw):
+    append_a_digit(folder / "declared.txt", draw)
 
 
 def damage_an_output(folder, draw):
@@ -370,10 +382,20 @@ def stop_a_run_early(folder, draw):
     run(folder, draw.choice(["survey", "cache"]))
 
 
+def fresh_outputs(folder, fresh):
+    create_workspace(fresh)
+    for name in (*INPUTS, "params.yaml"):
+        copy = shutil.copytree if (folder / name).is_dir() else shutil.copy
+        copy(folder / name, fresh / name)
+    run(fresh, "filter")
+    return contents(fresh / "outputs")
+
+
 EDITS = [
     change_a_setting,
     change_a_source,
-    change_a_plugin,
+    change_a_plugins_module,
+    change_a_plugins_data,
     damage_an_output,
     damage_dvcs_cache,
     remove_an_output,
@@ -383,20 +405,16 @@ EDITS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEQUENCES", 2))))  # more for a hunt
+@pytest.mark.parametrize("seed", range(1, 1 + SEQUENCES))
 def test_after_any_sequence_of_edits_the_outputs_are_those_of_a_fresh_workspace(
     folder, tmp_path, seed
 ):
     draw = random.Random(seed)
-    edits = EDITS + draw.choices(EDITS[:-2], k=5)
-    draw.shuffle(edits)
-    for edit in edits:
-        print(edit.__name__)
-        edit(folder, draw)
-    run(folder, "filter")
-    fresh = create_workspace(tmp_path / "fresh").root
-    for name in (*INPUTS, "params.yaml"):
-        copy = shutil.copytree if (folder / name).is_dir() else shutil.copy
-        copy(folder / name, fresh / name)
-    run(fresh, "filter")
-    assert contents(folder / "outputs") == contents(fresh / "outputs")
+    edits = draw.sample(EDITS, len(EDITS))
+    # Compare every few edits, or one that reruns a stage would hide another that should have.
+    for number, some in enumerate(batched(edits, 3)):
+        for edit in some:
+            print(edit.__name__)
+            edit(folder, draw)
+        run(folder, "filter")
+        assert contents(folder / "outputs") == fresh_outputs(folder, tmp_path / f"fresh{number}")
