@@ -1,5 +1,6 @@
 """Worlds of generated traffic, and the survey of the lanes that they use."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +9,13 @@ import torch
 from benchmarks.device_checks import Cruiser
 from shapely import LineString, MultiLineString, distance, points
 
+import milemark
 from milemark import MilemarkError, SimConfig, Simulator, TrafficConfig, generate_traffic
 from milemark.scenarios.lane_survey import Obstacle
-from milemark.scenarios.traffic import TrafficMap
+from milemark.scenarios.traffic import NoTraffic, TrafficMap
 from milemark.scene import SignalState
 from support.driving import assert_same, coast
+from support.real_data import WAYMO, needs_waymo
 from support.roads import bend, edge, lane, road_scene, straight
 
 ROUTE = SimConfig(task="route")
@@ -202,3 +205,17 @@ def test_a_map_without_enough_lane_is_refused(polylines):
 def test_generated_traffic_is_refused_on_the_goal_task(town):
     with pytest.raises(MilemarkError, match='task="route"'):
         Simulator([generate_traffic(town)])
+
+
+@needs_waymo
+def test_on_real_maps_random_driving_among_generated_traffic_stays_in_bounds():
+    worlds = []
+    for seed, scene in enumerate(milemark.read(WAYMO / "validation")):
+        with suppress(NoTraffic):
+            worlds.append(generate_traffic(scene, TrafficConfig(cars=10, seconds=9), seed=seed))
+    assert len(worlds) > 60
+    sim, random = Simulator(worlds, ROUTE), np.random.default_rng(0)
+    for _ in range(40):
+        result = sim.step(random.uniform(-1, 1, (len(sim), 2)), restart=True)
+        assert result.reward.isfinite().all()
+        assert all((field.float().abs() <= 1).all() for field in result.obs)

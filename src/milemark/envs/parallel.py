@@ -53,7 +53,7 @@ class DrivingParallelEnv(ParallelEnv):  # type: ignore[misc]
         self.observation_spaces = {name: observation_space(config) for name in self.possible_agents}
         self.action_spaces = {name: action_space(config, discrete) for name in self.possible_agents}
         self.agents: list[str] = []
-        self._rows = np.zeros(0, np.int64)  # of `agents`
+        self._rows: dict[str, int] = {}  # of `agents`
         self._result = HostResult(self.sim.empty_result())
         self._terms = list(config.reward_weights)
         self._random = np.random.default_rng()
@@ -78,7 +78,7 @@ class DrivingParallelEnv(ParallelEnv):  # type: ignore[misc]
         self.sim.swap([0], [world], out=self._result.out.obs)
         self._keep(self.sim.active.numpy())
         tracks = self.sim.track_ids
-        infos = {self.possible_agents[row]: {"track": tracks[row]} for row in self._rows}
+        infos = {name: {"track": tracks[row]} for name, row in self._rows.items()}
         return self._observations(), infos
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
@@ -99,29 +99,27 @@ class DrivingParallelEnv(ParallelEnv):  # type: ignore[misc]
         return picture_of(self.sim, 0) if self.render_mode else None
 
     def _keep(self, active: Array) -> None:
-        self._rows = active.nonzero()[0]
-        self.agents = [self.possible_agents[row] for row in self._rows.tolist()]
+        self._rows = {self.possible_agents[row]: row for row in active.nonzero()[0].tolist()}
+        self.agents = list(self._rows)
 
     def _as_rows(self, actions: ByAgent) -> Array:
+        """Return the actions of all rows. An inactive row borrows the first agent's."""
         try:
-            given = np.array([actions[name] for name in self.agents])
+            rows = [actions[self.agents[0]]] * len(self._result.reward)
+            for name, row in self._rows.items():
+                rows[row] = actions[name]
         except KeyError as error:
             raise SimulatorError(f"There is no action for {error.args[0]}.") from None
-        if len(given) == len(self.sim):
-            return given
-        rows = np.zeros((len(self.sim), *given.shape[1:]), given.dtype)
-        rows[self._rows] = given
-        return rows
+        return np.array(rows)
 
     def _by_agent(self, column: Array) -> ByAgent:
-        return dict(zip(self.agents, column[self._rows].tolist(), strict=True))
+        values = column.tolist()
+        return {name: values[row] for name, row in self._rows.items()}
 
     def _observations(self) -> ByAgent:
-        fields = self._result.obs
-        columns = [field.take(self._rows, axis=0) for field in fields.values()]
+        fields = [(key, field.copy()) for key, field in self._result.obs.items()]
         return {
-            name: dict(zip(fields, row, strict=False))  # strict would double the cost
-            for name, *row in zip(self.agents, *columns, strict=False)
+            name: {key: field[row] for key, field in fields} for name, row in self._rows.items()
         }
 
     def _infos(self) -> ByAgent:
@@ -137,5 +135,5 @@ class DrivingParallelEnv(ParallelEnv):  # type: ignore[misc]
                 "red_light": red_light[row],
                 "reward_terms": dict(zip(self._terms, terms[row], strict=False)),
             }
-            for name, row in zip(self.agents, self._rows.tolist(), strict=True)
+            for name, row in self._rows.items()
         }
