@@ -94,10 +94,6 @@ class TrainingEnv:
         logged = torch.stack([lead / LEAD_SCALE, faster / SPEED_SCALE], dim=1).clamp_(-5, 5)
         return torch.cat([logged, self._kinds], dim=1)
 
-    def outputs_for(self, actions: Tensor) -> Tensor:
-        """The network's outputs that would give these actions in the simulator."""
-        return self._unmirrored(self._policy.outputs_for(actions, self.obs.ego))
-
     def step(self, outputs: Tensor) -> tuple[StepResult, Tensor]:
         """Step by the network's outputs. Returns the result, until the next step, and the reward."""
         before = self.obs

@@ -8,6 +8,7 @@ from torch import Tensor
 from milemark.learn.actor_critic import ActorCritic, log_prob
 from milemark.learn.config import PpoConfig
 from milemark.learn.env import TrainingEnv
+from milemark.sim.observation import BEND_MARGIN, IDM_ACCELERATION
 
 
 class RolloutBatch(NamedTuple):
@@ -18,7 +19,7 @@ class RolloutBatch(NamedTuple):
     log_prob: Tensor
     advantages: Tensor
     returns: Tensor
-    idm_actions: Tensor
+    advice: Tensor  # [B, 2], on the route task: IDM's acceleration action, and the bend margin
 
 
 class Rollout(NamedTuple):
@@ -51,10 +52,9 @@ def collect_rollout(
     """Drive `config.horizon` steps. Only its end waits for the device."""
     horizon, rows, std = config.horizon, len(env.sim), agent.log_std.exp()
     on_route = env.sim.config.task == "route"
-    uses_idm = on_route and bool(config.idm_weight or config.braking_weight)
     inputs = std.new_empty(horizon + 1, rows, agent.critic_inputs, dtype=agent.input_dtype)
     value = std.new_empty(horizon + 1, rows)
-    means, idm_actions = std.new_zeros(2, horizon, rows, 2)
+    means, advice = std.new_zeros(2, horizon, rows, 2)
     noise = std * torch.randn(horizon, rows, 2, generator=random, device=std.device)
     reward = std.new_empty(horizon, rows)
     flags = std.new_empty(6, horizon, rows, dtype=torch.bool)
@@ -70,8 +70,9 @@ def collect_rollout(
         if t == horizon:
             break
         means[t] = agent.mean(inputs[t])
-        if uses_idm:
-            idm_actions[t] = env.outputs_for(env.sim.idm_actions())
+        if on_route:
+            advice[t, :, 0] = env.obs.ego[:, IDM_ACCELERATION]
+            advice[t, :, 1] = env.obs.ego[:, BEND_MARGIN]
         flags[0, t] = env.active
         result, reward[t] = env.step((means[t] + noise[t]).nan_to_num_())
         happened = (
@@ -101,7 +102,7 @@ def collect_rollout(
         log_prob=log_prob(actions, means, agent.log_std),
         advantages=(estimates - counted.mean()) / spread,
         returns=estimates + value[:-1],
-        idm_actions=idm_actions,
+        advice=advice,
     )
     counts = {
         "ended": ended,

@@ -113,7 +113,7 @@ class TrafficMap:
             mishap_rate=np.where(
                 number < cars, MISHAP_RATE * (is_erratic & ~is_reckless), DAWDLE_RATE
             ),
-            haste=random.uniform(0.75, 1.1, len(number)),
+            haste=1 + config.jitter * random.uniform(-0.25, 0.1, len(number)),
         )
         return WorldSpec(scene, np.arange(orderly), plan)
 

@@ -21,6 +21,7 @@ NEAR_GAP = 10.0  # metres: likewise, along a route
 ROUTE_REACH = 80.0  # metres
 ASIDE = 10.0  # metres
 ACCELERATION = 8.0  # m/s2
+MARGIN = 6.0  # m/s under a speed that must not be exceeded
 FORECAST = 5.0  # seconds
 
 CONFLICT_ACCELERATIONS = (-4.0, -2.0, -0.8, 0.0, 0.8, 2.0)  # m/s2: the slots of two groups
@@ -91,12 +92,14 @@ ROUTE_EGO = (
     Column("heading_error", 1, "-"),
     Column("desired_speed", SPEED),
     Column("route_steer", 1, "-"),
-    Column("bend_speed", SPEED),
-    Column("allowed_speed", SPEED),
+    Column("bend_margin", MARGIN),
+    Column("speed_margin", MARGIN),
     Column("has_speed_limit"),
     Column("acceleration", ACCELERATION),
     Column("last_steer", 1, "-"),
+    Column("idm_acceleration"),
 )
+BEND_MARGIN, IDM_ACCELERATION = 7, 12  # columns of ROUTE_EGO
 STEER = 6  # in either: the column with the curvature action that pursues the goal or the route
 _HAZARD = (
     Column("nearness", NEAR_GAP),

@@ -12,11 +12,13 @@ from milemark.sim.frames import clip, seen_from, to_frame
 from milemark.sim.memory.tables import Actor
 from milemark.sim.tasks.goal import goal_distance
 from milemark.sim.tasks.route import field_at, pursuit_steer
+from milemark.sim.traffic.idm import idm_acceleration, without_reversing
 
 PER_SPEED = f32(1 / observation.SPEED)
 PER_HALF_LENGTH, PER_HALF_WIDTH = f32(2 / observation.LENGTH), f32(2 / observation.WIDTH)
 PER_LOG_DISTANCE = f32(1 / observation.LOG_DISTANCE)
 PER_SECOND = f32(1 / observation.SECONDS)
+PER_MARGIN = f32(1 / observation.MARGIN)
 PER_ASIDE = f32(1 / observation.ASIDE)
 PER_ACCELERATION = f32(1 / observation.ACCELERATION)
 
@@ -43,7 +45,14 @@ def observe_goal_ego(actor: Actor, bodies: Array, a: int, seconds: float, out: A
 
 @device_function
 def observe_route_ego(
-    route: Array, actor: Actor, bodies: Array, a: int, ticks: int, out: Array
+    route: Array,
+    actor: Actor,
+    hazards: Array,
+    phase: int,
+    bodies: Array,
+    a: int,
+    ticks: int,
+    out: Array,
 ) -> None:
     """Write the columns of ROUTE_EGO."""
     _observe_own(actor, bodies, a, out)
@@ -53,8 +62,10 @@ def observe_route_ego(
     out[4] = clip(-route_left)
     out[5] = min(actor.desired_speed * PER_SPEED, ONE)
     out[6] = pursuit_steer(route, actor, bodies, a, ticks)
-    out[7] = min(field_at(route, actor.arc, points.BEND_SPEED) * PER_SPEED, ONE)
-    out[8] = min(actor.allowed_speed * PER_SPEED, ONE)
+    out[7] = clip((field_at(route, actor.arc, points.BEND_SPEED) - actor.speed) * PER_MARGIN)
+    out[8] = clip((actor.allowed_speed - actor.speed) * PER_MARGIN)
     out[9] = f32(actor.speed_limit > ZERO)
     out[10] = clip(bodies[body.ACCELERATION, a] * PER_ACCELERATION)
     out[11] = actor.steer
+    advised = idm_acceleration(route, actor, hazards, phase, bodies[body.HALF_LENGTH, a], ONE)
+    out[12] = without_reversing(advised, actor.speed, ticks)

@@ -102,7 +102,7 @@ def observe_row(
     if part.has_route:
         own, ticks = bank.routes[route_span(part, actor)], int(sensors.step_seconds / DT + HALF)
         phase = light_ahead(bank, world, spec, actor)
-        ego.observe_route_ego(own, actor, bodies, a, ticks, obs.ego[n])
+        ego.observe_route_ego(own, actor, pool.hazards[index], phase, bodies, a, ticks, obs.ego[n])
         route.observe_route(own, actor, bodies, a, sensors.stations, obs, n)
         route.observe_hazards(pool.hazards[index], actor, bodies, obs, n)
         route.observe_stops(phase, actor, bodies[HALF_LENGTH, a], obs, n)

@@ -52,6 +52,34 @@ def without_reversing(acceleration: float, speed: float, ticks: int) -> float:
 
 
 @device_function
+def _free_road(route: Array, actor: Actor, haste: float) -> float:
+    desired = min(actor.desired_speed * haste, task.field_at(route, actor.arc, BEND_SPEED))
+    speed = max(actor.speed, ZERO)
+    return max(idm(ON_ROUTE, speed, max(desired, f32(0.01)), FAR, ZERO), -EASING_OFF)
+
+
+@device_function
+def idm_acceleration(
+    route: Array, actor: Actor, hazards: Array, phase: int, half_length: float, haste: float
+) -> float:
+    """The m/s2 of a driver who heeds signs, others, and the next light, which is in this phase."""
+    speed, acceleration = max(actor.speed, ZERO), _free_road(route, actor, haste)
+    gap = task.stopping_gap(phase, actor, half_length)
+    if gap < NO_LINE:
+        acceleration = min(acceleration, _behind(speed, gap + ON_ROUTE[2], ZERO))
+    lead = hazards[LEAD]
+    if lead.urgency > ZERO:
+        acceleration = min(acceleration, _behind(speed, lead.gap, lead.along_speed))
+    for slot in (CROSSING, SECOND_CROSSING):
+        other = hazards[slot]
+        if _gives_way(other, speed, half_length):
+            pace = max(other.conflict_speed, ZERO)
+            room = other.conflict_gap - pace * other.enters * HALF
+            acceleration = min(acceleration, _behind(speed, max(room, ONE), pace))
+    return acceleration
+
+
+@device_function
 def idm_actions(
     bank: Bank,
     world: World,
@@ -65,21 +93,13 @@ def idm_actions(
     blind: bool,
 ) -> tuple[float, float]:
     """Follow the route at the desired speed. Unless `blind`, heed lights, signs and others."""
-    speed, half_length = max(actor.speed, ZERO), bodies[HALF_LENGTH, part.slot]
-    desired = min(actor.desired_speed * part.haste, task.field_at(route, actor.arc, BEND_SPEED))
-    acceleration = max(idm(ON_ROUTE, speed, max(desired, f32(0.01)), FAR, ZERO), -EASING_OFF)
-    if not blind:
-        gap = task.stopping_gap(task.light_ahead(bank, world, spec, actor), actor, half_length)
-        if gap < NO_LINE:
-            acceleration = min(acceleration, _behind(speed, gap + ON_ROUTE[2], ZERO))
-        lead = hazards[LEAD]
-        if lead.urgency > ZERO:
-            acceleration = min(acceleration, _behind(speed, lead.gap, lead.along_speed))
-        for slot in (CROSSING, SECOND_CROSSING):
-            other = hazards[slot]
-            if _gives_way(other, speed, half_length):
-                pace = max(other.conflict_speed, ZERO)
-                room = other.conflict_gap - pace * other.enters * HALF
-                acceleration = min(acceleration, _behind(speed, max(room, ONE), pace))
+    if blind:
+        acceleration = _free_road(route, actor, part.haste)
+    else:
+        phase, half_length = (
+            task.light_ahead(bank, world, spec, actor),
+            bodies[HALF_LENGTH, part.slot],
+        )
+        acceleration = idm_acceleration(route, actor, hazards, phase, half_length, part.haste)
     push = without_reversing(acceleration, actor.speed, ticks)
     return push, task.pursuit_steer(route, actor, bodies, part.slot, ticks)
