@@ -8,16 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from milemark.learn.actor_critic import ActorCritic, log_prob
+from milemark.learn.advice import advice_loss
 from milemark.learn.batches import Batch
 from milemark.learn.cloning import MAX_GRADIENT
 from milemark.learn.config import PpoConfig
-from milemark.learn.objectives import HUBER_WIDTH, Objective
+from milemark.learn.objectives import Objective
 from milemark.learn.rollout import Rollout, RolloutBatch
 
 CRITIC_FIRST = 0.02  # share of the budget in which the policy's rate rises, while the critic learns
 CRITIC_RATE = 2e-3
-HARD_BRAKING = -2.5 / 6  # as an action
-TOO_FAST = -1 / 6  # a bend margin of -1 m/s. As an action, a margin takes a second to make up
 
 Metrics = dict[str, Tensor]
 Mapper = Callable[..., Iterable[Any]]  # like `map`, perhaps on threads
@@ -34,21 +33,6 @@ def follow_schedule(
         std = config.exploration + done * (config.final_exploration - config.exploration)
         agent.log_std.data.fill_(math.log(std))
         noise["lr"] = 0.0
-
-
-def advice_loss(mean: Tensor, advice: Tensor, config: PpoConfig, done: float) -> Tensor:
-    """The cost of straying from IDM early on, and of braking too little where it matters.
-
-    That is where IDM brakes hard, and where the car is too fast for a bend ahead.
-    """
-    idm_push, bend_margin = advice.T
-    like_idm = torch.stack([idm_push, torch.zeros_like(idm_push)], dim=1)  # it steers by pursuit
-    imitation = nn.functional.smooth_l1_loss(mean, like_idm, beta=HUBER_WIDTH)
-    for_others = torch.where(idm_push < HARD_BRAKING, idm_push, math.inf)
-    for_bend = torch.where(bend_margin < TOO_FAST, bend_margin - TOO_FAST, math.inf)
-    too_little = (mean[:, 0] - torch.minimum(for_others, for_bend)).relu()
-    idm_weight = config.idm_weight * max(1 - 2 * done, 0)
-    return idm_weight * imitation + config.braking_weight * too_little.square().mean()
 
 
 def ppo_loss(

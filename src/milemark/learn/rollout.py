@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from milemark.learn.actor_critic import ActorCritic, log_prob
+from milemark.learn.advice import advice_on
 from milemark.learn.config import PpoConfig
 from milemark.learn.env import TrainingEnv
-from milemark.sim.observation import BEND_MARGIN, IDM_ACCELERATION
 
 
 class RolloutBatch(NamedTuple):
@@ -19,7 +19,7 @@ class RolloutBatch(NamedTuple):
     log_prob: Tensor
     advantages: Tensor
     returns: Tensor
-    advice: Tensor  # [B, 2], on the route task: IDM's acceleration action, and the bend margin
+    advice: Tensor  # [B, 2], on the route task
 
 
 class Rollout(NamedTuple):
@@ -71,8 +71,7 @@ def collect_rollout(
             break
         means[t] = agent.mean(inputs[t])
         if on_route:
-            advice[t, :, 0] = env.obs.ego[:, IDM_ACCELERATION]
-            advice[t, :, 1] = env.obs.ego[:, BEND_MARGIN]
+            advice[t] = advice_on(env.obs)
         flags[0, t] = env.active
         result, reward[t] = env.step((means[t] + noise[t]).nan_to_num_())
         happened = (

@@ -13,6 +13,7 @@ from milemark.scene.lane_graph import with_lane_graph
 
 POINT_SPACING = 1.0  # metres, at most
 BIKE_LANE = 3  # Waymo's subtype
+MAX_LINK_GAP = 5.0  # metres. Cropped maps keep links between lanes that no longer meet
 MAX_HOPS = 4  # lanes that one link between two positions of a log may pass through
 
 
@@ -63,7 +64,12 @@ class LaneNetwork:
         self.successors: list[list[int]] = [[] for _ in range(len(road))]
         for lane, successor, link in road.links.tolist():
             if link == Link.SUCCESSOR and is_lane[lane] and is_lane[successor]:
-                self.successors[lane].append(successor)
+                end, start = (
+                    road.points[road.start[lane + 1] - 1],
+                    road.points[road.start[successor]],
+                )
+                if math.dist(end[:2], start[:2]) <= MAX_LINK_GAP:
+                    self.successors[lane].append(successor)
         self.grid = self._point_grid()
 
     def _point_grid(self) -> Grid:

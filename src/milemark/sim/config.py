@@ -28,12 +28,13 @@ class RouteReward:
     red_light: float = 2.5
     off_route: float = 3.0
     offset: float = 0.02
-    acceleration: float = 0.06
+    acceleration: float = 0.1
     cornering: float = 0.05
     jerk: float = 0.04
-    behind_log: float = 0.06
+    behind_log: float = 0.08
     ahead_of_log: float = 0.01
     moving: float = 0.02
+    blocking: float = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -162,6 +162,7 @@ class Actor:
     speed_limit: Float  # here; 0 where it is unknown
     desired_speed: Float
     allowed_speed: Float  # the desired speed, or less for a bend, a stop line or the car ahead
+    is_in_the_way: Flag  # of another lane, which crosses or joins its route here
     light: Int  # the next on its route
     light_arc: Float
     sign_arc: Float

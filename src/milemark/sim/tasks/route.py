@@ -28,7 +28,9 @@ EXCESS_COST = f32(1.5)  # of a m/s over the allowed speed, beside one under it
 MOVING_SPEED = f32(5.0)  # m/s at which the `moving` term is 1
 EASY_CORNERING = f32(2.5)  # m/s2 sideways, which cost nothing
 SPEED_MARGIN = f32(3.0)  # m/s added to the allowed speed, against which an error is measured
-LOG_REACH, MAX_LAG = f32(10.0), f32(4.0)  # metres from its log that cost 1, and the most cost
+LOG_REACH, MAX_LAG = f32(10.0), f32(4.0)  # metres ahead of its log that cost 1; the most cost
+LAG_REACH, LAG_SHARE = f32(3.0), f32(0.15)  # behind it: metres, and a share of the human's distance
+WALKING_SPEED = f32(1.5)  # m/s, under which a car blocks a junction
 
 
 @device_function
@@ -180,6 +182,7 @@ def update_speeds(
         room = lead.gap - STANDING_GAP - HEADWAY * lead_speed
         allowed = min(allowed, _speed_to_stop(room, lead_speed))
     actor.allowed_speed = allowed
+    actor.is_in_the_way = field_at(route, actor.arc + half_length, points.CROSSING) > HALF
 
 
 @device_function
@@ -220,6 +223,9 @@ def write_reward_terms(spec: Spec, actor: Actor, terms: Array) -> None:
     terms[5] = -acceleration * acceleration
     terms[6] = -swerve * swerve
     terms[7] = -push_change * push_change - steer_change * steer_change
-    terms[8] = -min(max(actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)
+    logged_metres = max(actor.arc + actor.log_lead - actor.first_arc, ZERO)
+    terms[8] = -min(max(actor.log_lead, ZERO) / (LAG_REACH + LAG_SHARE * logged_metres), MAX_LAG)
     terms[9] = -min(max(-actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)
     terms[10] = min(max(actor.speed, ZERO) / min(actor.desired_speed, MOVING_SPEED), ONE)
+    blocks = spec.is_generated and actor.is_in_the_way
+    terms[11] = -max(ONE - actor.speed / WALKING_SPEED, ZERO) if blocks else ZERO
