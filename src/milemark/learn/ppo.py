@@ -8,15 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from milemark.learn.actor_critic import ActorCritic, log_prob
+from milemark.learn.advice import advice_loss
 from milemark.learn.batches import Batch
 from milemark.learn.cloning import MAX_GRADIENT
 from milemark.learn.config import PpoConfig
-from milemark.learn.objectives import HUBER_WIDTH, Objective
+from milemark.learn.objectives import Objective
 from milemark.learn.rollout import Rollout, RolloutBatch
 
 CRITIC_FIRST = 0.02  # share of the budget in which the policy's rate rises, while the critic learns
 CRITIC_RATE = 2e-3
-HARD_BRAKING = -2.5 / 6  # as an action
 
 Metrics = dict[str, Tensor]
 Mapper = Callable[..., Iterable[Any]]  # like `map`, perhaps on threads
@@ -46,13 +46,7 @@ def ppo_loss(
     value_loss = (agent.value(batch.inputs) - batch.returns).square().mean()
     loss = policy_loss + value_loss
     if agent.critic_inputs > agent.actor_inputs:  # the route task, which has an IDM
-        if idm_weight := config.idm_weight * max(1 - 2 * done, 0):
-            imitation = nn.functional.smooth_l1_loss(mean, batch.idm_actions, beta=HUBER_WIDTH)
-            loss = loss + idm_weight * imitation
-        if config.braking_weight:
-            idm_push = batch.idm_actions[:, 0]
-            too_little = (mean[:, 0] - idm_push).relu() * (idm_push < HARD_BRAKING)
-            loss = loss + config.braking_weight * too_little.square().mean()
+        loss = loss + advice_loss(mean, batch.advice, config, done)
     with torch.no_grad():
         kl = (ratio - 1 - log_ratio).mean()
         clip_share = (ratio != clipped).float().mean()
