@@ -125,7 +125,7 @@ class RouteBuilder:
             before, now = int(lanes[sample - 1]), int(lanes[sample])
             between = None if OFF_LANE in (before, now) else network.lanes_between(before, now)
             if between is None:
-                firsts.append(sample)
+                firsts.append(int(sample))
                 chains.append([now])
             else:
                 chains[-1] += [*between, now]
