@@ -1,4 +1,4 @@
-"""PPO decisions a second with the standard recipe, learning and new worlds included.
+"""PPO decisions a second with a workspace's own settings, learning and new worlds included.
 
 Each decision of an active agent counts once. The workspace must have run through its rollout.
 """
@@ -10,28 +10,34 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from milemark.learn.recipe import DEAL_DECISIONS, MIN_DEALS, Recipe
 
 from milemark.learn.config import TrainConfig
-from milemark.pipeline.training import scene_loaders
+from milemark.learn.trainer import Trainer
+from milemark.pipeline.training import training_corpus
+from milemark.settings.params import convert, load_params
 from milemark.store.episodes import EpisodeStore
+from milemark.store.maps import read_maps
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace", type=Path)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--decisions", type=int, default=6_000_000)
     arguments = parser.parse_args()
     torch.set_num_threads(1)  # as in the stage
-    outputs, config = arguments.workspace / "outputs", TrainConfig()
-    config = replace(config, ppo=replace(config.ppo, steps=DEAL_DECISIONS * MIN_DEALS))
-    loaders = scene_loaders(outputs / "cache/scenes", outputs / "filter/selection.parquet")
-    marks = []  # after cloning, and after each deal of worlds
+    outputs = arguments.workspace / "outputs"
+    params = load_params(arguments.workspace / "params.yaml")
+    config = convert(TrainConfig, params["train"], "train")
+    config = replace(config, ppo=replace(config.ppo, steps=arguments.decisions))
+    maps = set(read_maps(outputs / "rollout/maps.parquet", ["scene"])["scene"].to_pylist())
+    corpus = training_corpus(outputs / "cache/scenes", outputs / "filter/selection.parquet", maps)
+    marks = []  # after cloning, and after each round
     with tempfile.TemporaryDirectory() as temporary:
         store, checkpoint = EpisodeStore(outputs / "rollout/episodes"), Path(temporary, "saved")
-        recipe = Recipe(store, loaders, config, 0, arguments.device, checkpoint)
-        recipe.run(lambda: marks.append((time.perf_counter(), recipe.standing.decisions)))
-    (began, _), (ended, decisions) = marks[0], marks[-1]
+        trainer = Trainer(store, corpus, config, 0, arguments.device, checkpoint)
+        trainer.run(lambda: marks.append((time.perf_counter(), trainer.state.decisions)))
+    (began, _), (ended, decisions) = marks[config.dagger.rounds], marks[-1]
     print(f"{decisions:,} decisions: {decisions / (ended - began):,.0f} a second")
 
 

@@ -44,3 +44,31 @@ def demo_scenes(demo_folder):
     import milemark
 
     return list(milemark.read(next(demo_folder.glob("synthetic.*"))))
+
+
+@pytest.fixture(scope="session")
+def route_run(tmp_path_factory):
+    """A finished run of the route task, on `logs` beside it. Tests must not change it."""
+    from support.logs import LANES, convoy, street
+    from support.protos import write_records
+    from support.stages import Pipeline
+
+    folder = tmp_path_factory.mktemp("route")
+    logs = write_records(folder / "logs/a.tfrecord", street("a", lanes=LANES), convoy("b", 9))
+    held = write_records(folder / "logs/v.tfrecord", convoy("convoy"))
+    return Pipeline(folder / "w", [logs], [held], ["train.cloning.updates=50"]).run()
+
+
+@pytest.fixture(scope="session")
+def map_run(tmp_path_factory):
+    """A finished run on bare maps: two to learn on, one too short to drive, and one held out."""
+    from support.stages import Pipeline
+    from support.towns import write_town
+
+    folder = tmp_path_factory.mktemp("maps")
+    for name, length in {"A": 200, "B": 180, "stub": 8}.items():
+        write_town(folder / "towns" / f"{name}.xodr", length)
+    held = write_town(folder / "held/C.xodr", 220)
+    settings = ["rollout.max_episodes=60", "train.ppo.steps=500", "train.ppo.generated_worlds=2"]
+    settings += ["evaluate.endurance_worlds=2"]
+    return Pipeline(folder / "w", [folder / "towns"], [held], settings).run()

@@ -59,7 +59,8 @@ def test_a_run_shows_progress_and_ends_with_the_funnel_the_scores_and_mlflow(fir
         "1 duplicate",
         "bad_checksum",
         "self play",
-        "constant-velocity",
+        "blind",
+        "km per incident",
         "mlflow ui",
     ):
         assert text in done.stdout
@@ -118,9 +119,10 @@ def test_explain_follows_a_file_a_scene_and_a_track(first_run):
 def test_evaluate_on_any_logs_agrees_with_the_stage_and_needs_no_workspace(first_run, tmp_path):
     folder, rows = first_run[0], tmp_path / "rows.parquet"
     policy, logs = folder / "outputs/train/policy.safetensors", folder / ".milemark/demo"
+    few = ["--set", "evaluate.endurance_worlds=1"]
     scores = json.loads(
         milemark(
-            "evaluate", logs, "--policy", policy, "--json", "--rows", rows, cwd=tmp_path
+            "evaluate", logs, "--policy", policy, "--json", "--rows", rows, *few, cwd=tmp_path
         ).stdout
     )
     assert scores["scenes"] == 8
@@ -327,7 +329,7 @@ def test_the_policy_is_registered_with_its_datas_hashes_and_loads_back_without_a
     policy = load_policy(folder / "outputs/train/policy.safetensors")
     obs = Simulator([scene([car()])], policy.sim).reset()
     actions = mlflow.pyfunc.load_model("models:/milemark-policy/1").predict(
-        {name: getattr(obs, name).numpy() for name in ("ego", "rays", "conflicts")}
+        {name: getattr(obs, name).numpy() for name in policy.fields}
     )
     assert actions.tolist() == policy(obs).tolist()
     stored = [path.name for path in (folder / ".milemark/mlartifacts").rglob("*")]

@@ -13,7 +13,7 @@ from milemark.learn.policy import Policy, save_policy
 from milemark.store.episodes import Episodes, EpisodeStore, EpisodeWriter, encode_episodes
 from support.logs import car, scene, street
 from support.protos import write_records
-from support.stages import Pipeline
+from support.stages import GOAL, Pipeline
 
 
 def both(columns):
@@ -97,7 +97,7 @@ def test_another_file_is_refused_as_a_policy(tmp_path, content):
 
 def test_training_improves_driving(tmp_path, demo_folder):
     def success(rate):
-        settings = [f"train.cloning.learning_rate={rate}", "train.cloning.updates=600"]
+        settings = [GOAL, f"train.cloning.learning_rate={rate}", "train.cloning.updates=600"]
         run = Pipeline(tmp_path / str(rate), [demo_folder], settings=settings).run()
         return run.summaries["evaluate"].metrics["self_play.success"]
 

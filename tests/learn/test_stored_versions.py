@@ -11,10 +11,10 @@ import torch
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
 from milemark.base.tables import read_table, versioned, write_table
 from milemark.learn import observation_layout
+from milemark.learn.actor_critic import ActorCritic, make_optimiser
 from milemark.learn.checkpoints import TrainState, load_checkpoint, save_checkpoint
 from milemark.learn.config import NetworkConfig, PpoConfig
 from milemark.learn.policy import Policy, save_policy
-from milemark.learn.ppo import Learner
 from milemark.store import episodes
 from support.frozen import frozen_files
 
@@ -122,17 +122,18 @@ def test_a_change_of_scale_in_the_simulator_refuses_the_released_policy(released
 def test_checkpoints_have_a_version_and_the_released_one_opens(released, tmp_path):
     (path,) = (released / ".milemark/checkpoints").iterdir()
     path = shutil.copyfile(path, tmp_path / "checkpoint")
-    learner = Learner(Policy(SimConfig(), NetworkConfig(width=16)), PpoConfig())
-    standing = load_checkpoint(path, learner, learner.optimiser)
-    assert standing.decisions == 684
-    assert torch.equal(learner.log_std, safetensors.torch.load(path.read_bytes())["model.log_std"])
+    agent = ActorCritic(Policy(SimConfig(), NetworkConfig(width=16)), PpoConfig())
+    optimiser = make_optimiser(agent, PpoConfig())
+    state = load_checkpoint(path, agent, optimiser)
+    assert state.decisions == 684
+    assert torch.equal(agent.log_std, safetensors.torch.load(path.read_bytes())["model.log_std"])
 
-    save_checkpoint(path, standing, learner, learner.optimiser)
+    save_checkpoint(path, state, agent, optimiser)
     assert metadata(path)["version"] == "2"
-    assert load_checkpoint(path, learner, learner.optimiser) == standing
+    assert load_checkpoint(path, agent, optimiser) == state
 
     path.write_bytes(safetensors.torch.save({}, {"version": "99"}))
     with pytest.raises(MilemarkError, match="format version 99"):
-        load_checkpoint(path, learner, learner.optimiser)
+        load_checkpoint(path, agent, optimiser)
     path.write_bytes(b"")
-    assert load_checkpoint(path, learner, learner.optimiser) == TrainState()
+    assert load_checkpoint(path, agent, optimiser) == TrainState()

@@ -10,8 +10,10 @@ from milemark.drivers.built_in import BUILT_IN
 from milemark.geometry.bodies import moving_fields
 from milemark.metrics.closed_loop import drive_scenes
 from milemark.metrics.nuplan_metrics import surroundings
+from milemark.metrics.outcomes import AgentOutcome
+from milemark.metrics.rows import AgentRow
 from milemark.metrics.scores import BINS, MEANS, Scoreboard, histograms, wasserstein
-from milemark.metrics.terms import closed_loop_score, progress_along, score_terms
+from milemark.metrics.terms import TERMS, closed_loop_score, progress_along, score_terms
 from milemark.readers.waymo_scenario import decode
 from milemark.sim.spec import WorldSpec
 from support.logs import KERBS, car, scenario, scene
@@ -23,7 +25,7 @@ def driven(log, agents, driver=BUILT_IN["constant-velocity"]):
     board, rows = Scoreboard(), {}
     for result in drive_scenes([WorldSpec(log, np.array(agents))], {"d": driver}, SimConfig()):
         board.add(*result)
-        rows |= {(row["mode"], row["track"]): row for row in result.rows}
+        rows |= {(row.mode, row.track): row.columns() for row in result.rows}
     return rows, board.scores()["d"]
 
 
@@ -72,7 +74,7 @@ def test_arrival_and_acceleration():
 
 def test_what_the_format_lacks_is_unavailable_and_never_a_pass():
     _, scores = driven(scene([car()], edges=[[(9, -5), (9, 5)]]), [0])
-    missing = {name for name in MEANS if scores["self_play"][name] is None}
+    missing = {name for name in MEANS["goal"] if scores["self_play"][name] is None}
     assert missing == {"red_light", "ade_successful", "arrival", "driving_direction", "speed_limit"}
     assert terms([car()], edges=())["drivable_area"] is None
 
@@ -190,11 +192,20 @@ def test_the_distance_between_distributions_is_how_far_mass_moves():
 def test_intervals_resample_scenes_and_not_agents():
     board, nothing = Scoreboard(), histograms(*[{name: np.zeros(1) for name in BINS}] * 2)
     for number in range(100):
-        row = dict.fromkeys(MEANS) | {
-            "driver": "d",
-            "mode": "m",
-            "outcome": ["success", "timeout"][number % 2],
-        }
+        ending = AgentOutcome(["success", "timeout"][number % 2], 9, None, None, False, False, None)
+        row = AgentRow(
+            driver="d",
+            mode="m",
+            scene=str(number),
+            track=f"{number}/1",
+            ending=ending,
+            red_light=None,
+            acceleration=0,
+            arrival=None,
+            score=1,
+            terms=dict.fromkeys(TERMS, 1),
+            turns=False,
+        )
         board.add([row] * 20, nothing)
     # 0.5 +- 1.96 x 0.05, as for 100 coin tosses; 2,000 would give a fifth of that.
     assert board.scores()["d"]["m"]["intervals"]["success"] == pytest.approx(

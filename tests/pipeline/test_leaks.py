@@ -12,7 +12,7 @@ from milemark.cli.scoring import describe, score_logs
 from milemark.drivers.recording import record_expert
 from milemark.learn.training_groups import TrainingGroups
 from milemark.ledger.accounting import BalanceError
-from milemark.pipeline import rollout
+from milemark.pipeline import demonstrations
 from milemark.pipeline.held_out import remembered_keys, was_trained_on
 from milemark.store.episodes import Episodes
 from milemark.tf.export import export_episodes
@@ -165,7 +165,7 @@ def test_rollout_does_not_balance_if_the_recording_stops_early(tmp_path, monkeyp
         columns = {"action": np.zeros((len(ids), 2), np.float32)}
         return Episodes(ids, np.ones(len(ids), np.int64), columns), {}
 
-    monkeypatch.setattr(rollout, "record_expert", one_step)
+    monkeypatch.setattr(demonstrations, "record_expert", one_step)
     run = Pipeline(tmp_path / "w", [write_records(tmp_path / "a.tfrecord", street("a"))])
     with pytest.raises(BalanceError, match="40 steps came in, but it kept 4"):
         run.run("rollout")

@@ -14,14 +14,15 @@ from milemark.ledger.accounting import BalanceError, audit
 from milemark.store.episodes import Episodes, EpisodeStore, EpisodeWriter, encode_episodes
 from support.logs import KERBS, car, json_scene, scenario, street
 from support.protos import record, write_records
-from support.stages import Pipeline, contents, count, rewrite
+from support.stages import GOAL, Pipeline, contents, count, rewrite
 
 
-def test_a_scene_with_only_the_ego_is_cached_and_driven(tmp_path):
+@pytest.mark.parametrize("task", ["sim.task=route", GOAL])
+def test_a_scene_with_only_the_ego_is_cached_and_driven(tmp_path, task):
     logs = write_records(tmp_path / "ego.tfrecord", scenario("alone", [car(speed=9)]))
-    run = Pipeline(tmp_path / "w", [logs], settings=["rollout.noise=0"]).run()
+    run = Pipeline(tmp_path / "w", [logs], settings=[task, "rollout.noise=0"]).run()
     assert run.counts["cache"]["scene"] == run.counts["evaluate"]["track"] == count(1, 1)
-    # It arrives at tick 28, in the tenth decision of three ticks, in each of two episodes.
+    # It arrives at tick 28 and its log ends at 30: ten decisions, in each of two episodes.
     assert run.counts["rollout"]["step"] == run.counts["train"]["step"] == count(20, 20)
     scores = json.loads((run.outputs / "evaluate/scores.json").read_text())
     assert (scores["held_out"], scores["baselines"]["expert"]["self_play"]["success"]) == (False, 1)

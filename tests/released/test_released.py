@@ -85,11 +85,14 @@ def test_trace_episodes_and_the_policy_open(folder):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_run_succeeds_with_the_released_settings_and_adds_to_the_history(folder):
+def test_a_run_succeeds_with_the_released_settings_and_adds_to_the_history(folder, kind):
     settings = flat_values(load_params(folder / "params.yaml"))
     counts = stored_counts(folder)
     assert "Scores of" in milemark("run", cwd=folder).stdout
     assert settings.items() <= flat_values(load_params(folder / "params.yaml")).items()
+    if kind == "driving":
+        assert json.loads((folder / "outputs/evaluate/scores.json").read_text())["task"] == "goal"
+        assert (folder / "outputs/rollout/maps.parquet").exists()
     assert ledger(folder).keys() == counts.keys()
     assert ledger(folder)["cache"]["file"] == counts["cache"]["file"]
     assert query(folder, "select status from runs") == [("finished",)] * 2

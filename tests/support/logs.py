@@ -101,6 +101,7 @@ def json_scene(name, movers, *, edges=(), dialect="D", fill=-10000.0):
 
 
 KERBS = ([(-50, -6), (150, -6)], [(150, 10), (-50, 10)])
+LANES = ([(-50, 0), (150, 0)], [(-50, 4), (150, 4)])
 
 
 def street(name, steps=31, **options):
@@ -114,3 +115,9 @@ def street(name, steps=31, **options):
         car(10, 12, speed=1, steps=steps, kind=2, size=(1, 1, 2), invalid=range(3)),
     ]
     return scenario(name, movers, edges=KERBS, **options)
+
+
+def convoy(name, speed=10.0, steps=61):
+    """A car follows another at 20 m, in the right one of two lanes."""
+    movers = [car(x, speed=speed, steps=steps) for x in (0, 20)]
+    return scenario(name, movers, edges=KERBS, lanes=LANES)

@@ -5,12 +5,15 @@ import runpy
 from milemark.ledger.accounting import read_rows
 from milemark.runner.create import create_workspace
 from milemark.runner.graph import read_graph, stages_until
+from milemark.runner.request import NewSettings, Request
 from milemark.runner.stage import perform
 from milemark.settings.params import load_params, save_params
 from milemark.settings.schema import apply_overrides, assign
 from milemark.tracking.records import Summary
 
 QUICK = ["train.cloning.updates=5", "train.ppo.steps=0", "rollout.episodes_per_track=2"]
+QUICK += ["evaluate.endurance_worlds=1"]
+GOAL = "sim.task=goal"
 
 
 class Pipeline:
@@ -18,10 +21,12 @@ class Pipeline:
         self.workspace = create_workspace(folder, kind)
         self.outputs = self.workspace.outputs
         self.summaries = {}
+        if GOAL in settings:  # the recipe follows the task, as it does with --set
+            NewSettings(self.workspace, Request(overrides=[GOAL])).save()
         params = load_params(self.workspace.params)
         assign(params, "sources", [str(source) for source in sources])
         assign(params, "validation", [str(source) for source in validation])
-        apply_overrides(params, [*QUICK[: 3 if kind == "driving" else 1], *settings])
+        apply_overrides(params, [*(QUICK if kind == "driving" else QUICK[:1]), *settings])
         save_params(self.workspace.params, params)
 
     def script(self, stage):

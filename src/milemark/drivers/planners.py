@@ -66,7 +66,7 @@ class PlannerDriver:
             raise SettingError(f"--policy names {path}, which cannot be called.")
         return cls(planner, config)
 
-    def __call__(self, sim: Simulator, obs: Observation) -> Tensor:
+    def __call__(self, sim: Simulator, obs: Observation[Tensor]) -> Tensor:
         features = [simulated_features(sim, self.config)] if self.needs_record else []
         with torch.no_grad():
             answer = torch.as_tensor(self._planner(obs, *features))

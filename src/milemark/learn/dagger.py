@@ -14,7 +14,8 @@ MAX_DECISIONS = 100  # of an episode; generated traffic would go on for long
 @torch.no_grad()
 def corrections(policy: Policy, sim: Simulator) -> Batch:
     """Drive one episode in every world. `Batch.episode` holds the simulator's rows."""
-    obs, steps = sim.reset(), []
+    obs = sim.reset()
+    steps: list[Batch] = []
     while sim.active.any() and len(steps) < MAX_DECISIONS:
         rows = (sim.active & sim.has_expert()).nonzero()[:, 0]
         inputs, outputs = policy.steps(obs._asdict() | {"action": sim.expert_actions()})

@@ -99,7 +99,7 @@ class TrainingEnv:
         return self._unmirrored(self._policy.outputs_for(actions, self.obs.ego))
 
     def step(self, outputs: Tensor) -> tuple[StepResult, Tensor]:
-        """Step by the network's outputs. Returns the result, until the next step, and the reward."""
+        """Step by the network's outputs. Returns the result, which is reused, and the reward."""
         before = self.obs
         actions = self._policy.actions_of(self._unmirrored(outputs), before.ego)
         result = self.sim.step(actions, restart=True, out=None if self._rewards else self._result)

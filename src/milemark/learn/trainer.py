@@ -192,7 +192,7 @@ class Trainer:
     def _read_back(
         self, metrics: list[ppo.Metrics], rollouts: list[Rollout], envs: list[TrainingEnv]
     ) -> dict[str, float]:
-        """Sum one rollout's figures and bring them to the host. A non-finite loss stops training."""
+        """Sum one rollout's figures onto the host. A non-finite loss stops training."""
         rows = [*metrics, *(rollout.counts for rollout in rollouts)]
         names = list(dict.fromkeys(name for row in rows for name in row))
         totals = [torch.stack([row[name] for row in rows if name in row]).sum() for name in names]

@@ -107,7 +107,9 @@ class WorldSampler:
             for place in np.flatnonzero(able):
                 spec = WorldSpec(scene, agents[place : place + 1])
                 alone.append(TrainingWorld(spec, int(first[place]), latest[place]))
-        chosen = random.integers(len(alone), size=ppo.replay_worlds) if alone else []
+        if not alone:
+            return together
+        chosen = random.integers(len(alone), size=ppo.replay_worlds)
         return together + [alone[place] for place in chosen]
 
     def _generated(self, random: np.random.Generator) -> list[TrainingWorld]:

@@ -1,4 +1,4 @@
-"""Endurance: how far a driver gets between incidents, when it drives all of the generated traffic."""
+"""Endurance: how far a driver gets between incidents, driving all of the generated traffic."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -79,7 +79,7 @@ def endurance_scores(parts: Sequence[Endurance], driver: str) -> dict[str, Any] 
     cars, *columns = (resampling_weights(sum(map(len, worlds))) @ np.concatenate(worlds)).T
     resampled = Mileage(*columns)  # the first of each is the sample itself
     total = Mileage(*(column[0] for column in columns))
-    km, incidents = total.metres / 1000, round(total.incidents)
+    km, incidents = total.metres / 1000, int(total.incidents)
     most, least = np.percentile(
         resampled.incidents[1:] / resampled.metres[1:].clip(1) * 1000, [97.5, 2.5]
     )
@@ -97,7 +97,7 @@ def endurance_scores(parts: Sequence[Endurance], driver: str) -> dict[str, Any] 
         "red_light": float(total.red_lights_run / total.lights_passed)
         if total.lights_passed
         else None,
-        "lights_passed": round(total.lights_passed),
+        "lights_passed": int(total.lights_passed),
         "worlds": sum(map(len, worlds)),
         "cars": round(cars[0]),
         "lanes_left_out": left_out / sum(part.lane_metres for part in parts),

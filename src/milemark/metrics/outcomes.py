@@ -33,7 +33,7 @@ def route_progress(events: Events) -> Any:
 
 
 def _outcome(scene: Scene, event: Any, on_route: bool) -> AgentOutcome:
-    """`event` is one row of `Events`. Whichever ending came first counts, and a fault wins a tie."""
+    """`event` is one row of `Events`. The first ending counts, and a fault wins a tie."""
     collision, offroad = event.collision_step != NEVER, event.offroad_step != NEVER
     goal = None if on_route else event.goal_step != NEVER
     endings: list[tuple[str, int, str | None]] = []

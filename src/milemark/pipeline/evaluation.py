@@ -118,7 +118,10 @@ def _account_tracks(rows: list[AgentRow], out: Output) -> None:
     for row in rows:
         results[row.track, row.scene].append(f"{row.mode}: {row.ending.describe()}")
     out.ledger.extend(Row(Unit.TRACK, *key, None, "; ".join(ends)) for key, ends in results.items())
-    figures = {"ade": [row.ending.ade for row in rows], "score": [row.score for row in rows]}
+    figures: dict[str, list[float | None]] = {
+        "ade": [row.ending.ade for row in rows],
+        "score": [row.score for row in rows],
+    }
     for name, values in figures.items():
         known = np.array([value is not None for value in values], bool)
         merge(out.validity, {name: measure(np.array([value or 0.0 for value in values]), known)})

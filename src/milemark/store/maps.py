@@ -1,4 +1,4 @@
-"""The maps on which training generates traffic, and their lanes, as the rollout stage lists them."""
+"""The maps on which training generates traffic, and their lanes, as rollout lists them."""
 
 from collections.abc import Mapping
 from pathlib import Path

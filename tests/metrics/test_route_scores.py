@@ -1,0 +1,172 @@
+"""The route task's success rule, the braking test and endurance."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from milemark import SimConfig
+from milemark.drivers.built_in import baselines
+from milemark.filters.controlled import controlled_agents
+from milemark.metrics.braking import Braking, braking_pairs, braking_test, with_braking
+from milemark.metrics.closed_loop import drive_scenes
+from milemark.metrics.endurance import (
+    Endurance,
+    drive_endurance,
+    endurance_scores,
+    endurance_worlds,
+)
+from milemark.metrics.scores import Scoreboard
+from milemark.scenarios.traffic import TrafficMap
+from milemark.sim.observation import SPEED
+from milemark.sim.spec import WorldSpec
+from support.logs import KERBS, LANES, car, scene
+
+ROUTE = SimConfig(task="route")
+
+
+def pushing(push):
+    """A driver that steers along its route, with the acceleration action `push(speed)`."""
+
+    def driver(sim, obs):
+        steering = sim.idm_actions(blind=True)[:, 1]
+        return torch.stack([push(obs.ego[:, 0] * SPEED).clamp(-1, 1), steering], dim=1)
+
+    return driver
+
+
+PARKED = pushing(lambda speed: -speed / 2)
+RACER = pushing(torch.ones_like)
+
+
+def on_lanes(*movers):
+    return scene(list(movers), edges=KERBS, lanes=LANES)
+
+
+def own_row(log, driver):
+    """Of the first agent, among the replayed others."""
+    results = drive_scenes(
+        [WorldSpec(log, np.array([0]))], baselines("route") | {"d": driver}, ROUTE
+    )
+    rows = (row for result in results for row in result.rows)
+    return next(row for row in rows if (row.driver, row.mode) == ("d", "log_replay"))
+
+
+def test_only_a_driver_that_moves_and_looks_ahead_scores_well(demo_scenes):
+    worlds = [WorldSpec(log, controlled_agents(log)) for log in demo_scenes]
+    drivers = baselines("route") | {"parked": PARKED, "racer": RACER}
+    board = Scoreboard("route")
+    for result in drive_scenes([w for w in worlds if len(w.agents)], drivers, ROUTE):
+        board.add(*result)
+    scores = {name: modes["log_replay"] for name, modes in board.scores().items()}
+    assert scores["expert"]["success"] >= 0.98
+    for name in ("parked", "blind", "racer"):
+        assert scores[name]["success"] < scores["idm"]["success"] - 0.2, name
+    assert scores["blind"]["success_hard"] == 0
+
+
+@pytest.mark.parametrize(("braking", "outcome"), [(0.6, "success"), (0.9, "too_slow")])
+def test_success_takes_seven_tenths_of_the_humans_progress(braking, outcome):
+    # From 4 m/s, the log covers 12 m in 3 s, and a driver that brakes 12 - 4.5 x braking.
+    driver = pushing(lambda speed: torch.full_like(speed, -braking / 6))
+    row = own_row(on_lanes(car(speed=4)), driver)
+    assert row.ending.outcome == outcome
+    assert row.terms["progress"] == pytest.approx(1 - 4.5 * braking / 12, abs=0.02)
+
+
+@pytest.mark.parametrize(("acceleration", "outcome"), [(0.9, "success"), (1.1, "too_rough")])
+def test_success_allows_1_m_s2_more_than_the_expert(acceleration, outcome):
+    driver = pushing(lambda speed: torch.full_like(speed, acceleration / 4))
+    assert own_row(on_lanes(car()), driver).ending.outcome == outcome
+
+
+def test_being_hit_from_behind_is_no_success_but_is_not_at_fault():
+    row = own_row(on_lanes(car(), car(-6)), pushing(lambda speed: torch.full_like(speed, -0.15)))
+    assert (row.ending.outcome, row.at_fault_collision) == ("collision", False)
+
+
+@pytest.mark.parametrize(
+    ("others", "pairs"),
+    [
+        ([car(8.1)], [(0, 1)]),
+        ([car(7.9)], []),
+        ([car(44.9)], [(0, 1)]),
+        ([car(45.1)], []),
+        ([car(20, 1.1)], [(0, 1)]),
+        ([car(20, 1.3)], []),
+        ([car(20, heading=math.radians(13))], [(0, 1)]),
+        ([car(20, heading=math.radians(15))], []),
+        ([car(40, speed=4.1)], [(0, 1)]),
+        ([car(40, speed=3.9)], []),
+        ([car(20, invalid=[9])], []),
+        ([car(20), car(10, kind=3)], []),
+        ([car(20), car(10, 4, kind=3)], [(0, 1)]),
+        ([car(40), car(20)], [(0, 2), (2, 1)]),
+    ],
+)
+def test_which_cars_make_a_pair(others, pairs):
+    assert list(braking_pairs(scene([car(), *others]), 0)) == pairs
+
+
+def test_the_leader_stops_on_its_path_after_its_braking_distance():
+    log = scene([car(heading=math.pi / 2, speed=12, steps=61)])
+    agents = with_braking(log, 0, 0, 3.0).agents
+    moved = agents.position[0, :, :2] - agents.position[0, 0, :2]
+    assert moved[[20, 40, 60]].ravel() == pytest.approx([0, 18, 0, 24, 0, 24], abs=1e-3)
+    assert agents.velocity[0, [20, 40, 60], 1] == pytest.approx([6, 0, 0], abs=1e-3)
+
+
+def test_idm_stops_behind_a_braking_leader_and_the_blind_driver_hits_it():
+    log = on_lanes(car(steps=61), car(20, steps=61))
+    results = braking_test([WorldSpec(log, np.array([0, 1]))], baselines("route"), ROUTE)
+    assert (results["idm"], results["blind"]) == (Braking(1, 0, 0), Braking(1, 1, 1))
+
+
+def test_being_hit_by_the_replayed_car_behind_is_no_hit():
+    log = on_lanes(car(steps=61), car(20, steps=61), car(-6, steps=61))
+    results = braking_test([WorldSpec(log, np.array([0]))], {"parked": PARKED}, ROUTE)
+    assert results["parked"] == Braking(1, 0, 0)
+
+
+def worlds_of(*rows):
+    """Each row is a world's cars, metres, seconds, incidents, lights, reds run and stuck cars."""
+    return Endurance({"d": np.array(rows, float)}, lane_metres=1000, left_out_metres=250)
+
+
+def test_endurance_figures_are_ratios_of_sums_over_all_worlds():
+    parts = [worlds_of([10, 9000, 600, 1, 30, 1, 0]), worlds_of([30, 1000, 1400, 3, 10, 0, 2])]
+    scores = endurance_scores(parts, "d")
+    # A quarter of the resamples are one world twice.
+    assert scores.pop("km_per_incident_interval") == pytest.approx([1 / 3, 9])
+    assert scores == {
+        "km": 10,
+        "incidents": 4,
+        "km_per_incident": 2.5,
+        "mean_speed": 5,
+        "stuck": 0.05,
+        "red_light": 0.025,
+        "lights_passed": 40,
+        "worlds": 2,
+        "cars": 40,
+        "lanes_left_out": 0.25,
+    }
+    assert endurance_scores(parts, "another driver") is None
+
+
+def test_a_drive_without_incidents_or_lights_has_only_a_lower_bound():
+    scores = endurance_scores([worlds_of([10, 9000, 600, 0, 0, 0, 0])], "d")
+    assert (scores["km_per_incident"], scores["red_light"]) == (None, None)
+    assert scores["km_per_incident_interval"] == [3, None]  # the rule of three
+
+
+def test_parked_cars_are_stuck_and_racers_crash_where_idm_flows():
+    traffic = TrafficMap(on_lanes(car()))
+    drivers = {"idm": baselines("route")["idm"], "parked": PARKED, "racer": RACER}
+    driven = drive_endurance([traffic], endurance_worlds(traffic, 2), drivers, ROUTE)
+    idm, parked, racer = (endurance_scores([driven], name) for name in drivers)
+    assert (idm["worlds"], idm["cars"]) == (2, 16)  # one for each 50 m of 400
+    assert (idm["incidents"], idm["stuck"]) == (0, 0)
+    assert idm["km"] == pytest.approx(16 * 60 * idm["mean_speed"] / 1000, rel=0.2)
+    assert parked["stuck"] > 0.7
+    assert racer["incidents"] > 0

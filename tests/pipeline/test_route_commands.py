@@ -1,0 +1,111 @@
+"""`milemark evaluate` and `milemark render` on the route task."""
+
+import json
+from xml.etree import ElementTree
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from milemark import MilemarkError, SimConfig
+from milemark.cli.main import app
+from milemark.learn.config import NetworkConfig
+from milemark.learn.policy import Policy, save_policy
+from support.logs import convoy
+from support.protos import write_records
+from support.towns import write_town
+
+ONE_WORLD = ("--set", "evaluate.endurance_worlds=1")
+
+
+def output_of(*words):
+    return CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False).stdout
+
+
+@pytest.fixture
+def logs(tmp_path, monkeypatch):
+    """In a folder that is no workspace."""
+    monkeypatch.chdir(tmp_path)
+    return write_records(tmp_path / "a.tfrecord", convoy("convoy"))
+
+
+def write_policy(path, task, push):
+    """A policy whose acceleration action is always `push`."""
+    policy = Policy(SimConfig(task=task), NetworkConfig(inputs=("ego",), width=4))
+    with torch.no_grad():
+        policy.network.body[-1].weight.zero_()
+        policy.network.body[-1].bias.copy_(torch.tensor([push, 0]))
+    save_policy(policy, path)
+    return path
+
+
+@pytest.mark.parametrize(("driver", "hits"), [("idm", 0), ("blind", 1)])
+def test_the_route_baselines_are_scored_by_name(logs, driver, hits):
+    scores = json.loads(output_of("evaluate", logs, "--policy", driver, "--json", *ONE_WORLD))
+    assert (scores["task"], scores["driver"], scores["agents"]) == ("route", driver, 2)
+    assert scores["braking"] == {"pairs": 1, "hits": hits, "hits_at_6": hits}
+    assert {"success", "at_fault_collision", "progress", "red_light"} <= scores["self_play"].keys()
+    assert {"km", "incidents", "mean_speed", "stuck", "red_light"} <= scores["endurance"].keys()
+    assert scores["baselines"].keys() == {"idm", "blind", "expert"}
+
+
+def test_a_policy_file_brings_its_task_and_gets_the_stages_scores(logs, route_run):
+    policy = route_run.outputs / "train/policy.safetensors"
+    scores = json.loads(output_of("evaluate", logs, "--policy", policy, "--json", *ONE_WORLD))
+    stage = json.loads((route_run.outputs / "evaluate/scores.json").read_text())
+    for part in ("task", "held_out", "self_play", "log_replay", "braking", "endurance"):
+        assert scores[part] == stage[part]
+
+
+@pytest.mark.parametrize("driver", ["expert", "constant-velocity"], ids=["route", "goal"])
+def test_learned_traffic_drives_the_other_vehicles(logs, tmp_path, driver):
+    traffic, rows = write_policy(tmp_path / "brakes", "route", -1), tmp_path / "rows.parquet"
+    task = ("--set", "sim.task=route", *ONE_WORLD) if driver == "expert" else ()
+    shown = output_of(
+        "evaluate", logs, "--policy", driver, "--traffic", traffic, "--rows", rows, *task
+    )
+    assert "learned traffic" in shown
+    followers = pq.read_table(rows, filters=[("driver", "=", driver), ("track", "=", "convoy/1")])
+    outcomes = {row["mode"]: row["outcome"] for row in followers.to_pylist()}
+    assert (outcomes["log_replay"], outcomes["learned_traffic"]) == ("success", "collision")
+
+
+def test_what_needs_a_route_is_refused_on_the_goal_task(logs, tmp_path):
+    traffic = write_policy(tmp_path / "goal", "goal", 0)
+    with pytest.raises(MilemarkError, match="--traffic needs a policy of the route task"):
+        output_of("evaluate", logs, "--policy", "idm", "--traffic", traffic)
+    with pytest.raises(MilemarkError, match=r"needs sim\.task=route"):
+        output_of("evaluate", logs, "--policy", "idm", "--set", "sim.task=goal")
+    with pytest.raises(MilemarkError, match=r"sim\.task=route"):
+        output_of("evaluate", write_town(tmp_path / "A.xodr"), "--policy", "pursuit")
+
+
+def test_a_bare_map_is_scored_by_endurance_alone(logs, tmp_path):
+    shown = output_of("evaluate", write_town(tmp_path / "A.xodr"), "--policy", "idm", *ONE_WORLD)
+    assert "km per incident" in shown
+    assert "self play" not in shown
+
+
+@pytest.mark.parametrize(
+    ("item", "policy", "caption"),
+    [
+        ("convoy", "idm", "2 of 2 succeed"),
+        ("convoy/1", "expert", "1 of 1 succeed"),
+        ("convoy", "outputs/train/policy.safetensors", "of 2 succeed"),
+    ],
+)
+def test_render_draws_a_drive(route_run, tmp_path, monkeypatch, item, policy, caption):
+    monkeypatch.chdir(route_run.workspace.root)
+    assert caption in output_of("render", item, "--policy", policy, "-o", tmp_path / "a.svg")
+    assert ElementTree.parse(tmp_path / "a.svg").find(".//{*}animateTransform") is not None
+
+
+def test_render_draws_a_bare_map_and_says_that_it_has_nobody_to_drive(
+    map_run, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(map_run.workspace.root)
+    output_of("render", "A", "-o", tmp_path / "a.svg")
+    assert ElementTree.parse(tmp_path / "a.svg").find(".//{*}path") is not None
+    with pytest.raises(MilemarkError, match="no agent to drive"):
+        output_of("render", "A", "--policy", "idm", "-o", tmp_path / "b.svg")

@@ -1,0 +1,140 @@
+"""The recipe follows the task and the preset."""
+
+from dataclasses import asdict
+
+import pytest
+
+from milemark.runner.create import create_workspace
+from milemark.runner.request import NewSettings, Request
+from milemark.settings.params import load_params, save_params
+from milemark.settings.presets import DRIVING_PRESETS, PRESETS, Recipe, recipe_values
+from milemark.settings.schema import assign, flat_values
+from milemark.sim.config import GoalReward, RouteReward
+
+FLAT = ["ego", "rays", "conflicts"]
+# What 0.1.0 trained with. A tuple has a value for each of quick, standard and gpu.
+RELEASED = {
+    "filter.min_steps": 3,
+    "filter.max_gap": 5,
+    "filter.max_speed": 60,
+    "filter.max_acceleration": 10,
+    "filter.max_heading_jump": 90,
+    "filter.validation_share": 0.2,
+    "sim.max_partners": 8,
+    "sim.max_segments": 32,
+    "sim.rays": 24,
+    "sim.max_lights": 2,
+    "sim.conflicts": True,
+    "sim.action_repeat": 3,
+    "sim.radius": 50,
+    "sim.ray_range": 60,
+    "sim.on_contact": "remove",
+    "sim.traffic": "replay",
+    "sim.start_step": 0,
+    "sim.action_bins": [7, 13],
+    "rollout.episodes_per_track": (4, 8, 4),
+    "rollout.noise": 0.3,
+    "rollout.max_episodes": 40_000,
+    "train.mirror": True,
+    "train.network.kind": ("mlp", "mlp", "sets"),
+    "train.network.inputs": (FLAT, FLAT, ["ego", "partners", "road", "lights", *FLAT[1:]]),
+    "train.network.width": (128, 128, 256),
+    "train.network.depth": 2,
+    "train.cloning.updates": (6000, 12_000, 30_000),
+    "train.cloning.batch_size": (512, 512, 4096),
+    "train.cloning.learning_rate": 0.003,
+    "train.dagger.rounds": 0,
+    "train.dagger.updates": 1000,
+    "train.ppo.steps": (1_000_000, 16_000_000, 500_000_000),
+    "train.ppo.scenes": (128, 128, 2048),
+    "train.ppo.replay_worlds": (512, 512, 8192),
+    "train.ppo.late_starts": 0.7,
+    "train.ppo.stretch": 0.2,
+    "train.ppo.horizon": 16,
+    "train.ppo.batch_size": (2048, 2048, 32_768),
+    "train.ppo.epochs": 1,
+    "train.ppo.learning_rate": 0.001,
+    "train.ppo.weight_decay": 0.2,
+    "train.ppo.exploration": 0.35,
+    "train.ppo.clip": 0.2,
+    "train.ppo.gamma": 0.99,
+    "train.ppo.gae_lambda": 0.9,
+    "train.ppo.cloning_weight": 0.6,
+    "train.ppo.acceleration_cost": 0.01,
+    "train.ppo.red_light_cost": 0,
+    "evaluate.max_scenes": 2000,
+    "evaluate.agents": "controlled",
+}
+LATER_ADDITIONS_OFF = {
+    "filter.also_learn_from": [],
+    "train.ppo.generated_worlds": 0,
+    "train.ppo.idm_weight": 0,
+    "train.ppo.braking_weight": 0,
+    "train.ppo.rewards": [],
+    "train.ppo.bf16": False,
+    "train.ppo.shards": 1,
+}
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return create_workspace(tmp_path)
+
+
+def saved(workspace, *overrides, preset=None):
+    NewSettings(workspace, Request(overrides=overrides, preset=preset)).save()
+    return flat_values(load_params(workspace.params))
+
+
+def only(values, names):
+    return {name: values[name] for name in names}
+
+
+def released(preset):
+    column = ("quick", "standard", "gpu").index(preset)
+    return {name: v[column] if isinstance(v, tuple) else v for name, v in RELEASED.items()}
+
+
+def test_a_new_workspace_has_the_route_tasks_quick_recipe_and_the_default_rewards(workspace):
+    params = load_params(workspace.params)
+    quick = recipe_values(DRIVING_PRESETS, Recipe("route", "quick"))
+    assert only(flat_values(params), quick) == quick
+    assert params["sim"]["task"] == "route"
+    assert params["sim"]["route_reward"] == asdict(RouteReward())
+    assert params["sim"]["goal_reward"] == asdict(GoalReward())
+
+
+def test_both_tasks_set_the_same_settings_so_that_none_is_left_over_from_the_other():
+    assert DRIVING_PRESETS["goal"].keys() == DRIVING_PRESETS["route"].keys()
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_goal_task_alone_gives_the_released_recipe_and_the_route_task_undoes_it(
+    workspace, preset
+):
+    before = saved(workspace, preset=preset)
+    expected = released(preset) | LATER_ADDITIONS_OFF
+    assert only(saved(workspace, "sim.task=goal"), expected) == expected
+    assert saved(workspace, "sim.task=route") == before
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_settings_without_a_task_keep_the_released_recipes(workspace, preset):
+    params = {}
+    for name, value in released("quick").items():
+        assign(params, name, value)
+    save_params(workspace.params, params)
+    expected = released(preset) | LATER_ADDITIONS_OFF | {"sim.task": "goal"}
+    assert only(saved(workspace, preset=preset), expected) == expected
+
+
+def test_a_change_of_task_keeps_what_the_user_has_set_or_edited(workspace):
+    saved(workspace, "train.ppo.steps=7")
+    params = load_params(workspace.params)
+    params["train"]["ppo"]["gamma"] = 0.5
+    save_params(workspace.params, params)
+    before = saved(workspace)
+    own = {"train.ppo.steps": 7, "train.ppo.gamma": 0.5, "rollout.noise": 0.9}
+    on_goal = saved(workspace, "rollout.noise=0.9", "sim.task=goal")
+    assert only(on_goal, RELEASED) == released("quick") | own
+    assert saved(workspace, "sim.task=route") == before | own
