@@ -21,7 +21,7 @@ def test_each_exclusion_from_control_has_its_reason():
         car(20, 50, speed=0),
         car(y=60),
     ]
-    losses = not_controlled(scene(movers, edges=[[(10, 60.9), (10, 70)]]))
+    losses = not_controlled(scene(movers, edges=[[(9.9, 60.9), (9.9, 70)]]))
     assert {agent: tuple(loss) for agent, loss in losses.items()} == {
         1: ("not_a_vehicle", "its kind is cyclist"),
         2: ("absent_at_start", "it first appears at step 1"),

@@ -10,11 +10,11 @@ import torch
 
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
 from milemark.base.tables import read_table, versioned, write_table
-from milemark.learn import observation_layout
 from milemark.learn.actor_critic import ActorCritic, make_optimiser
 from milemark.learn.checkpoints import TrainState, load_checkpoint, save_checkpoint
 from milemark.learn.config import NetworkConfig, PpoConfig
 from milemark.learn.policy import Policy, save_policy
+from milemark.sim import observation
 from milemark.store import episodes
 from support.frozen import frozen_files
 
@@ -114,7 +114,8 @@ def test_a_policy_of_another_observation_or_a_newer_version_is_refused(tmp_path,
 
 
 def test_a_change_of_scale_in_the_simulator_refuses_the_released_policy(released, monkeypatch):
-    monkeypatch.setattr(observation_layout.observe, "PER_SPEED", 1 / 30)
+    speed, *others = observation._OWN
+    monkeypatch.setattr(observation, "_OWN", (speed._replace(scale=30.0), *others))
     with pytest.raises(MilemarkError, match="ego was speed / 40, and is now speed / 30"):
         load_policy(released / POLICY)
 

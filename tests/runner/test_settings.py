@@ -9,6 +9,7 @@ from milemark.runner.graph import read_graph
 from milemark.runner.launch import launch
 from milemark.runner.request import Request
 from milemark.settings.params import leaves, load_params, save_params, setting_types
+from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
 from milemark.settings.saved import settings_restored
 from milemark.settings.schema import Settings, checked
 from support.real_data import ROOT
@@ -130,20 +131,21 @@ def test_a_second_run_in_the_same_workspace_is_refused(tmp_path):
 
 def test_a_preset_changes_budgets_and_what_the_user_has_not_chosen(tmp_path, capsys):
     workspace = create_workspace(tmp_path)
-    chosen = ["train.network.kind=sets", "train.ppo.steps=7"]
+    chosen = ["train.network.kind=sets", "train.ppo.scenes=5", "train.ppo.steps=7"]
     save(workspace, sources=["stages"], validation=["flows"], overrides=chosen)
     params = load_params(workspace.params)
     params["train"]["network"]["inputs"] = ["ego", "lights"]
     save_params(workspace.params, params)  # as an editor would
+    standard = Recipe("route", "standard")
     capsys.readouterr()
     settings = save(workspace, sources=[str(tmp_path / "stages")], preset="standard")
     assert settings.validation == ("flows",)
     assert settings.train.network.kind == "sets"
     assert settings.train.network.inputs == ("ego", "lights")
-    assert settings.train.ppo.steps > 1_000_000
+    assert settings.train.ppo.steps == recipe_values(DRIVING_PRESETS, standard)["train.ppo.steps"]
     said = capsys.readouterr().err
     assert f"train.ppo.steps: 7 -> {settings.train.ppo.steps}" in said
-    assert "train.network.kind stays sets" in said
+    assert "train.ppo.scenes stays 5" in said
     before, after = dict(leaves(params)), dict(leaves(load_params(workspace.params)))
     changed = [name for name in after if after[name] != before[name]]
     assert re.findall(r"params\.yaml: (\S+): ", said) == changed

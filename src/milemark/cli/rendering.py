@@ -43,6 +43,8 @@ def render(
     if policy:
         subject = subject_named(policy, current_settings([]), [])
         (world,) = cast_worlds([scene], [agents] if agents else None, subject.sim)
+        if not len(world.agents):
+            raise MilemarkError(f"Scene {scene.id} has no agent to drive. Leave out --policy.")
         _, caption, svg = subject.picture(world, step)
     else:
         shown = agents or [ego for ego in [scene.ego] if ego is not None]

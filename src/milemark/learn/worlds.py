@@ -78,6 +78,11 @@ class WorldSampler:
             worlds = [*self._logged(random), *self._generated(random)]
             if worlds:
                 return worlds
+        if not self._corpus.logged:
+            raise MilemarkError(
+                "train has only bare maps, and generated no traffic on them. Raise "
+                "train.ppo.generated_worlds, or check train.traffic."
+            )
         raise MilemarkError(
             f"train drew {MAX_DRAWS} batches of scenes, and none had an agent to drive at "
             f"sim.start_step {self._sim.start_step}."

@@ -209,7 +209,8 @@ def evaluate(
         advice = "Check sim.start_step."
         if any(row.is_map for row in sampled):
             advice = (
-                "A bare map is scored by endurance, which takes sim.task=route and drivable lanes."
+                "A bare map is scored by endurance, which takes a driver other than the expert, "
+                "sim.task=route, evaluate.endurance_worlds above 0 and drivable lanes."
             )
         raise out.nothing_left(Unit.TRACK, f"There is nobody to drive. {advice}")
 

@@ -42,7 +42,7 @@ class _Judged(NamedTuple):
     losses: dict[int, Loss]
     controlled: list[str]
     extra: dict[int, str]  # the tracks that may be learned from though not controlled, described
-    is_map: bool
+    is_bare: bool  # it has lanes, and no agent
     validity: Validity
 
 
@@ -51,6 +51,7 @@ class Side:
     """What became of the scenes and tracks of the sources, or of the validation sources."""
 
     scenes: int = 0  # that are selected
+    unused_maps: int = 0  # those of them that are bare maps, which the settings leave out
     scene_losses: Counter[Reason] = field(default_factory=Counter)
     track_losses: Counter[Reason] = field(default_factory=Counter)
     validity: Validity = field(default_factory=dict)
@@ -86,9 +87,9 @@ def _judge(ref: SceneRef, config: FilterConfig) -> _Judged:
         losses = {agent: loss for agent, loss in losses.items() if agent not in extra}
         losses |= touching | unfit(motion, ~survivors(extra, len(scene.agents)), config)
     ids = scene.agents.id
-    is_map = "maps" in config.also_learn_from and not len(ids) and MapKind.LANE in scene.map.kind
+    is_bare = not len(ids) and MapKind.LANE in scene.map.kind
     return _Judged(
-        scene.id, ids.tolist(), losses, ids[controlled].tolist(), extra, is_map, validity
+        scene.id, ids.tolist(), losses, ids[controlled].tolist(), extra, is_bare, validity
     )
 
 
@@ -108,10 +109,12 @@ def _account_tracks(
             partial(_judge_all, config=config), batched(refs, SCENES_PER_TASK)
         ):
             rows = []
-            for scene, agents, losses, controlled, extra, is_map, validity in batch:
+            for scene, agents, losses, controlled, extra, is_bare, validity in batch:
                 merge(out.validity, validity)
                 side = next(next_sides)
                 side.scenes += 1
+                is_map = is_bare and "maps" in config.also_learn_from
+                side.unused_maps += is_bare and not is_map
                 side.track_losses.update(loss.reason for loss in losses.values())
                 merge(side.validity, validity)
                 for index, agent in enumerate(agents):
@@ -205,7 +208,12 @@ def _scene_advice(side: Side, choice: SceneChoice) -> list[str]:
 def no_agent_advice(side: Side, choice: SceneChoice) -> str:
     """Say why one side has no controlled agent."""
     lines = _scene_advice(side, choice)
-    if side.scenes:
+    if side.unused_maps:
+        lines.append(
+            "A map without a log needs the route task, and maps in filter.also_learn_from. "
+            "--set sim.task=route gives both, unless you have set that list yourself."
+        )
+    if side.scenes > side.unused_maps:
         lines.append(
             "No agent in the selected scenes is controlled: that takes a vehicle that is there at "
             "the first step, ends over 2 m away and touches nothing. No setting changes that rule."
