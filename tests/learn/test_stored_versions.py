@@ -114,8 +114,8 @@ def test_a_policy_of_another_observation_or_a_newer_version_is_refused(tmp_path,
 
 
 def test_a_change_of_scale_in_the_simulator_refuses_the_released_policy(released, monkeypatch):
-    speed, *others = observation._OWN
-    monkeypatch.setattr(observation, "_OWN", (speed._replace(scale=30.0), *others))
+    speed, *others = observation.GOAL_EGO
+    monkeypatch.setattr(observation, "GOAL_EGO", (speed._replace(scale=30.0), *others))
     with pytest.raises(MilemarkError, match="ego was speed / 40, and is now speed / 30"):
         load_policy(released / POLICY)
 

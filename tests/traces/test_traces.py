@@ -17,7 +17,7 @@ from support.commands import ledger, milemark, query
 from support.fuzz import mutants, reencode
 from support.logs import car, scene, street
 from support.protos import SequenceExample, write_records
-from support.stages import Pipeline, count
+from support.stages import GOAL, Pipeline, count
 
 pytestmark = pytest.mark.xdist_group("traces")
 
@@ -228,9 +228,8 @@ def test_continuous_actions_under_other_keys(tmp_path):
 
 
 def test_simulator_episodes_and_a_driving_policy_export_too(tmp_path):
-    pipeline = Pipeline(tmp_path / "w", [write_records(tmp_path / "a.tfrecord", street("a"))]).run(
-        "train"
-    )
+    logs = write_records(tmp_path / "a.tfrecord", street("a"))
+    pipeline = Pipeline(tmp_path / "w", [logs], settings=[GOAL]).run("train")
     steps = pipeline.counts["rollout"]["step"]["kept"]
     assert (
         sum(int(w["mask"].sum()) for w in mm.tf.dataset(tmp_path / "w").as_numpy_iterator())
