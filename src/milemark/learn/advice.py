@@ -9,7 +9,7 @@ from milemark.learn.config import PpoConfig
 from milemark.learn.objectives import HUBER_WIDTH
 from milemark.sim.observation import BEND_MARGIN, IDM_ACCELERATION, Observation
 
-# As acceleration actions, in which -1 is 6 m/s2. So is a speed margin: it takes a second to make up.
+# As acceleration actions, in which -1 is 6 m/s2. So is a speed margin: it takes 1 s to make up.
 HARD_BRAKING = -2.5 / 6
 TOO_FAST = -1 / 6
 HOLDING = -0.3
@@ -32,7 +32,7 @@ def advice_on(obs: Observation[Tensor]) -> Tensor:
 
 
 def advice_loss(outputs: Tensor, advice: Tensor, config: PpoConfig, done: float) -> Tensor:
-    """The cost of braking too little and, until half of the budget is `done`, of being unlike IDM."""
+    """The cost of braking too little and, until half the budget is `done`, of being unlike IDM."""
     idm_push, ceiling = advice.T
     loss = config.braking_weight * (outputs[:, 0] - ceiling).relu().square().mean()
     if idm_weight := config.idm_weight * max(1 - 2 * done, 0):
