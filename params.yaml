@@ -57,7 +57,7 @@ sim:
   task: route               # route, or goal. Change it with --set, so that the recipe follows
   max_partners: 8           # nearest other agents in the observation; 0 turns them off
   max_segments: 32          # nearest road segments in the observation; 0 turns them off
-  rays: 24                  # range-finding rays, denser ahead; 0 turns them off
+  rays: 16                  # range-finding rays, denser ahead; 0 turns them off
   max_lights: 2             # nearest traffic lights ahead in the observation; 0 turns them off
   conflicts: true           # how near some manoeuvres would come to the partners
   action_repeat: 3          # ticks of 0.1 s between decisions
@@ -69,15 +69,16 @@ sim:
   action_bins: [7, 13]      # accelerations and curvatures that discrete actions choose from
   route_reward:             # the weights of the route task's terms, for each decision
     speed: 0.07             # along the route, as a share of the desired speed
-    contact: 3.0            # with an agent or a road edge
-    red_light: 2.5          # for running one
-    off_route: 3.0          # for leaving the route
-    offset: 0.02            # from the route's centre
-    acceleration: 0.06      # along the car
+    contact: 8.0            # with an agent or a road edge
+    red_light: 5.0          # for running one
+    off_route: 8.0          # for leaving the route
+    offset: 0.06            # from the route's centre
+    acceleration: 0.1       # along the car
     cornering: 0.05         # acceleration across the car, beyond 2.5 m/s2
     jerk: 0.04              # change of acceleration
-    behind_log: 0.06        # for lagging behind the logged car, where there is one
-    ahead_of_log: 0.01      # for outrunning it
+    behind_log: 0.13        # for lagging behind the logged car, where there is one
+    ahead_of_log: 0.02      # for outrunning it
+    blocking: 0.04          # for standing in the way of another lane, in generated traffic
     moving: 0.02            # for not standing still
   goal_reward:              # likewise, of the goal task
     goal: 1.0               # for arriving
@@ -94,7 +95,7 @@ train:
   mirror: true              # swap left and right in half of each batch
   network:
     kind: mlp               # mlp, sets (a masked set encoder) or module:Class
-    inputs: [ego, route, hazards, stops, route_risks] # or partners, road, lights, rays, conflicts
+    inputs: [ego, route, hazards, stops, route_risks, rays] # or partners, road, lights, conflicts
     width: 128              # units in a hidden layer
     depth: 2                # hidden layers
   cloning:
@@ -105,7 +106,7 @@ train:
     rounds: 0               # in which the policy drives and the expert corrects it
     updates: 1000           # gradient steps in each round
   ppo:
-    steps: 6000000          # decisions of active agents; 0 turns PPO off
+    steps: 4000000          # decisions of active agents; 0 turns PPO off
     scenes: 32              # worlds in self-play at a time
     replay_worlds: 400      # further worlds, each with one driven agent
     generated_worlds: 24    # further worlds of generated traffic, on the route task
@@ -114,17 +115,18 @@ train:
     horizon: 24             # decisions of each agent between updates
     batch_size: 2048        # decisions in an update
     epochs: 1               # passes over each batch of experience
-    learning_rate: 0.0015   # at its peak
+    learning_rate: 0.002    # at its peak
     weight_decay: 0.05      # of the policy, as in AdamW
     exploration: 0.3        # standard deviation of the action noise at the start
+    final_exploration: 0.1  # and at the end; with 0, PPO learns it
     clip: 0.2               # of the probability ratio
     gamma: 0.97             # discount for each decision
-    gae_lambda: 0.8         # of the advantage estimate
+    gae_lambda: 0.7         # of the advantage estimate
     cloning_weight: 0.1     # of the cloning loss, which keeps it near the demonstrations
     acceleration_cost: 0.0  # for each decision, times the square of the acceleration action
     red_light_cost: 0.0     # for running one, on the goal task; needs lights among the inputs
     idm_weight: 0.1         # of imitating IDM, on the route task; it is gone by halfway
-    braking_weight: 2.0     # of braking less than IDM, where that brakes hard
+    braking_weight: 0.5     # of braking too little for others, a bend or a red light
     rewards: []             # your own reward terms, each as module:function
     bf16: true              # 16-bit hidden layers, on a processor that is fast at them
     shards: 2               # parts into which the worlds are cut, each for a thread of its own

@@ -84,7 +84,7 @@ class PpoConfig:
     acceleration_cost: float = 0.01  # per decision, times the action's square
     red_light_cost: float = 0.0
     idm_weight: float = 0.0  # of imitating IDM on the route task; it is gone by halfway
-    braking_weight: float = 0.0  # of braking less than IDM, where that brakes hard
+    braking_weight: float = 0.0  # of braking too little for others, a bend or a red light
     rewards: tuple[str, ...] = ()  # further terms, each as module:function
     bf16: bool = False  # for an MLP's hidden layers, on a processor that has it
     shards: int = 1  # parts into which the worlds are cut, each for a thread of its own

@@ -24,17 +24,17 @@ class RouteReward:
     """The weights of the route task's reward terms. docs/simulator.md defines the terms."""
 
     speed: float = 0.07
-    contact: float = 3.0
-    red_light: float = 2.5
-    off_route: float = 3.0
-    offset: float = 0.02
+    contact: float = 8.0
+    red_light: float = 5.0
+    off_route: float = 8.0
+    offset: float = 0.06
     acceleration: float = 0.1
     cornering: float = 0.05
     jerk: float = 0.04
-    behind_log: float = 0.08
-    ahead_of_log: float = 0.01
+    behind_log: float = 0.13
+    ahead_of_log: float = 0.02
     moving: float = 0.02
-    blocking: float = 0.05
+    blocking: float = 0.04
 
 
 @dataclass(frozen=True, kw_only=True)
