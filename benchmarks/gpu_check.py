@@ -16,6 +16,7 @@ import torch
 from benchmarks.device_checks import Trial, checks, generated_worlds
 from benchmarks.simulator import SIZES, batch_of, load
 from benchmarks.towns import logged_town
+from benchmarks.training_rate import preset_rate
 from milemark.base.errors import MilemarkError
 from milemark.scenarios.config import TrafficConfig
 from milemark.scene import Scene
@@ -106,6 +107,8 @@ def main() -> None:
     )
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--agents", type=int, nargs="+", default=[16_000, 250_000])
+    parser.add_argument("--preset", default="gpu", help="of the training that is timed")
+    parser.add_argument("--decisions", type=int, default=40_000_000)
     arguments = parser.parse_args()
     device = torch_device(arguments.device)
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "No GPU is used.")
@@ -116,6 +119,8 @@ def main() -> None:
         scenes = [logged_town(seed) for seed in range(TOWNS)]
     all_passed = run_checks(scenes, arguments.device)
     measure(scenes, arguments.device, arguments.agents)
+    rate = preset_rate(scenes, arguments.preset, arguments.decisions, arguments.device)
+    print(f"training with the {arguments.preset} preset: {rate:,.0f} decisions a second")
     sys.exit(0 if all_passed else "Some checks failed: see above.")
 
 

@@ -4,15 +4,13 @@ Each decision of an active agent counts once. The workspace must have run throug
 """
 
 import argparse
-import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from benchmarks.training_rate import ppo_rate
 from milemark.learn.config import TrainConfig
-from milemark.learn.trainer import Trainer
 from milemark.pipeline.training import training_corpus
 from milemark.settings.params import convert, load_params
 from milemark.store.episodes import EpisodeStore
@@ -32,13 +30,8 @@ def main() -> None:
     config = replace(config, ppo=replace(config.ppo, steps=arguments.decisions))
     maps = set(read_maps(outputs / "rollout/maps.parquet", ["scene"])["scene"].to_pylist())
     corpus = training_corpus(outputs / "cache/scenes", outputs / "filter/selection.parquet", maps)
-    marks = []  # after cloning, and after each round
-    with tempfile.TemporaryDirectory() as temporary:
-        store, checkpoint = EpisodeStore(outputs / "rollout/episodes"), Path(temporary, "saved")
-        trainer = Trainer(store, corpus, config, 0, arguments.device, checkpoint)
-        trainer.run(lambda: marks.append((time.perf_counter(), trainer.state.decisions)))
-    (began, _), (ended, decisions) = marks[config.dagger.rounds], marks[-1]
-    print(f"{decisions:,} decisions: {decisions / (ended - began):,.0f} a second")
+    store = EpisodeStore(outputs / "rollout/episodes")
+    print(f"{ppo_rate(store, corpus, config, arguments.device):,.0f} decisions a second")
 
 
 if __name__ == "__main__":

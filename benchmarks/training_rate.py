@@ -1,0 +1,51 @@
+"""The rate of training on some scenes, with no workspace and no library that a GPU host lacks."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from milemark.drivers.recording import record_expert
+from milemark.learn.config import CloningConfig, NetworkConfig, PpoConfig, TrainConfig
+from milemark.learn.trainer import Trainer
+from milemark.learn.worlds import Corpus
+from milemark.scene import Scene
+from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
+from milemark.sim.config import SimConfig
+from milemark.sim.simulator import Simulator
+from milemark.store.episodes import EpisodeStore, EpisodeWriter, encode_episodes
+
+
+def ppo_rate(store: EpisodeStore, corpus: Corpus, config: TrainConfig, device: str) -> float:
+    """Train, and return PPO's decisions a second, learning and new worlds included."""
+    marks = []  # after cloning, and after each round
+    with tempfile.TemporaryDirectory() as temporary:
+        trainer = Trainer(store, corpus, config, 0, device, Path(temporary, "checkpoint"))
+        trainer.run(lambda: marks.append((time.perf_counter(), trainer.state.decisions)))
+    (began, _), (ended, decisions) = marks[config.dagger.rounds], marks[-1]
+    return decisions / (ended - began)
+
+
+def preset_rate(scenes: Sequence[Scene], preset: str, decisions: int, device: str) -> float:
+    """Return that rate for a preset of the route task."""
+    values = recipe_values(DRIVING_PRESETS, Recipe("route", preset))
+
+    def section(prefix: str) -> dict:
+        return {k.removeprefix(prefix): v for k, v in values.items() if k.startswith(prefix)}
+
+    config = TrainConfig(
+        network=NetworkConfig(**section("train.network.")),
+        cloning=CloningConfig(updates=100),
+        ppo=replace(PpoConfig(**section("train.ppo.")), steps=decisions),
+    )
+    sim = Simulator(scenes, SimConfig(task="route", **section("sim.")), device)
+    loaders = [lambda spec=spec: (spec.scene, spec.agents) for spec in sim.specs]
+    logged = [number for number, spec in enumerate(sim.specs) if len(spec.agents)]
+    recording = record_expert(sim, [f"{track}#0" for track in sim.track_ids], 0.0, 0)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary, "episodes")
+        writer = EpisodeWriter(folder, {"sim": asdict(sim.config)})
+        writer.add(encode_episodes(recording.episodes))
+        writer.close()
+        return ppo_rate(EpisodeStore(folder), Corpus(loaders, logged, logged), config, device)
