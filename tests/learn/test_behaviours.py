@@ -3,13 +3,16 @@
 The driver learns briefly on a few demo towns. To check another, name its file in POLICY_TO_CHECK.
 """
 
+import copy
 import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
-from milemark import Simulator, load_policy
+from milemark import Simulator, WorldSpec, load_policy
+from milemark.metrics.braking import braking_test
 from milemark.scene import AgentKind, SignalState
 from support.driving import drive_out
 from support.logs import car
@@ -81,3 +84,21 @@ def test_it_takes_two_corners_in_a_row_between_kerbs(policy):
     x, y = drive(policy, road_scene([along(way, 0, 6, steps=201)], road))[-1]
     assert x > 40
     assert abs(y - 28) < 1
+
+
+def test_its_emergency_brake_keeps_even_a_network_that_never_brakes_off_a_braking_leader(policy):
+    racer = copy.deepcopy(policy)
+    racer.network.body[-1].weight.zero_()
+    racer.network.body[-1].bias.copy_(torch.tensor([0.1, 0.0]))
+    log = road_scene([through_fork(ON, 60, steps=91), through_fork(ON, 35, steps=91)], FORK)
+    drivers = {
+        "policy": lambda sim, obs: policy(obs),
+        "racer": lambda sim, obs: racer(obs),
+        "unbraked": lambda sim, obs: torch.tensor([[0.1, 0.0]]).expand(len(sim), 2),
+    }
+    results = braking_test([WorldSpec(log, np.array([0]))], drivers, policy.sim)
+    assert {name: result.hits_at_6 for name, result in results.items()} == {
+        "policy": 0,
+        "racer": 0,
+        "unbraked": 1,
+    }

@@ -9,8 +9,6 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.drivers.built_in import Driver, drive
 from milemark.filters.controlled import controlled_agents
-from milemark.geometry.contact import NOTHING
-from milemark.geometry.log_contacts import log_contacts
 from milemark.scene import TIME_STEP, Scene, heading32, wrap_angle
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.bank import MapBank
@@ -77,10 +75,18 @@ def with_braking(scene: Scene, leader: int, start: int, rate: float) -> Scene:
     )
 
 
-def _have_touched(played: Scene, pair: Array) -> bool:
-    both = {name: array[pair] for name, array in vars(played.agents).items()}
-    alone = replace(played, agents=replace(played.agents, **both))
-    return bool(log_contacts(alone, np.array([True, False])).collision_step[0] != NOTHING)
+def _with_only(scene: Scene, kept: Array) -> Scene:
+    """The scene in which all other agents are absent."""
+    agents = scene.agents
+    stays = np.isin(np.arange(len(agents)), kept)[:, None]
+    alone = replace(
+        agents,
+        valid=agents.valid & stays,
+        position=agents.position * stays[..., None],
+        heading=agents.heading * stays,
+        velocity=agents.velocity * stays[..., None],
+    )
+    return replace(scene, agents=alone)
 
 
 def braking_test(
@@ -92,7 +98,8 @@ def braking_test(
 ) -> dict[str, Braking]:
     """Test each driver as the follower of every pair whose follower is one of these worlds' agents.
 
-    Everyone else replays. The follower drives on through other contacts, so that none saves it.
+    A hit counts in either of two drives. In one everyone else replays, and a car from behind, which
+    does not brake, may end it early. So in the other the pair is alone.
     """
     start = config.start_step
     pairs = [
@@ -103,18 +110,18 @@ def braking_test(
     ]
     if not pairs:
         return dict.fromkeys(drivers, Braking())
-    specs = [
-        WorldSpec(with_braking(scene, pair[1], start, rate), pair[:1])
-        for rate in RATES
-        for scene, pair in pairs
+    braked = [
+        (with_braking(scene, pair[1], start, rate), pair) for rate in RATES for scene, pair in pairs
     ]
-    settings = replace(config, on_contact="ignore", traffic="replay")
-    sim = Simulator(specs, settings, device, record=True, bank=bank)
+    trials = braked + [(_with_only(scene, pair), pair) for scene, pair in braked]
+    specs = [WorldSpec(scene, pair[:1]) for scene, pair in trials]
+    leaders = np.array([pair[1] for _, pair in trials])
+    sim = Simulator(
+        specs, replace(config, on_contact="remove", traffic="replay"), device, bank=bank
+    )
     results = {}
     for name, driver in drivers.items():
         drive(sim, driver)
-        hit = np.zeros(len(specs), bool)
-        for world in np.flatnonzero(sim.events().collision_step >= 0).tolist():
-            hit[world] = _have_touched(sim.played(world), pairs[world % len(pairs)][1])
-        results[name] = Braking(len(pairs), *hit.reshape(len(RATES), -1).sum(axis=1).tolist())
+        hit = (sim.events().hit_agent == leaders).reshape(2, len(RATES), len(pairs)).any(axis=0)
+        results[name] = Braking(len(pairs), *hit.sum(axis=1).tolist())
     return results

@@ -117,6 +117,7 @@ _HAZARD = (
     Column("conflict_nearness", NEAR_GAP),
     Column("braking", ACCELERATION),
 )
+HAZARD_FACING, HAZARD_BRAKING = 3, 13  # columns of those
 _STOP = (
     Column("nearness", NEAR_GAP),
     Column("braking", ACCELERATION),
