@@ -9,10 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
-from milemark import Simulator, WorldSpec, load_policy
-from milemark.metrics.braking import braking_test
+from milemark import Simulator, load_policy
+from milemark.metrics.braking import with_braking
 from milemark.scene import AgentKind, SignalState
 from support.driving import drive_out
 from support.logs import car
@@ -86,19 +85,17 @@ def test_it_takes_two_corners_in_a_row_between_kerbs(policy):
     assert abs(y - 28) < 1
 
 
-def test_its_emergency_brake_keeps_even_a_network_that_never_brakes_off_a_braking_leader(policy):
-    racer = copy.deepcopy(policy)
-    racer.network.body[-1].weight.zero_()
-    racer.network.body[-1].bias.copy_(torch.tensor([0.1, 0.0]))
+def test_it_stops_behind_a_leader_that_brakes_hard(policy):
     log = road_scene([through_fork(ON, 60, steps=91), through_fork(ON, 35, steps=91)], FORK)
-    drivers = {
-        "policy": lambda sim, obs: policy(obs),
-        "racer": lambda sim, obs: racer(obs),
-        "unbraked": lambda sim, obs: torch.tensor([[0.1, 0.0]]).expand(len(sim), 2),
-    }
-    results = braking_test([WorldSpec(log, np.array([0]))], drivers, policy.sim)
-    assert {name: result.hits_at_6 for name, result in results.items()} == {
-        "policy": 0,
-        "racer": 0,
-        "unbraked": 1,
-    }
+    drive(policy, with_braking(log, 1, 0, 6.0))
+
+
+def test_its_emergency_brake_slows_a_network_that_only_coasts_to_a_walk(policy):
+    coasting = copy.deepcopy(policy)
+    for parameter in coasting.network.body[-1].parameters():
+        parameter.zero_()
+    log = road_scene([through_fork(ON, 60, steps=91), car(-20, speed=0, steps=91)], FORK)
+    sim = Simulator([log], policy.sim, agents=[[0]])
+    results = drive_out(sim, lambda sim: coasting(sim.observe()))
+    assert results[2].obs.ego[0, 0] == pytest.approx(10 / 40)  # no emergency yet
+    assert sim.pose[0, 3] < 1.5

@@ -28,7 +28,7 @@ _AGENTS = {
     AgentKind.CYCLIST: "#bf3989",
 }
 _LIGHTS = dict.fromkeys(SignalState, "#e0a100") | {
-    SignalState.UNKNOWN: "none",
+    SignalState.UNKNOWN: "transparent",
     **dict.fromkeys((SignalState.STOP, SignalState.ARROW_STOP), "#e5001f"),
     **dict.fromkeys((SignalState.GO, SignalState.ARROW_GO), "#1a9e3f"),
 }
