@@ -81,7 +81,7 @@ def test_it_takes_two_corners_in_a_row_between_kerbs(policy):
     left = ahead[:, ::-1] * (-1, 1) / np.hypot(*ahead.T)[:, None]
     road = [lane(1, way), edge(*(way - 2 * left)), edge(*(way + 2 * left)[::-1])]
     x, y = drive(policy, road_scene([along(way, 0, 6, steps=201)], road))[-1]
-    assert x > 40
+    assert x > 22  # the second corner ends at 16
     assert abs(y - 28) < 1
 
 
