@@ -116,9 +116,8 @@ def braking_test(
     trials = braked + [(_with_only(scene, pair), pair) for scene, pair in braked]
     specs = [WorldSpec(scene, pair[:1]) for scene, pair in trials]
     leaders = np.array([pair[1] for _, pair in trials])
-    sim = Simulator(
-        specs, replace(config, on_contact="remove", traffic="replay"), device, bank=bank
-    )
+    settings = replace(config, on_contact="remove", traffic="replay")
+    sim = Simulator(specs, settings, device, record=True, bank=bank)  # planners read the record
     results = {}
     for name, driver in drivers.items():
         drive(sim, driver)
