@@ -4,10 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from milemark.readers.custom import build_scene
-from milemark.readers.polylines import Polyline
 from milemark.scenarios.config import TrafficConfig
-from milemark.scenarios.demo.town import build_town
+from milemark.scenarios.demo.town import build_town, town_scene
 from milemark.scenarios.traffic import generate_traffic
 from milemark.scene import Scene
 from milemark.sim.config import SimConfig
@@ -18,28 +16,7 @@ LANE = 720  # metres that a log covers
 
 def town(seed: int) -> Scene:
     """Build a junction or a bend, with nobody in it."""
-    polylines = [
-        Polyline(
-            kind=feature.kind,
-            points=feature.points,
-            id=feature.id,
-            subtype=feature.subtype,
-            speed_limit=feature.speed_limit,
-            successors=feature.exits,
-            left=feature.left,
-            right=feature.right,
-        )
-        for feature in build_town(np.random.default_rng(seed)).features
-    ]
-    return build_scene(
-        f"town{seed}",
-        position=np.zeros((0, 1, 2)),
-        heading=np.zeros((0, 1)),
-        velocity=np.zeros((0, 1, 2)),
-        valid=np.zeros((0, 1), bool),
-        size=np.zeros((0, 2)),
-        polylines=polylines,
-    )
+    return town_scene(build_town(np.random.default_rng(seed)), f"town{seed}")
 
 
 def logged_town(seed: int, cars: int = 24, seconds: float = 9.0) -> Scene:

@@ -7,11 +7,11 @@ off in training, where the network must bear the cost of its own mistakes.
 from typing import Any
 
 from milemark.sim.dynamics import MAX_BRAKING
-from milemark.sim.observation import ACCELERATION, HAZARD_BRAKING, HAZARD_FACING, HAZARD_SLOTS
+from milemark.sim.observation import ACCELERATION, HAZARD_BRAKING, HAZARD_FACING
+from milemark.sim.observe.hazards import LEAD
+from milemark.sim.tasks.route import SAME_WAY
 
-LEAD = HAZARD_SLOTS.index("lead")
 EMERGENCY = 2.5  # m/s2 needed to keep off the lead
-SAME_WAY = 0.8  # the cosine between the route and a car that is followed
 RESERVE = 1.15  # it brakes so much harder than is needed
 
 
@@ -21,5 +21,5 @@ def emergency_braking(hazards: Any) -> tuple[Any, Any]:
     `hazards` is that group of an observation, as a tensor of PyTorch or of TensorFlow.
     """
     needed = hazards[:, LEAD, HAZARD_BRAKING] * ACCELERATION
-    is_emergency = (needed > EMERGENCY) & (hazards[:, LEAD, HAZARD_FACING] > SAME_WAY)
+    is_emergency = (needed > EMERGENCY) & (hazards[:, LEAD, HAZARD_FACING] > float(SAME_WAY))
     return is_emergency, needed * (-RESERVE / float(MAX_BRAKING))

@@ -127,8 +127,7 @@ class Trainer:
     def _environments(self, name: object, shards: int) -> list[TrainingEnv]:
         """Deal a round's worlds out among the shards."""
         worlds = self._sampler.draw(name)
-        if self._bank.is_due_for_review and self._bank.is_mostly_unused(w.spec for w in worlds):
-            self._bank = MapBank(self._tensors, self._sampler.packer)
+        self._bank = self._bank.kept_for(world.spec for world in worlds)
         worlds.sort(key=lambda world: len(world.spec.agents))  # so that the shards are alike
         return [
             TrainingEnv(

@@ -82,8 +82,7 @@ class Simulator:
         specs = self._caster.cast(list(scenes), agents)
         if not specs:
             raise SimulatorError("The simulator needs at least one scene.")
-        if bank is None or (bank.is_due_for_review and bank.is_mostly_unused(specs)):
-            bank = MapBank(self.device, bank.packer if bank else None)
+        bank = MapBank(self.device, None) if bank is None else bank.kept_for(specs)
         numbers = np.array([bank.number_of(spec, self._casting) for spec in specs])
         layout = Layout([bank.rooms[number] for number in numbers], record, self.device)
         self._pool = WorldPool.create(bank, layout, numbers, self._casting)

@@ -142,6 +142,12 @@ class MapBank:
         """Whether it has grown enough since `is_mostly_unused` was last asked."""
         return self._bytes > self._bytes_to_review
 
+    def kept_for(self, specs: Iterable[WorldSpec]) -> "MapBank":
+        """Return this bank, or an empty one if a review finds it mostly unused by these worlds."""
+        if self.is_due_for_review and self.is_mostly_unused(specs):
+            return MapBank(self.device, self.packer)
+        return self
+
     def is_mostly_unused(self, played: Iterable[WorldSpec]) -> bool:
         """Return whether these specs need under half of the scenes that it holds."""
         self._bytes_to_review = max(self._bytes * 3 // 2, KEPT_BYTES)
