@@ -30,7 +30,7 @@ from milemark.sim.observation import Observation
 from milemark.sim.plans import plans_as_paths
 from milemark.sim.results import Events, Mileage, StepResult
 from milemark.sim.spec import SimulatorError, WorldSpec
-from milemark.sim.trails import played_scene, played_ticks, trail_of
+from milemark.sim.trails import Trails, played_scene, played_ticks, trail_of, trails_of
 from milemark.sim.views import WorldView, view_of
 
 
@@ -143,6 +143,12 @@ class Simulator:
             for world in self._pool.playing()
             for route in world.routes[: len(world.spec.agents)]
         ]
+
+    @property
+    def route_arcs(self) -> Tensor:
+        """The metres from the start of each row's route to where it is, [N]."""
+        with self._lock:
+            return self._pool.of_rows("arc")
 
     @property
     def active(self) -> Tensor:
@@ -359,6 +365,11 @@ class Simulator:
         """Return a world's log [T, MOVING, slots], with what has been played in its place."""
         with self._lock:
             return trail_of(self._pool, self._one_world(world))
+
+    def trails(self) -> Trails:
+        """Return every world's record at once. On the CPU it is a view, which steps write to."""
+        with self._lock:
+            return trails_of(self._pool)
 
     def played(self, world: int) -> Scene:
         """Return a world's scene, with what has been played in the place of its log."""

@@ -1,6 +1,7 @@
 """What happened in a world, as a `Scene`, so that features, scores and pictures can read it."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,27 @@ from milemark.geometry import bodies as body
 from milemark.scene import Scene, heading32
 from milemark.sim.memory.pool import WorldPool
 from milemark.sim.spec import SimulatorError
+
+
+class Trails(NamedTuple):
+    """All worlds' records, end to end. Only a world's ticks from its start until now are set."""
+
+    values: Array  # float32: for each world, [T, MOVING, slots]
+    start: Array  # [W + 1], offsets into values
+    first_step: Array  # [W]
+    step: Array  # [W]
+
+
+def trails_of(pool: WorldPool) -> Trails:
+    if not pool.layout.record:
+        raise SimulatorError("trails() needs a simulator made with record=True.")
+    worlds = pool.worlds.read()
+    return Trails(
+        values=pool.trail.tensor.cpu().numpy(),
+        start=pool.layout.first_trail,
+        first_step=worlds["first_tick"].astype(np.int64),
+        step=worlds["tick"].astype(np.int64),
+    )
 
 
 def played_ticks(pool: WorldPool, world: int) -> slice:
