@@ -53,6 +53,7 @@ stages:
       - outputs/survey/evaluate.code
       - outputs/cache/scenes
       - outputs/filter/selection.parquet
+      - outputs/filter/tags.parquet
       - outputs/filter/ledger.parquet
       - outputs/train/policy.safetensors
       # For the report:

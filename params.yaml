@@ -12,7 +12,7 @@ cache:
   json_headings: auto       # unit of headings in JSON scenes: auto, radians or degrees
   limit: 0                  # read only this many scenes, to try a large corpus; 0 reads all
   readers: []               # import paths of your own readers
-  features: [ego_history, agents, vector_map, signals, ego_future] # these, or module:function
+  features: [ego_history, agents, vector_map, signals, ego_future] # or route, lanes, agents_future, module:function
   anchor_step: 10           # the first step that features call "now"
   anchor_stride: 0          # steps to each further anchor; 0 for none
   history_steps: 10         # in a feature, before the anchor
@@ -20,6 +20,7 @@ cache:
   max_agents: 32            # nearest agents in a feature
   max_segments: 256         # nearest map segments in a feature
   max_signals: 16           # nearest traffic lights in a feature
+  max_lanes: 64             # nearest lanes in the feature `lanes`
   radius: 80.0              # metres within which features look
   assumed_sizes:
     vehicle: [4.5, 1.9, 1.6]    # length, width and height for Argoverse 2, which logs none
@@ -45,6 +46,7 @@ filter:
     lights: any             # keep scenes with traffic lights, without, or any
     count: 0                # then keep at most this many, by id hash; 0 keeps all
     share: 1.0              # or this share of them, whichever is fewer
+  track_tags: []            # learn only from tracks with one of these tags, such as left; empty for all
   min_steps: 3              # a demonstration has at least this many valid steps
   max_gap: 5                # and at most this many invalid steps in a row
   max_speed: 60.0           # m/s, from successive positions
@@ -143,3 +145,5 @@ evaluate:
   max_scenes: 2000          # validation scenes beyond this are counted as not_sampled
   agents: controlled        # who is driven: controlled, or ego (the ego alone, even standing)
   endurance_worlds: 100     # of generated traffic, on the route task; 0 leaves endurance out
+  track_tags: []            # drive only the agents with one of these tags; empty for all
+  report_failures: 40       # that the report can play, the worst first

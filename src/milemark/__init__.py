@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from milemark.base.errors import MilemarkError
+    from milemark.features.config import FeatureConfig
     from milemark.features.dataset import FeatureDataset
     from milemark.learn.policy import load_policy
+    from milemark.pipeline.config import EvaluateConfig
+    from milemark.pipeline.in_memory import evaluate
     from milemark.readers.custom import build_scene
     from milemark.readers.logs import read
     from milemark.scenarios.config import TrafficConfig
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "EvaluateConfig",
+    "FeatureConfig",
     "FeatureDataset",
     "MilemarkError",
     "Scene",
@@ -26,6 +31,7 @@ __all__ = [
     "TrafficConfig",
     "WorldSpec",
     "build_scene",
+    "evaluate",
     "generate_traffic",
     "load_policy",
     "read",
@@ -41,6 +47,9 @@ _HOMES = {
     "TrafficConfig": "milemark.scenarios.config",
     "generate_traffic": "milemark.scenarios.traffic",
     "FeatureDataset": "milemark.features.dataset",
+    "FeatureConfig": "milemark.features.config",
+    "EvaluateConfig": "milemark.pipeline.config",
+    "evaluate": "milemark.pipeline.in_memory",
     "build_scene": "milemark.readers.custom",
     "load_policy": "milemark.learn.policy",
     "read": "milemark.readers.logs",

@@ -3,18 +3,21 @@ import sys
 
 import numpy as np
 import pytest
+import shapely
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from milemark import FeatureDataset, MilemarkError
+from milemark.drivers.routes import LoggedRoutes
 from milemark.features.building import Builders
 from milemark.features.config import FeatureConfig
 from milemark.features.frame import Frame
 from milemark.pipeline.cache import reading
 from milemark.readers.waymo_scenario import decode
-from milemark.scene import MapKind
+from milemark.scene import MapKind, SignalState
 from support.logs import car, scenario, scene, street
 from support.protos import write_records
+from support.roads import FORK, LEFT, road_scene, through_fork
 from support.stages import Pipeline, count
 
 
@@ -55,6 +58,7 @@ def test_features_are_in_the_egos_frame_nearest_first_and_masked():
     close(f["ego_history"], [[-2, 0, 1, 0, 10, 0, 4, 2], [0] * 8, [0, 0, 1, 0, 10, 0, 4, 2]])
     assert f["agents_mask"].tolist() == [[False, True, True], [True] * 3, [False] * 3]
     close(f["agents"][:, -1, :4], [[0, 3, 0, 1], [30, 0, 0, -1], [0] * 4])
+    assert (f["ego_id"], f["agents_id"].tolist()) == (1, [3, 2, 0])
     assert f["agents_kind"].tolist() == [1, 2, 0]
     close(f["vector_map"][:2], [[1, 0, 1, 0], [2, -5, 8, -5]])
     assert f["vector_map_kind"].tolist() == [
@@ -67,6 +71,37 @@ def test_features_are_in_the_egos_frame_nearest_first_and_masked():
     assert (f["signals_state"][0], f["signals_mask"].sum()) == (6, 1)
     close(f["ego_future"][:3], [[1, 0, 0, 10], [0] * 4, [3, 0, 0, 10]])
     assert f["ego_future_mask"].tolist() == [True, False] + [True] * 18 + [False] * 5
+
+
+def test_the_nearest_segments_are_those_of_a_plain_sort(demo_scenes):
+    def distances(ends):
+        return shapely.distance(shapely.linestrings(ends.reshape(-1, 2, 2)), shapely.Point(0, 0))
+
+    every = build(demo_scenes[0], step=0, max_segments=16384, radius=2000)
+    ordered = np.sort(distances(every["vector_map"][every["vector_map_mask"]]))
+    for slots, radius in ((40, 80), (2000, 30)):
+        f = build(demo_scenes[0], step=0, max_segments=slots, radius=radius)
+        found = distances(f["vector_map"][f["vector_map_mask"]])
+        np.testing.assert_allclose(found, ordered[ordered <= radius][:slots], atol=1e-3)
+
+
+def test_the_route_the_lane_graph_and_the_others_futures():
+    movers = [through_fork(LEFT), car(-10, 4, steps=61, invalid=[12])]
+    log = road_scene(movers, FORK, {LEFT: SignalState.ARROW_GO})
+    config = FeatureConfig(features=("route", "lanes", "signals", "agents_future"))
+    f = Builders(config.features)(Frame(log, 0, 10, config), LoggedRoutes(log).of(0).at(10))
+    # It is 20 m before a quarter circle of radius 20 m, after which the route goes north.
+    np.testing.assert_allclose(f["route"][[0, 5]], [[0, 0, 0, 12], [10, 0, 0, 12]], atol=1)
+    np.testing.assert_allclose(f["route"][-1, [0, 2]], [40, math.pi / 2], atol=0.05)
+    assert f["lanes_mask"].sum() == 4
+    slot = {log.map.id[line]: k for k, line in enumerate(f["lanes_line"][:4])}
+    assert np.argwhere(f["lanes_links"]).tolist() == [[slot[1], k] for k in (1, 2, 3)]
+    assert np.flatnonzero(f["lanes_light"]).tolist() == [slot[LEFT]]
+    assert f["signals_lane"][0] == f["lanes_line"][slot[LEFT]]
+    np.testing.assert_allclose(f["lanes"][slot[1], [0, -1]], [[-130, 0], [20, 0]], atol=0.01)
+    expected = [[21, 4, 0, 10], [0] * 4, [23, 4, 0, 10]]
+    np.testing.assert_allclose(f["agents_future"][0, :3], expected, atol=0.01)
+    assert f["agents_future_mask"].sum(axis=1)[:2].tolist() == [49, 0]
 
 
 def test_no_agents_and_no_map_is_a_valid_masked_feature_of_the_same_shape(demo_scenes):
@@ -104,6 +139,17 @@ def test_scenes_and_features_are_counted_apart_and_a_loader_serves_a_split(tmp_p
     ]
     assert served != sorted(served) == [(f"t{i}", step) for i in range(5) for step in (10, 20, 30)]
     assert batches[0]["agents"].shape == (4, 32, 11, 8)
+    (together,) = DataLoader(data, batch_sampler=[[7, 0, 3]])
+    one_by_one = default_collate([data[index] for index in (7, 0, 3)])
+    assert together.pop("scene_id") == one_by_one.pop("scene_id")
+    torch.testing.assert_close(together, one_by_one, atol=0, rtol=0)
+
+    def relabelled(samples):
+        samples[1]["step"] = -1
+        return default_collate(samples)
+
+    (changed,) = DataLoader(data, batch_sampler=[[0, 1]], collate_fn=relabelled)
+    assert changed["step"].tolist() == [10, -1]
     sample = FeatureDataset(tmp_path / "w", "validation")[-2]
     assert (sample["scene_id"], sample["ego_future"][0].tolist()) == ("v", [1, 0, 0, 10])
 

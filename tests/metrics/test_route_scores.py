@@ -10,18 +10,17 @@ from milemark import SimConfig
 from milemark.drivers.built_in import baselines
 from milemark.filters.controlled import controlled_agents
 from milemark.metrics.braking import Braking, braking_pairs, braking_test, with_braking
-from milemark.metrics.closed_loop import drive_scenes
 from milemark.metrics.endurance import (
     Endurance,
     drive_endurance,
     endurance_scores,
     endurance_worlds,
 )
-from milemark.metrics.scores import Scoreboard
 from milemark.scenarios.traffic import TrafficMap
 from milemark.sim.observation import SPEED
 from milemark.sim.spec import WorldSpec
 from support.logs import KERBS, LANES, car, scene
+from support.scoring import score
 
 ROUTE = SimConfig(task="route")
 
@@ -46,20 +45,15 @@ def on_lanes(*movers):
 
 def own_row(log, driver):
     """Of the first agent, among the replayed others."""
-    results = drive_scenes(
-        [WorldSpec(log, np.array([0]))], baselines("route") | {"d": driver}, ROUTE
-    )
-    rows = (row for result in results for row in result.rows)
-    return next(row for row in rows if (row.driver, row.mode) == ("d", "log_replay"))
+    rows, _ = score([WorldSpec(log, np.array([0]))], baselines("route") | {"d": driver}, ROUTE)
+    return rows["d", "log_replay", "s/1"]
 
 
 def test_only_a_driver_that_moves_and_looks_ahead_scores_well(demo_scenes):
     worlds = [WorldSpec(log, controlled_agents(log)) for log in demo_scenes]
     drivers = baselines("route") | {"parked": PARKED, "racer": RACER}
-    board = Scoreboard("route")
-    for result in drive_scenes([w for w in worlds if len(w.agents)], drivers, ROUTE):
-        board.add(*result)
-    scores = {name: modes["log_replay"] for name, modes in board.scores().items()}
+    _, by_driver = score([world for world in worlds if len(world.agents)], drivers, ROUTE)
+    scores = {name: modes["log_replay"] for name, modes in by_driver.items()}
     assert scores["expert"]["success"] >= 0.98
     for name in ("parked", "blind", "racer"):
         assert scores[name]["success"] < scores["idm"]["success"] - 0.2, name
@@ -71,19 +65,19 @@ def test_success_takes_seven_tenths_of_the_humans_progress(braking, outcome):
     # From 4 m/s, the log covers 12 m in 3 s, and a driver that brakes 12 - 4.5 x braking.
     driver = pushing(lambda speed: torch.full_like(speed, -braking / 6))
     row = own_row(on_lanes(car(speed=4)), driver)
-    assert row.ending.outcome == outcome
-    assert row.terms["progress"] == pytest.approx(1 - 4.5 * braking / 12, abs=0.02)
+    assert row["outcome"] == outcome
+    assert row["progress"] == pytest.approx(1 - 4.5 * braking / 12, abs=0.02)
 
 
 @pytest.mark.parametrize(("acceleration", "outcome"), [(0.9, "success"), (1.1, "too_rough")])
 def test_success_allows_1_m_s2_more_than_the_expert(acceleration, outcome):
     driver = pushing(lambda speed: torch.full_like(speed, acceleration / 4))
-    assert own_row(on_lanes(car()), driver).ending.outcome == outcome
+    assert own_row(on_lanes(car()), driver)["outcome"] == outcome
 
 
 def test_being_hit_from_behind_is_no_success_but_is_not_at_fault():
     row = own_row(on_lanes(car(), car(-6)), pushing(lambda speed: torch.full_like(speed, -0.15)))
-    assert (row.ending.outcome, row.at_fault_collision) == ("collision", False)
+    assert (row["outcome"], row["at_fault_collision"]) == ("collision", False)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +157,7 @@ def test_a_drive_without_incidents_or_lights_has_only_a_lower_bound():
 def test_parked_cars_are_stuck_and_racers_crash_where_idm_flows():
     traffic = TrafficMap(on_lanes(car()))
     drivers = {"idm": baselines("route")["idm"], "parked": PARKED, "racer": RACER}
-    driven = drive_endurance([traffic], endurance_worlds(traffic, 2), drivers, ROUTE)
+    driven = Endurance.on([traffic], drive_endurance(endurance_worlds(traffic, 2), drivers, ROUTE))
     idm, parked, racer = (endurance_scores([driven], name) for name in drivers)
     assert (idm["worlds"], idm["cars"]) == (2, 16)  # one for each 50 m of 400
     assert (idm["incidents"], idm["stuck"]) == (0, 0)

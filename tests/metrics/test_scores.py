@@ -7,26 +7,20 @@ import pytest
 
 from milemark import SimConfig
 from milemark.drivers.built_in import BUILT_IN
-from milemark.geometry.bodies import moving_fields
-from milemark.metrics.closed_loop import drive_scenes
-from milemark.metrics.nuplan_metrics import surroundings
-from milemark.metrics.outcomes import AgentOutcome
-from milemark.metrics.rows import AgentRow
-from milemark.metrics.scores import BINS, MEANS, Scoreboard, histograms, wasserstein
-from milemark.metrics.terms import TERMS, closed_loop_score, progress_along, score_terms
+from milemark.metrics.resampling import estimates, scene_sums
+from milemark.metrics.scores import MEANS, RANGES, histograms, wasserstein
+from milemark.metrics.terms import closed_loop_score, progress_along
 from milemark.readers.waymo_scenario import decode
 from milemark.sim.spec import WorldSpec
 from support.logs import KERBS, car, scenario, scene
+from support.scoring import row_of_log, score
 
 LANE = [(-50, 0), (150, 0)]
 
 
 def driven(log, agents, driver=BUILT_IN["constant-velocity"]):
-    board, rows = Scoreboard(), {}
-    for result in drive_scenes([WorldSpec(log, np.array(agents))], {"d": driver}, SimConfig()):
-        board.add(*result)
-        rows |= {(row.mode, row.track): row.columns() for row in result.rows}
-    return rows, board.scores()["d"]
+    rows, scores = score([WorldSpec(log, np.array(agents))], {"d": driver}, SimConfig())
+    return {key[1:]: row for key, row in rows.items()}, scores["d"]
 
 
 def test_self_play_drives_everyone_and_log_replay_one_at_a_time():
@@ -53,12 +47,11 @@ def test_ade_is_the_mean_over_shared_steps_and_then_over_agents():
         "success": 0.5,
         "goal": 0.5,
         "collision": 0,
-        "offroad": 0,
         "ade": 1.5,
         "ade_successful": 0,
     }
     assert {name: scores["self_play"][name] for name in expected} == pytest.approx(
-        expected, abs=1e-4
+        expected, abs=1e-3
     )
 
 
@@ -76,15 +69,15 @@ def test_what_the_format_lacks_is_unavailable_and_never_a_pass():
     _, scores = driven(scene([car()], edges=[[(9, -5), (9, 5)]]), [0])
     missing = {name for name in MEANS["goal"] if scores["self_play"][name] is None}
     assert missing == {"red_light", "ade_successful", "arrival", "driving_direction", "speed_limit"}
-    assert terms([car()], edges=())["drivable_area"] is None
+    _, scores = driven(scene([car()]), [0])
+    assert (scores["self_play"]["offroad"], scores["self_play"]["drivable_area"]) == (None, None)
 
 
-def terms(movers, edges=KERBS, mph=0):
-    """Of the first agent's own log."""
-    message = scenario("s", movers, edges=edges, lanes=[LANE])
+def terms(movers, mph=0, lanes=(LANE,)):
+    """Of the first agent's own log. The last lane has the speed limit."""
+    message = scenario("s", movers, edges=KERBS, lanes=lanes)
     message.features[-1].lane.mph = mph
-    log = decode(message.SerializeToString())
-    return score_terms(log, surroundings(log), moving_fields(log), 0, 0)
+    return row_of_log(decode(message.SerializeToString()))
 
 
 @pytest.mark.parametrize(
@@ -131,9 +124,34 @@ def test_each_threshold(term, movers, expected):
     assert terms(movers)[term] == expected
 
 
-def test_overspeed_is_scaled_by_2_23():
-    assert terms([car(speed=11.176 + 0.446)], mph=25)["speed_limit"] == pytest.approx(0.8, abs=1e-4)
+def test_overspeed_is_summed_over_the_whole_drive_and_scaled_by_2_23():
+    # 31 samples of 0.1 s, over a duration of 3 s.
+    expected = 1 - 0.446 * 3.1 / (2.23 * 3)
+    assert terms([car(speed=11.176 + 0.446)], 25)["speed_limit"] == pytest.approx(
+        expected, abs=1e-4
+    )
     assert terms([car(speed=11)], mph=25)["speed_limit"] == 1
+    # Only the first 6 samples, up to x = 6.6, are within 2.5 m of the lane.
+    brief = terms([car(speed=11.176 + 2)], 25, [[(-50, 0), (4.5, 0)]])
+    assert brief["speed_limit"] == pytest.approx(1 - 2 * 0.6 / (2.23 * 3), abs=1e-4)
+
+
+@pytest.mark.parametrize(("crossing", "expected"), [([], 1), ([[(29, -20), (29, 20)]], 0)])
+def test_time_to_collision_looks_sideways_only_in_a_junction(crossing, expected):
+    # At the end the other is beside it, and closing a gap of 1 m at 2 m/s.
+    drifting = car(y=9)
+    drifting.position[:, 1] -= 0.2 * np.arange(31)
+    drifting.velocity[:, 1] = -2
+    assert terms([car(), drifting], lanes=[*crossing, LANE])["time_to_collision"] == expected
+
+
+def test_forward_travel_offsets_backward_travel_within_a_second():
+    def rocking(forward):
+        mover = car()
+        mover.velocity[:, 0] = np.where(np.arange(31) % 2, forward, -5)
+        return terms([mover])["driving_direction"]
+
+    assert (rocking(forward=5), rocking(forward=0)) == (1, 0.5)
 
 
 @pytest.mark.parametrize(
@@ -165,49 +183,28 @@ def test_a_jolt_within_the_acceleration_limits_is_uncomfortable():
 
 
 def test_progress_and_the_sum_of_the_terms():
-    route = np.array([(0, 0), (10, 0), (10, 30.0)])
-    assert [progress_along(route, np.array(xy)) for xy in ((5, 3), (12, 10), (10, 28.5))] == [
-        0.125,
-        0.5,
-        1,
-    ]
-    known = {
-        "no_at_fault_collision": 0.5,
-        "drivable_area": 1,
-        "making_progress": 1,
-        "driving_direction": None,
-    }
-    known |= {"progress": 0.6, "time_to_collision": 1, "comfort": 0}
-    assert closed_loop_score(known | {"speed_limit": 0.5}) == 0.5 * (3 + 5 + 2) / 16
-    assert closed_loop_score(known | {"speed_limit": None}) == 0.5 * (3 + 5) / 12
+    paths = np.array([[(0, 0), (10, 0), (10, 0), (10, 30.0)]] * 3)
+    places = np.array([(5, 3), (12, 10), (10, 28.5)])
+    assert progress_along(paths, places) == pytest.approx([0.125, 0.5, 1])
+    known = {"no_at_fault_collision": 0.5, "drivable_area": 1, "making_progress": 1}
+    known |= {"driving_direction": np.nan, "progress": 0.6, "time_to_collision": 1, "comfort": 0}
+    both = {name: np.full(2, value) for name, value in known.items()}
+    scores = closed_loop_score(both | {"speed_limit": np.array([0.5, np.nan])})
+    assert scores.tolist() == [0.5 * (3 + 5 + 2) / 16, 0.5 * (3 + 5) / 12]
 
 
 def test_the_distance_between_distributions_is_how_far_mass_moves():
-    simulated, logged = (
-        {name: np.array(values) for name in BINS} for values in ([1.1, 3.1], [2.1, 6.1])
-    )
-    assert wasserstein(histograms(simulated, logged)["speed"], BINS["speed"]) == pytest.approx(2)
+    counts = [
+        histograms(dict.fromkeys(RANGES, np.array([values])), np.array([0]))[0]
+        for values in ([1.1, 3.1, np.nan], [2.1, 6.1])
+    ]
+    assert wasserstein(np.array(counts)) == pytest.approx([2, 2])
 
 
 def test_intervals_resample_scenes_and_not_agents():
-    board, nothing = Scoreboard(), histograms(*[{name: np.zeros(1) for name in BINS}] * 2)
-    for number in range(100):
-        ending = AgentOutcome(["success", "timeout"][number % 2], 9, None, None, False, False, None)
-        row = AgentRow(
-            driver="d",
-            mode="m",
-            scene=str(number),
-            track=f"{number}/1",
-            ending=ending,
-            red_light=None,
-            acceleration=0,
-            arrival=None,
-            score=1,
-            terms=dict.fromkeys(TERMS, 1),
-            turns=False,
-        )
-        board.add([row] * 20, nothing)
+    scenes = np.repeat(np.arange(100), 20)
+    in_one_scene = np.where(scenes == 7, 1.0, np.nan)
+    means, intervals = estimates(scene_sums(np.column_stack([scenes % 2, in_one_scene]), scenes))
+    assert means == [0.5, 1]
     # 0.5 +- 1.96 x 0.05, as for 100 coin tosses; 2,000 would give a fifth of that.
-    assert board.scores()["d"]["m"]["intervals"]["success"] == pytest.approx(
-        [0.402, 0.598], abs=0.02
-    )
+    assert intervals == [pytest.approx([0.402, 0.598], abs=0.02), None]

@@ -22,7 +22,7 @@ STAGES = ["cache", "filter", "rollout", "train", "evaluate"]
         ("viz.drawing", ["evaluate"]),
         ("learn.policy", ["train", "evaluate"]),
         ("sim.dynamics", ["rollout", "train", "evaluate"]),
-        ("geometry.contact", ["filter", "rollout", "train", "evaluate"]),
+        ("geometry.contact", ["cache", "filter", "rollout", "train", "evaluate"]),
         ("metrics.scores", ["evaluate"]),
         ("ledger.accounting", STAGES),
         ("cli.main", []),

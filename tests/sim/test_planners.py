@@ -10,10 +10,14 @@ import torch
 
 from milemark import FeatureDataset, MilemarkError, SimConfig, Simulator
 from milemark.drivers.built_in import BUILT_IN, drive
-from milemark.drivers.planners import PlannerDriver, simulated_features
+from milemark.drivers.features import SimulatedFeatures
+from milemark.drivers.planners import PlannerDriver
 from milemark.features import builders
-from milemark.features.config import FeatureConfig
+from milemark.features.building import Builders
+from milemark.features.config import BUILT_IN as BUILDERS
+from milemark.features.config import TARGETS, FeatureConfig
 from milemark.features.frame import Frame
+from milemark.features.past import past_of
 from milemark.metrics.outcomes import outcomes_of
 from milemark.scene import Signals, SignalState
 from milemark.store.scenes import SceneStore
@@ -23,13 +27,23 @@ from support.real_data import ROOT
 from support.stages import Pipeline
 
 
+def simulated_features(sim, config):
+    return SimulatedFeatures(sim, config)()
+
+
 def test_features_at_the_start_step_are_the_cached_ones_and_later_follow_the_simulation(
     tmp_path, demo_folder
 ):
-    run = Pipeline(tmp_path, [next(demo_folder.glob("synthetic.*"))]).run("cache")
+    inputs = FeatureConfig(features=tuple(name for name in BUILDERS if name not in TARGETS))
+    chosen = [f"cache.features=[{', '.join(inputs.features)}, ego_future]"]
+    run = Pipeline(tmp_path, [next(demo_folder.glob("synthetic.*"))], settings=chosen).run("cache")
     scenes = [ref.load() for ref in SceneStore(run.outputs / "cache/scenes")]
-    sim = Simulator(scenes, SimConfig(start_step=10), agents=[[s.ego] for s in scenes], record=True)
-    inputs = FeatureConfig(features=("ego_history", "agents", "vector_map", "signals"))
+    sim = Simulator(
+        scenes,
+        SimConfig(task="route", start_step=10),
+        agents=[[s.ego] for s in scenes],
+        record=True,
+    )
     features = simulated_features(sim, inputs)
     for row, cached in enumerate(FeatureDataset(tmp_path, "all")):
         assert cached.keys() - features.keys() == {
@@ -52,7 +66,7 @@ def test_a_planner_that_returns_the_logged_future_scores_as_the_expert_does(demo
         futures = []
         for world, agent in zip(sim.world, sim.agent, strict=True):
             frame = Frame(sim.played(world), agent, int(sim.steps[world]), FeatureConfig())
-            futures.append(builders.ego_future(frame)["ego_future"][:, :columns])
+            futures.append(Builders(("ego_future",))(frame)["ego_future"][:, :columns])
         return np.array(futures)
 
     sim, results = Simulator(demo_scenes[:5], record=True), []
@@ -121,6 +135,19 @@ def test_a_builder_cannot_tell_apart_scenes_that_differ_only_after_now(with_buil
     np.testing.assert_equal(seen(eventful, changing), frame)
     assert frame["scene"]["agents"]["id"][frame["agent"]] == "2"
     assert frame["scene"]["agents"]["valid"].shape == (2, 11)
+
+
+def test_the_built_in_features_are_those_of_the_played_past(demo_scenes):
+    sim = Simulator(demo_scenes[:3], SimConfig(start_step=4, traffic="idm"), record=True)
+    for _ in range(2):
+        sim.step(torch.tensor([[-0.8, 0.1]] * len(sim)))
+    config = FeatureConfig(features=("ego_history", "agents", "vector_map", "signals", "lanes"))
+    features = simulated_features(sim, config)
+    for row in np.flatnonzero(sim.active.numpy()):
+        past = past_of(sim.played(sim.world[row]), 10)
+        frame = Frame(past.scene, past.index_of(sim.agent[row]), 10, config)
+        for name, expected in Builders(config.features)(frame).items():
+            np.testing.assert_allclose(features[name][row], expected, atol=1e-3, err_msg=name)
 
 
 def test_a_builder_that_asks_for_goals_in_closed_loop_is_told_why_it_gets_none(with_builder):

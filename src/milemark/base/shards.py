@@ -4,6 +4,7 @@ import hashlib
 import os
 import struct
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -76,16 +77,22 @@ def is_sound(path: Path, name: str = "") -> bool:
     return path.is_file() and _name(file_hash(path)) == (name or path.name)
 
 
-def read_blob(path: Path, place: Place) -> bytes:
+def read_blobs(path: Path, places: Iterable[Place]) -> list[bytes]:
+    blobs = []
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=0) as file:
             header = file.read(_HEADER.size)
-            file.seek(place.offset)
-            blob = file.read(place.size)
+            for offset, size, checksum in places:
+                blobs.append(os.pread(file.fileno(), size, offset))
+                if zlib.crc32(blobs[-1]) != checksum:
+                    raise DamagedShard(path)
     except FileNotFoundError as error:
         raise DamagedShard(path) from error
-    expected = header == _HEADER.pack(_MAGIC, VERSION)
-    if zlib.crc32(blob) != place.checksum or not (expected or is_sound(path)):
+    if header != _HEADER.pack(_MAGIC, VERSION) and not is_sound(path):
         raise DamagedShard(path)
     check_version(path, _HEADER.unpack(header)[1], VERSION)
-    return blob
+    return blobs
+
+
+def read_blob(path: Path, place: Place) -> bytes:
+    return read_blobs(path, [place])[0]

@@ -13,10 +13,16 @@ from milemark.runner.older_outputs import older_note
 from milemark.runner.runs import RunView
 from milemark.settings.templates import DRIVING, TRACES, template_of
 from milemark.tracking.records import Status
-from milemark.viz.figures import FIGURES, MODES, TRIAL_COLUMNS, key_figures, trial_cells
+from milemark.viz.figures import (
+    FIGURES,
+    MODES,
+    SCORES_FILE,
+    TRIAL_COLUMNS,
+    key_figures,
+    trial_cells,
+)
 
 WIDTH = 100
-SCORES_FILE = "scores.json"
 SHOWN_FAILURES = 5
 
 

@@ -34,6 +34,7 @@ _USED_BY_BUILDERS = (
     "cache.max_agents",
     "cache.max_segments",
     "cache.max_signals",
+    "cache.max_lanes",
     "cache.radius",
 )
 
@@ -55,6 +56,8 @@ def _why_unused(name: str, subject: "DriverSpec") -> str | None:
     """Return why a setting would have no effect on this driver's scores, if it would have none."""
     if any(f"{name}.".startswith(f"{used}.") for used in _ALWAYS_USED):
         return None
+    if name == "seed" and subject.features is not None:
+        return None
     if name == "sim.traffic":
         return "it scores among both replayed and IDM traffic"
     if name.startswith("sim."):
@@ -69,7 +72,7 @@ def _why_unused(name: str, subject: "DriverSpec") -> str | None:
             return None
         return f"the driver {subject.name} reads no observation and takes no discrete action"
     if name in _USED_BY_BUILDERS:
-        if subject.features and subject.features.features:
+        if subject.needs_a_log:
             return None
         return "it is for a planner that names builders in its `features`"
     return "it is for `milemark run`"
@@ -90,7 +93,7 @@ def subject_named(policy: str, settings: Settings, overrides: list[str]) -> "Dri
         raise SettingError(
             "milemark evaluate does not use evaluate.endurance_worlds on the goal task."
         )
-    return subject._replace(sim=sim)
+    return subject._replace(sim=sim, seed=settings.seed)
 
 
 def _with_traffic(subject: "DriverSpec", traffic: Path) -> "DriverSpec":

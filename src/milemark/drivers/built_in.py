@@ -31,8 +31,16 @@ def baselines(task: Task) -> dict[str, Driver]:
     return {name: BUILT_IN[name] for name in _BASELINES[task]}
 
 
+def start_drive(sim: Simulator, driver: Driver) -> Observation[Tensor]:
+    """Reset the simulator, and the driver if it has a `reset(sim)`."""
+    obs = sim.reset()
+    if reset := getattr(driver, "reset", None):
+        reset(sim)
+    return obs
+
+
 def drive(sim: Simulator, driver: Driver) -> None:
     """Run every episode to its end."""
-    obs = sim.reset()
+    obs = start_drive(sim, driver)
     while sim.active.any():
         obs = sim.step(driver(sim, obs)).obs

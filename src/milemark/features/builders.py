@@ -1,153 +1,167 @@
-"""The built-in feature builders. Each array is 0 where its mask is False; units are not scaled."""
+"""The built-in feature builders. Each array is [N, ...], and 0 where its mask is False.
 
-from weakref import WeakKeyDictionary
+Units are not scaled. docs/features.md gives the shapes and the columns.
+"""
 
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.features.frame import Frame
-from milemark.geometry import segments as segment
-from milemark.scene import POLYGONS, MapKind, RoadMap, Scene, wrap_angle
+from milemark.features.frames import Frames
+from milemark.features.kernels import NOBODY, Scratch, fill_histories, fill_segments
+from milemark.features.tables import LANE_POINTS
 
 Arrays = dict[str, Array]
-SEGMENT_LENGTH = 10.0  # metres
-SEGMENT_TOLERANCE = 0.1  # metres
-_MAP_TABLES = WeakKeyDictionary[RoadMap, Array]()  # a map serves every anchor and agent
+ROUTE_POINTS = 50
 
 
-def _padded(values: Array, slots: int) -> Array:
-    table = np.zeros((slots, *values.shape[1:]), values.dtype)
-    table[: len(values)] = values
-    return table
+def _own_slots(frames: Frames) -> Array:
+    return np.where(frames.is_built, frames.agent, NOBODY)[:, None]
 
 
-def _nearest(distance: Array, slots: int, frame: Frame) -> Array:
-    """Return the indices of the nearest items within the radius, nearest first."""
-    within = np.flatnonzero(distance <= frame.config.radius)
-    return within[np.argsort(distance[within], kind="stable")[:slots]]
+def _among_all(frames: Frames, chosen: Array) -> Array:
+    """Return the indices of the agents `chosen` [N, K] in the tables' arrays; 0 for NOBODY."""
+    return (frames.tables.first_agent[frames.scene, None] + chosen) * (chosen != NOBODY)
 
 
-def _states(frame: Frame, chosen: Array, offsets: Array) -> tuple[Array, Array, Array, Array]:
-    """Return the mask, position, heading and velocity of some agents at steps `offsets` from now.
-
-    Each is [agents, offsets, ...], in the frame, and not yet masked.
-    """
-    agents = frame.scene.agents
-    steps = frame.step + offsets
-    inside = (steps >= 0) & (steps < frame.scene.steps)
-    at = (chosen[:, None], np.where(inside, steps, 0))
-    heading = wrap_angle(agents.heading[at] - np.float32(frame.heading))
-    return (
-        agents.valid[at] & inside,
-        frame.local(agents.position[at]),
-        heading,
-        frame.rotate(agents.velocity[at]),
-    )
+def _history(frames: Frames, chosen: Array) -> tuple[Array, Array]:
+    """Return x, y, cos, sin, vx, vy, length and width [N, K, history_steps + 1, 8], and a mask."""
+    shape = (chosen.shape[1], frames.config.history_steps + 1)
+    values, mask = frames.zeros(*shape, 8), frames.zeros(*shape, dtype=bool)
+    first, sizes = frames.tables.first_agent[frames.scene], frames.tables.sizes
+    where = (frames.tracks, frames.rows, frames.step, frames.poses)
+    fill_histories(*where, chosen, first, sizes, values, mask)
+    return values, mask
 
 
-def _history(frame: Frame, chosen: Array) -> tuple[Array, Array]:
-    """Return some agents' histories [agents, history_steps + 1, 8], and their mask.
+def _future(frames: Frames, chosen: Array) -> tuple[Array, Array]:
+    """Return the logged x, y, heading and signed speed [N, K, future_steps, 4], and a mask."""
+    shape = (chosen.shape[1], frames.config.future_steps)
+    values, mask = frames.zeros(*shape, 4), frames.zeros(*shape, dtype=bool)
+    for row in frames.rows.tolist():
+        logs = frames.tables.scenes[frames.scene[row]].agents
+        own = chosen[row, chosen[row] != NOBODY]
+        at = np.s_[own, frames.step[row] + 1 : frames.step[row] + 1 + shape[1]]
+        valid, heading = logs.valid[at], logs.heading[at]
+        way = np.stack([np.cos(heading), np.sin(heading)], axis=-1)
+        speed = (logs.velocity[at] * way).sum(axis=-1)
+        xy = frames.local(logs.position[at][None, ..., :2], np.array([row]))[0]
+        cos, sin = np.moveaxis(frames.rotate(way[None], np.array([row]))[0], -1, 0)
+        columns = np.dstack([xy, np.arctan2(sin, cos), speed])
+        filled = np.s_[row, : len(own), : valid.shape[1]]
+        values[filled], mask[filled] = np.where(valid[..., None], columns, 0), valid
+    return values, mask
 
-    The columns are x, y, cos, sin, vx, vy, length and width. Now comes last.
-    """
-    mask, xy, heading, velocity = _states(frame, chosen, np.arange(-frame.config.history_steps, 1))
-    size = np.broadcast_to(frame.scene.agents.size[chosen, None, :2], xy.shape)
-    way = np.stack([np.cos(heading), np.sin(heading)], axis=-1)
-    values = np.concatenate([xy, way, velocity, size], axis=-1)
-    return np.where(mask[..., None], values, np.float32(0)), mask
+
+def ego_history(frames: Frames) -> Arrays:
+    own = _own_slots(frames)
+    values, mask = _history(frames, own)
+    name = frames.tables.ids[_among_all(frames, own)[:, 0]]
+    return {"ego_history": values[:, 0], "ego_history_mask": mask[:, 0], "ego_id": name}
 
 
-def ego_history(frame: Frame) -> Arrays:
-    values, mask = _history(frame, np.array([frame.agent]))
-    return {"ego_history": values[0], "ego_history_mask": mask[0]}
-
-
-def agents(frame: Frame) -> Arrays:
+def agents(frames: Frames) -> Arrays:
     """Return the histories of the nearest other agents that are valid now."""
-    everyone = frame.scene.agents
-    slots = frame.config.max_agents
-    distance = np.linalg.norm(frame.local(everyone.position[:, frame.step]), axis=1)
-    distance[~everyone.valid[:, frame.step]] = np.inf
-    distance[frame.agent] = np.inf
-    chosen = _nearest(distance, slots, frame)
-    values, mask = _history(frame, chosen)
-    arrays = {"agents": values, "agents_kind": everyone.kind[chosen], "agents_mask": mask}
-    return {name: _padded(array, slots) for name, array in arrays.items()}
-
-
-def ego_future(frame: Frame) -> Arrays:
-    """Return the target [future_steps, 4]: x, y, heading and signed speed from the next step on."""
-    mask, xy, heading, velocity = _states(
-        frame, np.array([frame.agent]), np.arange(frame.config.future_steps) + 1
-    )
-    speed = velocity[..., 0] * np.cos(heading) + velocity[..., 1] * np.sin(heading)
-    values = np.concatenate([xy, heading[..., None], speed[..., None]], axis=-1)
+    values, mask = _history(frames, frames.neighbours)
+    index = _among_all(frames, frames.neighbours)
     return {
-        "ego_future": np.where(mask[0, :, None], values[0], np.float32(0)),
-        "ego_future_mask": mask[0],
+        "agents": values,
+        "agents_kind": frames.tables.kinds[index],
+        "agents_id": frames.tables.ids[index],
+        "agents_mask": mask,
     }
 
 
-def _map_table(scene: Scene) -> Array:
-    """Return the map's segments. Polygons are closed, and a stop sign is a segment of no length."""
-    road = scene.map
-    if road not in _MAP_TABLES:
-        table = segment.map_segments(
-            scene, list(MapKind), max_length=SEGMENT_LENGTH, tolerance=SEGMENT_TOLERANCE
-        )
-        line = np.flatnonzero(
-            np.isin(road.kind, [*POLYGONS, MapKind.STOP_SIGN]) & (np.diff(road.start) > 0)
-        )
-        last = road.points[road.start[line + 1] - 1, :2]
-        first = road.points[road.start[line], :2]
-        length = np.linalg.norm(first - last, axis=1)
-        closing = np.zeros((len(line), segment.SEGMENT_COLUMNS), np.float32)
-        closing[:, [segment.MID_X, segment.MID_Y]] = (first + last) / 2
-        closing[:, [segment.DIR_X, segment.DIR_Y]] = (
-            np.where(length[:, None] > 0, first - last, (1, 0))
-            / np.where(length > 0, length, 1)[:, None]
-        )
-        closing[:, segment.HALF_SPAN] = length / 2
-        closing[:, segment.LINE] = line
-        _MAP_TABLES[road] = np.concatenate([table, closing])
-    return _MAP_TABLES[road]
+def ego_future(frames: Frames) -> Arrays:
+    values, mask = _future(frames, _own_slots(frames))
+    return {"ego_future": values[:, 0], "ego_future_mask": mask[:, 0]}
 
 
-def vector_map(frame: Frame) -> Arrays:
-    """Return the nearest segments [max_segments, 4]: the x and y of each one's start and end."""
-    road = frame.scene.map
-    slots = frame.config.max_segments
-    table = _map_table(frame.scene)
-    middle = frame.local(table[:, segment.MID_X : segment.MID_Y + 1])
-    way = frame.rotate(table[:, segment.DIR_X : segment.DIR_Y + 1])
-    span = table[:, [segment.HALF_SPAN]]
-    along = middle[:, :1] * way[:, :1] + middle[:, 1:] * way[:, 1:]
-    closest = middle - way * np.clip(along, -span, span)
-    chosen = _nearest(np.hypot(closest[:, 0], closest[:, 1]), slots, frame)
-    middle = middle[chosen]
-    half = way[chosen] * span[chosen]
-    line = table[chosen, segment.LINE].astype(np.int32)
+def agents_future(frames: Frames) -> Arrays:
+    """Return the futures of those in `agents`, slot for slot."""
+    values, mask = _future(frames, frames.neighbours)
+    return {"agents_future": values, "agents_future_mask": mask}
+
+
+def vector_map(frames: Frames) -> Arrays:
+    """Return the nearest segments: the x and y of each one's start and end."""
+    table, start, labels = frames.tables.segments
+    slots = frames.config.max_segments
+    ends, chosen = frames.zeros(slots, 4), frames.zeros(slots, dtype=np.int64)
+    spans = (start[frames.scene], start[frames.scene + 1])
+    scratch = Scratch.of(np.diff(start).max())
+    fill_segments(table, *spans, frames.rows, frames.poses, frames.radius, scratch, ends, chosen)
+    named = {f"vector_map_{name}": values.take(chosen) for name, values in labels.items()}
+    return {"vector_map": ends, **named, "vector_map_mask": chosen > 0}
+
+
+def _nearest(squared: Array, slots: int, radius: float) -> tuple[Array, Array, Array]:
+    """Return the row, slot and index of each row's nearest items, by squared distances [N, n]."""
+    order = np.argsort(squared, axis=1, kind="stable")[:, :slots]
+    row, slot = np.nonzero(np.take_along_axis(squared, order, axis=1) <= radius**2)
+    return row, slot, order[row, slot]
+
+
+def signals(frames: Frames) -> Arrays:
+    """Return the stop points of the nearest lights that are observed now."""
+    lights, slots = frames.tables.lights, frames.config.max_signals
+    points = frames.local(lights.stop_point[frames.scene])
+    is_seen = lights.valid[frames.scene, frames.step] & frames.is_built[:, None]
+    squared = np.where(is_seen, points[..., 0] ** 2 + points[..., 1] ** 2, np.inf)
+    row, slot, light = _nearest(squared, slots, frames.config.radius)
+    found = {
+        "signals": points[row, light],
+        "signals_state": lights.state[frames.scene[row], frames.step[row], light],
+        "signals_lane": lights.lane[frames.scene[row], light],
+        "signals_mask": np.ones(len(row), bool),
+    }
+    arrays = {}
+    for name, values in found.items():
+        arrays[name] = frames.zeros(slots, *values.shape[1:], dtype=values.dtype.type)
+        arrays[name][row, slot] = values
+    return arrays
+
+
+def lanes(frames: Frames) -> Arrays:
+    """Return the nearest lanes, each whole, with their lights and the links among them."""
+    slots, lights = frames.config.max_lanes, frames.tables.lights
     arrays = {
-        "vector_map": np.concatenate([middle - half, middle + half], axis=1),
-        "vector_map_kind": road.kind[line],
-        "vector_map_line": line,
-        "vector_map_speed_limit": road.speed_limit[line],
-        "vector_map_on_route": road.on_route[line],
-        "vector_map_mask": np.ones(len(line), bool),
+        "lanes": frames.zeros(slots, LANE_POINTS, 2),
+        "lanes_line": frames.zeros(slots, dtype=np.int32),
+        "lanes_speed_limit": frames.zeros(slots),
+        "lanes_light": frames.zeros(slots, dtype=np.uint8),
+        "lanes_links": frames.zeros(slots, slots, dtype=np.uint8),
+        "lanes_mask": frames.zeros(slots, dtype=bool),
     }
-    return {name: _padded(array, slots) for name, array in arrays.items()}
+    for number in np.unique(frames.scene[frames.rows]).tolist():
+        rows = frames.rows[frames.scene[frames.rows] == number]
+        own, road = frames.tables.lanes[number], frames.tables.scenes[number].map
+        x, y = (own.points[..., axis] - frames.poses[rows, axis, None, None] for axis in (0, 1))
+        row, slot, lane = _nearest((x * x + y * y).min(axis=2), slots, frames.config.radius)
+        at = (rows[row], slot)
+        arrays["lanes"][at] = frames.local(own.points[lane], rows[row])
+        arrays["lanes_line"][at] = own.line[lane]
+        arrays["lanes_speed_limit"][at] = road.speed_limit[own.line[lane]]
+        arrays["lanes_mask"][at] = True
+        states = lights.state[number, frames.step[rows[row]]]
+        is_its_light = lights.lane[number] == own.line[lane, None]
+        arrays["lanes_light"][at] = (states * is_its_light).max(axis=1, initial=0)
+        slot_of = np.full((len(rows), len(own.line)), NOBODY)
+        slot_of[row, lane] = slot
+        source, target = slot_of[:, own.links[:, 0]], slot_of[:, own.links[:, 1]]
+        linked = np.nonzero((source != NOBODY) & (target != NOBODY))
+        kinds = 1 + own.links[linked[1], 2]
+        arrays["lanes_links"][rows[linked[0]], source[linked], target[linked]] = kinds
+    return arrays
 
 
-def signals(frame: Frame) -> Arrays:
-    """Return the stop points [max_signals, 2] of the nearest lights that are observed now."""
-    lights = frame.scene.signals
-    slots = frame.config.max_signals
-    points = frame.local(lights.stop_point)
-    distance = np.where(lights.valid[:, frame.step], np.linalg.norm(points, axis=1), np.inf)
-    chosen = _nearest(distance, slots, frame)
-    arrays = {
-        "signals": points[chosen],
-        "signals_state": lights.state[chosen, frame.step],
-        "signals_mask": np.ones(len(chosen), bool),
-    }
-    return {name: _padded(array, slots) for name, array in arrays.items()}
+def route(frames: Frames) -> Arrays:
+    """Return the route ahead: the x, y, heading and speed limit of a point every 2 m."""
+    assert frames.routes is not None
+    table, columns, here, stop = frames.routes
+    index = here[:, None] + np.arange(ROUTE_POINTS)
+    mask = (index < stop[:, None]) & frames.is_built[:, None]
+    points = table[(index * mask)[..., None], columns]
+    way = frames.rotate(points[..., 2:4])
+    heading = np.arctan2(way[..., 1], way[..., 0])
+    values = np.dstack([frames.local(points[..., :2]), heading, points[..., 4]])
+    return {"route": np.where(mask[..., None], values, np.float32(0)), "route_mask": mask}

@@ -11,6 +11,8 @@ from milemark.features import builders
 from milemark.features.builders import Arrays
 from milemark.features.config import BUILT_IN
 from milemark.features.frame import Frame
+from milemark.features.frames import Frames, Routes
+from milemark.features.tables import SceneTables
 
 RESERVED = ("scene_id", "step")  # what a dataset adds to each sample
 
@@ -54,17 +56,57 @@ def _guarded(name: str) -> Callable[[Frame], Arrays]:
     return build
 
 
+def _row_by_row(
+    builder: Callable[[Frame], Arrays], frames: Frames, frame_of: Callable[[int], Frame]
+) -> Arrays:
+    batch: Arrays = {}
+    for row in frames.rows.tolist():
+        for name, array in builder(frame_of(row)).items():
+            if name not in batch:
+                batch[name] = frames.zeros(*array.shape, dtype=array.dtype.type)
+            if batch[name].shape[1:] != array.shape:
+                raise FeatureError(
+                    f"{name} has the shapes {batch[name].shape[1:]} and {array.shape}. In closed "
+                    "loop, a builder must give every agent the same."
+                )
+            batch[name][row] = array
+    return batch
+
+
 class Builders:
-    """Runs the named builders on a frame, and joins their arrays into one sample."""
+    """Runs the named builders, and joins their arrays."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
-        self._builders = {n: getattr(builders, n) if n in BUILT_IN else _guarded(n) for n in names}
+        self._names = names
+        self._users = {name: _guarded(name) for name in names if name not in BUILT_IN}
+        self._tables: SceneTables | None = None  # of the latest scene
 
-    def __call__(self, frame: Frame) -> Arrays:
-        sample: Arrays = {}
-        for name, builder in self._builders.items():
-            arrays = builder(frame)
-            if taken := sorted(arrays.keys() & {*sample, *RESERVED}):
+    def of_rows(self, frames: Frames, frame_of: Callable[[int], Frame]) -> Arrays:
+        """Return arrays [N, ...]. A user's builder is given `frame_of(row)` for each row."""
+        batch: Arrays = {}
+        for name in self._names:
+            if name in self._users:
+                arrays = _row_by_row(self._users[name], frames, frame_of)
+            else:
+                arrays = getattr(builders, name)(frames)
+            if taken := sorted(arrays.keys() & {*batch, *RESERVED}):
                 raise SettingError(f"The builder {name} returns {taken[0]}, a name that is taken.")
-            sample |= arrays
-        return sample
+            batch |= arrays
+        return batch
+
+    def __call__(self, frame: Frame, routes: Routes | None = None) -> Arrays:
+        """Return one sample, from a log. The builder `route` needs the agent's `routes`."""
+        if self._tables is None or self._tables.scenes[0] is not frame.scene:
+            self._tables = SceneTables([frame.scene])
+        frames = Frames(
+            self._tables,
+            frame.config,
+            scene=np.zeros(1, np.int64),
+            agent=np.array([frame.agent], np.int64),
+            step=np.array([frame.step], np.int64),
+            rows=np.zeros(1, np.int64),
+            routes=routes,
+        )
+        return {
+            name: array[0, ...] for name, array in self.of_rows(frames, lambda _: frame).items()
+        }

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from milemark.base.errors import SettingError, check_range
 
-BUILT_IN = ("ego_history", "agents", "vector_map", "signals", "ego_future")
-TARGETS = ("ego_future",)  # the built-in builders that read the future
+DEFAULT = ("ego_history", "agents", "vector_map", "signals", "ego_future")
+BUILT_IN = (*DEFAULT, "route", "lanes", "agents_future")
+TARGETS = ("ego_future", "agents_future")  # the built-in builders that read the future
 
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureConfig:
-    features: tuple[str, ...] = BUILT_IN  # these names, or module:function
+    features: tuple[str, ...] = DEFAULT  # of BUILT_IN, or module:function
     anchor_step: int = 10  # the first step that is "now"
     anchor_stride: int = 0  # steps to each further anchor; 0 for none
     history_steps: int = 10  # before the anchor
@@ -18,6 +19,7 @@ class FeatureConfig:
     max_agents: int = 32
     max_segments: int = 256
     max_signals: int = 16
+    max_lanes: int = 64
     radius: float = 80.0  # metres
 
     def __post_init__(self) -> None:
@@ -36,6 +38,7 @@ class FeatureConfig:
         check_range("cache.max_agents", self.max_agents, 1, 1024)
         check_range("cache.max_segments", self.max_segments, 1, 16384)
         check_range("cache.max_signals", self.max_signals, 1, 1024)
+        check_range("cache.max_lanes", self.max_lanes, 1, 1024)
         check_range("cache.radius", self.radius, 1, 2000)
 
     def anchors(self, steps: int) -> range:

@@ -1,17 +1,20 @@
 """Cached features as a PyTorch data set."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 import torch
 from torch.utils.data import Dataset
 
 from milemark.base.errors import MilemarkError
-from milemark.base.shards import Place, read_blob
+from milemark.base.shards import Place, read_blob, read_blobs
+from milemark.features.batches import BatchedSample
 from milemark.filters.splits import Split
-from milemark.store.features import FEATURES_FOLDER, decode_sample, read_feature_index
+from milemark.store.features import FEATURES_FOLDER, decode_batch, decode_sample, read_feature_index
 from milemark.store.outputs import checked_outputs
 from milemark.store.selection import SELECTION_FILE, scenes_of
 
@@ -38,12 +41,36 @@ class FeatureDataset(Dataset[dict[str, Any]]):
                 f"The split {split!r} of {Path(workspace).absolute()} has no features. See "
                 "`milemark ledger`, and the settings cache.features and cache.anchor_step."
             )
-        self._index = index.combine_chunks()
+        self._scenes = index["scene"].combine_chunks()
+        self._steps = index["step"].to_numpy()
+        shards = index["shard"].combine_chunks().dictionary_encode()
+        self._shards = [self._folder / name for name in shards.dictionary.to_pylist()]
+        self._shard_of = shards.indices.to_numpy()
+        self._places = np.column_stack([index[name].to_numpy() for name in Place._fields])
 
     def __len__(self) -> int:
-        return len(self._index)
+        return len(self._steps)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        scene, step, shard, *place = (column[int(index)].as_py() for column in self._index.columns)
-        arrays = decode_sample(read_blob(self._folder / shard, Place(*place)))
-        return {"scene_id": scene, "step": step} | {k: torch.tensor(v) for k, v in arrays.items()}
+        row = int(index)
+        blob = read_blob(self._shards[self._shard_of[row]], Place(*self._places[row].tolist()))
+        labels = {"scene_id": self._scenes[row].as_py(), "step": int(self._steps[row])}
+        return labels | {name: torch.tensor(array) for name, array in decode_sample(blob).items()}
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """Return the samples of a DataLoader's batch, which are read and stacked together."""
+        if type(self).__getitem__ is not FeatureDataset.__getitem__:  # a subclass changes them
+            return [self[index] for index in indices]
+        rows = np.array([range(len(self))[index] for index in indices])
+        blobs = [b""] * len(rows)
+        for shard in np.unique(self._shard_of[rows]).tolist():
+            slots = np.flatnonzero(self._shard_of[rows] == shard)
+            found = read_blobs(self._shards[shard], self._places[rows[slots]].tolist())
+            for slot, blob in zip(slots.tolist(), found, strict=True):
+                blobs[slot] = blob
+        arrays = decode_batch(blobs)
+        if arrays is None:
+            return [self[index] for index in indices]
+        batch = {"scene_id": self._scenes.take(rows).to_pylist()}
+        batch |= {k: torch.from_numpy(v) for k, v in ({"step": self._steps[rows]} | arrays).items()}
+        return [BatchedSample(batch, row) for row in range(len(rows))]

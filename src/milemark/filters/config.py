@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from milemark.base.errors import check_range
+from milemark.filters.tags import check_tags
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,7 @@ class FilterConfig:
     scenes: SceneChoice = field(default_factory=SceneChoice)
     # Besides controlled agents: vehicles that appear late or wait at a light, and bare maps.
     also_learn_from: tuple[Literal["late", "waiting", "maps"], ...] = ()
+    track_tags: tuple[str, ...] = ()  # learn only from tracks with one of these; empty for all
     min_steps: int = 3  # valid steps
     max_gap: int = 5  # invalid steps in a row, between valid ones
     max_speed: float = 60.0  # m/s, from successive positions
@@ -44,6 +46,7 @@ class FilterConfig:
     validation_share: float = 0.2  # of groups, where no validation source is given
 
     def __post_init__(self) -> None:
+        check_tags("filter.track_tags", self.track_tags)
         check_range("filter.min_steps", self.min_steps, 1, 10**9)
         check_range("filter.max_gap", self.max_gap, 0, 10**9)
         check_range("filter.max_speed", self.max_speed, 0, 10**9)

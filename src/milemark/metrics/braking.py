@@ -108,7 +108,7 @@ def braking_test(
         for pair in braking_pairs(world.scene, start)
         if pair[0] in world.agents
     ]
-    if not pairs:
+    if not (pairs and drivers):
         return dict.fromkeys(drivers, Braking())
     braked = [
         (with_braking(scene, pair[1], start, rate), pair) for rate in RATES for scene, pair in pairs

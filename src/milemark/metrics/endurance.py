@@ -9,8 +9,8 @@ import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.base.hashing import seed_of
-from milemark.drivers.built_in import Driver
-from milemark.metrics.scores import resampling_weights
+from milemark.drivers.built_in import Driver, start_drive
+from milemark.metrics.resampling import resampling_weights
 from milemark.scenarios.config import TrafficConfig
 from milemark.scenarios.traffic import NoTraffic, TrafficMap
 from milemark.scene import TIME_STEP
@@ -35,6 +35,11 @@ class Endurance(NamedTuple):
     lane_metres: float  # of the maps
     left_out_metres: float
 
+    @classmethod
+    def on(cls, maps: Sequence[TrafficMap], sums: dict[str, Array]) -> "Endurance":
+        metres = sum(traffic.survey.metres for traffic in maps)
+        return cls(sums, metres, metres - sum(traffic.survey.drivable_metres for traffic in maps))
+
 
 def endurance_worlds(traffic: TrafficMap, count: int) -> list[WorldSpec]:
     """Up to so many worlds on one map, around each of its junctions in turn."""
@@ -49,26 +54,24 @@ def endurance_worlds(traffic: TrafficMap, count: int) -> list[WorldSpec]:
 
 
 def drive_endurance(
-    maps: Sequence[TrafficMap],
     specs: Sequence[WorldSpec],
     drivers: Mapping[str, Driver],
     config: SimConfig,
     device: str = "cpu",
     bank: MapBank | None = None,
-) -> Endurance:
-    """Let each driver drive every car of these worlds, which are on these maps."""
+) -> dict[str, Array]:
+    """Let each driver drive every car of these worlds. Return `Endurance.sums`."""
     sums = {}
-    if specs:
+    if specs and drivers:
         settings = replace(config, on_contact="remove", start_step=0)
         sim = Simulator(specs, settings, device, bank=bank)
         for name, driver in drivers.items():
-            obs = sim.reset()
+            obs = start_drive(sim, driver)
             for _ in range(math.ceil(SECONDS / (config.action_repeat * TIME_STEP) - 1e-9)):
                 obs = sim.step(driver(sim, obs), restart=True).obs
             columns = [np.ones(len(sim)), *sim.mileage()]
             sums[name] = np.column_stack([np.bincount(sim.world, column) for column in columns])
-    metres = sum(traffic.survey.metres for traffic in maps)
-    return Endurance(sums, metres, metres - sum(traffic.survey.drivable_metres for traffic in maps))
+    return sums
 
 
 def endurance_scores(parts: Sequence[Endurance], driver: str) -> dict[str, Any] | None:

@@ -1,24 +1,35 @@
-"""The row of figures for one driver, mode and agent, and the table that stores such rows."""
+"""The table of figures with a row for each driver, mode and agent. docs/scores.md defines them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from milemark.base.arrays import Array
 from milemark.base.tables import read_table, versioned
-from milemark.metrics.outcomes import AgentOutcome
-from milemark.metrics.terms import TERMS, Terms
+from milemark.filters.tags import TAGS
 
+AGENTS_FILE = "agents.parquet"
 SELF_PLAY, LOG_REPLAY, IDM, LEARNED_TRAFFIC = "self_play", "log_replay", "idm", "learned_traffic"
-VERSION = 2
-_ADDED_IN_2 = {
-    "at_fault_collision": pa.bool_(),
-    "turns": pa.bool_(),
-    "hard": pa.bool_(),
-    "route": pa.string(),
+# The terms of the closed-loop score.
+MULTIPLIERS = ("no_at_fault_collision", "drivable_area", "making_progress", "driving_direction")
+WEIGHTS = {"progress": 5, "time_to_collision": 5, "speed_limit": 4, "comfort": 2}
+TERMS = (*MULTIPLIERS, *WEIGHTS)
+
+VERSION = 3
+_ADDED = {
+    2: {
+        "at_fault_collision": pa.bool_(),
+        "turns": pa.bool_(),
+        "hard": pa.bool_(),  # the blind driver is at fault in its place
+        "route": pa.string(),  # a `Fit`
+    },
+    3: {"tags": pa.list_(pa.string())},
 }
+# Null means that a figure does not apply, or is unknown.
 OUTCOMES = versioned(
     VERSION,
     **dict.fromkeys(("driver", "mode", "scene", "track"), pa.string()),
@@ -27,47 +38,48 @@ OUTCOMES = versioned(
     hit=pa.string(),
     **dict.fromkeys(("goal", "collision", "offroad", "red_light"), pa.bool_()),
     **dict.fromkeys(("ade", "acceleration", "arrival", "score", *TERMS), pa.float64()),
-    **_ADDED_IN_2,
+    **_ADDED[2],
+    **_ADDED[3],
 )
 
 
-@dataclass(kw_only=True)
-class AgentRow:
-    """docs/scores.md defines the figures. None means that one does not apply, or is unknown."""
-
-    driver: str
-    mode: str
-    scene: str
-    track: str
-    ending: AgentOutcome
-    red_light: bool | None
-    acceleration: float
-    arrival: float | None
-    score: float
-    terms: Terms
-    turns: bool
-    hard: bool | None = None  # the blind driver is at fault in its place
-    route: str | None = None  # a `Fit`
-
-    @property
-    def success(self) -> bool:
-        return self.ending.outcome == "success"
-
-    @property
-    def at_fault_collision(self) -> bool:
-        return self.terms["no_at_fault_collision"] != 1
-
-    def columns(self) -> dict[str, Any]:
-        """The row as OUTCOMES has it."""
-        values = vars(self) | self.ending._asdict() | self.terms
-        return values | {"at_fault_collision": self.at_fault_collision}
-
-
-def _from_version_1(table: pa.Table) -> pa.Table:
-    for name, kind in _ADDED_IN_2.items():
+def _with_nulls(table: pa.Table, version: int) -> pa.Table:
+    for name, kind in _ADDED[version].items():
         table = table.append_column(name, pa.nulls(len(table), kind))
     return table
 
 
 def read_rows(path: Path, columns: Sequence[str] | None = None, filters: Any = None) -> pa.Table:
-    return read_table(path, VERSION, {1: _from_version_1}, columns=columns, filters=filters)
+    migrations = {1: lambda table: _with_nulls(table, 2), 2: lambda table: _with_nulls(table, 3)}
+    return read_table(path, VERSION, migrations, columns=columns, filters=filters)
+
+
+def figures_of(rows: pa.Table, names: Sequence[str]) -> Array:
+    """Return the named figures as float64 [rows, names], with NaN where one does not apply."""
+
+    def stored(name: str) -> Array:
+        return rows[name].cast(pa.float64()).to_numpy()
+
+    success = pc.equal(rows["outcome"], "success").to_numpy()
+    derived = {
+        "success": success,
+        "success_turning": np.where(stored("turns") == 1, success, np.nan),
+        "success_hard": np.where(stored("hard") == 1, success, np.nan),
+        "ade_successful": np.where(success, stored("ade"), np.nan),
+    }
+    columns = [derived[name] if name in derived else stored(name) for name in names]
+    return np.stack(columns, axis=1, dtype=np.float64)
+
+
+def tag_flags(tags: pa.ChunkedArray) -> Array:
+    """Return a column of lists of tags as bool [rows, TAGS]."""
+    lists = tags.combine_chunks()
+    flags = np.zeros((len(lists), len(TAGS)), bool)
+    which = pc.index_in(pc.list_flatten(lists), pa.array(list(TAGS)))
+    flags[pc.list_parent_indices(lists).to_numpy(), which.to_numpy()] = True
+    return flags
+
+
+def scene_numbers(rows: pa.Table) -> Array:
+    """Return a number for each row's scene, from 0 up in order of appearance."""
+    return rows["scene"].combine_chunks().dictionary_encode().indices.to_numpy()

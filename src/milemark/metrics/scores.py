@@ -1,16 +1,15 @@
-"""Scores: means over agents, and distances between distributions, with intervals from
-resampling scenes.
-"""
+"""Scores: means over agents, and distances between distributions, for all agents and by tag."""
 
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from milemark.base.arrays import Array
-from milemark.metrics.rows import AgentRow
-from milemark.metrics.terms import TERMS
-from milemark.sim.config import Task
+from milemark.filters.tags import TAGS
+from milemark.metrics.resampling import estimates, intervals_of, resampling_weights, scene_sums
+from milemark.metrics.rows import LOG_REPLAY, TERMS, figures_of, scene_numbers, tag_flags
 
 _SHARED = ("collision", "at_fault_collision", "offroad", "red_light", "ade", "ade_successful")
 _LAST = ("acceleration", "score", *TERMS)
@@ -18,94 +17,79 @@ MEANS = {
     "goal": ("success", "goal", *_SHARED, "arrival", *_LAST),
     "route": ("success", "success_turning", "success_hard", *_SHARED, *_LAST),
 }
-# Histograms: m/s and m/s2. Values beyond the ends count in the outer bins.
-BINS = {"speed": np.linspace(-5, 45, 101), "acceleration": np.linspace(-10, 10, 101)}
-RESAMPLES = 500
-
-Histograms = dict[str, Array]  # by quantity, [2, bins]: simulated and logged
+BINS = 100
+# The ends of the histograms, in m/s and m/s2. Values beyond them count in the outer bins.
+RANGES = {"speed": (-5.0, 45.0), "acceleration": (-10.0, 10.0)}
 
 
-def histograms(simulated: dict[str, Array], logged: dict[str, Array]) -> Histograms:
-    return {
-        name: np.array(
-            [
-                np.histogram(side[name].clip(edges[0], edges[-1]), edges)[0]
-                for side in (simulated, logged)
-            ],
-            np.int32,
-        )
-        for name, edges in BINS.items()
-    }
+def histograms(quantities: dict[str, Array], scenes: Array) -> Array:
+    """Count values [agents, ticks] by their agents' scenes: [S, RANGES, BINS]. NaN is no value."""
+    count = int(scenes.max()) + 1
+    tables = []
+    for name, (low, high) in RANGES.items():
+        agent, tick = np.nonzero(~np.isnan(quantities[name]))
+        bins = ((quantities[name][agent, tick] - low) * (BINS / (high - low))).clip(0, BINS - 1)
+        tables.append(np.bincount(scenes[agent] * BINS + bins.astype(int), minlength=count * BINS))
+    return np.stack([table.reshape(count, BINS) for table in tables], axis=1, dtype=np.int32)
 
 
-def wasserstein(counts: Array, edges: Array) -> Array:
-    """Between the two histograms of `counts` [..., 2, bins]; NaN if either is empty."""
-    below = (
-        counts.cumsum(axis=-1)
-        / np.where(counts.any(axis=-1), counts.sum(axis=-1), np.nan)[..., None]
-    )
-    return np.abs(below[..., 0, :] - below[..., 1, :]).sum(axis=-1) * (edges[1] - edges[0])
+def wasserstein(counts: Array) -> Array:
+    """Return the distances [..., RANGES] between two sets of histograms [..., 2, RANGES, BINS].
 
-
-def resampling_weights(count: int) -> Array:
-    """How often each of `count` items is in a sample: the first is all of them, and the rest are
-    RESAMPLES draws with replacement.
+    It is NaN where either is empty.
     """
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    return np.vstack([np.ones(count), draws])
-
-
-def _values(row: AgentRow, names: tuple[str, ...]) -> Array:
-    known = row.columns() | {
-        "success": row.success,
-        "success_turning": row.success if row.turns else None,
-        "success_hard": row.success if row.hard else None,
-        "ade_successful": row.ending.ade if row.success else None,
-    }
-    return np.array([known[name] for name in names], np.float64)  # None becomes NaN
+    below = counts.cumsum(axis=-1, dtype=np.float64)
+    below /= np.where(below[..., -1:], below[..., -1:], np.nan)
+    widths = np.array([high - low for low, high in RANGES.values()]) / BINS
+    return np.abs(below[..., 0, :, :] - below[..., 1, :, :]).sum(axis=-1) * widths
 
 
 class Scoreboard:
-    """Takes one scene's agents at a time, for each driver and mode."""
+    """One driver's scores. It takes the agents of some whole scenes at a time, mode by mode."""
 
-    def __init__(self, task: Task = "goal") -> None:
+    def __init__(self, task: str) -> None:
         self._names = MEANS[task]
-        self._sums: dict[tuple[str, str], list[Array]] = defaultdict(list)
-        self._histograms: dict[tuple[str, str], list[Histograms]] = defaultdict(list)
+        self._sums: dict[str, list[Array]] = defaultdict(list)  # by mode
+        self._tag_sums: dict[str, list[Array]] = defaultdict(list)
+        self._histograms: dict[str, list[Array]] = defaultdict(list)
 
-    def add(self, rows: list[AgentRow], motion: Histograms) -> None:
-        values = np.array([_values(row, self._names) for row in rows])
-        key = rows[0].driver, rows[0].mode
-        self._sums[key].append(
-            np.array([np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0)])
-        )
-        self._histograms[key].append(motion)
+    def add(self, mode: str, rows: pa.Table, motion: Array) -> None:
+        """`motion` holds the scenes' simulated and logged histograms, [S, 2, RANGES, BINS]."""
+        values, scenes = figures_of(rows, self._names), scene_numbers(rows)
+        self._sums[mode].append(scene_sums(values, scenes))
+        self._histograms[mode].append(motion)
+        if mode == LOG_REPLAY:
+            for tag, has_it in zip(TAGS, tag_flags(rows["tags"]).T, strict=True):
+                if has_it.any():
+                    self._tag_sums[tag].append(scene_sums(values[has_it], scenes[has_it]))
 
-    def scores(self) -> dict[str, dict[str, dict[str, Any]]]:
-        """By driver and mode. A mean over no agent is None, never 0; so is one scene's interval."""
-        table: dict[str, dict[str, dict[str, Any]]] = {}
-        for (driver, mode), sums in self._sums.items():
-            scenes = len(sums)
-            weights = resampling_weights(scenes)
-            total, count = np.tensordot(weights, sums, 1).transpose(1, 2, 0)
-            figures = dict(zip(self._names, total / np.where(count, count, np.nan), strict=True))
-            for name, edges in BINS.items():
-                counts = np.tensordot(
-                    weights, [motion[name] for motion in self._histograms[driver, mode]], 1
-                )
-                figures[f"{name}_distance"] = wasserstein(counts, edges)
-            known = {name: values[~np.isnan(values)] for name, values in figures.items()}
-            table.setdefault(driver, {})[mode] = {
-                **{
-                    name: float(values[0]) if len(values) else None
-                    for name, values in known.items()
-                },
-                "intervals": {
-                    name: np.percentile(values[1:], [2.5, 97.5]).tolist()
-                    if len(values) and scenes > 1
-                    else None
-                    for name, values in known.items()
-                },
-                "agents": dict(zip(self._names, count[:, 0].astype(int).tolist(), strict=True)),
-            }
+    def _means(self, parts: list[Array]) -> tuple[dict[str, Any], list[int]]:
+        """Return the means with their "intervals", and the number of agents behind each."""
+        sums = np.concatenate(parts or [np.zeros((1, 2, len(self._names)))])
+        means, intervals = (dict(zip(self._names, part, strict=True)) for part in estimates(sums))
+        return means | {"intervals": intervals}, sums[:, 1].sum(axis=0).astype(int).tolist()
+
+    def by_mode(self) -> dict[str, dict[str, Any]]:
+        """A mean over no agent is None, never 0; so is the interval of a single scene."""
+        table = {}
+        for mode, parts in self._sums.items():
+            scores, agents = self._means(parts)
+            intervals = scores.pop("intervals")
+            counts = np.concatenate(self._histograms[mode])
+            distances = wasserstein(np.tensordot(resampling_weights(len(counts)), counts, 1))
+            for name, value, ends in zip(
+                RANGES, distances[0], intervals_of(distances), strict=True
+            ):
+                scores[f"{name}_distance"] = None if np.isnan(value) else float(value)
+                intervals[f"{name}_distance"] = ends if len(counts) > 1 else None
+            by_name = dict(zip(self._names, agents, strict=True))
+            table[mode] = scores | {"intervals": intervals, "agents": by_name}
+        return table
+
+    def by_tag(self) -> dict[str, dict[str, Any]]:
+        """Return the means in log replay over the agents that have each tag."""
+        table = {}
+        for tag in TAGS:
+            scores, agents = self._means(self._tag_sums[tag])
+            table[tag] = {"agents": agents[0]} | scores
         return table

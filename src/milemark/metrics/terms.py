@@ -1,4 +1,8 @@
-"""A closed-loop score after nuPlan's, term by term. docs/scores.md says where ours differs."""
+"""A closed-loop score after nuPlan's, term by term. docs/scores.md says where ours differs.
+
+Each function takes E agents at once. Arrays [E, ticks] are NaN where an agent is not there, and a
+term [E] is NaN where it is unavailable.
+"""
 
 from typing import NamedTuple
 
@@ -6,42 +10,44 @@ import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.filters.controlled import GOAL_RADIUS
-from milemark.geometry import bodies as body
-from milemark.metrics.nuplan_metrics import Surroundings, conduct
-from milemark.scene import TIME_STEP, MapKind, Scene
+from milemark.metrics.nuplan_metrics import Conduct
+from milemark.metrics.rows import MULTIPLIERS, WEIGHTS
+from milemark.scene import TIME_STEP
+from milemark.scene.rollouts import COS, SIN, VX, VY, X, Y
 
-MULTIPLIERS = ("no_at_fault_collision", "drivable_area", "making_progress", "driving_direction")
-WEIGHTS = {"progress": 5, "time_to_collision": 5, "speed_limit": 4, "comfort": 2}
-TERMS = (*MULTIPLIERS, *WEIGHTS)
 SMOOTHING = 5  # ticks between the values that a rate of change is taken from
-
-Terms = dict[str, float | None]  # None where the format lacks the data
+MAX_OVERSPEED = 2.23  # m/s throughout, at which the speed limit's term is 0
+MAX_OUTSIDE = 0.3  # metres beyond a road edge
 
 
 class Motion(NamedTuple):
-    """One agent over some ticks."""
-
-    xy: Array  # [ticks, 2]
-    heading: Array  # unwrapped
+    x: Array
+    y: Array
+    cos: Array
+    sin: Array
     speed: Array  # along the heading
 
     @classmethod
-    def of(cls, trail: Array, agent: int) -> "Motion":
-        own = trail[:, :, agent].astype(np.float64).T
-        speed = own[body.VX] * own[body.COS] + own[body.VY] * own[body.SIN]
-        return cls(
-            own[body.X : body.Y + 1].T, np.unwrap(np.arctan2(own[body.SIN], own[body.COS])), speed
-        )
+    def of(cls, states: Array, valid: Array) -> "Motion":
+        """From states [E, ticks, 7] and their mask."""
+        columns = np.where(valid, states.transpose(2, 0, 1), np.float32(np.nan)).astype(np.float64)
+        speed = columns[VX] * columns[COS] + columns[VY] * columns[SIN]
+        return cls(columns[X], columns[Y], columns[COS], columns[SIN], speed)
 
 
 def rate_of(values: Array, span: int = SMOOTHING) -> Array:
-    """Per second, over `span` ticks. Too few values give none."""
-    return (values[span:] - values[:-span]) / (span * TIME_STEP)
+    """Return the change per second over `span` ticks. Too few values give none."""
+    return (values[:, span:] - values[:, :-span]) / (span * TIME_STEP)
 
 
-def is_comfortable(motion: Motion) -> bool:
-    along, turn = rate_of(motion.speed), rate_of(motion.heading)
-    across = turn * (motion.speed[SMOOTHING:] + motion.speed[:-SMOOTHING]) / 2
+def is_comfortable(motion: Motion) -> Array:
+    now, before = np.s_[:, SMOOTHING:], np.s_[:, :-SMOOTHING]
+    cos, sin = motion.cos, motion.sin
+    sine = sin[now] * cos[before] - cos[now] * sin[before]
+    cosine = cos[now] * cos[before] + sin[now] * sin[before]
+    turn = np.arctan2(sine, cosine) / (SMOOTHING * TIME_STEP)
+    along = rate_of(motion.speed)
+    across = turn * (motion.speed[now] + motion.speed[before]) / 2
     jerk = rate_of(along, 2 * SMOOTHING)
     limits = (
         (along, 2.40),
@@ -50,68 +56,66 @@ def is_comfortable(motion: Motion) -> bool:
         (abs(turn), 0.95),
         (abs(rate_of(turn)), 1.93),
         (abs(jerk), 4.13),
-        (np.hypot(jerk, rate_of(across, 2 * SMOOTHING)), 8.37),
+        (jerk**2 + rate_of(across, 2 * SMOOTHING) ** 2, 8.37**2),
     )
-    return all((values <= limit).all() for values, limit in limits)
+    return ~np.any([(values > limit).any(axis=1) for values, limit in limits], axis=0)
 
 
-def progress_along(route: Array, xy: Array) -> float:
-    """The share of a logged route [n, 2] that lies behind the point nearest `xy`; 1 at its goal."""
-    move = np.diff(route, axis=0)
-    length = np.hypot(*move.T)
-    if length.sum() <= GOAL_RADIUS or np.hypot(*(xy - route[-1])) <= GOAL_RADIUS:
-        return 1.0
-    share = (((xy - route[:-1]) * move).sum(axis=1) / np.maximum(length**2, 1e-12)).clip(0, 1)
-    nearest = np.hypot(*(route[:-1] + share[:, None] * move - xy).T).argmin()
-    return float((length[:nearest].sum() + share[nearest] * length[nearest]) / length.sum())
+def progress_along(paths: Array, xy: Array) -> Array:
+    """Return the share of each path [E, n, 2] before its point nearest `xy`; 1 near its end."""
+    move_x, move_y = np.diff(paths, axis=1).transpose(2, 0, 1)
+    dx, dy = (xy[:, None] - paths).transpose(2, 0, 1)
+    is_there = np.hypot(dx[:, -1], dy[:, -1]) <= GOAL_RADIUS
+    dx, dy = dx[:, :-1], dy[:, :-1]
+    squared = move_x**2 + move_y**2
+    share = ((dx * move_x + dy * move_y) / np.maximum(squared, 1e-12)).clip(0, 1)
+    nearest = ((share * move_x - dx) ** 2 + (share * move_y - dy) ** 2).argmin(axis=1)
+    length = np.sqrt(squared)
+    arc = length.cumsum(axis=1)
+    behind = (arc - (1 - share) * length)[np.arange(len(paths)), nearest]
+    total = arc[:, -1]
+    return np.where(is_there | (total <= GOAL_RADIUS), 1.0, behind / np.maximum(total, 1e-12))
 
 
-def _direction(against: Array) -> float:
-    worst_second = np.convolve(against, np.ones(round(1 / TIME_STEP))).max()
-    return 1.0 if worst_second <= 2 else 0.5 if worst_second <= 6 else 0.0
+def driving_direction(along: Array) -> Array:
+    """Judge the metres [E, ticks] driven in the lane's direction, netted over each second.
+
+    They are 0 off the lanes, and NaN after the drive.
+    """
+    second = round(1 / TIME_STEP)
+    travelled = along.cumsum(axis=1)
+    travelled[:, second:] -= travelled[:, :-second].copy()
+    against = -np.nanmin(travelled, axis=1)
+    return np.where(against < 2, 1.0, np.where(against < 6, 0.5, 0.0))
 
 
-def _speed_limit(speed: Array, limit: Array) -> float | None:
-    known = limit > 0
-    return (
-        max(1 - float(np.maximum(speed - limit, 0)[known].mean()) / 2.23, 0.0)
-        if known.any()
-        else None
-    )
+def speed_limit(speed: Array, limit: Array) -> Array:
+    """The excess counts over the whole drive, also where no limit is known."""
+    excess = np.where(limit > 0, np.maximum(np.abs(speed) - limit, 0), 0).sum(axis=1)
+    ticks = (~np.isnan(speed)).sum(axis=1) - 1
+    term = np.maximum(1 - excess / (MAX_OVERSPEED * ticks), 0)
+    return np.where((limit > 0).any(axis=1), term, np.nan)
 
 
 def score_terms(
-    scene: Scene,
-    around: Surroundings,
-    trail: Array,
-    agent: int,
-    start: int,
-    progress: float | None = None,
-) -> Terms:
-    """Judge the ticks of `trail` that an agent was there, from the scene's step `start` on.
-
-    `progress` is that along its route; without it, progress is along the logged path.
-    """
-    done, motion, agents = conduct(trail, agent, around), Motion.of(trail, agent), scene.agents
-    if progress is None:
-        path = agents.position[agent, start:, :2][agents.valid[agent, start:]].astype(np.float64)
-        progress = progress_along(path, motion.xy[-1])
-    has_edges, has_lanes = (kind in scene.map.kind for kind in (MapKind.ROAD_EDGE, MapKind.LANE))
+    motion: Motion, conduct: Conduct, progress: Array, has_edges: Array, has_lanes: Array
+) -> dict[str, Array]:
+    hit_objects = np.maximum(1 - 0.5 * conduct.objects_hit, 0)
     return {
-        "no_at_fault_collision": 0.0 if done.agents_hit else max(1 - 0.5 * done.objects_hit, 0.0),
-        "drivable_area": float(done.outside <= 0.3) if has_edges else None,
-        "making_progress": float(progress > 0.2),
-        "driving_direction": _direction(done.against[1:]) if has_lanes else None,
+        "no_at_fault_collision": np.where(conduct.agents_hit, 0.0, hit_objects),
+        "drivable_area": np.where(has_edges, conduct.outside <= MAX_OUTSIDE, np.nan),
+        "making_progress": (progress > 0.2).astype(np.float64),
+        "driving_direction": np.where(has_lanes, driving_direction(conduct.along), np.nan),
         "progress": progress,
-        "time_to_collision": float(not done.near_miss),
-        "speed_limit": _speed_limit(np.abs(motion.speed), done.limit),
-        "comfort": float(is_comfortable(motion)),
+        "time_to_collision": 1.0 - conduct.near_miss,
+        "speed_limit": speed_limit(motion.speed, conduct.limit),
+        "comfort": is_comfortable(motion).astype(np.float64),
     }
 
 
-def closed_loop_score(terms: Terms) -> float:
+def closed_loop_score(terms: dict[str, Array]) -> Array:
     """A term that is unavailable takes no part: it neither passes nor fails."""
-    known = {name: value for name, value in terms.items() if value is not None}
-    weights = {name: weight for name, weight in WEIGHTS.items() if name in known}
-    mean = sum(known[name] * weight for name, weight in weights.items()) / sum(weights.values())
-    return float(np.prod([known[name] for name in MULTIPLIERS if name in known]) * mean)
+    values = np.array([terms[name] for name in WEIGHTS])
+    weights = np.array([*WEIGHTS.values()])[:, None] * ~np.isnan(values)
+    mean = np.nansum(values * weights, axis=0) / weights.sum(axis=0)
+    return np.nanprod([terms[name] for name in MULTIPLIERS], axis=0) * mean

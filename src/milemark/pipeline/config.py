@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from milemark.base.errors import check_range
+from milemark.filters.tags import check_tags
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,11 @@ class EvaluateConfig:
     max_scenes: int = 2000  # scenes beyond this are counted as not_sampled
     agents: Literal["controlled", "ego"] = "controlled"
     endurance_worlds: int = 100  # of generated traffic, on the route task; 0 leaves endurance out
+    track_tags: tuple[str, ...] = ()  # drive only the agents with one of these; empty for all
+    report_failures: int = 40  # that the report can play, the worst first
 
     def __post_init__(self) -> None:
+        check_tags("evaluate.track_tags", self.track_tags)
+        check_range("evaluate.report_failures", self.report_failures, 0, 1000)
         check_range("evaluate.endurance_worlds", self.endurance_worlds, 0, 10**5)
         check_range("evaluate.max_scenes", self.max_scenes, 1, 10**9)

@@ -1,14 +1,17 @@
 """What is driven in closed loop: a policy file, a user's planner, or a built-in driver."""
 
+import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from milemark.base.errors import MilemarkError
 from milemark.drivers.built_in import BUILT_IN, TASK_OF, Driver, drive
-from milemark.drivers.planners import PlannerDriver
+from milemark.drivers.planners import PlannerDriver, load_planner
 from milemark.features.config import FeatureConfig
 from milemark.learn.inputs import only_read
 from milemark.learn.policy import Policy, load_policy
@@ -33,12 +36,18 @@ def driving_policy(file: Path) -> Policy:
     return policy
 
 
+def _planners_sim(sim: SimConfig, features: FeatureConfig) -> SimConfig:
+    return replace(sim, task="route") if "route" in features.features else sim
+
+
 class DriverSpec(NamedTuple):
     name: str
     sim: SimConfig
     file: Path | None = None
     features: FeatureConfig | None = None  # for a planner, with the builders that it names
     traffic: Path | None = None  # a policy file that drives the others, in a mode of its own
+    given: Callable[..., Any] | None = None  # a policy or a planner that is in memory
+    seed: int = 0  # of a planner's `reset`
 
     @classmethod
     def trained(cls, file: Path) -> "DriverSpec":
@@ -55,20 +64,64 @@ class DriverSpec(NamedTuple):
                 f"The policy {name} is neither a file nor one of {', '.join(BUILT_IN)}, nor "
                 "module:object."
             )
-        planner = PlannerDriver.load(name, features)  # a wrong one fails before any log is read
-        return cls(name, sim, features=planner.config)
+        planner = PlannerDriver(load_planner(name), features)  # fails before any log is read
+        return cls(name, _planners_sim(sim, planner.config), features=planner.config)
+
+    @classmethod
+    def of(
+        cls,
+        driver: str | os.PathLike[str] | Callable[..., Any],
+        sim: SimConfig | None,
+        features: FeatureConfig,
+    ) -> "DriverSpec":
+        """From a policy, a planner or a name. A policy keeps its task and its observation."""
+        if isinstance(driver, Policy):
+            spec = cls(TRAINED, driver.sim, given=driver)
+        elif callable(driver):
+            planner = driver() if isinstance(driver, type) else driver
+            name = getattr(driver, "__name__", type(driver).__name__)
+            name = f"{getattr(driver, '__module__', 'planner')}:{name}"
+            config = PlannerDriver(planner, features).config
+            spec = cls(
+                name, _planners_sim(sim or SimConfig(), config), features=config, given=planner
+            )
+        else:
+            spec = cls.named(os.fspath(driver), sim or SimConfig(), features)
+        if sim and sim.task != spec.sim.task:
+            raise MilemarkError(f"This driver is for the {spec.sim.task} task, not for {sim.task}.")
+        if sim and spec.name == TRAINED:
+            own = replace(spec.sim, start_step=sim.start_step, on_contact=sim.on_contact)
+            return spec._replace(sim=own)
+        return spec
+
+    @property
+    def needs_a_log(self) -> bool:
+        """Whether it is a planner with builders, which cannot drive generated cars."""
+        return bool(self.features and self.features.features)
+
+    def _policy(self) -> Policy | None:
+        if self.file:
+            return driving_policy(self.file)
+        return self.given if isinstance(self.given, Policy) else None
+
+    def weights(self) -> int:
+        """Return the size of a policy's network, and 0 for any other driver."""
+        policy = self._policy()
+        return sum(values.numel() for values in policy.parameters()) if policy else 0
 
     def training_groups(self) -> TrainingGroups | None:
         """Return what the driver was trained on, or None if that is unknown."""
-        return read_policy_file(self.file).training_groups if self.file else None
+        if self.file:
+            return read_policy_file(self.file).training_groups
+        return self.given.training_groups if isinstance(self.given, Policy) else None
 
     def driver(self, device: str = "cpu") -> Driver:
-        if self.file:
-            policy = driving_policy(self.file).to(torch_device(device))
-            return lambda _, obs: policy(obs)
-        return (
-            PlannerDriver.load(self.name, self.features) if self.features else BUILT_IN[self.name]
-        )
+        if policy := self._policy():
+            network = torch.no_grad()(policy.to(torch_device(device)).forward)
+            return lambda _, obs: network(obs)
+        if self.features is None:
+            return BUILT_IN[self.name]
+        return PlannerDriver(self.given or load_planner(self.name), self.features, self.seed)
 
     def traffic_policy(self, device: str = "cpu") -> Policy | None:
         return driving_policy(self.traffic).to(torch_device(device)) if self.traffic else None
@@ -77,7 +130,8 @@ class DriverSpec(NamedTuple):
         """The settings, with the observation groups that the driver does not read switched off."""
         if self.features:
             return self.sim
-        return only_read(self.sim, driving_policy(self.file).fields if self.file else ())
+        policy = self._policy()
+        return only_read(self.sim, policy.fields if policy else ())
 
     def picture(self, world: WorldSpec, still: int | None = None) -> Picture:
         """Draw the world in self-play."""

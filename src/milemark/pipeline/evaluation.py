@@ -1,8 +1,8 @@
 """Evaluate: drive the validation scenes in closed loop, beside the expert and the baselines."""
 
 import json
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+import os
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,170 +13,187 @@ import pyarrow.parquet as pq
 
 from milemark.base.files import write_json
 from milemark.base.hashing import rank_of
-from milemark.base.progress import Progress
-from milemark.drivers.built_in import baselines
-from milemark.execution.executor import Executor
+from milemark.base.progress import Progress, say
+from milemark.execution.executor import Executor, worker_count
 from milemark.filters.splits import Split
 from milemark.ledger.accounting import BalanceError, Contents, Row, kept_rows
 from milemark.ledger.reasons import Reason, Unit
 from milemark.ledger.validity import measure, merge
-from milemark.metrics.braking import Braking
-from milemark.metrics.endurance import Endurance, endurance_scores
-from milemark.metrics.rows import OUTCOMES, SELF_PLAY, AgentRow, read_rows
-from milemark.metrics.scores import Scoreboard
+from milemark.metrics.outcomes import AgentOutcome
+from milemark.metrics.rows import AGENTS_FILE, OUTCOMES, SELF_PLAY, read_rows
+from milemark.pipeline.baseline_store import BaselineStore, DriverResult
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
-from milemark.pipeline.evaluation_batch import Assignment, drive_batch
+from milemark.pipeline.evaluation_batch import Assignment, drive_stored_batch
+from milemark.pipeline.evaluation_totals import (
+    NO_ENDURANCE,
+    SCENES_PER_TASK,
+    Totals,
+    rows_of,
+    share_endurance,
+)
 from milemark.pipeline.output import Output, batched
-from milemark.routes.builder import Fit
 from milemark.sim.backends.devices import choose_device
+from milemark.store.rollouts import ROLLOUTS, ROLLOUTS_FILE
 from milemark.store.scenes import SceneStore
 from milemark.store.selection import Selected, read_selection
-from milemark.viz.figures import MODES, key_figures
+from milemark.store.tags import read_tags
+from milemark.viz.figures import MODES, SCORES_FILE, key_figures
 
-VERSION = 2
-AGENTS_FILE, SCORES_FILE = "agents.parquet", "scores.json"
-SCENES_PER_TASK, SCENES_PER_WORKER = 16, 24
-WORLDS_PER_LOG = 4  # of endurance, at most: a log's map is small
+SCENES_PER_WORKER = 24
+# A GPU takes the place of all workers, and speeds up only the network and the simulator, on
+# batches of about a hundred rows. It pays from about this many weights for each worker.
+GPU_WEIGHTS_PER_WORKER = 2_000_000
+GPU_SCENES = 64  # fewer do not repay its start
 
 
-@dataclass
-class _Totals:
-    board: Scoreboard
-    trained_on: int = 0  # driven scenes
-    routes: Counter[str] = field(default_factory=Counter)
-    braking: dict[str, Braking] = field(default_factory=lambda: defaultdict(Braking))
-    endurance: list[Endurance] = field(default_factory=list)
+def evaluation_device(scenes: int, weights: int) -> str:
+    """Return MILEMARK_DEVICE, but for auto the CPU unless a large network has much to drive."""
+    is_large = scenes >= GPU_SCENES and weights >= GPU_WEIGHTS_PER_WORKER * worker_count()
+    is_auto = (os.environ.get("MILEMARK_DEVICE") or "auto") == "auto"
+    return "cpu" if is_auto and not is_large else choose_device()
+
+
+def _untagged(offered: list[Selected], tags_file: Path, config: EvaluateConfig) -> set[str]:
+    """Return the scenes in which nobody who might be driven has one of `config.track_tags`."""
+    if not config.track_tags:
+        return set()
+    tags = read_tags(tags_file, [row.scene for row in offered])
+    return {
+        row.scene
+        for row in offered
+        if not any(
+            set(tags[row.scene].get(agent, ())) & set(config.track_tags)
+            for agent in (tags[row.scene] if config.agents == "ego" else row.controlled)
+        )
+    }
 
 
 def _sample(
-    selection: Path, children: dict[str, int], config: EvaluateConfig, out: Output
+    selection: Path, tags_file: Path, children: dict[str, int], config: EvaluateConfig, out: Output
 ) -> list[Selected]:
     """Write every scene's ledger row. Scenes are taken by id hash, those with an agent first."""
-    offered = sorted(
-        (
-            not (row.controlled or row.is_map or config.agents == "ego"),
-            rank_of("evaluate", row.scene),
-            row.scene,
-        )
-        for row in read_selection(selection)
-        if row.split is not Split.TRAIN
-    )
-    taken = {scene for *_, scene in offered[: config.max_scenes]}
+
+    def rank(row: Selected) -> tuple[bool, float]:
+        is_idle = not (row.controlled or row.is_map or config.agents == "ego")
+        return is_idle, rank_of("evaluate", row.scene)
+
+    offered = [row for row in read_selection(selection) if row.split is not Split.TRAIN]
+    untagged = _untagged(offered, tags_file, config)
+    ranked = sorted((row for row in offered if row.scene not in untagged), key=rank)
+    taken = {row.scene for row in ranked[: config.max_scenes]}
     sampled = []
     for row in read_selection(selection):
         if row.split is Split.TRAIN:
-            out.ledger.add(
-                Row(Unit.SCENE, row.scene, "", Reason.TRAINING_SPLIT, "it is for training")
-            )
+            loss = (Reason.TRAINING_SPLIT, "it is for training")
+        elif row.scene in untagged:
+            loss = (Reason.TAG_NOT_CHOSEN, "no agent to drive has one of evaluate.track_tags")
         elif row.scene not in taken:
-            detail = f"evaluate.max_scenes is {config.max_scenes:,}"
-            out.ledger.add(Row(Unit.SCENE, row.scene, "", Reason.NOT_SAMPLED, detail))
+            loss = (Reason.NOT_SAMPLED, f"evaluate.max_scenes is {config.max_scenes:,}")
         else:
             agents = 1 if config.agents == "ego" and not row.is_map else children.get(row.scene, 0)
             detail = f"{agents} agents to drive" + " (not held out)" * (row.split is Split.BOTH)
             out.ledger.add(Row(Unit.SCENE, row.scene, "", None, detail, agents))
             out.ledger.expect(Unit.TRACK, agents)
             sampled.append(row)
+            continue
+        out.ledger.add(Row(Unit.SCENE, row.scene, "", *loss))
     return sampled
-
-
-def _endurance_worlds(sampled: list[Selected], total: int) -> dict[str, int]:
-    """Share the worlds of endurance out among the scenes, bare maps first and then by id hash."""
-    ranked = sorted(sampled, key=lambda row: (not row.is_map, rank_of("endurance", row.scene)))[
-        :total
-    ]
-    each = total // max(len(ranked), 1)
-    return {row.scene: each if row.is_map else min(each, WORLDS_PER_LOG) for row in ranked}
 
 
 def _assignments(
     store: SceneStore,
     sampled: list[Selected],
+    tags_file: Path,
     subject: DriverSpec,
     config: EvaluateConfig,
     out: Output,
 ) -> list[Assignment]:
     total = config.endurance_worlds if subject.sim.task == "route" else 0
-    if total and subject.features and subject.features.features:
-        out.notes.append(
-            "Endurance is not scored: the planner's builders need a log's past, and generated "
-            "cars have none."
-        )
+    if total and subject.needs_a_log:
+        out.notes.append(NO_ENDURANCE)
         total = 0
-    worlds = _endurance_worlds(sampled, total)
+    worlds = share_endurance([(row.scene, row.is_map) for row in sampled], total)
     agents = {
         row.scene: None if config.agents == "ego" and not row.is_map else row.controlled
         for row in sampled
     }
     busy = [scene for scene, ids in agents.items() if ids != [] or scene in worlds]
-    return [Assignment(ref, agents[ref.id], worlds.get(ref.id, 0)) for ref in store.find(busy)]
+    tags = read_tags(tags_file, busy)
+    return [
+        Assignment(ref, agents[ref.id], tags[ref.id], worlds.get(ref.id, 0))
+        for ref in store.find(busy)
+    ]
 
 
-def _account_tracks(rows: list[AgentRow], out: Output) -> None:
+def _account_tracks(own: DriverResult, out: Output) -> None:
     results = defaultdict(list)
-    for row in rows:
-        results[row.track, row.scene].append(f"{row.mode}: {row.ending.describe()}")
+    for mode, (rows, _) in own.modes.items():
+        columns = rows.select(["track", "scene", "outcome", "step", "hit"]).to_pydict()
+        for track, scene, *ending in zip(*columns.values(), strict=True):
+            results[track, scene].append(f"{mode}: {AgentOutcome(*ending).describe()}")
+        for name in ("ade", "score"):
+            values = rows[name].to_numpy()
+            merge(out.validity, {name: measure(values, ~np.isnan(values))})
     out.ledger.extend(Row(Unit.TRACK, *key, None, "; ".join(ends)) for key, ends in results.items())
-    figures: dict[str, list[float | None]] = {
-        "ade": [row.ending.ade for row in rows],
-        "score": [row.score for row in rows],
-    }
-    for name, values in figures.items():
-        known = np.array([value is not None for value in values], bool)
-        merge(out.validity, {name: measure(np.array([value or 0.0 for value in values]), known)})
 
 
-def _drive_all(work: list[Assignment], subject: DriverSpec, out: Output) -> _Totals:
-    batches, device = list(batched(work, SCENES_PER_TASK)), choose_device()
-    totals = _Totals(Scoreboard(subject.sim.task))
+def _drive_all(
+    work: list[Assignment],
+    subject: DriverSpec,
+    config: EvaluateConfig,
+    store: BaselineStore | None,
+    out: Output,
+) -> Totals:
+    batches = list(batched(work, SCENES_PER_TASK))
+    device = evaluation_device(len(work), subject.weights())
+    totals, reused = Totals(subject), 0
     progress = Progress("evaluate", len(work), "scenes")
+    drive = partial(
+        drive_stored_batch, subject=subject, wanted=config.track_tags, device=device, store=store
+    )
     with (
         Executor(len(work) // SCENES_PER_WORKER, here=device != "cpu") as executor,
-        pq.ParquetWriter(out.folder / AGENTS_FILE, OUTCOMES, compression="zstd") as writer,
+        pq.ParquetWriter(out.folder / AGENTS_FILE, OUTCOMES, compression="zstd") as rows,
+        pq.ParquetWriter(
+            out.folder / ROLLOUTS_FILE,
+            ROLLOUTS,
+            compression="none",  # its blobs are compressed already
+            use_dictionary=False,
+            write_statistics=["scene"],
+        ) as rollouts,
     ):
-        drives = executor.map(partial(drive_batch, subject=subject, device=device), batches)
-        for batch, driven in zip(batches, drives, strict=True):
-            for result in driven.results:
-                totals.board.add(*result)
-            rows = [row for result in driven.results for row in result.rows]
-            writer.write_table(pa.Table.from_pylist([row.columns() for row in rows], OUTCOMES))
-            own = [row for row in rows if row.driver == subject.name]
+        for batch, driven in zip(batches, executor.map(drive, batches), strict=True):
+            totals.add(driven)
             out.ledger.extend(driven.undriven)
-            _account_tracks(own, out)
-            totals.trained_on += driven.trained_on
-            totals.routes.update(row.route for row in own if row.route and row.mode == SELF_PLAY)
-            for name, counts in driven.braking.items():
-                totals.braking[name] = Braking(
-                    *map(sum, zip(totals.braking[name], counts, strict=True))
-                )
-            totals.endurance.append(driven.endurance)
+            _account_tracks(driven.results[subject.name], out)
+            if tables := [table for own in driven.results.values() for table in own.rollouts]:
+                rows.write_table(rows_of(driven))
+                rollouts.write_table(pa.concat_tables(tables))
+            reused += len(batch) * driven.reused
             progress.advance(len(batch))
+    if reused:
+        say(f"evaluate: the baselines' drives of {reused:,} scenes are reused")
     return totals
 
 
-def _scores_by_driver(totals: _Totals, subject: DriverSpec) -> dict[str, dict[str, Any]]:
-    by_mode = totals.board.scores()
-    by_driver = {}
-    for name in (subject.name, *baselines(subject.sim.task)):
-        scores: dict[str, Any] = dict.fromkeys(list(MODES)[:3]) | by_mode.get(name, {})
-        if subject.sim.task == "route":
-            scores["braking"] = totals.braking[name]._asdict()
-            scores["endurance"] = endurance_scores(totals.endurance, name)
-        by_driver[name] = scores
-    return by_driver
-
-
-def _log_metrics(by_driver: dict[str, dict[str, Any]], subject: DriverSpec, out: Output) -> None:
-    """Log all of the subject's figures, and the key figures of the baselines."""
-    key = key_figures(subject.sim.task)
-    for driver, scores in by_driver.items():
-        prefix = "" if driver == subject.name else f"{driver}."
-        for part, figures in scores.items():
-            for name, value in (figures or {}).items():
-                wanted = driver == subject.name or part not in MODES or name in key
+def _log_metrics(scores: dict[str, Any], out: Output) -> None:
+    """Log all of the subject's figures, its success by tag, and the baselines' key figures."""
+    key = key_figures(scores["task"])
+    for driver, own in ({scores["driver"]: scores} | scores["baselines"]).items():
+        prefix = "" if driver == scores["driver"] else f"{driver}."
+        for part in (*MODES, "braking", "endurance"):
+            for name, value in (own.get(part) or {}).items():
+                wanted = not prefix or part not in MODES or name in key
                 if wanted and isinstance(value, int | float):
                     out.metrics[f"{prefix}{part}.{name}"] = value
+    for tag, figures in scores["tags"].items():
+        if figures["agents"]:
+            out.metrics[f"tags.{tag}.success"] = figures["success"]
+    out.metrics |= {f"routes.{fit}": count for fit, count in scores.get("routes", {}).items()}
+    for name in ("scenes", "agents", "held_out", "assumed_sizes"):
+        if scores[name] is not None:
+            out.metrics[name] = scores[name]
     out.headlines = (
         "held_out",
         *(f"{mode}.{name}" for mode in MODES for name in ("success", "ade", "score")),
@@ -186,63 +203,54 @@ def _log_metrics(by_driver: dict[str, dict[str, Any]], subject: DriverSpec, out:
     )
 
 
+def _advice(sampled: list[Selected], config: EvaluateConfig) -> str:
+    if config.track_tags:
+        return f"Check evaluate.track_tags, which is {', '.join(config.track_tags)}."
+    if any(row.is_map for row in sampled):
+        return (
+            "A bare map is scored by endurance, which takes a driver other than the expert, "
+            "sim.task=route, evaluate.endurance_worlds above 0 and drivable lanes."
+        )
+    return "Check sim.start_step."
+
+
 def evaluate(
     scenes_folder: Path,
     selection: Path,
+    tags_file: Path,
     filter_ledger: Path,
     subject: DriverSpec,
     config: EvaluateConfig,
     out: Output,
+    baselines_folder: Path | None = None,
 ) -> dict[str, Any]:
-    """Score a driver, and return what is written to SCORES_FILE."""
+    """Score a driver, and return what is written to SCORES_FILE.
+
+    The baselines' results are kept in `baselines_folder`, and taken from there if they can be.
+    """
     filtered = kept_rows(filter_ledger, Unit.SCENE).to_pydict()
     out.ledger.expect(Unit.SCENE, len(filtered["id"]))
     out.ledger.expect(Unit.TRACK, 0)
-    sampled = _sample(selection, dict(zip(*filtered.values(), strict=True)), config, out)
+    sampled = _sample(selection, tags_file, dict(zip(*filtered.values(), strict=True)), config, out)
     store = SceneStore(scenes_folder)
-    work = _assignments(store, sampled, subject, config, out)
-    totals = _drive_all(work, subject, out)
-    by_driver = _scores_by_driver(totals, subject)
-    own = by_driver[subject.name]
-    only_maps = all(row.is_map or not row.controlled for row in sampled) and config.agents != "ego"
-    if not (own[SELF_PLAY] or (only_maps and own.get("endurance"))):
-        advice = "Check sim.start_step."
-        if any(row.is_map for row in sampled):
-            advice = (
-                "A bare map is scored by endurance, which takes a driver other than the expert, "
-                "sim.task=route, evaluate.endurance_worlds above 0 and drivable lanes."
-            )
-        raise out.nothing_left(Unit.TRACK, f"There is nobody to drive. {advice}")
-
+    work = _assignments(store, sampled, tags_file, subject, config, out)
+    kept = BaselineStore(baselines_folder) if baselines_folder else None
+    totals = _drive_all(work, subject, config, kept, out)
     assumed = store.index["id"].filter(store.index["assumed_sizes"]).to_pylist()
-    knows_training = subject.training_groups() is not None
-    scores: dict[str, Any] = {
-        "version": VERSION,
-        "task": subject.sim.task,
-        "driver": subject.name,
-        "scenes": len(sampled),
-        "agents": out.ledger.counts[Unit.TRACK].kept,
-        "held_out": totals.trained_on == 0 if knows_training else None,
-        "trained_on_scenes": totals.trained_on if knows_training else None,
-        # Scenes whose contacts are approximate.
-        "assumed_sizes": len({job.scene.id for job in work if job.agents != []} & {*assumed}),
-        **own,
-        "baselines": {name: by_driver[name] for name in baselines(subject.sim.task)},
-    }
-    if subject.sim.task == "route":
-        scores["routes"] = {fit.value: totals.routes[fit] for fit in Fit}
-        out.metrics |= {f"routes.{fit}": count for fit, count in scores["routes"].items()}
+    logged = {job.scene.id for job in work if job.agents != []}
+    scores = totals.scores(len(sampled), len(logged.intersection(assumed)))
+    only_maps = all(row.is_map or not row.controlled for row in sampled) and config.agents != "ego"
+    if not (scores[SELF_PLAY] or (only_maps and scores.get("endurance"))):
+        unit = Unit.TRACK if sampled else Unit.SCENE
+        raise out.nothing_left(unit, f"There is nobody to drive. {_advice(sampled, config)}")
     write_json(out.folder / SCORES_FILE, scores | {"scene_ids": [row.scene for row in sampled]})
-    for name in ("scenes", "agents", "held_out", "assumed_sizes"):
-        if scores[name] is not None:
-            out.metrics[name] = scores[name]
-    _log_metrics(by_driver, subject, out)
+    _log_metrics(scores, out)
     return scores
 
 
 def reopen(folder: Path) -> Contents:
     scores = json.loads((folder / SCORES_FILE).read_bytes())
-    table = read_rows(folder / AGENTS_FILE, columns=["track"])
+    table = read_rows(folder / AGENTS_FILE, columns=["scene", "track"])
     expected = len(MODES.keys() & scores) * len({scores["driver"], *scores["baselines"]})
     rows = table["track"].value_counts().to_pylist()
     for row in rows:
@@ -250,4 +258,7 @@ def reopen(folder: Path) -> Contents:
             raise BalanceError(
                 f"{AGENTS_FILE} has {row['counts']} rows of {row['values']}, not {expected}."
             )
+    stored = pq.read_metadata(folder / ROLLOUTS_FILE).num_rows
+    if stored != (wanted := expected * len(table["scene"].unique())):
+        raise BalanceError(f"{ROLLOUTS_FILE} has {stored:,} rows, not {wanted:,}.")
     return Contents({Unit.SCENE: scores["scene_ids"], Unit.TRACK: [row["values"] for row in rows]})

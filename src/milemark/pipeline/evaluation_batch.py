@@ -1,48 +1,59 @@
-"""One batch of the evaluate stage's driving: logged scenes, the braking test and endurance."""
+"""One batch of an evaluation's driving: logged scenes, the braking test and endurance."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import torch
 
-from milemark.drivers.built_in import baselines
+from milemark.drivers.built_in import Driver, baselines
+from milemark.learn.inputs import only_read
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason, Unit
-from milemark.metrics.braking import Braking, braking_test
-from milemark.metrics.closed_loop import SceneResult, drive_scenes
+from milemark.metrics.braking import braking_test
+from milemark.metrics.closed_loop import drive_modes
 from milemark.metrics.endurance import Endurance, drive_endurance, endurance_worlds
+from milemark.metrics.judging import Judge, against_baselines
+from milemark.pipeline.baseline_store import BaselineStore, DriverResult
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.held_out import was_trained_on
 from milemark.scenarios.traffic import TrafficMap
 from milemark.scene import Scene, track_id
 from milemark.sim.backends.devices import torch_device
-from milemark.sim.config import SimConfig
+from milemark.sim.config import GoalReward, RouteReward, SimConfig
 from milemark.sim.memory.bank import MapBank
 from milemark.sim.spec import WorldSpec, can_start, has_far_to_go
+from milemark.store.rollouts import ROLLOUTS, encode_rollouts
 from milemark.store.scenes import SceneRef
+from milemark.store.tags import SceneTags
 
 
 class Assignment(NamedTuple):
     """What to drive in one scene."""
 
-    scene: SceneRef
+    scene: SceneRef | Scene
     agents: list[str] | None  # None for the ego
+    tags: SceneTags
     endurance_worlds: int
 
 
 class Driven(NamedTuple):
-    results: list[SceneResult]
+    results: dict[str, DriverResult]  # by driver, the subject first
     undriven: list[Row]
     trained_on: int  # scenes that were driven, and are in one of the driver's training groups
-    braking: dict[str, Braking]  # by driver; empty on the goal task
     endurance: Endurance
+    reused: bool  # the baselines' results are those of an earlier evaluation
 
 
-def _cast(scene: Scene, ids: list[str] | None, config: SimConfig) -> tuple[WorldSpec, list[Row]]:
-    """Who can be driven, and the ledger rows of those who cannot."""
+def _cast(
+    scene: Scene, job: Assignment, config: SimConfig, wanted: tuple[str, ...]
+) -> tuple[WorldSpec, list[Row]]:
+    """Return who can be driven, and the ledger rows of those who cannot or are not wanted."""
     start = config.start_step
-    if ids is not None:
-        agents = np.sort(scene.agents.index_of(ids))
+    if job.agents is not None:
+        agents = np.sort(scene.agents.index_of(job.agents))
     elif (ego := scene.main_agent()) is not None:
         agents = np.array([ego])
     else:
@@ -52,42 +63,120 @@ def _cast(scene: Scene, ids: list[str] | None, config: SimConfig) -> tuple[World
     there = can_start(scene, start)
     if config.task == "route":  # it is driven only for as long as its log goes on
         there = there & (scene.agents.last_valid_step() > start)
-    able = (there if ids is None else has_far_to_go(scene, start))[agents]
-    rows = [
-        Row(
-            Unit.TRACK,
-            track_id(scene.id, scene.agents.id[agent]),
-            scene.id,
-            Reason.GOAL_TOO_NEAR if there[agent] else Reason.ABSENT_AT_START,
-            f"at step {start}, which is sim.start_step",
-        )
-        for agent in agents[~able]
-    ]
-    return WorldSpec(scene, agents[able]), rows
+    able = there if job.agents is None else has_far_to_go(scene, start)
+    driven, rows = [], []
+    for agent, name in zip(agents.tolist(), scene.agents.id[agents].tolist(), strict=True):
+        if wanted and set(wanted).isdisjoint(job.tags.get(name, ())):
+            loss = (Reason.TAG_NOT_CHOSEN, "it has none of evaluate.track_tags")
+        elif not able[agent]:
+            reason = Reason.GOAL_TOO_NEAR if there[agent] else Reason.ABSENT_AT_START
+            loss = (reason, f"at step {start}, which is sim.start_step")
+        else:
+            driven.append(agent)
+            continue
+        rows.append(Row(Unit.TRACK, track_id(scene.id, name), scene.id, *loss))
+    return WorldSpec(scene, np.array(driven, np.int64)), rows
 
 
-def drive_batch(batch: list[Assignment], subject: DriverSpec, device: str) -> Driven:
-    torch.set_num_threads(1)
-    config, bank = subject.needed_sim(), MapBank(torch_device(device))
-    scenes = [assignment.scene.load() for assignment in batch]
-    cast = [_cast(scene, job.agents, config) for scene, job in zip(scenes, batch, strict=True)]
-    worlds = [world for world, _ in cast if len(world.agents)]
-    drivers = baselines(config.task) | {subject.name: subject.driver(device)}
-    traffic = subject.traffic_policy(device)
-    results = drive_scenes(worlds, drivers, config, device, traffic, bank) if worlds else []
-    braking = braking_test(worlds, drivers, config, device, bank) if config.task == "route" else {}
+class _Course:
+    """A batch's worlds, through which one set of drivers after another is sent."""
 
-    maps, generated, played = [], [], {world.scene for world in worlds}
-    for scene, assignment in zip(scenes, batch, strict=True):
-        if assignment.endurance_worlds:
-            maps.append(TrafficMap(scene, bank.packer))
-            specs = endurance_worlds(maps[-1], assignment.endurance_worlds)
-            generated += specs
-            played |= {scene} if specs else set()
-    del drivers["expert"]  # there is no log for it to follow
-    endurance = drive_endurance(maps, generated, drivers, config, device, bank)
+    def __init__(
+        self, batch: list[Assignment], subject: DriverSpec, wanted: tuple[str, ...], device: str
+    ) -> None:
+        self._device, self._bank = device, MapBank(torch_device(device))
+        self._traffic = subject.traffic_policy(device)
+        self._judge: Judge | None = None
+        self._tags: dict[str, list[str]] = {}
+        self.worlds: list[WorldSpec] = []
+        self.undriven: list[Row] = []
+        self.maps: list[TrafficMap] = []
+        self.generated: list[WorldSpec] = []
+        self.played: list[Scene] = []
+        for job in batch:
+            scene = job.scene.load() if isinstance(job.scene, SceneRef) else job.scene
+            world, rows = _cast(scene, job, subject.sim, wanted)
+            self.worlds += [world] if len(world.agents) else []
+            self.undriven += rows
+            self._tags |= {track_id(scene.id, agent): tags for agent, tags in job.tags.items()}
+            specs = []
+            if job.endurance_worlds:
+                self.maps.append(TrafficMap(scene, self._bank.packer))
+                specs = endurance_worlds(self.maps[-1], job.endurance_worlds)
+            self.generated += specs
+            self.played += [scene] if specs or len(world.agents) else []
 
+    def drive(self, drivers: Mapping[str, Driver], config: SimConfig) -> dict[str, DriverResult]:
+        results = {name: DriverResult() for name in drivers}
+        where = (self._device, self._bank)
+        scenes = [world.scene for world in self.worlds]
+        if scenes:
+            drives = drive_modes(self.worlds, drivers, config, *where, self._traffic)
+            for (name, mode), rollouts in drives.items():
+                self._judge = self._judge or Judge(scenes, rollouts, self._tags)
+                results[name].modes[mode] = self._judge.judge(name, mode, rollouts)
+                labels = [
+                    [scene.id for scene in scenes],
+                    [name] * len(scenes),
+                    [mode] * len(scenes),
+                ]
+                blobs = [encode_rollouts(own) for own in rollouts]
+                results[name].rollouts.append(pa.table([*labels, blobs], schema=ROLLOUTS))
+        if config.task == "route":
+            for name, counts in braking_test(self.worlds, drivers, config, *where).items():
+                results[name].braking = counts
+            # The expert has no log to follow there.
+            able = {name: driver for name, driver in drivers.items() if name != "expert"}
+            for name, sums in drive_endurance(self.generated, able, config, *where).items():
+                results[name].endurance = sums
+        return results
+
+
+def _baseline_sim(config: SimConfig) -> SimConfig:
+    """Return the settings without all that no baseline reads, so that any subject shares them."""
+    return replace(only_read(config, ()), goal_reward=GoalReward(), route_reward=RouteReward())
+
+
+def drive_batch(
+    batch: list[Assignment],
+    subject: DriverSpec,
+    wanted: tuple[str, ...] = (),
+    device: str = "cpu",
+    store: BaselineStore | None = None,
+) -> Driven:
+    """Drive the agents that have one of the tags `wanted`, or all if there are none."""
+    course = _Course(batch, subject, wanted, device)
+    config = _baseline_sim(subject.sim)
+    key = store.key(batch, config, subject.traffic, wanted, device) if store else ""
+    results = store.get(key) if store else None
+    reused = results is not None
+    if results is None:
+        results = course.drive(baselines(config.task), config)
+        if store:
+            store.put(key, results)
+    if subject.name in results:
+        results = {subject.name: results[subject.name]} | results
+    else:
+        own = course.drive({subject.name: subject.driver(device)}, subject.needed_sim())
+        results = own | results
+    for result in results.values() if config.task == "route" else ():
+        for mode, judged in result.modes.items():
+            expert, blind = (results[name].modes[mode].rows for name in ("expert", "blind"))
+            result.modes[mode] = judged._replace(rows=against_baselines(judged.rows, expert, blind))
+
+    sums = {name: own.endurance for name, own in results.items() if len(own.endurance)}
     groups = subject.training_groups()
-    trained_on = sum(was_trained_on(scene, groups) for scene in played) if groups else 0
-    undriven = [row for _, rows in cast for row in rows]
-    return Driven(results, undriven, trained_on, braking, endurance)
+    trained_on = sum(was_trained_on(scene, groups) for scene in course.played) if groups else 0
+    return Driven(results, course.undriven, trained_on, Endurance.on(course.maps, sums), reused)
+
+
+def drive_stored_batch(
+    batch: list[Assignment],
+    subject: DriverSpec,
+    wanted: tuple[str, ...],
+    device: str,
+    store: BaselineStore | None,
+) -> Driven:
+    """As `drive_batch`, with the one thread that makes a stage's output the same everywhere."""
+    torch.set_num_threads(1)
+    return drive_batch(batch, subject, wanted, device, store)

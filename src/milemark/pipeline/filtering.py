@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from milemark.base.errors import MilemarkError
 from milemark.base.progress import Progress
@@ -21,6 +22,8 @@ from milemark.filters.demonstrations import LONG_ENOUGH, RULES, measure_motion, 
 from milemark.filters.extra_tracks import extra_tracks
 from milemark.filters.scenes import not_selected, settings_behind, unmatched_names
 from milemark.filters.splits import Split, assign_splits
+from milemark.filters.tagging import track_tags
+from milemark.filters.tags import TAGS
 from milemark.filters.verdict import Loss, survivors
 from milemark.ledger.accounting import Contents, Row, kept_rows, total_children
 from milemark.ledger.reasons import Reason, Unit
@@ -29,6 +32,7 @@ from milemark.pipeline.output import Output, batched
 from milemark.scene import MapKind, track_id
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import SELECTION, SELECTION_FILE, read_selection
+from milemark.store.tags import TAGS_FILE, TRACK_TAGS, SceneTags
 
 SCENES_PER_TASK, SCENES_PER_WORKER = 32, 256
 _JUDGED = pa.schema([SELECTION.field(name) for name in ("controlled", "demonstrations", "is_map")])
@@ -44,6 +48,7 @@ class _Judged(NamedTuple):
     extra: dict[int, str]  # the tracks that may be learned from though not controlled, described
     is_bare: bool  # it has lanes, and no agent
     validity: Validity
+    tags: SceneTags
 
 
 @dataclass
@@ -86,15 +91,37 @@ def _judge(ref: SceneRef, config: FilterConfig) -> _Judged:
         extra, touching = extra_tracks(scene, losses, config.also_learn_from)
         losses = {agent: loss for agent, loss in losses.items() if agent not in extra}
         losses |= touching | unfit(motion, ~survivors(extra, len(scene.agents)), config)
+    tags = track_tags(scene)
+    if config.track_tags:
+        detail = "it has none of filter.track_tags"
+        for agent in np.flatnonzero(survivors(losses, len(scene.agents))).tolist():
+            if set(config.track_tags).isdisjoint(tags.get(agent, ())):
+                still = "; it is still controlled" if controlled[agent] else ""
+                losses[agent] = Loss(Reason.TAG_NOT_CHOSEN, detail + still)
     ids = scene.agents.id
-    is_bare = not len(ids) and MapKind.LANE in scene.map.kind
     return _Judged(
-        scene.id, ids.tolist(), losses, ids[controlled].tolist(), extra, is_bare, validity
+        scene=scene.id,
+        agents=ids.tolist(),
+        losses=losses,
+        controlled=ids[controlled].tolist(),
+        extra=extra,
+        is_bare=not len(ids) and MapKind.LANE in scene.map.kind,
+        validity=validity,
+        tags={str(ids[agent]): names for agent, names in tags.items()},
     )
 
 
 def _judge_all(refs: list[SceneRef], config: FilterConfig) -> list[_Judged]:
     return [_judge(ref, config) for ref in refs]
+
+
+def _tag_rows(batch: list[_Judged]) -> pa.Table:
+    rows = [
+        {"scene": judged.scene, "agent": agent, "tags": tags}
+        for judged in batch
+        for agent, tags in judged.tags.items()
+    ]
+    return pa.Table.from_pylist(rows, TRACK_TAGS)
 
 
 def _account_tracks(
@@ -104,12 +131,17 @@ def _account_tracks(
     progress = Progress("filter", len(sides), "scenes")
     next_sides = iter(sides)
     tables = []
-    with Executor(useful=len(sides) // SCENES_PER_WORKER) as executor:
+    tagged: Counter[str] = Counter()  # controlled tracks
+    with (
+        Executor(useful=len(sides) // SCENES_PER_WORKER) as executor,
+        pq.ParquetWriter(out.folder / TAGS_FILE, TRACK_TAGS, compression="zstd") as tag_writer,
+    ):
         for batch in executor.map(
             partial(_judge_all, config=config), batched(refs, SCENES_PER_TASK)
         ):
             rows = []
-            for scene, agents, losses, controlled, extra, is_bare, validity in batch:
+            for scene, agents, losses, controlled, extra, is_bare, validity, tags in batch:
+                tagged.update(tag for agent in controlled for tag in tags.get(agent, ()))
                 merge(out.validity, validity)
                 side = next(next_sides)
                 side.scenes += 1
@@ -124,7 +156,9 @@ def _account_tracks(
                 chosen = [agent for index, agent in enumerate(agents) if index not in losses]
                 rows.append({"controlled": controlled, "demonstrations": chosen, "is_map": is_map})
             tables.append(pa.Table.from_pylist(rows, _JUDGED))
+            tag_writer.write_table(_tag_rows(batch))
             progress.advance(len(batch))
+    out.metrics |= {f"tags.{tag}": tagged[tag] for tag in TAGS}
     return pa.concat_tables(tables).combine_chunks()
 
 
@@ -234,6 +268,10 @@ def _no_demonstration_advice(side: Side, config: FilterConfig) -> str:
         )
     elif settings := [f"filter.{rule.setting}" for rule in RULES if side.track_losses[rule.reason]]:
         lines.append(f"Relax {' or '.join(settings)} with: milemark run --set {settings[0]}=VALUE")
+    if side.track_losses[Reason.TAG_NOT_CHOSEN]:
+        lines.append(
+            f"No demonstration has one of filter.track_tags: {', '.join(config.track_tags)}."
+        )
     if not controlled.valid:
         lines.append(no_agent_advice(side, config.scenes))
     else:

@@ -10,6 +10,7 @@ from typing import Any
 from milemark.filters.config import FilterConfig, SceneChoice
 from milemark.ledger.accounting import LEDGER_FILE
 from milemark.ledger.reasons import Unit
+from milemark.metrics.rows import AGENTS_FILE
 from milemark.pipeline import evaluation, filtering, survey
 from milemark.pipeline.cache import stage as cache
 from milemark.pipeline.cache.config import CacheConfig
@@ -19,6 +20,7 @@ from milemark.pipeline.output import Output
 from milemark.pipeline.surveyed import FILES_FILE
 from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.selection import SELECTION_FILE
+from milemark.store.tags import TAGS_FILE
 
 
 def evaluate_logs(
@@ -53,10 +55,16 @@ def evaluate_logs(
         with scored.audited(evaluation.reopen):
             selection = filtered.folder / SELECTION_FILE
             scores = evaluation.evaluate(
-                scenes, selection, filtered.ledger.path, subject, config, scored
+                scenes,
+                selection,
+                filtered.folder / TAGS_FILE,
+                filtered.ledger.path,
+                subject,
+                config,
+                scored,
             )
         if rows_file:
-            shutil.copyfile(scored.folder / evaluation.AGENTS_FILE, rows_file)
+            shutil.copyfile(scored.folder / AGENTS_FILE, rows_file)
     return scores | {
         "ledger": {out.stage: out.ledger.as_json() for out in stages},
         "notes": [note for out in stages for note in out.notes],

@@ -49,5 +49,5 @@ def collect_garbage(workspace: Workspace) -> None:
             )
         if (workspace.outputs / "train").exists() and not policy_is_older(workspace):
             remove_tree(workspace.checkpoints)
-        for name in ("unfinished", "demo"):
+        for name in ("unfinished", "demo", "baselines"):
             remove_tree(workspace.state / name)

@@ -17,8 +17,13 @@ def prepare_outputs(workspace: Workspace) -> None:
 
 def force_stage(workspace: Workspace, stage: str) -> None:
     """Forget all earlier work of a stage, so that it runs from nothing, now or after a kill."""
+    kept = {
+        "cache": workspace.work,
+        "train": workspace.checkpoints,
+        "evaluate": workspace.baselines,
+    }
     if stage == "survey":
         workspace.locations.unlink(missing_ok=True)
-    elif folder := {"cache": workspace.work, "train": workspace.checkpoints}.get(stage):
-        remove_tree(folder)
+    elif stage in kept:
+        remove_tree(kept[stage])
     DvcStore(workspace).forget(stage)

@@ -37,15 +37,15 @@ _TUPLES = ("off_map", "tags", "tracks_to_predict", "difficulty", "objects_of_int
 _ZSTD = pa.Codec("zstd", 1)
 
 
-def _pack(values: Array, scale: float) -> Array:
-    """uint8 [C, 4, N] from [N, C]."""
+def pack_columns(values: Array, scale: Any) -> Array:
+    """Return values [N, C] as byte planes, uint8 [C, 4, N]. `scale` is a number, or [C, 1]."""
     whole = np.rint(np.multiply(values.T, scale, dtype=np.float64, order="C")).astype(np.int32)
     change = np.diff(whole, axis=1, prepend=np.int32(0))
     zigzag = ((change << 1) ^ (change >> 31)).astype("<u4")  # small either way: high bytes are 0
     return zigzag.view(np.uint8).reshape(*zigzag.shape, 4).transpose(0, 2, 1)
 
 
-def _unpack(planes: Array, scale: float) -> Array:
+def unpack_columns(planes: Array, scale: Any) -> Array:
     zigzag = sum((planes[:, k].astype(np.uint32) << 8 * k for k in (1, 2, 3)), planes[:, 0])
     change = (zigzag >> 1).astype(np.int32) ^ -(zigzag & 1).astype(np.int32)
     return np.stack(list(change.cumsum(axis=1, dtype=np.int32) / scale), axis=1, dtype=np.float32)
@@ -60,11 +60,11 @@ def encode_scene(scene: Scene) -> bytes:
         "kind": agents.kind,
         "size": agents.size,
         "valid": agents.valid,
-        "position": _pack(agents.position.reshape(-1, 3).take(slots, axis=0), PER_METRE),
-        "heading": _pack(agents.heading.reshape(-1, 1).take(slots, axis=0), PER_RADIAN),
-        "velocity": _pack(agents.velocity.reshape(-1, 2).take(slots, axis=0), PER_METRE),
+        "position": pack_columns(agents.position.reshape(-1, 3).take(slots, axis=0), PER_METRE),
+        "heading": pack_columns(agents.heading.reshape(-1, 1).take(slots, axis=0), PER_RADIAN),
+        "velocity": pack_columns(agents.velocity.reshape(-1, 2).take(slots, axis=0), PER_METRE),
         **{f"map.{name}": array for name, array in vars(road).items()},
-        "map.points": _pack(road.points, PER_METRE),
+        "map.points": pack_columns(road.points, PER_METRE),
         **{f"signals.{name}": array for name, array in vars(signals).items()},
     }
     header = json.dumps(
@@ -107,7 +107,7 @@ def decode_scene(blob: bytes, scene_id: str) -> Scene:
     valid = arrays["valid"]
 
     def states(name: str, scale: float) -> Array:
-        values = _unpack(arrays[name], scale)
+        values = unpack_columns(arrays[name], scale)
         table = np.zeros((valid.size, values.shape[1]), np.float32)
         table[np.flatnonzero(valid)] = values
         return table.reshape(*valid.shape, values.shape[1])
@@ -115,7 +115,7 @@ def decode_scene(blob: bytes, scene_id: str) -> Scene:
     def part(prefix: str) -> dict[str, Array]:
         return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
-    arrays["map.points"] = _unpack(arrays["map.points"], PER_METRE)
+    arrays["map.points"] = unpack_columns(arrays["map.points"], PER_METRE)
     return Scene(
         id=scene_id,
         origin=np.array(header["origin"]),

@@ -1,8 +1,11 @@
 """The feature store: a blob for each scene and anchor, with every builder's arrays."""
 
+import json
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
@@ -31,10 +34,30 @@ def encode_sample(arrays: dict[str, Array]) -> bytes:
     return _SIZE.pack(len(content)) + _ZSTD.compress(content, asbytes=True)
 
 
-def decode_sample(blob: bytes) -> dict[str, Array]:
+def _content(blob: bytes) -> bytes:
     (size,) = _SIZE.unpack_from(blob)
-    content = _ZSTD.decompress(blob[_SIZE.size :], size, asbytes=True)
-    return dict(sorted(safetensors.numpy.load(content).items()))
+    return _ZSTD.decompress(memoryview(blob)[_SIZE.size :], size, asbytes=True)
+
+
+def decode_sample(blob: bytes) -> dict[str, Array]:
+    return dict(sorted(safetensors.numpy.load(_content(blob)).items()))
+
+
+def decode_batch(blobs: Sequence[bytes]) -> dict[str, Array] | None:
+    """Return the samples' arrays stacked, or None if their names, shapes or types differ."""
+    contents = [_content(blob) for blob in blobs]
+    header = contents[0][: _SIZE.size + _SIZE.unpack_from(contents[0])[0]]
+    if not all(content.startswith(header) for content in contents):
+        return None
+    places = json.loads(header[_SIZE.size :])
+    table = np.frombuffer(b"".join(contents), np.uint8).reshape(len(blobs), -1)[:, len(header) :]
+    return {
+        name: table[:, slice(*places[name]["data_offsets"])]
+        .copy()
+        .view(first.dtype)
+        .reshape(len(blobs), *first.shape)
+        for name, first in sorted(safetensors.numpy.load(contents[0]).items())
+    }
 
 
 def read_feature_index(folder: Path) -> pa.Table:

@@ -63,6 +63,10 @@ class Workspace:
         return self.state / "checkpoints"
 
     @property
+    def baselines(self) -> Path:
+        return self.state / "baselines"
+
+    @property
     def last_policy(self) -> Path:
         return self.state / "last_policy"
 

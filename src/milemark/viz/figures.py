@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+SCORES_FILE = "scores.json"
+
 
 class Figure(NamedTuple):
     label: str

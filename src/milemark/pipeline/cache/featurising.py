@@ -11,6 +11,7 @@ import numpy as np
 
 from milemark.base.progress import Progress, require_space
 from milemark.base.shards import Place, ShardWriter
+from milemark.drivers.routes import LoggedRoutes
 from milemark.execution.executor import Executor
 from milemark.features.building import Builders, FeatureError
 from milemark.features.config import BUILT_IN, FeatureConfig
@@ -46,10 +47,13 @@ def _build_scene(ref: SceneRef, builders: Builders, config: FeatureConfig) -> _B
     scene = ref.load()
     built = _Built(SceneFeatures(), {})
     ego = scene.main_agent()
+    route = None
     for step in config.anchors(scene.steps):
         if ego is None or step >= scene.steps or not scene.agents.valid[ego, step]:
             continue
-        sample = builders(Frame(scene, ego, step, config))
+        if route is None and "route" in config.features:
+            route = LoggedRoutes(scene).of(ego)
+        sample = builders(Frame(scene, ego, step, config), route and route.at(step))
         built.blobs[step] = encode_sample(sample)
         masked = {name: sample.get(f"{name}_mask") if name in BUILT_IN else None for name in sample}
         masked["vector_map_speed_limit"] = sample.get("vector_map_speed_limit", np.zeros(0)) > 0

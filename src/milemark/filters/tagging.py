@@ -1,0 +1,189 @@
+"""Finding each track's manoeuvre tags in its log. docs/scores.md gives the rules."""
+
+import numpy as np
+
+from milemark.base.arrays import Array
+from milemark.filters.lane_changes import LaneChange, lane_changes
+from milemark.filters.samples import SAMPLE_SECONDS, Samples
+from milemark.filters.tags import TAGS
+from milemark.scene import AgentKind, Agents, Scene, SignalState, wrap_angle
+from milemark.scene.stop_lines import STOP_SIGN, StopLines, stop_lines
+
+MIN_TRAVEL = 2.0  # metres from its first position; a track that goes less far has no tag
+TURN, U_TURN = np.radians(45), np.radians(150)
+STANDING, MOVING, HIGH_SPEED = 0.5, 2.0, 20.0  # m/s
+SAME_WAY = np.cos(np.radians(30))
+IN_LINE = 1.5  # metres to either side
+LEAD_REACH, CUT_IN_REACH = 40.0, 25.0  # metres between centres
+BRAKING, BRAKING_SECONDS = 3.0, 2.0  # m/s that a lead loses, and within how long
+QUEUE, LINE_WIDTH = 30.0, 2.0  # metres before a light's stop line, and to either side of it
+PEDESTRIAN_REACH = 6.0  # metres between centres
+ONCOMING = -np.cos(np.radians(45))
+BEFORE, AFTER = 2.0, 5.0  # seconds by which an oncoming vehicle may pass before, or be due after
+IN_THE_TURN = np.cos(np.radians(20))  # from the first heading
+PAIRS_AT_ONCE = 2**20  # of agents, times samples
+NO_LEAD = -1
+_GREEN = (SignalState.GO, SignalState.ARROW_GO)
+_RED_OR_AMBER = (
+    SignalState.STOP,
+    SignalState.ARROW_STOP,
+    SignalState.CAUTION,
+    SignalState.ARROW_CAUTION,
+)
+
+
+def _movers(agents: Agents) -> Array:
+    first = agents.position[np.arange(len(agents)), agents.valid.argmax(axis=1), :2]
+    offset = agents.position[..., :2] - first[:, None]
+    is_away = (offset[..., 0] ** 2 + offset[..., 1] ** 2 > MIN_TRAVEL**2) & agents.valid
+    has_wheels = np.isin(agents.kind, [AgentKind.VEHICLE, AgentKind.CYCLIST])
+    return np.flatnonzero(has_wheels & is_away.any(axis=1))
+
+
+def _heading_change(agents: Agents, chosen: Array) -> Array:
+    """Return the radians that each turns to the left. A box that flips round has not turned."""
+    valid = agents.valid[chosen]
+    latest = np.maximum.accumulate(valid * np.arange(valid.shape[1]), axis=1)
+    latest = np.maximum(latest, valid.argmax(axis=1)[:, None])
+    change = wrap_angle(np.diff(agents.heading[chosen[:, None], latest], axis=1))
+    is_flip = np.abs(change) > U_TURN
+    return np.where(is_flip, change - np.pi * np.sign(change), change).sum(axis=1)
+
+
+def _leads(samples: Samples, chosen: Array, others: Array) -> tuple[Array, Array]:
+    """Return which of `others` each chosen agent follows, or NO_LEAD, and how far: each [M, S]."""
+    ahead, left = samples.seen_from(chosen, samples.x[others], samples.y[others])
+    alignment = samples.cos[chosen, None] * samples.cos[others]
+    alignment += samples.sin[chosen, None] * samples.sin[others]
+    in_line = (ahead > 0) & (np.abs(left) <= IN_LINE) & (alignment > SAME_WAY)
+    distance = np.where(in_line, ahead, np.inf)
+    gap = distance.min(axis=1)
+    return np.where(gap <= LEAD_REACH, others[distance.argmin(axis=1)], NO_LEAD), gap
+
+
+def _lead_brakes(samples: Samples, chosen: Array, lead: Array) -> Array:
+    count = len(samples.steps)
+    follows = (lead != NO_LEAD) & (samples.speed[chosen] > MOVING)
+    speed = samples.speed[lead, np.arange(count)]
+    brakes = np.zeros(len(chosen), bool)
+    for span in range(1, min(round(BRAKING_SECONDS / SAMPLE_SECONDS) + 1, count)):
+        same_lead = follows[:, :-span] & (lead[:, :-span] == lead[:, span:])
+        brakes |= (same_lead & (speed[:, :-span] - speed[:, span:] >= BRAKING)).any(axis=1)
+    return brakes
+
+
+def _cut_in(
+    samples: Samples, chosen: Array, lead: Array, gap: Array, changes: list[LaneChange]
+) -> Array:
+    found = np.zeros(len(chosen), bool)
+    for agent, before, after in changes:
+        is_new = (lead[:, after] == agent) & (lead[:, before] != agent)
+        is_close = (gap[:, after] <= CUT_IN_REACH) & (samples.speed[chosen, after] > MOVING)
+        found |= is_new & is_close & samples.valid[chosen, before]
+    return found
+
+
+def _near_pedestrian(scene: Scene, samples: Samples, chosen: Array) -> Array:
+    walkers = np.flatnonzero(scene.agents.kind == AgentKind.PEDESTRIAN)
+    ahead, left = samples.seen_from(chosen, samples.x[walkers], samples.y[walkers])
+    is_near = (ahead**2 + left**2 <= PEDESTRIAN_REACH**2) & samples.valid[walkers]
+    return (is_near.any(axis=1) & (samples.speed[chosen] > MOVING)).any(axis=1)
+
+
+def _lights_ahead(scene: Scene, lines: StopLines, samples: Samples, chosen: Array) -> Array:
+    """Return the state [M, S] of the nearest light that each agent is approaching, or UNKNOWN."""
+    if not len(lines.signal):
+        return np.zeros((len(chosen), len(samples.steps)), np.uint8)
+    ahead, left = samples.seen_from(chosen, lines.point[:, :1], lines.point[:, 1:2])
+    alignment = samples.cos[chosen, None] * lines.direction[:, :1]
+    alignment += samples.sin[chosen, None] * lines.direction[:, 1:]
+    states = scene.signals.state[lines.signal[:, None], samples.steps]
+    half_length = scene.agents.size[chosen, 0, None, None] / 2
+    is_before = (ahead > -half_length) & (ahead <= QUEUE) & (np.abs(left) <= LINE_WIDTH)
+    is_before &= (alignment > SAME_WAY) & (states != SignalState.UNKNOWN)
+    nearest = np.where(is_before, ahead, np.inf).argmin(axis=1)
+    return states[nearest, np.arange(len(samples.steps))] * is_before.any(axis=1)
+
+
+def _ever_until(mask: Array) -> Array:
+    return np.logical_or.accumulate(mask, axis=1)
+
+
+def _light_tags(samples: Samples, chosen: Array, light: Array) -> dict[str, Array]:
+    stands = samples.valid[chosen] & (samples.speed[chosen] < STANDING)
+    moves = samples.speed[chosen] > MOVING
+    has_waited = _ever_until(stands & (light != SignalState.UNKNOWN))
+    may_go = _ever_until(has_waited & np.isin(light, _GREEN))
+    must_stop = np.isin(light, _RED_OR_AMBER)
+    return {
+        "stops_at_light": np.any(_ever_until(moves) & stands & must_stop, axis=1),
+        "starts_at_light": np.any(may_go & moves, axis=1),
+    }
+
+
+def _crosses_oncoming(samples: Samples, agent: int, others: Array) -> bool:
+    """Return whether the turning part of an agent's log lies in an oncoming vehicle's way."""
+    own = np.flatnonzero(samples.valid[agent])
+    if not len(own):
+        return False
+    cos, sin = samples.cos[agent, own[0]], samples.sin[agent, own[0]]
+    turning = own[samples.cos[agent, own] * cos + samples.sin[agent, own] * sin < IN_THE_TURN]
+    is_oncoming = samples.cos[others] * cos + samples.sin[others] * sin < ONCOMING
+    is_oncoming &= samples.speed[others] > MOVING
+    is_oncoming[others == agent] = False
+    present = is_oncoming.any(axis=1)
+    others, is_oncoming = others[present], is_oncoming[present]
+    x, y = samples.x[agent, turning, None], samples.y[agent, turning, None]
+    ahead, left = samples.seen_from(others, x, y)  # [others, turning, S]
+    reach = IN_LINE + samples.speed[agent, turning, None] * SAMPLE_SECONDS / 2
+    in_its_way = (ahead > 0) & (ahead < AFTER * samples.speed[others, None]) & (abs(left) < reach)
+    earlier = (turning[:, None] - np.arange(len(samples.steps))) * SAMPLE_SECONDS
+    is_timely = (earlier >= 0) & (earlier <= BEFORE + AFTER)
+    return bool((in_its_way & is_timely & is_oncoming[:, None]).any())
+
+
+def _lights_of(scene: Scene) -> StopLines:
+    if not len(scene.signals):
+        return StopLines(*np.zeros((4, 0)))
+    lines = stop_lines(scene)
+    return StopLines(*(column[lines.signal != STOP_SIGN] for column in lines))
+
+
+def track_tags(scene: Scene) -> dict[int, list[str]]:
+    """Return the tags of each vehicle or cyclist that moves, by index, in the order of TAGS."""
+    movers = _movers(scene.agents)
+    if not len(movers):
+        return {}
+    samples = Samples.of(scene)
+    vehicles = np.union1d(movers, np.flatnonzero(scene.agents.kind == AgentKind.VEHICLE))
+    lines = _lights_of(scene)
+    changes = lane_changes(scene, samples, movers)
+    turn = np.zeros(len(scene.agents))
+    turn[movers] = _heading_change(scene.agents, movers)
+    not_turning_left = movers[turn[movers] <= TURN]
+    tags = {}
+    for chosen in np.array_split(movers, 1 + len(movers) * samples.valid.size // PAIRS_AT_ONCE):
+        lead, gap = _leads(samples, chosen, vehicles)
+        light = _lights_ahead(scene, lines, samples, chosen)
+        unprotected = (turn[chosen] > TURN) & ~(light == SignalState.ARROW_GO).any(axis=1)
+        for row in np.flatnonzero(unprotected):
+            unprotected[row] = _crosses_oncoming(samples, chosen[row], not_turning_left)
+        changes_lane = np.isin(chosen, [change.agent for change in changes])
+        is_u_turn = np.abs(turn[chosen]) > U_TURN
+        found = {
+            "straight": np.abs(turn[chosen]) <= TURN,
+            "left": (turn[chosen] > TURN) & ~is_u_turn,
+            "right": (turn[chosen] < -TURN) & ~is_u_turn,
+            "u_turn": is_u_turn,
+            "unprotected_left": unprotected,
+            "lane_change": changes_lane,
+            "cut_in": _cut_in(samples, chosen, lead, gap, changes) & ~changes_lane,
+            "lead_brakes": _lead_brakes(samples, chosen, lead),
+            **_light_tags(samples, chosen, light),
+            "near_pedestrian": _near_pedestrian(scene, samples, chosen),
+            "high_speed": (samples.speed[chosen] > HIGH_SPEED).sum(axis=1) >= 2,
+        }
+        table = np.column_stack([found[name] for name in TAGS]).tolist()
+        for agent, flags in zip(chosen.tolist(), table, strict=True):
+            tags[agent] = [name for name, flag in zip(TAGS, flags, strict=True) if flag]
+    return tags
