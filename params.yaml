@@ -147,3 +147,8 @@ evaluate:
   endurance_worlds: 100     # of generated traffic, on the route task; 0 leaves endurance out
   track_tags: []            # drive only the agents with one of these tags; empty for all
   report_failures: 40       # that the report can play, the worst first
+
+promote:                    # what a held-out policy needs in log replay to become MLflow's champion
+  min_agents: 100           # scored, and shared with the champion's evaluation
+  min_success: 0.8          # and no less than the champion on those
+  max_at_fault_collision: 0.05 # share of the agents

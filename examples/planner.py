@@ -1,62 +1,98 @@
-"""A small trajectory planner, trained from a workspace's cached features and scored in closed loop.
+"""A small trajectory planner that follows its route, and slows for bends, lights and others.
 
-Copy it into a workspace, and there:
+Copy it to where you work, and there:
 
-    milemark run LOGS --set cache.anchor_stride=5 --until filter
-    python planner.py
-    milemark evaluate OTHER_LOGS --policy planner:Planner --agents ego --set sim.start_step=10
+    milemark evaluate LOGS --policy planner:Planner --output mine
+    milemark compare idm mine
+    milemark view mine
 
-It is not told the goal, so it imitates how traffic moves on, and will often miss it.
+From Python: `milemark.evaluate(milemark.read("LOGS"), Planner())`.
 """
 
 import torch
-from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch import Tensor
 
-import milemark
+from milemark.scene import SignalState
 
-WEIGHTS, HORIZON, EPOCHS = "planner.safetensors", 20, 30
-SCALE = torch.tensor([10.0, 10.0, 1.0, 10.0])  # of x, y, heading and speed
+SPACING = 2.0  # metres between the route's points
+TIMES = 0.1 * torch.arange(1, 16)  # seconds of the plan
+FORECAST = torch.tensor([0.0, 0.7, 1.4])  # seconds for which others keep their velocity
+FREE_SPEED = 11.0  # m/s, where no limit is known
+BRAKING, CORNERING = 2.0, 2.5  # m/s2
+GAP, HEADWAY = 2.0, 0.8  # metres and seconds behind another
+STOP = torch.tensor([SignalState.STOP, SignalState.ARROW_STOP], dtype=torch.uint8)
 
 
-def network() -> nn.Module:
-    return nn.Sequential(nn.Linear(11 * 8 + 4 * 8, 256), nn.ReLU(), nn.Linear(256, HORIZON * 4))
+def place_on(route: Tensor, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return how far points [N, K, 2] are along and beside a route, and its heading there."""
+    nearest = torch.cdist(points, route[..., :2]).argmin(dim=2)
+    x, y, heading, _ = route.gather(1, nearest[..., None].expand(-1, -1, 4)).unbind(2)
+    dx, dy = points[..., 0] - x, points[..., 1] - y
+    along = nearest * SPACING + dx * heading.cos() + dy * heading.sin()
+    return along + route[:, :1, 0], (dy * heading.cos() - dx * heading.sin()).abs(), heading
 
 
-def plan(model: nn.Module, features: dict[str, Tensor]) -> Tensor:
-    """[N, HORIZON, 4], from the ego's history and the four nearest agents."""
-    inputs = torch.cat(
-        [features["ego_history"].flatten(1), features["agents"][:, :4, -1].flatten(1)], 1
-    )
-    return model(inputs / 10).view(-1, HORIZON, 4) * SCALE
+def speed_to_reach(then: Tensor | float, metres: Tensor) -> Tensor:
+    """Return the speed from which gentle braking gets down to `then` within so many metres."""
+    return (then**2 + 2 * BRAKING * metres).clamp(min=0).sqrt()
+
+
+def speed_for_bends(route: Tensor) -> Tensor:
+    curvature = route[..., 2].diff().sin().abs() / SPACING
+    in_bend = (CORNERING / curvature.clamp(min=1e-4)).sqrt()
+    return speed_to_reach(in_bend, SPACING * torch.arange(in_bend.shape[1])).amin(dim=1)
+
+
+def speed_for_lights(route: Tensor, features: dict[str, Tensor], front: Tensor) -> Tensor:
+    """Several lights can share a stop line. It goes on if any of them lets it."""
+    along, aside, _ = place_on(route, features["signals"])
+    is_ahead = features["signals_mask"] & (aside < 1.5) & (along > 0)
+    line = along.where(is_ahead, torch.inf).amin(dim=1, keepdim=True)
+    may_go = is_ahead & (along < line + 2) & ~torch.isin(features["signals_state"], STOP)
+    return speed_to_reach(0.0, line - front - 1)[:, 0].where(~may_go.any(dim=1), torch.inf)
+
+
+def speed_for_others(route: Tensor, features: dict[str, Tensor], ego: Tensor) -> Tensor:
+    others = features["agents"][:, :, -1].repeat_interleave(len(FORECAST), dim=1)
+    is_there = features["agents_mask"][:, :, -1].repeat_interleave(len(FORECAST), dim=1)
+    seconds = FORECAST.repeat(features["agents"].shape[1])
+    velocity, length, width = others[..., 4:6], others[..., 6], others[..., 7]
+    along, aside, heading = place_on(route, others[..., :2] + velocity * seconds[:, None])
+    onward = (velocity[..., 0] * heading.cos() + velocity[..., 1] * heading.sin()).clamp(min=0)
+    in_the_way = is_there & (others[..., 0] > 0) & (aside < (width + ego[:, 7:]) / 2 + 0.2)
+    gap = along - onward * seconds - (length + ego[:, 6:7]) / 2
+    allowed = speed_to_reach(onward, gap - GAP - HEADWAY * onward)
+    return allowed.where(in_the_way & (along > 0), torch.inf).amin(dim=1)
 
 
 class Planner:
-    features = ("ego_history", "agents")
+    features = ("ego_history", "route", "agents", "signals")
 
-    def __init__(self) -> None:
-        self.model = network()
-        self.model.load_state_dict(load_file(WEIGHTS))
+    def reset(self, seed: int) -> None:
+        """A drive begins. Until the next, each row stays the same agent, so it can keep state."""
+        self.free_speed: Tensor | None = None
 
     def __call__(self, obs: object, features: dict[str, Tensor]) -> Tensor:
-        return plan(self.model, {name: tensor.cpu() for name, tensor in features.items()})
+        """Return x, y, heading and speed [N, TIMES, 4], in each agent's frame."""
+        features = {name: values.cpu() for name, values in features.items()}
+        route, ego = features["route"], features["ego_history"][:, -1]
+        speed, limit = ego[:, 4], route[:, 0, 3]
+        if self.free_speed is None:
+            self.free_speed = speed.clamp(min=FREE_SPEED)
+        allowed = [
+            limit.where(limit > 0, self.free_speed),
+            speed_for_bends(route),
+            speed_for_lights(route, features, front=ego[:, 6:7] / 2),
+            speed_for_others(route, features, ego),
+        ]
+        shortfall = torch.stack(allowed).amin(dim=0) - speed
+        acceleration = (shortfall * torch.where(shortfall > 0, 0.5, 2.0)).clamp(-6, 1.5)
+        speeds = (speed[:, None] + acceleration[:, None] * TIMES).clamp(min=0)
+        metres = 0.1 * speeds.cumsum(dim=1)
 
-
-if __name__ == "__main__":
-    torch.manual_seed(0)
-    model = network()
-    optimiser = torch.optim.AdamW(model.parameters(), 2e-3)
-    loader = DataLoader(milemark.FeatureDataset(".", "train"), batch_size=32, shuffle=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS * len(loader))
-    for epoch in range(EPOCHS):
-        for batch in loader:
-            error = (plan(model, batch) - batch["ego_future"][:, :HORIZON]).abs() / SCALE
-            mask = batch["ego_future_mask"][:, :HORIZON, None]
-            loss = (error * mask).sum() / mask.sum().clamp(min=1)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            schedule.step()
-        print(f"epoch {epoch}: loss {loss.item():.3f}")
-    save_file(model.state_dict(), WEIGHTS)
+        place = ((metres - route[:, :1, 0]) / SPACING).clamp(max=route.shape[1] - 1.001)
+        before = place.long().clamp(min=0)[..., None].expand(-1, -1, 3)
+        poses = route[..., :3]
+        plan = poses.gather(1, before).lerp(poses.gather(1, before + 1), place[..., None] - before)
+        plan[..., 1] -= route[:, :1, 1] * torch.exp(-metres / 6)  # it eases onto the route
+        return torch.cat([plan, speeds[..., None]], dim=2)

@@ -10,6 +10,7 @@ from prefect.cache_policies import NO_CACHE
 from milemark.base.errors import MilemarkError, TransientError
 from milemark.cli.funnel import run_funnel, run_scores
 from milemark.runner.launch import Launch, launch
+from milemark.runner.ranking import Trial, ranking
 from milemark.runner.request import Request
 from milemark.settings.saved import settings_restored
 from milemark.store.workspace import Workspace
@@ -86,24 +87,17 @@ def sweep(
 ) -> list[dict[str, Any]]:
     """Run each list of overrides on top of params.yaml, which is left as it was, and rank the
     runs. DVC reuses the cache, and whatever else a trial does not change."""
-    rows = []
-    for overrides in trials:
-        row: dict[str, Any] = {
-            "overrides": " ".join(overrides),
-            metric: None,
-            "run": None,
-            "error": None,
-        }
+    workspace = Workspace.at(WORKSPACE)
+    done = [Trial(overrides) for overrides in trials]
+    for trial in done:
         try:
-            with settings_restored(Workspace.at(WORKSPACE)):
-                result = pipeline(overrides=overrides)
-            row |= {"run": result["run"], metric: result.get(metric)}
+            with settings_restored(workspace):
+                result = pipeline(overrides=trial.overrides)
+                trial.keep_evaluation(workspace)
+            trial.run, trial.value = result["run"], result.get(metric)
         except MilemarkError as error:
-            row["error"] = str(error).partition("\n")[0]
-        rows.append(row)
-    rows.sort(
-        key=lambda row: (row[metric] is None, (row[metric] or 0) * (1 if lowest_first else -1))
-    )
+            trial.error = str(error).partition("\n")[0]
+    rows = ranking(done, metric, lowest_first)
     create_table_artifact(rows, key="ranking")
     get_run_logger().info("Ranking:\n%s", "\n".join(map(str, rows)))
     if all(row[metric] is None for row in rows):

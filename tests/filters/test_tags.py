@@ -123,3 +123,9 @@ def test_a_box_that_flips_round_or_a_gap_in_the_log_is_no_turn():
     flipped.heading[30:] = math.pi
     gapped = steady(y=10, heading=2.0, invalid=[0, 1, *range(20, 30), 60])
     assert track_tags(road_scene([flipped, gapped])) == {0: ["straight"], 1: ["straight"]}
+
+
+def test_a_box_that_spins_almost_on_the_spot_has_no_direction():
+    spinning = steady(speed=0.5)
+    spinning.heading[:] = np.linspace(0, 3, STEPS)
+    assert track_tags(road_scene([spinning])) == {0: []}

@@ -19,7 +19,7 @@ STAGES = ["cache", "filter", "rollout", "train", "evaluate"]
         ("features.builders", ["cache", "evaluate"]),
         ("filters.demonstrations", ["filter"]),
         ("learn.ppo", ["train"]),
-        ("viz.drawing", ["evaluate"]),
+        ("viz.playback", ["evaluate"]),
         ("learn.policy", ["train", "evaluate"]),
         ("sim.dynamics", ["rollout", "train", "evaluate"]),
         ("geometry.contact", ["cache", "filter", "rollout", "train", "evaluate"]),

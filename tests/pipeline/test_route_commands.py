@@ -1,15 +1,19 @@
 """`milemark evaluate` and `milemark render` on the route task."""
 
 import json
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pyarrow.parquet as pq
 import pytest
 import torch
+from PIL import Image
 from typer.testing import CliRunner
 
 from milemark import MilemarkError, SimConfig
 from milemark.cli.main import app
+from milemark.cli.viewing import open_viewer
 from milemark.learn.config import NetworkConfig
 from milemark.learn.policy import Policy, save_policy
 from support.logs import convoy
@@ -109,3 +113,39 @@ def test_render_draws_a_bare_map_and_says_that_it_has_nobody_to_drive(
     assert ElementTree.parse(tmp_path / "a.svg").find(".//{*}path") is not None
     with pytest.raises(MilemarkError, match="no agent to drive"):
         output_of("render", "A", "--policy", "idm", "-o", tmp_path / "b.svg")
+
+
+def test_render_writes_png_and_gif_and_a_log_needs_no_heavy_library(route_run, tmp_path):
+    script = """if True:
+        import sys
+        from milemark.cli.main import app
+        for name in ("a.svg", "a.png", "a.gif"):
+            app(["render", "convoy", "-o", f"{sys.argv[1]}/{name}"], standalone_mode=False)
+        assert not {"torch", "numba", "pandas"} & sys.modules.keys()
+    """
+    subprocess.run(
+        [sys.executable, "-c", script, tmp_path], cwd=route_run.workspace.root, check=True
+    )
+    with Image.open(tmp_path / "a.png") as still, Image.open(tmp_path / "a.gif") as film:
+        assert (0x1F, 0x6F, 0xD0) in {colour for _, colour in still.getcolors(10**6)}  # the ego
+        assert film.n_frames == 31
+
+
+def test_a_kept_evaluation_is_compared_with_its_baseline_and_viewed(logs, tmp_path):
+    output_of("evaluate", logs, "--policy", "blind", "--output", "kept", "--rows", "r", *ONE_WORLD)
+    shown = output_of("compare", "idm", "kept")
+    for words in ("kept (idm)", "kept (blind)", "2 agents in 1 scenes that both have", "straight"):
+        assert words in shown
+    assert json.loads(output_of("compare", "kept", "r", "--json"))["changed"] == []
+    played = open_viewer(tmp_path / "kept").scene({"scene": "convoy", "mode": "self_play"})
+    assert [drive["driver"] for drive in played["drives"]] == ["blind", "idm", "expert"]
+    refusals = {
+        ("pursuit", "r"): "has the drivers",
+        ("idm", "blind"): "both baselines",
+        ("r", "absent"): "no file 'absent'",
+        ("r", logs): "damaged",
+        ("r", "kept/filter/ledger.parquet"): "no evaluation's rows",
+    }
+    for names, message in refusals.items():
+        with pytest.raises(MilemarkError, match=message):
+            output_of("compare", *names)

@@ -33,8 +33,9 @@ def test_a_new_workspace_has_every_setting_with_a_comment(tmp_path):
     assert params.keys() - read == {
         "sources",
         "validation",
-        "demo",
-    }  # the survey's, which always runs
+        "demo",  # these are the survey's, which always runs
+        "promote",  # and this changes no output
+    }
 
 
 def test_the_docs_cover_every_setting_and_every_reason():

@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from milemark import FeatureDataset, MilemarkError, SimConfig, Simulator
+from milemark import FeatureDataset, MilemarkError, SimConfig, Simulator, evaluate
 from milemark.drivers.built_in import BUILT_IN, drive
 from milemark.drivers.features import SimulatedFeatures
 from milemark.drivers.planners import PlannerDriver
@@ -24,6 +25,7 @@ from milemark.store.scenes import SceneStore
 from support.commands import milemark
 from support.logs import KERBS, car, scene
 from support.real_data import ROOT
+from support.roads import FORK, LEFT, ON, road_scene, through_fork
 from support.stages import Pipeline
 
 
@@ -163,14 +165,14 @@ def test_bad_trajectories_are_refused(demo_scenes):
         sim.track(torch.full((len(sim), 8, 2), torch.nan))
 
 
-def test_the_example_planner_trains_and_is_scored(tmp_path, demo_folder):
+def test_the_imitating_example_trains_and_is_scored(tmp_path, demo_folder):
     logs = next(demo_folder.glob("synthetic.*"))
     Pipeline(tmp_path, [logs], settings=["cache.anchor_stride=5"]).run("filter")
-    shutil.copy(ROOT / "examples/planner.py", tmp_path)
-    subprocess.run([sys.executable, "planner.py"], cwd=tmp_path, check=True, capture_output=True)
+    shutil.copy(ROOT / "examples/imitation.py", tmp_path)
+    subprocess.run([sys.executable, "imitation.py"], cwd=tmp_path, check=True, capture_output=True)
     words = [
         "--policy",
-        "planner:Planner",
+        "imitation:Planner",
         "--agents",
         "ego",
         "--set",
@@ -178,5 +180,20 @@ def test_the_example_planner_trains_and_is_scored(tmp_path, demo_folder):
         "--json",
     ]
     scores = json.loads(milemark("evaluate", logs, *words, cwd=tmp_path).stdout)
-    assert (scores["driver"], scores["agents"]) == ("planner:Planner", 12)
+    assert (scores["driver"], scores["agents"]) == ("imitation:Planner", 12)
     assert scores["log_replay"]["progress"] > 0.3
+
+
+def test_the_example_planner_takes_a_turn_and_stops_for_a_red_light_and_a_braking_car():
+    planner = runpy.run_path(str(ROOT / "examples/planner.py"))["Planner"]
+    stopping = through_fork(ON, 40, np.linspace(10, 0, 61))
+    scenes = [
+        replace(road_scene([through_fork(LEFT, 10, speed=7)], FORK), id="turn"),
+        replace(road_scene([stopping], FORK, {ON: SignalState.STOP}), id="light"),
+        replace(road_scene([through_fork(ON, 100), through_fork(ON, 80)], FORK), id="convoy"),
+    ]
+    scores = evaluate(scenes, planner)
+    assert (scores["agents"], scores["log_replay"]["success"]) == (4, 1)
+    assert scores["tags"]["left"]["success"] == 1
+    assert scores["braking"] == {"pairs": 1, "hits": 0, "hits_at_6": 0}
+    assert scores["baselines"]["blind"]["log_replay"]["red_light"] == 1

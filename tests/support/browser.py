@@ -20,3 +20,23 @@ def open_page(url):
         page.goto(url)
         yield page
         browser.close()
+
+
+@contextmanager
+def watched_page(url):
+    """A page that must raise no error, and ask for nothing outside its own address."""
+    faults = []
+    with open_page("about:blank") as page:
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on(
+            "request", lambda request: request.url.startswith(url) or faults.append(request.url)
+        )
+        page.goto(url)
+        yield page
+    assert faults == []
+
+
+def drawn(page):
+    """What the player's first canvas holds."""
+    return page.locator("canvas").first.evaluate("canvas => canvas.toDataURL()")

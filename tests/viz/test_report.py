@@ -1,35 +1,54 @@
-from support.browser import open_page
-from support.logs import street
+from playwright.sync_api import expect
+
+from milemark.ledger.reasons import Reason
+from milemark.viz.charts import chart_of
+from milemark.viz.reason_words import REASON_WORDS
+from support.browser import drawn, watched_page
+from support.logs import KERBS, car, scenario, street
 from support.protos import write_records
 from support.stages import GOAL, Pipeline
 
-MARKUP = "<img src=x onerror=document.title='broken'>"
+MARKUP = "<img src=x onerror=document.title='broken'></script>"
 
 
-def test_the_page_works_alone_in_a_browser_moves_and_shows_text_as_text(tmp_path):
-    write_records(tmp_path / "logs" / f"{MARKUP}.tfrecord", street(MARKUP), b"\xff")
-    run = Pipeline(tmp_path / "w", [tmp_path / "logs"]).run()
-    with open_page((run.outputs / "evaluate/report.html").as_uri()) as page:
+def test_the_page_works_alone_in_a_browser_plays_each_failure_and_shows_text_as_text(tmp_path):
+    movers = [car(y=y, steps=41) for y in (-3, 2, 7)]
+    for mover in movers:
+        mover.position[1:, 0] += 500  # out of any driver's reach
+    name = f"{MARKUP.partition('</')[0]}.tfrecord"
+    write_records(tmp_path / "logs" / name, scenario(MARKUP, movers, edges=KERBS), b"\xff")
+    settings = [GOAL, "evaluate.report_failures=2", "filter.max_speed=1e4"]
+    run = Pipeline(
+        tmp_path / "w", [tmp_path / "logs"], settings=[*settings, "filter.max_acceleration=1e6"]
+    ).run()
+    with watched_page((run.outputs / "evaluate/report.html").as_uri()) as page:
         text = page.inner_text("body")
-        assert (page.title(), page.locator("img, script, link").count()) == ("Milemark report", 0)
-        assert text.count(MARKUP) >= 2
-        for words in (
-            "not held out",
-            "Funnel",
-            "malformed",
-            "unavailable",
-            "cloning.loss",
-            "valid share",
-            "blind",
-        ):
+        assert (page.title(), page.locator("img").count()) == ("Milemark report", 0)
+        assert text.count(MARKUP) == 3  # two failures, and the player's caption
+        for words in ("not held out", "breaks its format's rules", "cloning.loss", "The worst 2"):
             assert words in text
-        place = """seconds => {
-            const picture = document.querySelector('figure svg');
-            picture.pauseAnimations();
-            picture.setCurrentTime(seconds);
-            return picture.querySelector('g g g path').getBoundingClientRect().x;
-        }"""
-        assert page.evaluate(place, 1.0) > page.evaluate(place, 0.0) + 10
+        second = page.locator(".failures tbody tr").last
+        second.click()
+        agent = second.inner_text().split("\n")[0].rpartition("/")[2]
+        expect(page.locator(".caption").first).to_contain_text(f"vehicle {agent} in")
+        page.get_by_role("button", name="Pause").click()
+        pictures = set()
+        for step in ("0", "9"):
+            page.get_by_label("Step").fill(step)
+            pictures.add(drawn(page))
+        assert len(pictures) == 2
+        assert "failure=2&step=9" in page.url
+
+
+def test_every_reason_has_words():
+    assert REASON_WORDS.keys() == set(Reason)
+
+
+def test_a_curves_axes_end_at_round_numbers():
+    chart = chart_of([(1e5, 0.13), (2e5, None), (3.5e5, 0.4)])
+    assert [label for _, label in chart.x_ticks] == ["0", "100k", "200k", "300k", "400k"]
+    assert chart.y_ticks == [(100, "0.1"), *chart.y_ticks[1:3], (0, "0.4")]
+    assert chart.line == "50.0,90.0 175.0,0.0"
 
 
 def report_of(run):
@@ -40,6 +59,8 @@ def test_a_route_run_leads_with_success_braking_and_endurance_beside_the_baselin
     headlines = report_of(route_run).partition("<h2>")[0]
     for words in ("The route task", "expert 100.0%", "of 1 hit", "idm 0, blind 1", "per incident"):
         assert words in headlines
+    for words in ("It reads its own speed", "At least 70%", "By manoeuvre", "Its heading changes"):
+        assert words in report_of(route_run)
     assert "Routes: 2 on lanes, 0 partly, 0 not at all" in report_of(route_run)
 
 

@@ -35,6 +35,9 @@ def read_table(
     """
     try:
         found = int((pq.read_schema(path).metadata or {}).get(_VERSION_KEY, 0))
+        if found == version and filters is None:  # read_table would import pandas
+            with pq.ParquetFile(path) as file:
+                return file.read(columns)
         if found == version:
             return pq.read_table(path, partitioning=None, columns=columns, filters=filters)
         stored = pq.read_table(path, partitioning=None)

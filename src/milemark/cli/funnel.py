@@ -102,6 +102,19 @@ def _mode_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[s
     return table(rows, left=2) if len(rows) > 1 else []
 
 
+def _tag_lines(scores: Mapping[str, Any]) -> list[str]:
+    tags = {tag: own for tag, own in scores.get("tags", {}).items() if own["agents"]}
+    rivals = [name for name in scores["baselines"] if name != scores["driver"]]
+    rows = [["tag", "agents", "success", "95% interval", "at fault", *rivals]]
+    for tag, own in tags.items():
+        interval = " to ".join(f"{end:.1%}" for end in own["intervals"]["success"] or [])
+        others = (f"{scores['baselines'][name]['tags'][tag]['success']:.1%}" for name in rivals)
+        figures = [f"{own['success']:.1%}", interval, f"{own['at_fault_collision']:.1%}"]
+        rows.append([tag, f"{own['agents']:,}", *figures, *others])
+    title = "By tag, in log replay, beside the baselines' success"
+    return ["", title, *table(rows, left=1)] if tags else []
+
+
 def _route_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[str]:
     lines = []
     if scores["agents"]:
@@ -125,7 +138,7 @@ def score_lines(scores: Mapping[str, Any], caveats: Sequence[str] = ()) -> list[
         caveats = [*caveats, f"box sizes are assumed in {scores['assumed_sizes']:,} of the scenes"]
     title = f"Scores of {scores['agents']:,} agents in {scores['scenes']:,} scenes"
     title += f" ({', '.join(caveats)})" if caveats else ""
-    lines = [f"{title}, on the {task} task", *_mode_lines(scores, drivers)]
+    lines = [f"{title}, on the {task} task", *_mode_lines(scores, drivers), *_tag_lines(scores)]
     return lines + _route_lines(scores, drivers) if task == "route" else lines
 
 

@@ -13,6 +13,7 @@ from milemark.store.workspace import Workspace
 from milemark.tracking import sql
 from milemark.tracking.addresses import database_url
 from milemark.tracking.queries import PastRun, past_run, recent_runs
+from milemark.viz.figures import MODES
 
 LISTED = 20
 
@@ -113,13 +114,38 @@ def _figures(past: PastRun) -> dict[str, dict[str, Any]]:
     }
 
 
-def _moved(first: PastRun, second: PastRun) -> list[str]:
+def _is_mean_score(metric: str) -> bool:
+    stage, *parts = metric.split(".")
+    return stage == "evaluate" and not {*MODES, "tags"}.isdisjoint(parts)
+
+
+def _paired_scores(workspace: Workspace, first: PastRun, second: PastRun) -> list[str]:
+    """Compare two runs' drivers agent by agent, or say why they cannot be."""
+    from milemark.cli.comparing import summary_lines
+    from milemark.metrics.comparison import compare
+    from milemark.runner.evaluations import open_evaluations
+
+    if not all("outputs/evaluate/agents.parquet" in past.hashes for past in (first, second)):
+        return []
+    try:
+        comparison = compare(*open_evaluations(workspace, first.run["id"], second.run["id"]))
+    except MilemarkError as error:
+        return ["", f"The scores cannot be paired, so any difference may be noise. {error}"]
+    return ["", *summary_lines(comparison), "`milemark compare` adds the tags and the tracks."]
+
+
+def _moved(workspace: Workspace, first: PastRun, second: PastRun) -> list[str]:
     def show(value: object) -> str:
         return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
 
     rows = [["", first.run["id"], second.run["id"]]]
     before = _figures(first)
     after = _figures(second)
+    paired = _paired_scores(workspace, first, second)
+    if len(paired) > 2:  # bare means would show one agent's luck as a change
+        for figures in (before, after):
+            metrics = figures["metrics"].items()
+            figures["metrics"] = {name: v for name, v in metrics if not _is_mean_score(name)}
     for kind in before:
         pairs = {
             name: (before[kind].get(name), after[kind].get(name))
@@ -129,7 +155,7 @@ def _moved(first: PastRun, second: PastRun) -> list[str]:
             [f"  {name}", *map(show, pair)] for name, pair in pairs.items() if pair[0] != pair[1]
         ]
         rows += [[kind if moved else f"{kind}: the same", "", ""], *moved]
-    return table(rows, left=1)
+    return table(rows, left=1) + paired
 
 
 def describe_runs(workspace: Workspace, names: Sequence[str], everyones: bool) -> list[str]:
@@ -139,5 +165,8 @@ def describe_runs(workspace: Workspace, names: Sequence[str], everyones: bool) -
     with sql.transaction(database_url(workspace.state)) as connection:
         ids = names or recent_runs(connection, None if everyones else str(workspace.root), LISTED)
         runs = [past_run(connection, name) for name in ids]
-    lines = _listing(runs) if not names else _one(*runs) if len(runs) == 1 else _moved(*runs)
+    if len(names) == 2:
+        lines = _moved(workspace, *runs)
+    else:
+        lines = _one(*runs) if names else _listing(runs)
     return [line.rstrip() for line in lines]

@@ -37,7 +37,14 @@ Overrides = Annotated[
 Sources = Annotated[
     list[Path], typer.Argument(metavar="SOURCE...", help="Log files, or folders of them.")
 ]
-POLICY_HELP = "A policy file, module:object, idm, blind, expert, pursuit or constant-velocity."
+POLICY_HELP = (
+    "A policy file, models:/milemark-policy@champion, module:object, idm, blind, expert, pursuit "
+    "or constant-velocity."
+)
+EVALUATION_HELP = (
+    "A run's id or its end, a file of evaluate --rows, a folder of evaluate --output, a workspace, "
+    "or the name of a baseline in the other."
+)
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -122,10 +129,10 @@ def run(
 ) -> None:
     """Run the stages that are out of date. Sources and settings are saved in params.yaml."""
     from milemark.cli.funnel import run_funnel, run_scores
+    from milemark.cli.next_steps import next_steps
     from milemark.runner.launch import launch
     from milemark.runner.request import Request
     from milemark.store.workspace import Workspace
-    from milemark.tracking.addresses import mlflow_command
 
     def echo(line: str) -> None:
         print(line, end="", file=sys.stderr, flush=True)
@@ -147,13 +154,7 @@ def run(
         if started:
             view = started.view()
             _print(["", *run_funnel(view), *run_scores(view), ""])
-    for label, stage, name in (
-        ("Policy", "train", "policy.safetensors"),
-        ("Report", "evaluate", "report.html"),
-    ):
-        if (record := view.stages.get(stage)) and record.has_output:
-            print(f"{label}: {workspace.outputs / stage / name}")
-    print(f"Open MLflow: {mlflow_command(workspace.state)}")
+    _print(next_steps(view, started.journal))
 
 
 @app.command()
@@ -205,23 +206,63 @@ def evaluate(
     rows: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a Parquet row per agent here.")
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report here, as HTML.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep everything here, for view and compare.")
+    ] = None,
+    track: Annotated[bool, typer.Option(help="In a workspace, make it an MLflow run.")] = True,
     traffic: Annotated[
         Path | None,
         typer.Option(metavar="POLICY_FILE", help="Also score among vehicles that this drives."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a policy in closed loop on any logs. Needs no workspace, and changes none."""
-    from milemark.cli.scoring import describe, score_logs
+    """Score a policy in closed loop on any logs. Needs no workspace, and changes no output."""
+    from milemark.cli.evaluating import Wanted, describe, score_logs
 
     scores = score_logs(
         sources,
         policy,
         [*(overrides or []), *([f"evaluate.agents={agents}"] if agents else [])],
-        rows,
         traffic,
+        Wanted(rows, report, output, track),
     )
     _print([json.dumps(scores, indent=2)] if as_json else describe(scores))
+
+
+@app.command()
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help=EVALUATION_HELP)],
+    b: Annotated[str, typer.Argument(metavar="B", help="Likewise. Differences are B less A.")],
+    as_json: AsJson = False,
+) -> None:
+    """Compare two runs or evaluations agent by agent, on the scenes that both have."""
+    from milemark.cli.comparing import describe
+    from milemark.metrics.comparison import compare
+    from milemark.runner.evaluations import open_evaluations
+    from milemark.store.workspace import Workspace
+
+    comparison = compare(*open_evaluations(Workspace(Path.cwd()), a, b))
+    _print([json.dumps(comparison, indent=2)] if as_json else describe(comparison))
+
+
+@app.command()
+def view(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="A workspace, or what evaluate --output wrote.")
+    ] = Path(),
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Default: 8321, or any that is free.")
+    ] = None,
+) -> None:
+    """Browse the scenes, tracks and drives in a page on loopback."""
+    from milemark.cli.viewing import listen, open_viewer
+
+    with suppress(KeyboardInterrupt), listen(open_viewer(folder), port) as server:
+        _print([f"Open {server.url} in a browser. Ctrl-C stops it."])
+        server.serve_forever()
 
 
 @app.command()
@@ -231,11 +272,12 @@ def render(
         str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: as logged.")
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: ID.svg")
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="SVG, PNG or GIF. Default: ID.svg"),
     ] = None,
     step: Annotated[int | None, typer.Option(metavar="N", help="A still of this step.")] = None,
 ) -> None:
-    """Draw a cached scene from above, as an animated SVG file."""
+    """Draw a cached scene from above, as an animation or a still."""
     from milemark.cli.rendering import render
 
     print(render(_workspace(), item, policy, output, step))

@@ -4,24 +4,29 @@ import re
 from pathlib import Path
 
 from milemark.base.errors import MilemarkError
-from milemark.cli.scoring import subject_named
 from milemark.scene import Scene
-from milemark.settings.schema import current_settings
 from milemark.store.outputs import checked_outputs
 from milemark.store.scenes import SCENES_FOLDER, SceneStore
 from milemark.store.workspace import Workspace
 from milemark.viz.drawing import draw_scene
+from milemark.viz.shot import Shot
+
+SUFFIXES = (".svg", ".png", ".gif")
 
 
 def _find(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
     """Load a scene by its id, or by a track's id together with that agent's index."""
     (folder,) = checked_outputs(workspace.root, f"cache/{SCENES_FOLDER}")
     store = SceneStore(folder)
-    known = set(store.index["id"].to_pylist())
+    ids = store.index["id"].to_pylist()
     parent, _, agent = item.rpartition("/")
-    if item in known:
-        return store.find([item])[0].load(), []
-    if parent in known and agent in (scene := store.find([parent])[0].load()).agents.id:
+
+    def load(name: str) -> Scene:  # `store.find` would have PyArrow import pandas
+        return next(store.refs(store.index.slice(ids.index(name), 1))).load()
+
+    if item in ids:
+        return load(item), []
+    if parent in ids and agent in (scene := load(parent)).agents.id:
         return scene, scene.agents.index_of([agent]).tolist()
     raise MilemarkError(
         f"The cache has no scene or track {item!r}. `milemark explain` tells of one that could "
@@ -29,28 +34,40 @@ def _find(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
     )
 
 
+def _driven(scene: Scene, agents: list[int], policy: str) -> Shot:
+    # These import PyTorch and Numba, which take several times as long as drawing a log.
+    from milemark.cli.scoring import opened_subject
+    from milemark.pipeline.pictures import driven_shot
+    from milemark.settings.schema import current_settings
+    from milemark.sim.casting import cast_worlds
+
+    with opened_subject(policy, current_settings([]), []) as subject:
+        (world,) = cast_worlds([scene], [agents] if agents else None, subject.sim)
+        if not len(world.agents):
+            raise MilemarkError(f"Scene {scene.id} has no agent to drive. Leave out --policy.")
+        return driven_shot(subject, world)
+
+
 def render(
     workspace: Workspace, item: str, policy: str | None, output: Path | None, step: int | None
 ) -> str:
     """Write the picture, and return what to tell the user."""
-    from milemark.sim.casting import cast_worlds
-
     scene, agents = _find(workspace, item)
     if step is not None and not 0 <= step < scene.steps:
         raise MilemarkError(f"--step is {step}, but the scene's steps are 0 to {scene.steps - 1}.")
-    if output and output.suffix.lower() != ".svg":
-        raise MilemarkError(f"--output is {output}, but must end in .svg.")
+    output = output or Path(re.sub(r"[^\w.-]", "_", item) + ".svg")
+    suffix = output.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise MilemarkError(f"--output is {output}, but must end in one of {', '.join(SUFFIXES)}.")
     if policy:
-        subject = subject_named(policy, current_settings([]), [])
-        (world,) = cast_worlds([scene], [agents] if agents else None, subject.sim)
-        if not len(world.agents):
-            raise MilemarkError(f"Scene {scene.id} has no agent to drive. Leave out --policy.")
-        _, caption, svg = subject.picture(world, step)
+        shot = _driven(scene, agents, policy)
     else:
         shown = agents or [ego for ego in [scene.ego] if ego is not None]
-        driven = [agent for agent in shown if scene.agents.valid[agent].any()]
-        caption = "as logged"
-        svg = draw_scene(scene, driven=driven, still=step)
-    output = output or Path(re.sub(r"[^\w.-]", "_", item) + ".svg")
-    output.write_text(svg, encoding="utf-8")
-    return f"{output}: {caption}. Open it in a browser."
+        shot = Shot(scene, scene, "as logged", [a for a in shown if scene.agents.valid[a].any()])
+    if suffix == ".svg":
+        output.write_text(draw_scene(shot, step), encoding="utf-8")
+        return f"{output}: {shot.caption}. Open it in a browser."
+    from milemark.viz.raster import write_pixels
+
+    write_pixels(shot, output, shot.telling_step if step is None and suffix == ".png" else step)
+    return f"{output}: {shot.caption}."

@@ -1,15 +1,17 @@
-"""`milemark evaluate`: choosing the driver and the settings, and showing the result."""
+"""The driver that `--policy` names, and the settings that it is scored with."""
 
-from collections.abc import Sequence
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from milemark.base.errors import MilemarkError, SettingError
-from milemark.cli.funnel import failure_lines, funnel, score_lines, total_failed
 from milemark.filters.config import SceneChoice
-from milemark.readers.sources import check_exists
-from milemark.settings.schema import Settings, current_settings
+from milemark.settings.schema import Settings
+from milemark.store.workspace import Workspace
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -96,7 +98,24 @@ def subject_named(policy: str, settings: Settings, overrides: list[str]) -> "Dri
     return subject._replace(sim=sim, seed=settings.seed)
 
 
-def _with_traffic(subject: "DriverSpec", traffic: Path) -> "DriverSpec":
+@contextmanager
+def opened_subject(policy: str, settings: Settings, overrides: list[str]) -> Iterator["DriverSpec"]:
+    """As `subject_named`. A policy from MLflow's registry is downloaded for the block."""
+    if not policy.startswith("models:/"):
+        yield subject_named(policy, settings, overrides)
+        return
+    from milemark.tracking.publish import open_mlflow
+
+    workspace = Workspace(Path.cwd())
+    if not (workspace.exists() or os.environ.get("MLFLOW_TRACKING_URI")):
+        raise MilemarkError(f"{policy} needs a workspace, or MLFLOW_TRACKING_URI.")
+    with tempfile.TemporaryDirectory(prefix="milemark-") as temporary:
+        with open_mlflow(workspace.state) as log:
+            file = log.registry.fetch(policy, Path(temporary))
+        yield subject_named(str(file), settings, overrides)
+
+
+def with_traffic(subject: "DriverSpec", traffic: Path) -> "DriverSpec":
     from milemark.pipeline.driver_spec import driving_policy
 
     if driving_policy(traffic).sim.task != "route":
@@ -106,44 +125,6 @@ def _with_traffic(subject: "DriverSpec", traffic: Path) -> "DriverSpec":
     return subject._replace(traffic=traffic)
 
 
-def score_logs(
-    sources: Sequence[Path],
-    policy: str,
-    overrides: list[str],
-    rows: Path | None,
-    traffic: Path | None = None,
-) -> dict[str, Any]:
-    settings = current_settings(overrides)
-    for source in sources:
-        check_exists(source)
-    if rows and (rows.exists() or not rows.parent.is_dir()):
-        raise MilemarkError(f"--rows needs a new file in a folder that exists, not {rows}.")
-    subject = subject_named(policy, settings, overrides)
-    subject = _with_traffic(subject, traffic) if traffic else subject
-    # A workspace's saved choice of scenes is about its own sources, so only --set counts here.
-    choice = _overridden(SceneChoice(), settings.filter.scenes, "filter.scenes", overrides)
-
-    from milemark.pipeline.standalone import evaluate_logs
-
-    return evaluate_logs(sources, subject, settings.cache, choice, settings.evaluate, rows)
-
-
-def _held_out(scores: dict[str, Any]) -> list[str]:
-    if scores["driver"] in scores["baselines"]:  # these learn nothing
-        return []
-    if scores["held_out"] is None:
-        return ["not known to be held out"]
-    if scores["held_out"]:
-        return ["held out"]
-    return [f"not held out: trained on {scores['trained_on_scenes']:,} of the scenes"]
-
-
-def describe(scores: dict[str, Any]) -> list[str]:
-    stages = scores["ledger"]
-    return [
-        *funnel(stages, {}),
-        *(f"Note: {note}" for note in scores["notes"]),
-        *failure_lines(scores["failures"], total_failed(stages)),
-        "",
-        *score_lines(scores, _held_out(scores)),
-    ]
+def chosen_scenes(settings: Settings, overrides: list[str]) -> SceneChoice:
+    """A workspace's saved choice of scenes is about its own sources, so only --set counts."""
+    return _overridden(SceneChoice(), settings.filter.scenes, "filter.scenes", overrides)

@@ -11,6 +11,7 @@ from milemark.scene.stop_lines import STOP_SIGN, StopLines, stop_lines
 
 MIN_TRAVEL = 2.0  # metres from its first position; a track that goes less far has no tag
 TURN, U_TURN = np.radians(45), np.radians(150)
+TIGHTEST = 2.5  # metres: the least radius of a turn
 STANDING, MOVING, HIGH_SPEED = 0.5, 2.0, 20.0  # m/s
 SAME_WAY = np.cos(np.radians(30))
 IN_LINE = 1.5  # metres to either side
@@ -32,12 +33,13 @@ _RED_OR_AMBER = (
 )
 
 
-def _movers(agents: Agents) -> Array:
+def _travel(agents: Agents) -> Array:
+    """Return the furthest that each vehicle or cyclist gets from its first position."""
     first = agents.position[np.arange(len(agents)), agents.valid.argmax(axis=1), :2]
     offset = agents.position[..., :2] - first[:, None]
-    is_away = (offset[..., 0] ** 2 + offset[..., 1] ** 2 > MIN_TRAVEL**2) & agents.valid
+    squared = (offset[..., 0] ** 2 + offset[..., 1] ** 2) * agents.valid
     has_wheels = np.isin(agents.kind, [AgentKind.VEHICLE, AgentKind.CYCLIST])
-    return np.flatnonzero(has_wheels & is_away.any(axis=1))
+    return np.sqrt(squared.max(axis=1, initial=0)) * has_wheels
 
 
 def _heading_change(agents: Agents, chosen: Array) -> Array:
@@ -65,10 +67,14 @@ def _lead_brakes(samples: Samples, chosen: Array, lead: Array) -> Array:
     count = len(samples.steps)
     follows = (lead != NO_LEAD) & (samples.speed[chosen] > MOVING)
     speed = samples.speed[lead, np.arange(count)]
+    # Logged velocities are noisy at a track's end, so the lower speed must last two samples.
+    later = np.maximum(speed[:, :-1], speed[:, 1:])
+    stays = np.where(lead[:, :-1] == lead[:, 1:], lead[:, 1:], NO_LEAD)
     brakes = np.zeros(len(chosen), bool)
-    for span in range(1, min(round(BRAKING_SECONDS / SAMPLE_SECONDS) + 1, count)):
-        same_lead = follows[:, :-span] & (lead[:, :-span] == lead[:, span:])
-        brakes |= (same_lead & (speed[:, :-span] - speed[:, span:] >= BRAKING)).any(axis=1)
+    for span in range(1, min(round(BRAKING_SECONDS / SAMPLE_SECONDS) + 1, count - 1)):
+        now = np.s_[:, : -span - 1]
+        same_lead = follows[now] & (lead[now] == stays[:, span:])
+        brakes |= (same_lead & (speed[now] - later[:, span:] >= BRAKING)).any(axis=1)
     return brakes
 
 
@@ -129,6 +135,9 @@ def _crosses_oncoming(samples: Samples, agent: int, others: Array) -> bool:
     cos, sin = samples.cos[agent, own[0]], samples.sin[agent, own[0]]
     turning = own[samples.cos[agent, own] * cos + samples.sin[agent, own] * sin < IN_THE_TURN]
     is_oncoming = samples.cos[others] * cos + samples.sin[others] * sin < ONCOMING
+    # A log may start in mid-turn, where traffic on the road that it turns into looks oncoming.
+    cos, sin = samples.cos[agent, own[-1]], samples.sin[agent, own[-1]]
+    is_oncoming &= samples.cos[others] * cos + samples.sin[others] * sin > -SAME_WAY
     is_oncoming &= samples.speed[others] > MOVING
     is_oncoming[others == agent] = False
     present = is_oncoming.any(axis=1)
@@ -151,7 +160,8 @@ def _lights_of(scene: Scene) -> StopLines:
 
 def track_tags(scene: Scene) -> dict[int, list[str]]:
     """Return the tags of each vehicle or cyclist that moves, by index, in the order of TAGS."""
-    movers = _movers(scene.agents)
+    travel = _travel(scene.agents)
+    movers = np.flatnonzero(travel > MIN_TRAVEL)
     if not len(movers):
         return {}
     samples = Samples.of(scene)
@@ -160,6 +170,7 @@ def track_tags(scene: Scene) -> dict[int, list[str]]:
     changes = lane_changes(scene, samples, movers)
     turn = np.zeros(len(scene.agents))
     turn[movers] = _heading_change(scene.agents, movers)
+    turn[travel < TIGHTEST * np.minimum(np.abs(turn), 2)] = np.nan  # a box that spins on the spot
     not_turning_left = movers[turn[movers] <= TURN]
     tags = {}
     for chosen in np.array_split(movers, 1 + len(movers) * samples.valid.size // PAIRS_AT_ONCE):

@@ -139,10 +139,15 @@ class Ledger:
         self._pending.clear()
 
 
+def read_ledger(path: Path, columns: Sequence[str], filters: Sequence[Any]) -> pa.Table:
+    """Some columns of the rows that match PyArrow `filters`."""
+    return read_table(path, VERSION, columns=columns, filters=filters)
+
+
 def kept_rows(path: Path, unit: Unit) -> pa.Table:
     """The `id` and `children` of a ledger's kept rows of one unit."""
     kept = [("unit", "=", unit.value), ("outcome", "=", Outcome.KEPT.value)]
-    return read_table(path, VERSION, columns=["id", "children"], filters=kept)
+    return read_ledger(path, ["id", "children"], kept)
 
 
 def read_rows(path: Path, filters: Sequence[Any]) -> list[Row]:

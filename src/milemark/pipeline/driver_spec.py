@@ -6,28 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from milemark.base.errors import MilemarkError
-from milemark.drivers.built_in import BUILT_IN, TASK_OF, Driver, drive
+from milemark.drivers.built_in import BUILT_IN, TASK_OF, Driver
 from milemark.drivers.planners import PlannerDriver, load_planner
 from milemark.features.config import FeatureConfig
 from milemark.learn.inputs import only_read
 from milemark.learn.policy import Policy, load_policy
 from milemark.learn.policy_file import read_policy_file
 from milemark.learn.training_groups import TrainingGroups
-from milemark.metrics.outcomes import outcomes_of
-from milemark.routes.points import route_line
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
-from milemark.sim.simulator import Simulator
-from milemark.sim.spec import WorldSpec
-from milemark.viz.drawing import draw_scene
-from milemark.viz.page import Picture
 
 TRAINED = "policy"  # the driver's name for a policy file
-ROUTE_SHOWN = 15.0  # metres past where the driver or the log gets
 
 
 def driving_policy(file: Path) -> Policy:
@@ -104,6 +96,12 @@ class DriverSpec(NamedTuple):
             return driving_policy(self.file)
         return self.given if isinstance(self.given, Policy) else None
 
+    def inputs(self) -> tuple[str, ...]:
+        """Return the observation groups that a policy reads, or a planner's builders."""
+        if policy := self._policy():
+            return policy.config.inputs
+        return self.features.features if self.features else ()
+
     def weights(self) -> int:
         """Return the size of a policy's network, and 0 for any other driver."""
         policy = self._policy()
@@ -132,30 +130,3 @@ class DriverSpec(NamedTuple):
             return self.sim
         policy = self._policy()
         return only_read(self.sim, policy.fields if policy else ())
-
-    def picture(self, world: WorldSpec, still: int | None = None) -> Picture:
-        """Draw the world in self-play."""
-        scene, agents = world.scene, world.agents.tolist()
-        sim = Simulator([world], self.needed_sim(), record=True)
-        drive(sim, self.driver())
-        endings = dict(zip(agents, outcomes_of(sim), strict=True))
-        failures = {agent: end for agent, end in endings.items() if end.outcome != "success"}
-        told = [
-            f"agent {scene.agents.id[agent]}: {end.describe()}" for agent, end in failures.items()
-        ]
-        caption = "; ".join([f"{len(agents) - len(failures)} of {len(agents)} succeed", *told[:2]])
-        played, events = sim.played(0), sim.events()
-        for agent, last in zip(agents, events.last_step, strict=True):
-            played.agents.valid[agent, last + 1 :] = (
-                False  # the world may have ended before its log
-            )
-        routes = None
-        if self.sim.task == "route":
-            reach = np.maximum(events.route_distance, events.logged_distance) + ROUTE_SHOWN
-            routes = {
-                agent: route_line(sim.bank.packer.route_of(scene, agent).points, metres)
-                for agent, metres in zip(agents, reach, strict=True)
-            }
-        return Picture(
-            scene.id, caption, draw_scene(scene, played, agents, failures, still, routes)
-        )

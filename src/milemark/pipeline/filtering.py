@@ -107,7 +107,7 @@ def _judge(ref: SceneRef, config: FilterConfig) -> _Judged:
         extra=extra,
         is_bare=not len(ids) and MapKind.LANE in scene.map.kind,
         validity=validity,
-        tags={str(ids[agent]): names for agent, names in tags.items()},
+        tags={str(ids[agent]): names for agent, names in tags.items() if names},
     )
 
 

@@ -1,45 +1,33 @@
-"""Choosing and drawing the scenes that the report shows."""
+"""Driving one world for a picture of it."""
 
-from pathlib import Path
-from typing import Any
-
-import numpy as np
-import pyarrow.compute as pc
-
-from milemark.metrics.rows import SELF_PLAY, read_rows
+from milemark.drivers.rollouts import record_rollouts
+from milemark.drivers.routes import LoggedRoutes
+from milemark.geometry.bodies import moving_fields
+from milemark.metrics.outcomes import outcomes_of
 from milemark.pipeline.driver_spec import DriverSpec
+from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
-from milemark.store.scenes import SceneStore
-from milemark.viz.page import Picture
+from milemark.viz.shot import Shot
 
-SHOWN = 3  # typical scenes, and as many of the worst
+ROUTE_SHOWN = 15.0  # metres past where the driver or the log gets
 
 
-def example_pictures(
-    agents_file: Path, scenes_folder: Path, subject: DriverSpec
-) -> dict[str, list[Picture]]:
-    """Scenes rank by their agents' failures in self-play, and then by their mean score."""
-    own = [("driver", "=", subject.name), ("mode", "=", SELF_PLAY)]
-    table = read_rows(agents_file, filters=own)
-    table = table.append_column("failed", pc.not_equal(table["outcome"], "success"))
-    scenes = table.group_by("scene", use_threads=False).aggregate(
-        [("failed", "sum"), ("score", "mean"), ("track", "list")]
-    )
-    ranked = sorted(
-        scenes.to_pylist(), key=lambda row: (-row["failed_sum"], row["score_mean"], row["scene"])
-    )
-    if not ranked:
-        return {}
-    middle = max((len(ranked) - SHOWN) // 2, 0)
-    store = SceneStore(scenes_folder)
-
-    def picture(row: dict[str, Any]) -> Picture:
-        scene = store.find([row["scene"]])[0].load()
-        agents = [track.removeprefix(f"{scene.id}/") for track in row["track_list"]]
-        return subject.picture(WorldSpec(scene, np.sort(scene.agents.index_of(agents))))
-
-    groups = {
-        "Typical scenes": ranked[middle : middle + SHOWN],
-        "The worst scenes": ranked[: min(SHOWN, middle)],
-    }
-    return {title: [picture(row) for row in rows] for title, rows in groups.items()}
+def driven_shot(subject: DriverSpec, world: WorldSpec) -> Shot:
+    """Drive a world in self-play."""
+    scene, agents = world.scene, world.agents.tolist()
+    sim = Simulator([world], subject.needed_sim(), record=True)
+    logs = None if sim.config.traffic == "replay" else [moving_fields(scene)]
+    (rollouts,) = record_rollouts(sim, subject.driver(), faults_end=False, logs=logs)
+    endings = dict(zip(agents, outcomes_of(sim), strict=True))
+    failures = {agent: end for agent, end in endings.items() if end.outcome != "success"}
+    told = [f"agent {scene.agents.id[agent]}: {end.describe()}" for agent, end in failures.items()]
+    caption = "; ".join([f"{len(agents) - len(failures)} of {len(agents)} succeed", *told[:2]])
+    routes = {}
+    if subject.sim.task == "route":
+        logged, episodes = LoggedRoutes(scene), rollouts.episodes
+        beyond = (episodes["route_distance"] - episodes["logged_distance"]).clip(0) + ROUTE_SHOWN
+        pairs = zip(agents, beyond, strict=True)
+        routes = {agent: logged.of(agent).line(-1, metres) for agent, metres in pairs}
+    first = min((end.step for end in failures.values()), default=rollouts.world_end(0) // 2)
+    step = max(first, rollouts.start)
+    return Shot(scene, rollouts.played(scene, 0), caption, agents, list(failures), routes, step)

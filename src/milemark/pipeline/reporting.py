@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from milemark.pipeline.output import Output
-from milemark.viz.page import PAGE_FILE, Picture, render_page
+from milemark.viz.page import PAGE_FILE, render_page
+
+
+def read_accounts(files: Iterable[Path]) -> dict[str, Any]:
+    """Return, by stage, what the earlier stages told of themselves in these files."""
+    return {path.parent.name: json.loads(path.read_bytes()) for path in files}
 
 
 def write_report(
-    accounts: Iterable[Path],
-    scores: Mapping[str, Any],
-    pictures: Mapping[str, list[Picture]],
-    out: Output,
+    accounts: Mapping[str, Any], scores: Mapping[str, Any], out: Output, **driving: Any
 ) -> None:
-    """`accounts` are the files in which the earlier stages told of themselves."""
-    told = {path.parent.name: json.loads(path.read_bytes()) for path in accounts} | {
-        out.stage: out.account()
-    }
-    (out.folder / PAGE_FILE).write_text(render_page(told, scores, pictures), encoding="utf-8")
+    """`driving` is what `render_page` takes of a driver."""
+    page = render_page({**accounts, out.stage: out.account()}, scores, **driving)
+    (out.folder / PAGE_FILE).write_text(page, encoding="utf-8")

@@ -16,12 +16,14 @@ import msgspec
 from milemark.base.code_watch import check_code
 from milemark.base.errors import MilemarkError, TransientError
 from milemark.base.exiting import skip_last_collection
-from milemark.base.files import remove_tree, sync, sync_tree, write_json, write_whole
+from milemark.base.files import remove_tree, sync, sync_tree, write_json
 from milemark.base.hashing import tree_hash
 from milemark.base.progress import say
 from milemark.base.shards import DamagedShard
+from milemark.ledger.accounting import LEDGER_FILE
 from milemark.pipeline.output import Output, Reopen
 from milemark.runner import processes, runs
+from milemark.runner.artifacts import keep_artifacts
 from milemark.runner.dvc_repair import find_damage
 from milemark.runner.foreign_files import rescue_foreign_files
 from milemark.runner.graph import StageSpec, read_graph
@@ -36,7 +38,6 @@ from milemark.tracking.records import Journal, StageRecord, Status, Summary
 
 METRICS_FILE = "metrics.json"
 ACCOUNT_FILE = "account.json"
-ARTIFACTS = ("policy.safetensors", "report.html")  # MLflow gets these
 _TRANSIENT = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET, errno.ENOMEM)
 _KEPT_IF_FAILED = ("survey", POLICY_STAGE)  # their last outputs stay until new ones are ready
 ORPHAN_SECONDS = 3  # for the stage of a killed run to notice and end
@@ -207,9 +208,8 @@ def _run(
         # The whole run has the settings that it began with, whatever happens to params.yaml.
         params = journal.run().params
         perform(workspace, graph[name], _guarded(work), reopen, record.summary, params)
-        for file in (workspace.outputs / name / artifact for artifact in ARTIFACTS):
-            if file.exists():  # a later run may replace it before this one is published
-                write_whole(journal.artifacts(name) / file.name, file.read_bytes())
+        output = workspace.outputs / name
+        keep_artifacts(output, output / LEDGER_FILE, journal.artifacts(name))
         record.status = Status.FINISHED
     except (MilemarkError, OSError) as error:
         record.status = Status.FAILED

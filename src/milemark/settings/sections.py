@@ -13,6 +13,7 @@ from milemark.learn.config import TrainConfig
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig, RolloutConfig
 from milemark.scenarios.demo.config import DemoConfig
+from milemark.settings.promotion import PromoteConfig
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import observation_groups
 from milemark.traces.config import (
@@ -48,6 +49,7 @@ class Settings(CommonSettings):
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
+    promote: PromoteConfig = field(default_factory=PromoteConfig)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -67,7 +67,10 @@ def decode_rollouts(blob: bytes) -> Rollouts:
     )
 
 
-def read_rollouts(path: Path, scene: str) -> dict[tuple[str, str], Rollouts]:
+def read_rollouts(
+    path: Path, scene: str, mode: str | None = None
+) -> dict[tuple[str, str], Rollouts]:
     """Return one scene's rollouts by driver and mode; none if it was not driven."""
-    rows = read_table(path, VERSION, filters=[("scene", "=", scene)]).to_pylist()
+    filters = [("scene", "=", scene), *([("mode", "=", mode)] if mode else [])]
+    rows = read_table(path, VERSION, filters=filters).to_pylist()
     return {(row["driver"], row["mode"]): decode_rollouts(row["rollouts"]) for row in rows}

@@ -67,6 +67,11 @@ class Workspace:
         return self.state / "baselines"
 
     @property
+    def report(self) -> Path:
+        """The last run's report, with the run's name and date, which no output holds."""
+        return self.state / "report.html"
+
+    @property
     def last_policy(self) -> Path:
         return self.state / "last_policy"
 

@@ -1,11 +1,11 @@
 """Runs in MLflow: a parent for the pipeline run, and a child for each stage."""
 
+import json
 import logging
 import os
 import re
 import sqlite3
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
@@ -13,20 +13,34 @@ from typing import Any
 
 import msgspec
 
-from milemark.base.files import move_into_place
-from milemark.settings.params import leaves
+from milemark.base.errors import MilemarkError
+from milemark.base.files import move_into_place, write_whole
+from milemark.metrics.rows import AGENTS_FILE
+from milemark.settings.params import convert, leaves
+from milemark.settings.promotion import PromoteConfig
+from milemark.tracking import descriptions
 from milemark.tracking.addresses import OFFLINE, mlflow_uri, own_mlflow_uri
-from milemark.tracking.records import Journal, RunRecord, StageRecord, Status, count_metrics
+from milemark.tracking.records import (
+    EvaluationRecord,
+    Journal,
+    RunRecord,
+    StageRecord,
+    Status,
+    count_metrics,
+    now,
+)
+from milemark.tracking.registry import POLICY_PATH, Registry, hash_tag
+from milemark.viz.stamp import stamped
 
 # MLflow reads these as it is imported. By default it waits minutes for a server that is down.
 os.environ.update(OFFLINE)
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
-import mlflow.pyfunc
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
@@ -43,35 +57,45 @@ _ADDRESSES = (
 )
 _LONGEST_VALUE = 5000
 _NOT_IN_NAMES = re.compile(r"[^\w.-]")  # the keys of traces may hold anything
-MODEL_NAME = "milemark-policy"
-# Milemark is on no package index, so it is not listed: whoever loads the model installs it.
-_MODEL_NEEDS = ["numpy", "safetensors", "torch"]
+_COMMANDS = {"milemark": "milemark run", "prefect": "flows/pipeline.py", "dvc": "dvc repro"}
+_NOTE_TAG = "mlflow.note.content"
+_FOR_THE_PARENT = ("report.html", "scores.json", AGENTS_FILE)
 
 
 def _milliseconds(time: datetime) -> int:
     return int(time.timestamp() * 1000)
 
 
-def _description(stages: Mapping[str, StageRecord]) -> str:
-    """Return the funnel in Markdown, for the top of the parent run's page."""
+def _description(stages: Mapping[str, StageRecord], promotion: str) -> str:
+    """Return the scores and the funnel in Markdown, for the top of the parent run's page."""
+    scored = stages.get("evaluate")
+    has_report = scored is not None and scored.status is Status.FINISHED
     lines = [
-        "The report is under Artifacts. Each stage is a child run, with its `failures.json`.",
+        *descriptions.scores_text(scored.summary.metrics if scored else {}),
+        *([promotion, ""] if promotion else []),
+        "The report and the scores are under Artifacts. " * has_report
+        + "Each stage is a child run. One that did its work lists the ids it lost in `lost.csv`.",
         "",
+        *descriptions.funnel_text({name: own.summary.counts for name, own in stages.items()}),
     ]
-    lines += ["| stage | unit | in | kept | lost |", "|---|---|---|---|---|"]
-    for name, record in stages.items():
-        for unit, count in record.summary.counts.items():
-            lost = ", ".join(
-                f"{n:,} `{reason}`" for reason, n in (count["dropped"] | count["failed"]).items()
-            )
-            lines.append(f"| {name} | {unit} | {count['in']:,} | {count['kept']:,} | {lost} |")
     return "\n".join(lines)[:_LONGEST_VALUE]
+
+
+def _dataset(role: str, sources: Sequence[object], digest: str) -> DatasetInput:
+    source = json.dumps({"uri": ", ".join(map(str, sources)) or descriptions.SYNTHETIC})
+    dataset = Dataset(descriptions.short_data(sources), digest[:12], "local", source)
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", role)])
+
+
+def _headlines(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Name the headlines so that the UI lists them first, and charts them in a section."""
+    return {f"_headline/{name}": value for name, value in descriptions.headlines(metrics).items()}
 
 
 def _create_own_store(state: Path) -> None:
     """Create the store aside, since one that is killed in MLflow's migrations never opens."""
     aside = state / "new"
-    aside.mkdir(exist_ok=True)
+    aside.mkdir(parents=True, exist_ok=True)
     (aside / "mlflow.db").unlink(missing_ok=True)
     MlflowClient(own_mlflow_uri(aside))
     move_into_place(aside / "mlflow.db", state / "mlflow.db")
@@ -96,6 +120,8 @@ class MlflowLog:
                 _create_own_store(state)
             _follow_move(state)
         self._client = MlflowClient(uri, uri)
+        self._workspace = state.parent
+        self.registry = Registry(self._client)
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "milemark"
         artifacts = None if uri.startswith("http") else (state / _ARTIFACTS).as_uri()
         found = self._client.get_experiment_by_name(name)
@@ -120,7 +146,8 @@ class MlflowLog:
         }
         tags = {_RUN_TAG: run.id, "milemark.launcher": run.launcher}
         tags["milemark.data"] = "synthetic" if run.is_synthetic else "logs"
-        parent = known.get(None) or self._create(run.id, run.started, tags)
+        tags |= descriptions.origin_tags(self._workspace, _COMMANDS[run.launcher])
+        parent = known.get(None) or self._create(descriptions.run_name(run), run.started, tags)
         children = {}
         for name, record in stages.items():
             if record.status is Status.RUNNING:
@@ -133,7 +160,9 @@ class MlflowLog:
             own |= {"milemark.made_by": made_by[name]} if name in made_by else {}
             child = known.get(name) or self._create(name, record.started, tags | own)
             if child.status == "RUNNING":
-                self._attach(child.run_id, parent.run_id, journal.artifacts(name), run, stages)
+                self._attach(child.run_id, parent.run_id, journal.artifacts(name), run, record)
+                if name == "evaluate" and record.status is Status.FINISHED:
+                    self._judge_policy(child.run_id, journal, run, record)
                 self._write_stage(child.run_id, parent.run_id, record)
             children[name] = child.run_id
         if run.ended and parent.status == "RUNNING":
@@ -143,9 +172,41 @@ class MlflowLog:
                 {"seconds": (run.ended - run.started).total_seconds()},
                 run.params,
             )
-            self._client.set_tag(parent.run_id, "mlflow.note.content", _description(stages))
+            self._log_data(parent.run_id, run, stages)
+            note = _description(stages, journal.promotion())
+            self._client.set_tag(parent.run_id, _NOTE_TAG, note)
             self._end(parent.run_id, run.status, _milliseconds(run.ended))
         return parent.run_id, children
+
+    def write_evaluation(self, record: EvaluationRecord, artifacts: Path) -> None:
+        """Log one `milemark evaluate` as a run of its own."""
+        tags = {_RUN_TAG: record.id, _STAGE_TAG: "evaluate"}
+        tags |= descriptions.origin_tags(self._workspace, "milemark evaluate")
+        lines = descriptions.scores_text(record.metrics) + descriptions.funnel_text(record.counts)
+        tags[_NOTE_TAG] = "\n".join(lines)[:_LONGEST_VALUE]
+        driver = record.policy if ":" in record.policy else Path(record.policy).name
+        data = descriptions.short_data(record.sources)
+        name = f"evaluate {driver} on {data} ({record.id.rpartition('-')[2]})"
+        run_id = self._create(name, record.started, tags).run_id
+        metrics = {f"evaluate.{name}": value for name, value in record.metrics.items()}
+        self._log(run_id, record.started, metrics | _headlines(record.metrics), record.settings)
+        self._client.log_inputs(run_id, [_dataset("eval", record.sources, record.data_hash)])
+        self._client.log_artifacts(run_id, str(artifacts))
+        self._end(run_id, Status.FINISHED, _milliseconds(now()))
+
+    def fetch_rows(self, name: str, folder: Path) -> Path:
+        """Download the rows of the run or the evaluation whose id ends in `name`."""
+        query = f"tags.`{_RUN_TAG}` like '%{name}' and tags.`{_STAGE_TAG}` = 'evaluate'"
+        is_id = re.fullmatch(r"[0-9a-f-]+", name)
+        found = self._client.search_runs([self._experiment], query) if is_id else []
+        if not found:
+            raise MilemarkError(f"There is no file {name!r}, and no run or evaluation ends in it.")
+        if len(found) > 1:
+            raise MilemarkError(f"Several runs or evaluations end in {name!r}.")
+        run_id = found[0].info.run_id
+        if not any(file.path == AGENTS_FILE for file in self._client.list_artifacts(run_id)):
+            raise MilemarkError(f"MLflow has no {AGENTS_FILE} of {name}.")
+        return Path(self._client.download_artifacts(run_id, AGENTS_FILE, str(folder)))
 
     def page(self, run_id: str) -> str:
         return f"#/experiments/{self._experiment}/runs/{run_id}?workflowType=machine_learning"
@@ -162,50 +223,57 @@ class MlflowLog:
         self._log(
             parent, time, {f"{record.stage}.{name}": value for name, value in headline.items()}, {}
         )
+        if record.stage == "evaluate":
+            self._log(parent, time, _headlines(summary.metrics), {})
         for name, points in summary.curves.items():
             self._client.log_batch(
                 child, [Metric(name, y, _milliseconds(time), x) for x, y in points]
             )
         self._client.log_dict(child, summary.counts, "counts.json")
-        if summary.failures:
-            self._client.log_dict(
-                child, {"sample": msgspec.to_builtins(summary.failures)}, "failures.json"
-            )
+        failures = {"sample": msgspec.to_builtins(summary.failures)}
+        self._client.log_dict(child, failures, "failures.json")
         if record.error:
-            self._client.set_tag(child, "mlflow.note.content", record.error[:_LONGEST_VALUE])
+            self._client.set_tag(child, _NOTE_TAG, record.error[:_LONGEST_VALUE])
         self._end(child, record.status, _milliseconds(time) + int(record.seconds * 1000))
 
     def _attach(
-        self,
-        child: str,
-        parent: str,
-        folder: Path,
-        run: RunRecord,
-        stages: Mapping[str, StageRecord],
+        self, child: str, parent: str, folder: Path, run: RunRecord, record: StageRecord
     ) -> None:
-        for file in folder.glob("*.html"):
-            for run_id in (child, parent):
+        for file in sorted(folder.glob("[!.]*")):
+            if file.suffix == ".safetensors":
+                hashes = record.summary.inputs | record.summary.outputs
+                tags = {hash_tag(path): value for path, value in hashes.items()}
+                self.registry.register(child, file, tags | {_RUN_TAG: run.id})
+                continue
+            if file.suffix == ".html":
+                page = stamped(file.read_text("utf-8"), descriptions.run_facts(run))
+                write_whole(file, page.encode())
+            for run_id in (child, parent) if file.name in _FOR_THE_PARENT else (child,):
                 self._client.log_artifact(run_id, str(file))
-        for file in folder.glob("*.safetensors"):
-            if not self._client.search_model_versions(f"run_id = '{child}'"):
-                hashes = stages[folder.name].summary.inputs | stages[folder.name].summary.outputs
-                tags = {
-                    f"hash.{path.removeprefix('outputs/')}": value for path, value in hashes.items()
-                }
-                self._register(child, file, tags | {_RUN_TAG: run.id})
 
-    def _register(self, child: str, policy: Path, tags: dict[str, str]) -> None:
-        with tempfile.TemporaryDirectory() as temporary:
-            model = f"{temporary}/model"
-            loader = "milemark.tracking.mlflow_model"
-            mlflow.pyfunc.save_model(
-                model, loader_module=loader, data_path=str(policy), pip_requirements=_MODEL_NEEDS
-            )
-            self._client.log_artifacts(child, model, "model")
-        if not self._client.search_registered_models(f"name = '{MODEL_NAME}'"):
-            self._client.create_registered_model(MODEL_NAME)
-        source = f"{self._client.get_run(child).info.artifact_uri}/model"
-        self._client.create_model_version(MODEL_NAME, source, child, tags)
+    def _judge_policy(
+        self, child: str, journal: Journal, run: RunRecord, record: StageRecord
+    ) -> None:
+        """Put an evaluation's scores on its policy's version, and promote that if it is due."""
+        metrics = record.summary.metrics
+        version = self.registry.version_of(record.summary.inputs.get(POLICY_PATH, ""))
+        if version is None:  # it was trained elsewhere
+            return
+        sizes = {name: metrics[name] for name in ("agents", "held_out") if name in metrics}
+        text = "\n".join(descriptions.scores_text(metrics))
+        self.registry.describe(version, child, descriptions.headlines(metrics) | sizes, text)
+        rows = journal.artifacts(record.stage) / AGENTS_FILE
+        if rows.exists():  # traces have none
+            config = convert(PromoteConfig, run.params.get("promote", {}), "promote")
+            journal.save_promotion(self.registry.promote(version, metrics, rows, config))
+
+    def _log_data(self, parent: str, run: RunRecord, stages: Mapping[str, StageRecord]) -> None:
+        outputs = stages["survey"].summary.outputs if "survey" in stages else {}
+        if digest := outputs.get("outputs/survey/files.parquet"):
+            datasets = [_dataset("train", run.params.get("sources") or (), digest)]
+            if validation := run.params.get("validation"):
+                datasets.append(_dataset("eval", validation, digest))
+            self._client.log_inputs(parent, datasets)
 
     def _create(self, name: str, started: datetime, tags: dict[str, str]) -> Any:
         return self._client.create_run(self._experiment, _milliseconds(started), tags, name).info

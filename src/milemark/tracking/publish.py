@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from milemark.base.errors import ServiceError, without_passwords
+from milemark.base.errors import MilemarkError, ServiceError, without_passwords
 from milemark.base.files import remove_tree, write_whole
 from milemark.base.progress import say
 from milemark.tracking import sql
@@ -40,18 +40,20 @@ def check_reachable(state: Path) -> None:
 
 
 @contextmanager
-def _mlflow(state: Path) -> Iterator["MlflowLog"]:
+def open_mlflow(state: Path) -> Iterator["MlflowLog"]:
     from milemark.tracking.mlflow_runs import MlflowLog  # seconds that an idle run is spared
 
     try:
         yield MlflowLog(state)
+    except MilemarkError:
+        raise
     except Exception as error:  # MLflow passes on whatever its stores and transports raise
         raise ServiceError("MLflow", mlflow_uri(state), error) from error
 
 
 def warm_up(state: Path) -> None:
     """Spend the seconds that MLflow takes to load. A fault is told by the next `publish`."""
-    with suppress(ServiceError), _mlflow(state):
+    with suppress(ServiceError), open_mlflow(state):
         pass
 
 
@@ -68,7 +70,7 @@ def _publish(state: Path, journal: Journal) -> None:
         made_by = sql.makers(connection, run.id)
     ran = [record for record in stages.values() if record.status is not Status.UP_TO_DATE]
     if any(record.stage != "survey" or record.error for record in ran):
-        with _mlflow(state) as log:
+        with open_mlflow(state) as log:
             parent, children = log.write_run(journal, run, stages, made_by)
         with sql.transaction(database_url(state)) as connection:
             sql.link_mlflow(connection, run.id, parent, children)
@@ -77,10 +79,11 @@ def _publish(state: Path, journal: Journal) -> None:
         (journal.folder / "published").touch()
 
 
-def mlflow_link(journal: Journal) -> str:
+def mlflow_link(journal: Journal, default_ui: str = "") -> str:
     """Return the run's page in MLflow, or "" if it has none or its address is not known."""
     page = journal.folder / "mlflow_page"
     ui = os.environ.get(UI_VARIABLE) or os.environ.get("MLFLOW_TRACKING_URI", "")
+    ui = ui if ui.startswith("http") else default_ui
     if not (page.exists() and ui.startswith("http")):
         return ""
     return f"{without_passwords(ui).rstrip('/')}/{page.read_text()}"

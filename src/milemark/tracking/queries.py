@@ -12,6 +12,10 @@ from milemark.tracking import schema
 Fields = Mapping[Any, Any]
 
 
+class NoSuchRun(MilemarkError):
+    pass
+
+
 class PastRun(NamedTuple):
     run: Fields
     stages: dict[str, Fields]
@@ -32,11 +36,10 @@ def past_run(connection: sa.Connection, name: str) -> PastRun:
     """Read the run whose id is `name`, or ends in it."""
     named = sa.select(schema.runs).where(schema.runs.c.id.endswith(name, autoescape=True)).limit(2)
     found = connection.execute(named).mappings().all()
-    if len(found) != 1:
-        raise MilemarkError(
-            f"{'Several runs end' if found else 'No run ends'} in {name!r}. `milemark "
-            "runs` lists them."
-        )
+    if not found:
+        raise NoSuchRun(f"No run ends in {name!r}. `milemark runs` lists them.")
+    if len(found) > 1:
+        raise MilemarkError(f"Several runs end in {name!r}. `milemark runs` lists them.")
 
     def rows(table: sa.Table, *order: str) -> list[Fields]:
         return list(

@@ -111,6 +111,23 @@ class RunRecord(msgspec.Struct):
         return not self.params.get("sources")
 
 
+class EvaluationRecord(msgspec.Struct, kw_only=True):
+    """One `milemark evaluate`, as MLflow is told of it."""
+
+    id: str
+    started: datetime
+    policy: str
+    sources: list[str]
+    data_hash: str
+    settings: dict[str, Any]
+    metrics: dict[str, float]
+    counts: dict[str, Any]  # by stage
+
+
+def new_run_id(started: datetime) -> str:
+    return f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
 def now() -> datetime:
     return datetime.now(UTC)
 
@@ -151,9 +168,7 @@ class Journal:
     @classmethod
     def begin(cls, state: Path, launcher: str, owner: Owner, params: dict[str, Any]) -> "Journal":
         started = now()
-        run = RunRecord(
-            f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", launcher, owner, params, started
-        )
+        run = RunRecord(new_run_id(started), launcher, owner, params, started)
         number = max((int(folder.name) for folder in state.glob("runs/[0-9]*")), default=0) + 1
         journal = cls(state / "runs" / f"{number:08d}")
         journal.save_run(run)
@@ -182,3 +197,11 @@ class Journal:
 
     def artifacts(self, stage: str) -> Path:
         return self.folder / "artifacts" / stage
+
+    def save_promotion(self, decision: str) -> None:
+        write_whole(self.folder / "promotion", decision.encode())
+
+    def promotion(self) -> str:
+        """Return what became of the run's policy in the registry, or "" if nothing was decided."""
+        file = self.folder / "promotion"
+        return file.read_text() if file.exists() else ""

@@ -20,6 +20,16 @@ MODES = {
     "idm": "Among IDM traffic",
     "learned_traffic": "Among learned traffic",
 }
+OUTCOME_WORDS = {
+    "success": "success",
+    "collision": "collision",
+    "offroad": "left the road",
+    "red_light": "ran a red light",
+    "off_route": "left its route",
+    "too_slow": "too slow",
+    "too_rough": "too rough",
+    "timeout": "missed its goal",
+}
 FIGURES = {
     "success": Figure("success", ".1%"),
     "success_turning": Figure("success of turning", ".1%"),

@@ -3,33 +3,23 @@
 All text goes through the template's escaping.
 """
 
+import base64
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
+from milemark.filters.tags import TAGS
+from milemark.viz import charts
 from milemark.viz.figures import FIGURES, MODES, TRIAL_COLUMNS, km_per_incident, trial_cells
+from milemark.viz.reason_words import reason_in_words
+from milemark.viz.stamp import STAMP_PLACE
 
 PAGE_FILE = "report.html"
-CHART_WIDTH, CHART_HEIGHT = 200, 80
-
-
-class Picture(NamedTuple):
-    scene: str
-    caption: str
-    svg: str
-
-
-def _chart(points: Sequence[Sequence[float]]) -> dict[str, Any]:
-    xs, ys = zip(*points, strict=True)
-    wide, high = (max(values) - min(values) or 1 for values in (xs, ys))
-    line = " ".join(
-        f"{(x - min(xs)) / wide * CHART_WIDTH:.1f},{(max(ys) - y) / high * CHART_HEIGHT:.1f}"
-        for x, y in points
-    )
-    return {"line": line, "low": min(ys), "high": max(ys), "last": ys[-1], "steps": max(xs)}
+_FOLDER = Path(__file__).parent
 
 
 def _fields(validity: Mapping[str, float]) -> dict[str, dict[str, float]]:
@@ -43,30 +33,42 @@ def _fields(validity: Mapping[str, float]) -> dict[str, dict[str, float]]:
 def render_page(
     accounts: Mapping[str, Mapping[str, Any]],
     scores: Mapping[str, Any],
-    pictures: Mapping[str, list[Picture]],
+    told: Sequence[str] = (),
+    failures: Sequence[Mapping[str, Any]] = (),
+    failing: int = 0,
 ) -> str:
-    """`accounts` holds each stage's counts, failures, notes, validity and curves."""
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    """`accounts` holds each stage's counts, failures, notes, validity and curves.
+
+    `told` is what the driver reads, in words. `failures` are the worst of `failing` agents.
+    """
     environment = jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(_FOLDER),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    script = "".join((_FOLDER / name).read_text("utf-8") for name in ("player.js", "report.js"))
+    curves = (curve for account in accounts.values() for curve in account["curves"].items())
     return environment.get_template("page.html").render(
         accounts=accounts,
         scores=scores,
+        told=told,
+        failures=failures,
+        failing=failing,
         drivers={scores["driver"]: scores} | scores["baselines"] if "baselines" in scores else {},
         figures=FIGURES,
+        tags=TAGS,
         modes={mode: title for mode, title in MODES.items() if scores.get(mode)},
         trial_columns=TRIAL_COLUMNS,
         trial_cells=trial_cells,
         km_per_incident=km_per_incident,
+        reason_in_words=reason_in_words,
         validity={stage: _fields(account["validity"]) for stage, account in accounts.items()},
-        charts={
-            name: _chart(points)
-            for account in accounts.values()
-            for name, points in account["curves"].items()
-        },
-        pictures={
-            title: [p._replace(svg=Markup(p.svg)) for p in group]
-            for title, group in pictures.items()
-        },
+        charts={name: chart for name, points in curves if (chart := charts.chart_of(points))},
+        plot=(charts.WIDTH, charts.HEIGHT),
+        stamp=Markup(STAMP_PLACE),
+        style=Markup((_FOLDER / "style.css").read_text("utf-8")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -1,6 +1,6 @@
 """Evaluate: held-out accuracy or error, beside the baseline, and the report."""
 
-from milemark.pipeline.reporting import write_report
+from milemark.pipeline.reporting import read_accounts, write_report
 from milemark.runner.stage import StageRun, run_stage
 from milemark.traces.evaluation import evaluate, reopen
 
@@ -13,7 +13,7 @@ def work(run: StageRun) -> None:
         policy_file=run.input("outputs/train/policy.safetensors"),
         out=run.out,
     )
-    write_report(run.accounts(), scores, {}, run.out)
+    write_report(read_accounts(run.accounts()), scores, run.out)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,39 @@
+"""What a stage leaves in its run's journal for MLflow, since a later run may replace its output."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from milemark.base.files import write_whole
+
+ARTIFACTS = ("policy.safetensors", "report.html", "scores.json", "agents.parquet")
+LOST_FILE = "lost.csv"
+MOST_LOST = 100_000  # rows of dropped items, and as many of failed ones
+_COLUMNS = ["unit", "id", "outcome", "reason", "detail"]
+
+
+def _lost_rows(ledger: Path) -> bytes:
+    """Return the first rows of failed items, and then of dropped ones, as CSV."""
+    sink = pa.BufferOutputStream()
+    with pq.ParquetFile(ledger) as file:
+        empty = pa.Table.from_batches([], file.schema_arrow).select(_COLUMNS)
+        found = dict.fromkeys(("failed", "dropped"), empty)
+        for batch in file.iter_batches(columns=_COLUMNS):
+            for outcome, rows in found.items():
+                if len(rows) < MOST_LOST:
+                    # A Python value in a comparison would have PyArrow import pandas.
+                    more = pa.table(batch.filter(pc.starts_with(batch["outcome"], outcome)))
+                    found[outcome] = pa.concat_tables([rows, more]).slice(0, MOST_LOST)
+    pyarrow.csv.write_csv(pa.concat_tables(found.values()), sink)
+    return sink.getvalue().to_pybytes()
+
+
+def keep_artifacts(output: Path, ledger: Path, folder: Path) -> None:
+    """Copy a stage's ARTIFACTS from its `output` to `folder`, and list what its ledger lost."""
+    for file in (output / name for name in ARTIFACTS):
+        if file.exists():
+            write_whole(folder / file.name, file.read_bytes())
+    write_whole(folder / LOST_FILE, _lost_rows(ledger))

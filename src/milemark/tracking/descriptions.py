@@ -1,0 +1,116 @@
+"""How a run presents itself in MLflow and on its report: name, origin, headlines, description."""
+
+import getpass
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from milemark import __version__
+from milemark.tracking.records import RunRecord
+
+SYNTHETIC = "synthetic demo logs"
+# The metrics of an evaluation that stand for it, each with its label and format.
+HEADLINES = {
+    "self_play.success": ("Success in self-play", ".1%"),
+    "log_replay.success": ("Success in log replay", ".1%"),
+    "log_replay.at_fault_collision": ("At fault in log replay", ".1%"),
+    "log_replay.score": ("Closed-loop score in log replay", ".3f"),
+    "braking.hits": ("Hits in the braking test", ".0f"),
+    "endurance.km_per_incident": ("Km per incident", ".1f"),
+    "accuracy": ("Accuracy", ".1%"),
+    "error": ("Error", ".4g"),
+}
+
+
+def headlines(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {name: metrics[name] for name in HEADLINES if name in metrics}
+
+
+def short_data(sources: Sequence[object]) -> str:
+    """Name some sources by the ends of their paths."""
+    if not sources:
+        return "demo"
+    more = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
+    return "/".join(Path(str(sources[0])).parts[-2:]).lstrip("/") + more
+
+
+def run_name(run: RunRecord) -> str:
+    kind = run.params.get("sim", {}).get("task", "goal") if "sim" in run.params else "traces"
+    data = short_data(run.params.get("sources") or ())
+    return f"{kind} on {data}, seed {run.params.get('seed', 0)} ({run.id.rpartition('-')[2]})"
+
+
+def report_facts(
+    run_id: str, started: datetime, sources: Mapping[str, Sequence[object]]
+) -> dict[str, str]:
+    """Return what a report's stamp says. `sources` are by their role."""
+    named = {role: ", ".join(map(str, paths)) for role, paths in sources.items() if paths}
+    return {"Run": f"{run_id}, on {started:%d %B %Y at %H:%M} UTC"} | named
+
+
+def run_facts(run: RunRecord) -> dict[str, str]:
+    sources = {
+        "Data": run.params.get("sources") or [SYNTHETIC],
+        "Validation data": run.params.get("validation") or (),
+    }
+    return report_facts(run.id, run.started, sources)
+
+
+def origin_tags(workspace: Path, command: str) -> dict[str, str]:
+    """Return MLflow's own tags for who started a run, from where, and at which git commit."""
+    tags = {
+        "mlflow.source.name": f"{command} in {workspace.name}",
+        "mlflow.source.type": "LOCAL",
+        "milemark.version": __version__,
+    }
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        tags["mlflow.user"] = getpass.getuser()
+    if shutil.which("git"):
+        head = ["git", "rev-parse", "--verify", "-q", "HEAD"]
+        if commit := subprocess.run(head, cwd=workspace, capture_output=True, text=True).stdout:
+            tags["mlflow.source.git.commit"] = commit.strip()
+    return tags
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    """Return Markdown. MLflow leaves no room between cells, so each ends in a wide space."""
+    head, *body = ("| " + "".join(f"{cell}\u2003 | " for cell in row).rstrip() for row in rows)
+    return [head, "|:--" * len(rows[0]) + "|", *body]
+
+
+def scores_text(metrics: Mapping[str, float]) -> list[str]:
+    """Return the headlines as a Markdown table, beside the baselines'."""
+    shown = headlines(metrics)
+    if not shown:
+        return []
+    prefixes = (
+        key.removesuffix(name) for key in metrics for name in shown if key.endswith(f".{name}")
+    )
+    drivers = ["", *dict.fromkeys(prefixes)]
+    rows = [["Score", *(driver.rstrip(".") or "this driver" for driver in drivers)]]
+    for name in shown:
+        label, form = HEADLINES[name]
+        values = (metrics.get(driver + name) for driver in drivers)
+        own, *others = ("" if value is None else format(value, form) for value in values)
+        rows.append([label, f"**{own}**", *others])
+    held_out = {True: "Held out.", False: "**Not held out.**", None: "Not known to be held out."}
+    size = ""
+    if "agents" in metrics:
+        size = f" {metrics['agents']:,.0f} agents in {metrics['scenes']:,.0f} scenes."
+    is_held_out = None if "held_out" not in metrics else bool(metrics["held_out"])
+    return [*_table(rows), "", held_out[is_held_out] + size, ""]
+
+
+def funnel_text(counts: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Return the counts of each stage and unit as a Markdown table."""
+    rows = [["stage", "unit", "in", "kept", "lost"]]
+    for stage, units in counts.items():
+        for unit, count in units.items():
+            losses = (count["dropped"] | count["failed"]).items()
+            lost = ", ".join(f"{n:,} `{reason}`" for reason, n in losses)
+            rows.append([stage, unit, f"{count['in']:,}", f"{count['kept']:,}", lost])
+    return _table(rows)

@@ -1,0 +1,385 @@
+"use strict";
+// The bird's-eye player of the viewer and the report. It reads what playback.py writes.
+// Text from the data is only ever set as text, or drawn on a canvas.
+
+const COLOURS = {
+  background: "#fafbfc", driven: "#1f6fd0", fellow: "#7fb0ea", failed: "#d4351c", hit: "#f08c00",
+  route: "#1f6fd055", ghost: "#1f2328", other: "#1a7f37", text: "#1f2328", grid: "#d1d9e0",
+};
+const OUTLINE = [[-1, -1], [0.7, -1], [1, 0], [0.7, 1], [-1, 1]];
+const FIRST_VIEW = 64; // metres across
+const LOG = "log";
+
+/** Makes an element. Children that are strings become text. */
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function setOptions(select, options, value) {
+  select.replaceChildren(...options.map(([key, label]) => element("option", { value: key }, label)));
+  select.value = options.some(([key]) => key === value) ? value : options[0]?.[0];
+}
+
+function fromChanges(changes) {
+  let sum = 0;
+  return changes.map((change) => (sum += change) / 100);
+}
+
+function toPath2D(lines) {
+  const shape = new Path2D();
+  for (const line of lines) {
+    const [xs, ys] = line.map(fromChanges);
+    xs.forEach((x, i) => (i ? shape.lineTo(x + 1e-3, ys[i]) : shape.moveTo(x, ys[i])));
+  }
+  return shape;
+}
+
+class Track {
+  constructor(path) {
+    this.valid = [...path.valid].map((flag) => flag === "1");
+    [this.x, this.y] = path.xy.map(fromChanges);
+    this.heading = fromChanges(path.heading);
+    this.speed = fromChanges(path.speed);
+  }
+
+  /** The pose at a time in steps. Where the agent is absent, it is the last that it had. */
+  at(time) {
+    const step = Math.floor(time);
+    const next = this.valid[step] && this.valid[step + 1] ? step + 1 : step;
+    const mix = (values) => values[step] + (values[next] - values[step]) * (time - step);
+    return { present: this.valid[step], x: mix(this.x), y: mix(this.y), heading: mix(this.heading) };
+  }
+}
+
+/** One driver's world, or the log. */
+class Drive {
+  constructor(data, logs, drive) {
+    Object.assign(this, drive ?? { driver: LOG, start: 0, end: data.steps - 1, episodes: [] });
+    const moved = Object.entries(drive?.paths ?? {}).map(([agent, path]) => [agent, new Track(path)]);
+    this.tracks = { ...logs, ...Object.fromEntries(moved) };
+    this.own = this.episodes.find((episode) => episode.agent === data.focus);
+    this.actions = this.own?.actions.map(fromChanges);
+    this.edge = this.own?.edge && toPath2D([this.own.edge]);
+  }
+}
+
+/** Sizes a canvas to its box, and returns its context in CSS pixels. */
+function prepared(canvas) {
+  const ratio = window.devicePixelRatio;
+  const { clientWidth: width, clientHeight: height } = canvas;
+  [canvas.width, canvas.height] = [width * ratio, height * ratio];
+  const context = canvas.getContext("2d");
+  context.scale(ratio, ratio);
+  context.lineCap = context.lineJoin = "round";
+  context.font = "11px system-ui, sans-serif";
+  return { context, width, height };
+}
+
+function stroke(context, shape, colour, width, dashes = []) {
+  Object.assign(context, { strokeStyle: colour, lineWidth: width });
+  context.setLineDash(dashes);
+  context.stroke(shape);
+}
+
+function boxOf(pose, size) {
+  const [length, width] = size.map((metres) => Math.max(metres, 0.8) / 2);
+  const [cos, sin] = [Math.cos(pose.heading), Math.sin(pose.heading)];
+  const shape = new Path2D();
+  for (const [along, left] of OUTLINE) {
+    const [dx, dy] = [along * length, left * width];
+    shape.lineTo(pose.x + dx * cos - dy * sin, pose.y + dx * sin + dy * cos);
+  }
+  shape.closePath();
+  return shape;
+}
+
+function discOf(x, y, radius) {
+  const shape = new Path2D();
+  shape.arc(x, y, radius, 0, 2 * Math.PI);
+  return shape;
+}
+
+function trailOf(track, until) {
+  const shape = new Path2D();
+  track.valid.forEach((valid, step) => valid && step <= until && shape.lineTo(track.x[step], track.y[step]));
+  return shape;
+}
+
+class Player {
+  /** `onChange` is called when the user has changed what `state` gives. */
+  constructor(root, onChange = () => {}) {
+    this.root = root;
+    this.onChange = onChange;
+    this.playing = false;
+    this.panels = [0, 1].map(() => {
+      const [canvas, caption] = [element("canvas"), element("div", { className: "caption" })];
+      const stage = element("div", { className: "stage" }, canvas);
+      this.#listenTo(canvas);
+      return { canvas, caption, root: element("div", { className: "panel" }, caption, stage) };
+    });
+    this.traces = element("canvas", { onclick: (event) => this.#seekTrace(event) });
+    root.classList.add("player");
+    root.append(
+      element("div", { className: "panels" }, ...this.panels.map((panel) => panel.root)),
+      ...this.#controls(),
+      element("div", { className: "traces" }, this.traces),
+    );
+    new ResizeObserver(() => this.draw()).observe(root);
+  }
+
+  #controls() {
+    const button = (text, onclick, more) => element("button", { onclick, ...more }, text);
+    const redraw = () => this.#changed();
+    this.playButton = button("Play", () => (this.playing ? this.seek(Math.round(this.time)) : this.play()), { className: "play" });
+    this.scrubber = element("input", { type: "range", min: 0, ariaLabel: "Step", oninput: () => this.seek(+this.scrubber.value) });
+    this.clock = element("output");
+    this.faultButton = button("", () => this.seek(this.drives[0].own.step));
+    this.beside = element("select", { onchange: redraw });
+    this.switches = {};
+    const switches = [["labels", "Labels", false], ["ghost", "Log as a ghost", true], ["follow", "Follow", true]];
+    const labels = switches.map(([name, text, checked]) => {
+      this.switches[name] = element("input", { type: "checkbox", checked, onchange: redraw });
+      return element("label", {}, this.switches[name], text);
+    });
+    return [
+      element("div", { className: "row" }, this.playButton, this.scrubber, this.clock, this.faultButton),
+      element("div", { className: "row" },
+        element("label", {}, "Beside it ", this.beside), ...labels,
+        button("\u2212", () => this.#zoom(1.5), { ariaLabel: "Zoom out" }),
+        button("+", () => this.#zoom(1 / 1.5), { ariaLabel: "Zoom in" })),
+    ];
+  }
+
+  #listenTo(canvas) {
+    canvas.addEventListener("wheel", (event) => {
+      event.preventDefault();
+      this.#zoom(Math.exp(event.deltaY / 500));
+    }, { passive: false });
+    canvas.onpointerdown = (event) => canvas.setPointerCapture(event.pointerId);
+    canvas.onpointermove = (event) => {
+      if (!canvas.hasPointerCapture(event.pointerId) || !(event.movementX || event.movementY)) return;
+      const metres = this.metres / Math.min(canvas.clientWidth, canvas.clientHeight);
+      this.switches.follow.checked = false;
+      this.centre = { x: this.centre.x - event.movementX * metres, y: this.centre.y + event.movementY * metres };
+      this.draw();
+    };
+  }
+
+  #zoom(factor) {
+    this.metres = Math.min(Math.max(this.metres * factor, 8), 5000);
+    this.#changed();
+  }
+
+  #changed() {
+    this.draw();
+    this.onChange();
+  }
+
+  /** The moment that is shown, for a link. `load` takes it back. */
+  get state() {
+    return { step: this.playing ? "" : Math.round(this.time), beside: this.beside.value, zoom: Math.round(this.metres) };
+  }
+
+  /** Shows a scene as `driver` drove it. Without a `step` it starts to play. */
+  load(data, driver, { step = "", beside = this.beside.value, zoom } = {}) {
+    this.data = data;
+    this.layers = data.layers.map((layer) => ({ ...layer, shape: toPath2D(layer.lines) }));
+    this.route = data.route && toPath2D([data.route]);
+    this.logs = Object.fromEntries(Object.entries(data.agents).map(([agent, own]) => [agent, new Track(own.path)]));
+    const all = [...data.drives, null].map((drive) => new Drive(data, this.logs, drive));
+    const first = all.find((drive) => drive.driver === driver) ?? all.at(-1);
+    this.drives = [first, ...all.filter((drive) => drive !== first)];
+    setOptions(this.beside, [["", "nothing"], ...this.drives.slice(1).map((drive) => [drive.driver, drive.driver])], beside);
+    const someLine = data.layers.flatMap((layer) => layer.lines)[0] ?? [[0], [0]];
+    this.centre = Object.values(this.logs)[0]?.at(0) ?? { x: someLine[0][0] / 100, y: someLine[1][0] / 100 };
+    this.metres = +zoom > 0 ? +zoom : FIRST_VIEW;
+    this.switches.follow.checked = true;
+    this.scrubber.max = data.steps - 1;
+    const own = first.own;
+    this.faultButton.hidden = !own?.failed;
+    this.faultButton.textContent = own?.hit != null || own?.edge ? "Go to the contact" : "Go to the failure";
+    this.time = first.start;
+    if (step === "" || !Number.isFinite(+step)) this.play();
+    else this.seek(+step);
+  }
+
+  seek(step) {
+    this.playing = false;
+    this.time = Math.min(Math.max(step, 0), this.data.steps - 1);
+    this.#changed();
+  }
+
+  /** Plays in real time to the end, and pauses at a failure on the way. */
+  play() {
+    const { own, start } = this.drives[0];
+    const end = Math.max(...this.#shown().map((drive) => drive.end));
+    const from = this.time >= end ? start : this.time;
+    const stop = own?.failed && from < own.step ? own.step : end;
+    const began = (this.playing = performance.now());
+    const frame = () => {
+      if (this.playing !== began) return;
+      this.time = from + (performance.now() - began) / 1000 / this.data.dt;
+      if (this.time >= stop) return this.seek(stop);
+      this.draw();
+      requestAnimationFrame(frame);
+    };
+    frame();
+    this.onChange();
+  }
+
+  #shown() {
+    return this.drives.filter((drive, number) => !number || drive.driver === this.beside.value);
+  }
+
+  draw() {
+    if (!this.data || !this.root.clientWidth) return;
+    const shown = this.#shown();
+    this.playButton.textContent = this.playing ? "Pause" : "Play";
+    this.scrubber.value = this.time;
+    this.clock.value = `${(this.time * this.data.dt).toFixed(1)} s, step ${Math.floor(this.time)}`;
+    this.panels.forEach((panel, number) => (panel.root.hidden = !shown[number]));
+    shown.forEach((drive, number) => this.#caption(this.panels[number].caption, drive));
+    shown.forEach((drive, number) => this.#drawWorld(this.panels[number].canvas, drive));
+    this.#drawTraces(shown);
+  }
+
+  #name(agent) {
+    return `${this.data.agents[agent].kind} ${this.data.agents[agent].id}`;
+  }
+
+  #caption(caption, drive) {
+    if (caption.drive === drive) return;
+    caption.drive = drive;
+    const { own } = drive;
+    const { focus, dt, scene } = this.data;
+    let words = "as logged";
+    if (own) {
+      words = own.hit == null ? own.words : `${own.words} with ${this.#name(own.hit)}`;
+      if (own.failed) words += ` at ${(own.step * dt).toFixed(1)} s`;
+      if (own.hit != null) words += own.atFault ? ", at fault" : ", not at fault";
+    }
+    const who = focus == null ? scene : `${this.#name(focus)} in ${scene}`;
+    caption.replaceChildren(
+      element("b", {}, `${drive.driver}: `), element("span", { className: own?.failed ? "failed" : "" }, words),
+      element("br"), element("small", {}, own ? `${who}; score ${own.score.toFixed(2)}` : who));
+  }
+
+  #colourOf(agent, drive, time) {
+    const episode = drive.episodes.find((own) => own.agent === agent);
+    if (episode?.failed && time >= episode.step) return COLOURS.failed;
+    if (agent === this.data.focus) return COLOURS.driven;
+    if (agent === drive.own?.hit) return COLOURS.hit;
+    return episode ? COLOURS.fellow : this.data.agents[agent].colour;
+  }
+
+  #drawWorld(canvas, drive) {
+    const { context, width, height } = prepared(canvas);
+    const { agents, focus, lights, lightColours } = this.data;
+    const time = Math.min(this.time, drive.end);
+    const follows = this.switches.follow.checked && focus != null;
+    const centre = follows ? drive.tracks[focus].at(time) : this.centre;
+    if (drive === this.drives[0]) this.centre = centre;
+    const scale = Math.min(width, height) / this.metres;
+    const fill = (shape, colour) => {
+      context.fillStyle = colour;
+      context.fill(shape);
+    };
+    context.fillStyle = COLOURS.background;
+    context.fillRect(0, 0, width, height);
+    context.save();
+    context.transform(scale, 0, 0, -scale, width / 2 - centre.x * scale, height / 2 + centre.y * scale);
+    for (const layer of this.layers) stroke(context, layer.shape, layer.colour, Math.max(layer.width * 0.8, 0.7 / scale));
+    stroke(context, this.layers[0].shape, "#fff", 1 / scale, [4 / scale, 6 / scale]); // the lanes' centres
+    if (drive.edge) stroke(context, drive.edge, COLOURS.hit, 0.4);
+    if (this.route) stroke(context, this.route, COLOURS.route, 0.9);
+    if (focus != null) {
+      const log = this.logs[focus];
+      if (drive.own && !this.route) stroke(context, discOf(log.x.at(-1), log.y.at(-1), 2), COLOURS.route, 0.4);
+      if (this.switches.ghost.checked) stroke(context, trailOf(log, Infinity), COLOURS.ghost, 1 / scale, [2 / scale, 4 / scale]);
+      stroke(context, trailOf(drive.tracks[focus], time), COLOURS.driven, 2 / scale);
+    }
+    for (const light of lights) fill(discOf(...light.xy, 0.7), lightColours[light.states[Math.floor(time)]]);
+
+    const labels = [];
+    for (const [key, { size, id }] of Object.entries(agents)) {
+      const agent = +key;
+      const pose = drive.tracks[agent].at(time);
+      const logged = this.logs[agent].at(time);
+      if (this.switches.ghost.checked && drive.tracks[agent] !== this.logs[agent] && logged.present) {
+        stroke(context, boxOf(logged, size), agent === focus ? COLOURS.ghost : "#8c959f", 1 / scale, [3 / scale, 3 / scale]);
+      }
+      const hasFailed = agent === focus && drive.own?.failed && time >= drive.own.step;
+      if (!pose.present && !hasFailed) continue;
+      context.globalAlpha = 0.88;
+      fill(boxOf(pose, size), this.#colourOf(agent, drive, time));
+      context.globalAlpha = 1;
+      if (agent === drive.own?.hit) {
+        const text = `${time < drive.own.step ? "will hit" : "hit"}: ${this.#name(agent)}`;
+        const lift = (size[0] / 2) * scale + 10; // clear of its box, on the side away from the driver
+        labels.push([pose, text, pose.y < centre.y ? lift : -lift]);
+      } else if (this.switches.labels.checked) {
+        labels.push([pose, id, 0]);
+      }
+    }
+    context.restore();
+    Object.assign(context, { textAlign: "center", fillStyle: COLOURS.text, strokeStyle: "#fff", lineWidth: 3 });
+    for (const [pose, text, down] of labels) {
+      const place = [width / 2 + (pose.x - centre.x) * scale, height / 2 - (pose.y - centre.y) * scale + 4 + down];
+      context.strokeText(text, ...place);
+      context.fillText(text, ...place);
+    }
+    const bar = 10 ** Math.floor(Math.log10(this.metres / 3));
+    context.fillRect(12, height - 12, bar * scale, 2);
+    context.fillText(`${bar} m`, 12 + (bar * scale) / 2, height - 17);
+  }
+
+  /** The speed and the two actions of the agent over time: a chart each. */
+  #drawTraces(shown) {
+    const { context, width, height } = prepared(this.traces);
+    const { focus, steps } = this.data;
+    if (focus == null) return;
+    const speedOf = (track, end) => track.speed.map((speed, step) => [step, speed]).filter(([step]) => track.valid[step] && step <= end);
+    const actionOf = (drive, which) => (drive.actions?.[which] ?? []).flatMap((action, k) =>
+      [k, k + 1].map((edge) => [Math.min(drive.start + edge * drive.repeat, drive.own.last), action]));
+    const colours = [COLOURS.driven, COLOURS.other];
+    const speeds = [
+      [speedOf(this.logs[focus], steps), COLOURS.ghost, [2, 3]],
+      ...shown.map((drive, number) => [speedOf(drive.tracks[focus], drive.end), colours[number]]),
+    ];
+    const all = speeds.flatMap(([points]) => points.map(([, speed]) => speed));
+    const actions = (which) => shown.map((drive, number) => [actionOf(drive, which), colours[number]]);
+    const charts = [
+      ["Speed, m/s (log dotted)", Math.floor(Math.min(0, ...all) + 0.1), Math.ceil(Math.max(1, ...all)), speeds],
+      ["Acceleration action", -1, 1, actions(0)],
+      ["Steering action, left up", -1, 1, actions(1)],
+    ];
+    this.traceBoxes = charts.map((_, number) => [(number * width) / 3 + 22, width / 3 - 34]);
+    charts.forEach(([title, low, high, series], number) => {
+      const [left, wide] = this.traceBoxes[number];
+      const [top, bottom] = [20, height - 16];
+      const lineOf = (points) => {
+        const shape = new Path2D();
+        for (const [step, value] of points) shape.lineTo(left + (step / Math.max(steps - 1, 1)) * wide, bottom - ((value - low) / (high - low)) * (bottom - top));
+        return shape;
+      };
+      for (const level of [low, 0, high]) stroke(context, lineOf([[0, level], [steps - 1, level]]), COLOURS.grid, 1);
+      const own = shown[0].own;
+      if (own?.failed) stroke(context, lineOf([[own.step, low], [own.step, high]]), COLOURS.failed, 1);
+      for (const [points, colour, dashes] of series) stroke(context, lineOf(points), colour, 1.5, dashes);
+      stroke(context, lineOf([[this.time, low], [this.time, high]]), COLOURS.text, 1);
+      const write = (text, x, y, textAlign, fillStyle = "#59636e") => Object.assign(context, { textAlign, fillStyle }).fillText(text, x, y);
+      write(title, left, 11, "left");
+      write(high, left - 4, top + 4, "right");
+      write(low, left - 4, bottom + 3, "right");
+      write(`${((steps - 1) * this.data.dt).toFixed(0)} s`, left + wide, height - 3, "right");
+      if (!number && shown.length > 1) shown.forEach((drive, k) => write(drive.driver, left + (k * wide) / 2, height - 3, "left", colours[k]));
+    });
+  }
+
+  #seekTrace({ offsetX }) {
+    const box = this.traceBoxes?.find(([left, wide]) => offsetX >= left && offsetX <= left + wide);
+    if (box) this.seek(Math.round(((offsetX - box[0]) / box[1]) * (this.data.steps - 1)));
+  }
+}

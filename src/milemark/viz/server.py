@@ -1,0 +1,136 @@
+"""The viewer's server: a few fixed files and three queries, for pages of its own origin only."""
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from milemark.base.errors import MilemarkError
+from milemark.filters.tags import TAGS
+from milemark.ledger.accounting import LEDGER_FILE
+from milemark.store.scenes import SCENES_FOLDER
+from milemark.store.tags import TAGS_FILE
+from milemark.viz.figures import MODES, OUTCOME_WORDS
+from milemark.viz.reason_words import reason_in_words
+from milemark.viz.results import Results
+from milemark.viz.track_table import Query, TrackTable
+
+HOST = "127.0.0.1"
+_OWN_NAMES = (HOST, "localhost")  # at any port, so that an SSH tunnel works
+_FILES = {
+    "/": ("viewer.html", "text/html"),
+    "/viewer.js": ("viewer.js", "text/javascript"),
+    "/player.js": ("player.js", "text/javascript"),
+    "/style.css": ("style.css", "text/css"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class Viewer:
+    """Answers the page's queries from a folder of stages' outputs."""
+
+    def __init__(self, outputs: Path, title: str, *, evaluated: bool) -> None:
+        stages = ("cache", "filter", *["evaluate"] * evaluated)
+        self._title = title
+        self._ledgers = {stage: outputs / stage / LEDGER_FILE for stage in stages}
+        self._opened = self._file_ids()
+        evaluation = outputs / "evaluate" if evaluated else None
+        self._results = Results(outputs / "cache" / SCENES_FOLDER, evaluation)
+        self._table = TrackTable(self._results, self._ledgers, outputs / "filter" / TAGS_FILE)
+
+    def _file_ids(self) -> list[object]:
+        """A stage that runs again writes a new folder."""
+        found = (path.parent.stat() for path in self._ledgers.values() if path.exists())
+        return [(status.st_ino, status.st_mtime_ns) for status in found]
+
+    def summary(self, _: Mapping[str, str]) -> dict[str, Any]:
+        scores = self._results.scores or {}
+        drivers = {scores["driver"]: scores} | scores["baselines"] if scores else {}
+        outcomes = self._results.rows["outcome"].unique().to_pylist()
+        return {
+            "title": self._title,
+            "task": scores.get("task", "goal") if scores else None,
+            "drivers": list(drivers),
+            "modes": {mode: title for mode, title in MODES.items() if scores.get(mode)},
+            "tags": TAGS,
+            "outcomes": {name: words for name, words in OUTCOME_WORDS.items() if name in outcomes},
+            "reasons": {
+                name: {"count": count, "words": reason_in_words(name)}
+                for name, count in self._table.reasons().items()
+            },
+        }
+
+    def tracks(self, given: Mapping[str, str]) -> dict[str, Any]:
+        page = given.get("page", "0")
+        if not (page.isascii() and page.isdecimal() and len(page) < 9):
+            raise MilemarkError(f"The page is {page!r}, but must be a whole number.")
+        texts = {name: given[name] for name in Query._fields[:-1] if name in given}
+        return self._table.page(Query(**texts, page=int(page)))
+
+    def scene(self, given: Mapping[str, str]) -> Any:
+        if self._file_ids() != self._opened:
+            raise MilemarkError("A run has replaced these outputs. Start `milemark view` again.")
+        scene, agent, mode = (given.get(name, "") for name in ("scene", "agent", "mode"))
+        return self._results.playback(scene, agent, mode)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: "ViewerServer"
+
+    def _is_own(self, path: str) -> bool:
+        """Tell whether a request names this machine, and comes from no page of another origin."""
+        host = self.headers.get("Host", "")
+        if host.partition(":")[0] not in _OWN_NAMES:
+            return False
+        if self.headers.get("Origin", f"http://{host}") != f"http://{host}":
+            return False
+        is_a_link = path == "/" and self.headers.get("Sec-Fetch-Mode") == "navigate"
+        return is_a_link or self.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
+
+    def _send(self, status: HTTPStatus, kind: str, content: bytes) -> None:
+        self.send_response(status)
+        described = {"Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(content))}
+        for name, value in (_HEADERS | described).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def do_GET(self) -> None:
+        address, viewer = urlsplit(self.path), self.server.viewer
+        queries = {"/summary": viewer.summary, "/tracks": viewer.tracks, "/scene": viewer.scene}
+        if not self._is_own(address.path):
+            self._send(HTTPStatus.FORBIDDEN, "text/plain", b"Only the viewer's own page may ask.")
+        elif address.path in _FILES:
+            name, kind = _FILES[address.path]
+            self._send(HTTPStatus.OK, kind, Path(__file__).with_name(name).read_bytes())
+        elif address.path in queries:
+            try:
+                answer = queries[address.path](dict(parse_qsl(address.query)))
+            except MilemarkError as error:  # the page shows it
+                answer = {"error": str(error)}
+            self._send(HTTPStatus.OK, "application/json", json.dumps(answer).encode())
+        else:
+            self._send(HTTPStatus.NOT_FOUND, "text/plain", b"There is no such page.")
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+class ViewerServer(ThreadingHTTPServer):
+    """Listens on loopback. Port 0 takes any that is free."""
+
+    def __init__(self, viewer: Viewer, port: int) -> None:
+        super().__init__((HOST, port), _Handler)
+        self.viewer = viewer
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.server_port}/"

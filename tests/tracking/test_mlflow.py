@@ -1,0 +1,139 @@
+"""What runs and evaluations leave in MLflow, and what is read back from there."""
+
+import json
+import shutil
+
+import mlflow
+import pytest
+from typer.testing import CliRunner
+
+from milemark import MilemarkError
+from milemark.base.tables import write_table
+from milemark.cli.main import app
+from milemark.runner.artifacts import keep_artifacts
+from milemark.settings.params import load_params
+from milemark.store.workspace import Workspace
+from milemark.tracking.addresses import mlflow_uri
+from milemark.tracking.publish import publish
+from milemark.tracking.records import Journal, Owner, StageRecord, Status, Summary, load, now
+from support.evaluations import failing
+
+CHAMPION = "models:/milemark-policy@champion"
+
+
+def output_of(*words):
+    return CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False).stdout
+
+
+def publish_run(workspace, number, rows, held_out=True):
+    """Record the workspace's outputs as a run of a policy of its own, which drove as `rows` say."""
+    params = load_params(workspace.params)
+    journal = Journal.begin(workspace.state, "milemark", Owner(0, 0), params)
+    policy = {"outputs/train/policy.safetensors": f"policy{number}"}
+    for position, stage in enumerate(("survey", "filter", "train", "evaluate")):
+        folder = workspace.outputs / stage
+        summary = load(folder / "summary.json", Summary)
+        keep_artifacts(folder, folder / "ledger.parquet", journal.artifacts(stage))
+        if stage == "train":
+            summary.outputs |= policy
+        if stage == "evaluate":
+            write_table(journal.artifacts(stage) / "agents.parquet", rows.rows)
+            summary.inputs |= policy
+            summary.outputs["outputs/evaluate/agents.parquet"] = f"rows{number}"
+            summary.metrics |= {"held_out": held_out, "agents": 120, "log_replay.success": 0.9}
+            summary.metrics["log_replay.at_fault_collision"] = 0.01
+        journal.save_stage(StageRecord(stage, position, Status.FINISHED, now(), summary=summary))
+    run = journal.run()
+    run.status, run.ended = Status.FINISHED, now()
+    journal.save_run(run)
+    assert publish(workspace.state)
+    return run.id, journal.promotion()
+
+
+@pytest.fixture(scope="module")
+def history(route_run, tmp_path_factory):
+    """A workspace with four runs, and what was decided of each one's policy."""
+    folder = tmp_path_factory.mktemp("tracked") / "w"
+    workspace = Workspace(shutil.copytree(route_run.workspace.root, folder))
+    runs = [
+        publish_run(workspace, 1, failing(0), held_out=False),
+        publish_run(workspace, 2, failing(10)),
+        publish_run(workspace, 3, failing(2)),
+        publish_run(workspace, 4, failing(3)),
+    ]
+    uri = mlflow_uri(workspace.state)
+    return workspace, runs, mlflow.MlflowClient(uri, uri)
+
+
+@pytest.fixture(autouse=True)
+def in_the_workspace(history, monkeypatch):
+    monkeypatch.chdir(history[0].root)
+
+
+def test_the_champion_is_the_best_held_out_version_and_not_the_newest(history):
+    _, runs, client = history
+    said = ["not held out", "Version 2 is the champion", "Version 3 is the champion", "(version 3)"]
+    assert [words in decision for words, (_, decision) in zip(said, runs, strict=True)] == [
+        True
+    ] * 4
+    champion = client.get_model_version_by_alias("milemark-policy", "champion")
+    assert (int(champion.version), champion.tags["log_replay.success"]) == (3, "0.9")
+
+
+def test_a_run_has_a_name_an_origin_its_data_and_its_scores_first(history):
+    _, runs, client = history
+    (run,) = client.search_runs(["1"], f"attributes.run_name like '%({runs[0][0][-6:]})'")
+    assert run.info.run_name.startswith("route on logs/a.tfrecord, seed 0")
+    assert run.data.tags["mlflow.source.name"] == "milemark run in w"
+    assert (
+        run.data.tags["mlflow.note.content"]
+        .replace("\u2003", "")
+        .startswith("| Score | this driver | idm | blind |")
+    )
+    assert run.data.metrics["_headline/log_replay.success"] == 0.9
+    data = {own.dataset.name for own in client.get_run(run.info.run_id).inputs.dataset_inputs}
+    assert data == {"logs/a.tfrecord", "logs/v.tfrecord"}
+
+
+def test_scores_rows_lost_ids_and_a_report_that_names_its_run_are_artifacts(history, tmp_path):
+    _, ((run_id, _), *_), client = history
+
+    def artifacts(stage):
+        own = f"tags.`milemark.run` = '{run_id}' and attributes.run_name = '{stage}'"
+        (run,) = client.search_runs(["1"], own)
+        (tmp_path / stage).mkdir()
+        client.download_artifacts(run.info.run_id, "", str(tmp_path / stage))
+        return {path.name: path.read_bytes() for path in (tmp_path / stage).iterdir()}
+
+    scored, filtered = artifacts("evaluate"), artifacts("filter")
+    assert {"scores.json", "agents.parquet"} < scored.keys()
+    assert run_id.encode() in scored["report.html"]
+    assert b'"a/4","dropped","not_a_vehicle"' in filtered["lost.csv"]
+    assert json.loads(filtered["failures.json"]) == {"sample": []}
+
+
+def test_compare_and_runs_pair_the_agents_of_past_runs(history):
+    _, (_, (second, _), (third, _), (fourth, _)), _ = history
+    comparison = json.loads(output_of("compare", second[-6:], third, "--json"))
+    success = comparison["modes"]["log_replay"]["success"]
+    assert (success["difference"], success["verdict"]) == (pytest.approx(8 / 120), "better")
+    one_agent_better = output_of("runs", fourth, third)
+    assert "120 agents in 40 scenes that both have" in one_agent_better
+    assert ("+0.8%" in one_agent_better, "better" in one_agent_better) == (True, False)
+    with pytest.raises(MilemarkError, match="no run or evaluation ends in it"):
+        output_of("compare", third, "it's")
+
+
+def test_the_champion_is_evaluated_by_its_alias_as_a_run_of_its_own(history, route_run, tmp_path):
+    logs, report = route_run.workspace.root.parent / "logs/v.tfrecord", tmp_path / "r.html"
+    words = ["--policy", CHAMPION, "--report", report, "--json"]
+    scores = json.loads(output_of("evaluate", logs, *words))
+    assert (scores["driver"], scores["held_out"]) == ("policy", True)
+    assert scores["run"] in report.read_text()
+    (run,) = history[2].search_runs(["1"], f"tags.`milemark.run` = '{scores['run']}'")
+    assert run.data.metrics["evaluate.log_replay.ade"] == scores["log_replay"]["ade"]
+    same = json.loads(output_of("compare", ".", scores["run"], "--json"))
+    assert same["modes"]["log_replay"]["ade"]["difference"] == 0
+    for uri in ("models:/milemark-policy@other", "models:/milemark-policy/9", "models:/x/1"):
+        with pytest.raises(MilemarkError, match="MLflow has no"):
+            output_of("evaluate", logs, "--policy", uri)
