@@ -18,6 +18,7 @@ import milemark
 
 HERE = Path(__file__).parents[1]
 BRIEF = ("train.ppo.steps=0", "train.cloning.updates=300", "cache.anchor_stride=20")
+PARTS = ("commands", "evaluation", "apis", "compiling")
 FEW = ("--set", "cache.limit=24")
 
 
@@ -67,20 +68,25 @@ def compare(checkouts: list[Checkout], name: str, unit: str, measure, rounds: in
     print(line, flush=True)
 
 
+def time_first_run(checkouts: list[Checkout], logs: Path) -> None:
+    """This makes the workspaces that the rest need."""
+
+    def run(own):
+        task = ("sim.task=goal",) * own.is_ours
+        return own.seconds("run", logs, *(f"--set={setting}" for setting in (*task, *BRIEF)))
+
+    compare(checkouts, "init", "s", lambda own: own.seconds("init", "workspace", inside=False), 1)
+    compare(checkouts, "run, with brief cloning", "s", run, 1)
+
+
 def time_commands(checkouts: list[Checkout], logs: Path, rounds: int) -> None:
     def row(name, *words, new=False, once=False, inside=True):
         measure = lambda own: own.seconds(*words, inside=inside)  # noqa: E731
         compare(checkouts[:1] if new else checkouts, name, "s", measure, 1 if once else rounds)
 
-    def first_run(own):
-        task = ("sim.task=goal",) * own.is_ours
-        return own.seconds("run", logs, *(f"--set={setting}" for setting in (*task, *BRIEF)))
-
     scene = next(iter(milemark.read(logs))).id
     row("--help", "--help", inside=False)
-    row("init", "init", "workspace", once=True, inside=False)
     row("inspect", "inspect", logs, once=True)
-    compare(checkouts, "run, with brief cloning", "s", first_run, 1)
     row("run, with nothing to do", "run", once=True)
     for words in (["ledger"], ["explain", scene], ["runs"], ["render", scene]):
         row(words[0], *words)
@@ -141,7 +147,7 @@ def main() -> None:
     parser.add_argument("logs", type=Path)
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--compiling", action="store_true", help="also time a first run's")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     logs, roots = options.logs.resolve(), filter(None, [HERE, options.against])
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
@@ -149,11 +155,15 @@ def main() -> None:
         checkouts = [
             Checkout(root.resolve(), Path(temporary, str(n))) for n, root in enumerate(roots)
         ]
-        time_commands(checkouts, logs, options.rounds)
+        time_first_run(checkouts, logs)
         policy = checkouts[-1].workspace / "outputs/train/policy.safetensors"  # both can read it
-        time_evaluation(checkouts, logs, policy, options.rounds)
-        time_apis(checkouts, logs, policy, options.rounds)
-        if options.compiling:
+        if "commands" in options.only:
+            time_commands(checkouts, logs, options.rounds)
+        if "evaluation" in options.only:
+            time_evaluation(checkouts, logs, policy, options.rounds)
+        if "apis" in options.only:
+            time_apis(checkouts, logs, policy, options.rounds)
+        if "compiling" in options.only:
             compare(
                 checkouts, "compiling, for evaluate", "s", partial(time_compiling, logs=logs), 1
             )

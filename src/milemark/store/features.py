@@ -13,13 +13,16 @@ from milemark.base.arrays import Array
 from milemark.base.tables import read_table, versioned
 from milemark.store.scenes import INDEX_FILE, PLACE_COLUMNS
 
-VERSION = 1
+VERSION = 2
 FEATURES_FOLDER = "features"
 FEATURE_INDEX = versioned(
     VERSION, scene=pa.string(), step=pa.int64(), builders=pa.list_(pa.string()), **PLACE_COLUMNS
 )
 _SIZE = struct.Struct("<Q")
-_ZSTD = pa.Codec("zstd", 1)
+# Training reads each sample many times. LZ4 takes an eighth more room than the zstd of version 1,
+# and is several times as quick to read.
+_LZ4, _ZSTD = pa.Codec("lz4"), pa.Codec("zstd")
+_ZSTD_MAGIC = bytes.fromhex("28b52ffd")
 
 
 def feature_id(scene: str, step: int, builder: str) -> str:
@@ -31,12 +34,13 @@ def encode_sample(arrays: dict[str, Array]) -> bytes:
     content = safetensors.numpy.save(
         {name: array.copy(order="C") for name, array in arrays.items()}
     )
-    return _SIZE.pack(len(content)) + _ZSTD.compress(content, asbytes=True)
+    return _SIZE.pack(len(content)) + _LZ4.compress(content, asbytes=True)
 
 
 def _content(blob: bytes) -> bytes:
     (size,) = _SIZE.unpack_from(blob)
-    return _ZSTD.decompress(memoryview(blob)[_SIZE.size :], size, asbytes=True)
+    codec = _ZSTD if blob.startswith(_ZSTD_MAGIC, _SIZE.size) else _LZ4
+    return codec.decompress(memoryview(blob)[_SIZE.size :], size, asbytes=True)
 
 
 def decode_sample(blob: bytes) -> dict[str, Array]:
@@ -45,20 +49,25 @@ def decode_sample(blob: bytes) -> dict[str, Array]:
 
 def decode_batch(blobs: Sequence[bytes]) -> dict[str, Array] | None:
     """Return the samples' arrays stacked, or None if their names, shapes or types differ."""
-    contents = [_content(blob) for blob in blobs]
-    header = contents[0][: _SIZE.size + _SIZE.unpack_from(contents[0])[0]]
-    if not all(content.startswith(header) for content in contents):
-        return None
+    first = _content(blobs[0])
+    header = first[: _SIZE.size + _SIZE.unpack_from(first)[0]]
     places = json.loads(header[_SIZE.size :])
-    table = np.frombuffer(b"".join(contents), np.uint8).reshape(len(blobs), -1)[:, len(header) :]
-    return {
-        name: table[:, slice(*places[name]["data_offsets"])]
-        .copy()
-        .view(first.dtype)
-        .reshape(len(blobs), *first.shape)
-        for name, first in sorted(safetensors.numpy.load(contents[0]).items())
-    }
+    batch, parts = {}, []
+    for name, array in sorted(safetensors.numpy.load(first).items()):
+        batch[name] = np.empty((len(blobs), *array.shape), array.dtype)
+        start, stop = (len(header) + offset for offset in places[name]["data_offsets"])
+        parts.append(
+            (batch[name].reshape(-1).view(np.uint8).data, array.nbytes, slice(start, stop))
+        )
+    # One sample at a time, straight into place: fresh memory costs more than decompressing does.
+    for row, blob in enumerate(blobs):
+        content = _content(blob)
+        if not content.startswith(header):
+            return None
+        for target, size, part in parts:
+            target[row * size : (row + 1) * size] = content[part]
+    return batch
 
 
 def read_feature_index(folder: Path) -> pa.Table:
-    return read_table(folder / INDEX_FILE, VERSION)
+    return read_table(folder / INDEX_FILE, VERSION, {1: lambda index: index})
