@@ -87,6 +87,16 @@ def test_a_stop_sign_is_tied_as_the_map_states_or_else_to_the_lanes_that_start_b
     assert lines.point[:, 0] + scene.origin[0] == pytest.approx([0, 0, 0])
 
 
+def test_a_stop_sign_at_a_corner_is_for_the_lanes_that_fork_and_not_for_those_that_join():
+    leaving = (
+        lane(16, (-2, 9), (-2, -6)),
+        lane(17, (-8, 0), (-2, -6)),
+        lane(18, (-2, -6), (-2, -50)),  # the sign stands just before its start, and to its right
+    )
+    scene = town(*CROSSING, *leaving, Polyline(MapKind.STOP_SIGN, [(-5.5, -5)]))
+    assert sorted(stop_lines(scene).lane) == [1, 2, 3]
+
+
 def test_a_stop_sign_part_way_along_a_lane_has_its_line_level_with_it():
     scene = town(*CROSSING, Polyline(MapKind.STOP_SIGN, [(-25, -3)]))
     lines = stop_lines(scene)

@@ -14,6 +14,7 @@ AT_START = 1.0  # metres: a stop point this near a lane's start belongs to that 
 ON_LANE = 2.0  # metres: a light's stop point is no further from its lane
 SIGN_REACH = 12.0  # metres from a sign to the start of a lane that it controls
 ROADSIDE = 6.0  # metres from a sign to a lane that passes it
+SAME_POINT = 0.3  # metres between the ends of lanes that meet
 ABREAST = 2.0  # metres along the road between the starts of lanes that share a stop line
 
 
@@ -117,6 +118,11 @@ def _lanes_that_start_by(road: RoadMap, signs: Array) -> Array:
     left = offset[:, 1] * way[lane, 0] - offset[:, 0] * way[lane, 1]
     # A sign stands a little before its line, at the kerb, and nearly always on the right.
     cost = np.abs(ahead + 1) + 0.7 * np.abs(left + 4) + 2 * (left > 0)
+    # It stands at a junction's entry, where lanes fork, and not at an exit, where they join.
+    ends = road.points[road.start[lanes + 1] - 1, :2]
+    forks = np.bincount(near_pairs(begin, begin, SAME_POINT)[0], minlength=len(lanes)) > 1
+    joins = np.bincount(near_pairs(begin, ends, SAME_POINT)[0], minlength=len(lanes)) > 1
+    cost += 3 * ~forks[lane] + 6 * joins[lane]
     best = _least(sign, cost)
     chosen = np.zeros(len(signs), np.int64)
     chosen[sign[best]] = best
