@@ -26,11 +26,17 @@ class Output:
     notes: list[str] = field(default_factory=list)  # shown under the funnel
     headlines: tuple[str, ...] = ()  # the metrics that DVC shows; all, if empty
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    on_curves: Callable[[], None] = lambda: None  # called when they have grown
 
     @classmethod
     def create(cls, stage: str, folder: Path) -> "Output":
         folder.mkdir(parents=True)
         return cls(stage, folder, Ledger(folder / LEDGER_FILE))
+
+    def report_curves(self, curves: dict[str, list[tuple[int, float]]]) -> None:
+        """Set the curves so far. They are tracked even if the stage then fails."""
+        self.curves = curves
+        self.on_curves()
 
     @contextmanager
     def audited(self, reopen: Reopen) -> Iterator["Output"]:

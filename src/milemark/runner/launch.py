@@ -70,7 +70,7 @@ class Launch:
         self.journal = journal
         self.stages = stages
         self._environment = environment
-        self._published: set[tuple[str, Status]] | None = set()
+        self._published: set[tuple[str, Status, int]] | None = set()
 
     def repro(
         self, arguments: Sequence[str], echo: Callable[[str], object], *, terminal: bool = False
@@ -146,7 +146,10 @@ class Launch:
         return runs.view(self.workspace, self.journal)
 
     def _publish_news(self) -> None:
-        news = {(name, record.status) for name, record in self.journal.stages().items()}
+        news = {
+            (name, record.status, sum(map(len, record.summary.curves.values())))
+            for name, record in self.journal.stages().items()
+        }
         if self._published is not None and news != self._published:
             self._published = news if publish(self.workspace.state) else None
 

@@ -40,6 +40,7 @@ METRICS_FILE = "metrics.json"
 ACCOUNT_FILE = "account.json"
 _TRANSIENT = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET, errno.ENOMEM)
 _KEPT_IF_FAILED = ("survey", POLICY_STAGE)  # their last outputs stay until new ones are ready
+CURVE_SECONDS = 15  # between the times that a running stage's curves are sent on
 ORPHAN_SECONDS = 3  # for the stage of a killed run to notice and end
 
 Setting = TypeVar("Setting")
@@ -96,7 +97,7 @@ def _join_run(workspace: Workspace, stage: str) -> Journal:
     return Journal.begin(workspace.state, "dvc", owner, load_params(workspace.params))
 
 
-def _input_hashes(workspace: Workspace, spec: StageSpec) -> dict[str, str]:
+def input_hashes(workspace: Workspace, spec: StageSpec) -> dict[str, str]:
     hashes = {}
     for path, maker in spec.inputs.items():
         lineage = read_lineage(workspace.outputs / maker)
@@ -138,10 +139,12 @@ def perform(
     reopen: Reopen,
     summary: Summary,
     params: dict[str, Any] | None = None,
+    on_curves: Callable[[], None] = lambda: None,
 ) -> None:
     """Do a stage's work aside, audit it and deliver it. `summary` is filled in as far as it gets.
 
-    `params` are by default those in params.yaml now.
+    `params` are by default those in params.yaml now. `on_curves` is called when the summary's
+    curves have grown.
     """
     aside = workspace.state / "unfinished"
     failed_ledger = workspace.failed_ledger(spec.name)
@@ -150,12 +153,18 @@ def perform(
         remove_tree(workspace.outputs / spec.name)
     failed_ledger.unlink(missing_ok=True)
     out = Output.create(spec.name, aside / spec.name)
+
+    def pass_on_curves() -> None:
+        summary.curves = out.curves
+        on_curves()
+
+    out.on_curves = pass_on_curves
     try:
         try:
             with out.audited(reopen):
                 params = params or load_params(workspace.params)
                 summary.settings = spec.settings(params)
-                summary.inputs = _input_hashes(workspace, spec)
+                summary.inputs = input_hashes(workspace, spec)
                 work(StageRun(workspace, spec, params, out, summary.inputs))
         finally:
             _summarise(out, summary)
@@ -193,6 +202,19 @@ def _guarded(work: Callable[[StageRun], None]) -> Callable[[StageRun], None]:
     return guarded
 
 
+def _saver(journal: Journal, record: StageRecord) -> Callable[[], None]:
+    """Return what saves a running stage's record, at most once in CURVE_SECONDS."""
+    due = time.monotonic()
+
+    def save() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            journal.save_stage(record)
+            due = time.monotonic() + CURVE_SECONDS
+
+    return save
+
+
 def _run(
     workspace: Workspace, name: str, work: Callable[[StageRun], None], reopen: Reopen
 ) -> StageRecord:
@@ -207,7 +229,8 @@ def _run(
             mark_older(workspace, runs.view(workspace, journal).older_stages())
         # The whole run has the settings that it began with, whatever happens to params.yaml.
         params = journal.run().params
-        perform(workspace, graph[name], _guarded(work), reopen, record.summary, params)
+        saver = _saver(journal, record)
+        perform(workspace, graph[name], _guarded(work), reopen, record.summary, params, saver)
         output = workspace.outputs / name
         keep_artifacts(output, output / LEDGER_FILE, journal.artifacts(name))
         record.status = Status.FINISHED

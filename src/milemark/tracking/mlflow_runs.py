@@ -46,6 +46,7 @@ logging.getLogger("mlflow").setLevel(logging.WARNING)
 
 _ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
 _RUN_TAG = "milemark.run"
+_STATUS_TAG = "milemark.status"
 _STAGE_TAG = "milemark.stage"
 _TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on LLM traces
 _ARTIFACTS = "mlartifacts"
@@ -150,16 +151,18 @@ class MlflowLog:
         parent = known.get(None) or self._create(descriptions.run_name(run), run.started, tags)
         children = {}
         for name, record in stages.items():
-            if record.status is Status.RUNNING:
+            if record.status is Status.RUNNING and not record.summary.curves:
                 continue
             own = {
                 _STAGE_TAG: name,
-                "milemark.status": record.status,
+                _STATUS_TAG: record.status,
                 "mlflow.parentRunId": parent.run_id,
             }
             own |= {"milemark.made_by": made_by[name]} if name in made_by else {}
             child = known.get(name) or self._create(name, record.started, tags | own)
-            if child.status == "RUNNING":
+            if record.status is Status.RUNNING:
+                self._log_curves(child.run_id, record)
+            elif child.status == "RUNNING":
                 self._attach(child.run_id, parent.run_id, journal.artifacts(name), run, record)
                 if name == "evaluate" and record.status is Status.FINISHED:
                     self._judge_policy(child.run_id, journal, run, record)
@@ -225,16 +228,23 @@ class MlflowLog:
         )
         if record.stage == "evaluate":
             self._log(parent, time, _headlines(summary.metrics), {})
-        for name, points in summary.curves.items():
-            self._client.log_batch(
-                child, [Metric(name, y, _milliseconds(time), x) for x, y in points]
-            )
+        self._log_curves(child, record)
+        self._client.set_tag(child, _STATUS_TAG, record.status)
         self._client.log_dict(child, summary.counts, "counts.json")
         failures = {"sample": msgspec.to_builtins(summary.failures)}
         self._client.log_dict(child, failures, "failures.json")
         if record.error:
             self._client.set_tag(child, _NOTE_TAG, record.error[:_LONGEST_VALUE])
         self._end(child, record.status, _milliseconds(time) + int(record.seconds * 1000))
+
+    def _log_curves(self, child: str, record: StageRecord) -> None:
+        """Log the points that are not there yet."""
+        time, new = _milliseconds(now()), []
+        for name, points in record.summary.curves.items():
+            logged = {metric.step for metric in self._client.get_metric_history(child, name)}
+            new += [Metric(name, y, time, x) for x, y in points if x not in logged]
+        if new:
+            self._client.log_batch(child, new)
 
     def _attach(
         self, child: str, parent: str, folder: Path, run: RunRecord, record: StageRecord
