@@ -70,18 +70,19 @@ sim:
   start_step: 0             # of the scene, in PPO and evaluation; earlier steps are logged history
   action_bins: [7, 13]      # accelerations and curvatures that discrete actions choose from
   route_reward:             # the weights of the route task's terms, for each decision
-    speed: 0.07             # along the route, as a share of the desired speed
-    contact: 8.0            # with an agent or a road edge
+    speed: 0.1              # along the route, as a share of the desired speed
+    contact: 10.0           # with an agent or a road edge
     red_light: 5.0          # for running one
     off_route: 8.0          # for leaving the route
-    offset: 0.06            # from the route's centre
+    offset: 0.05            # from the route's centre
     acceleration: 0.1       # along the car
-    cornering: 0.05         # acceleration across the car, beyond 2.5 m/s2
+    cornering: 0.05         # acceleration across the car, beyond 3 m/s2
     jerk: 0.04              # change of acceleration
-    behind_log: 0.13        # for lagging behind the logged car, where there is one
+    behind_log: 0.12        # for lagging behind the logged car, where there is one
     ahead_of_log: 0.02      # for outrunning it
     blocking: 0.04          # for standing in the way of another lane, in generated traffic
     moving: 0.02            # for not standing still
+    gridlock: 12.0          # for being taken out of one, in generated traffic
   goal_reward:              # likewise, of the goal task
     goal: 1.0               # for arriving
     contact: 1.0            # with an agent or a road edge
@@ -97,7 +98,7 @@ train:
   mirror: true              # swap left and right in half of each batch
   network:
     kind: mlp               # mlp, sets (a masked set encoder) or module:Class
-    inputs: [ego, route, hazards, stops, route_risks, rays] # or partners, road, lights, conflicts
+    inputs: [ego, route, hazards, stops, route_risks, paths, ceilings, rays] # observation groups
     width: 128              # units in a hidden layer
     depth: 2                # hidden layers
   cloning:
@@ -117,29 +118,33 @@ train:
     horizon: 24             # decisions of each agent between updates
     batch_size: 2048        # decisions in an update
     epochs: 1               # passes over each batch of experience
-    learning_rate: 0.002    # at its peak
-    weight_decay: 0.05      # of the policy, as in AdamW
-    exploration: 0.3        # standard deviation of the action noise at the start
-    final_exploration: 0.1  # and at the end; with 0, PPO learns it
+    learning_rate: 0.003    # at its peak
+    weight_decay: 0.1       # of the policy, as in AdamW
+    exploration: 0.5        # standard deviation of the action noise at the start
+    final_exploration: 0.08 # and at the end; with 0, PPO learns it
+    input_noise: 0.15       # of each row's normalised inputs, fixed for a rollout
     clip: 0.2               # of the probability ratio
-    gamma: 0.97             # discount for each decision
+    gamma: 0.98             # discount for each decision
     gae_lambda: 0.7         # of the advantage estimate
     cloning_weight: 0.1     # of the cloning loss, which keeps it near the demonstrations
     acceleration_cost: 0.0  # for each decision, times the square of the acceleration action
     red_light_cost: 0.0     # for running one, on the goal task; needs lights among the inputs
     idm_weight: 0.1         # of imitating IDM, on the route task; it is gone by halfway
-    braking_weight: 0.5     # of braking too little for others, a bend or a red light
+    braking_weight: 0.5     # of exceeding the ceilings of IDM, a bend and a red light
+    caution_weight: 1.5     # and those for giving way and for the lead
     rewards: []             # your own reward terms, each as module:function
+    muon: true              # train the hidden layers' weights with Muon, and not with AdamW
     bf16: true              # 16-bit hidden layers, on a processor that is fast at them
-    shards: 2               # parts into which the worlds are cut, each for a thread of its own
+    shards: 2               # parts into which the worlds are cut, for up to as many cores or GPUs
   traffic:                  # the generated worlds of training
     cars: 30                # in a world; fewer if the map has too little lane for them
-    lane_per_car: 50.0      # metres
+    lane_per_car: 40.0      # metres
     seconds: 60.0           # that a world lasts
     signals: 0.6            # share of the larger junctions that get lights
     erratic: 0.2            # share of cars that brake hard and stall, or ignore others
     pedestrians: 2          # who cross the lanes anywhere
     jitter: 1.0             # of a new car's place, heading and speed
+    clear_gridlocks: true   # take away cars that have blocked each other for 2 s
 
 evaluate:
   max_scenes: 2000          # validation scenes beyond this are counted as not_sampled

@@ -1,20 +1,20 @@
-"""PPO decisions a second with a workspace's own settings, learning and new worlds included.
+"""PPO decisions a second with a workspace's own settings, on one core and on several.
 
-Each decision of an active agent counts once. The workspace must have run through its rollout.
+Each decision of an active agent counts once, and learning and new worlds are included. The
+workspace must have run through its rollout.
 """
 
 import argparse
+import os
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from benchmarks.training_rate import ppo_rate
 from milemark.learn.config import TrainConfig
-from milemark.pipeline.training import training_corpus
+from milemark.pipeline.training import training_job
+from milemark.runner.torchrun import INPUTS
 from milemark.settings.params import convert, load_params
-from milemark.store.episodes import EpisodeStore
-from milemark.store.maps import read_maps
+from milemark.store.outputs import checked_outputs
 
 
 def main() -> None:
@@ -22,16 +22,19 @@ def main() -> None:
     parser.add_argument("workspace", type=Path)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--decisions", type=int, default=6_000_000)
+    parser.add_argument("--cores", type=int, nargs="+", default=[1, 2])
     arguments = parser.parse_args()
-    torch.set_num_threads(1)  # as in the stage
-    outputs = arguments.workspace / "outputs"
     params = load_params(arguments.workspace / "params.yaml")
     config = convert(TrainConfig, params["train"], "train")
     config = replace(config, ppo=replace(config.ppo, steps=arguments.decisions))
-    maps = set(read_maps(outputs / "rollout/maps.parquet", ["scene"])["scene"].to_pylist())
-    corpus = training_corpus(outputs / "cache/scenes", outputs / "filter/selection.parquet", maps)
-    store = EpisodeStore(outputs / "rollout/episodes")
-    print(f"{ppo_rate(store, corpus, config, arguments.device):,.0f} decisions a second")
+    job = training_job(*checked_outputs(arguments.workspace, *INPUTS), config, seed=0)
+    all_cores, rates = sorted(os.sched_getaffinity(0)), []
+    for cores in arguments.cores:
+        os.sched_setaffinity(0, all_cores[:cores])  # for the threads that load worlds too
+        rates.append(ppo_rate(job, arguments.device))
+        print(
+            f"{cores} cores: {rates[-1]:,.0f} decisions a second, {rates[-1] / rates[0]:.2f} times"
+        )
 
 
 if __name__ == "__main__":

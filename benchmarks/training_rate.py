@@ -4,27 +4,35 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
+from milemark.base.arrays import Array
 from milemark.drivers.recording import record_expert
 from milemark.learn.config import CloningConfig, NetworkConfig, PpoConfig, TrainConfig
-from milemark.learn.trainer import Trainer
+from milemark.learn.trainer import Trainer, TrainJob
 from milemark.learn.worlds import Corpus
+from milemark.scenarios.config import TrafficConfig
 from milemark.scene import Scene
 from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
+from milemark.sim.spec import WorldSpec
 from milemark.store.episodes import EpisodeStore, EpisodeWriter, encode_episodes
 
 
-def ppo_rate(store: EpisodeStore, corpus: Corpus, config: TrainConfig, device: str) -> float:
+def ppo_rate(job: TrainJob, device: str) -> float:
     """Train, and return PPO's decisions a second, learning and new worlds included."""
-    marks = []  # after cloning, and after each round
+    marks = []  # after imitation, and after each round
     with tempfile.TemporaryDirectory() as temporary:
-        trainer = Trainer(store, corpus, config, 0, device, Path(temporary, "checkpoint"))
+        trainer = Trainer(job, device, Path(temporary, "checkpoint"))
         trainer.run(lambda: marks.append((time.perf_counter(), trainer.state.decisions)))
-    (began, _), (ended, decisions) = marks[config.dagger.rounds], marks[-1]
+    (began, _), (ended, decisions) = marks[0], marks[-1]
     return decisions / (ended - began)
+
+
+def _loaded(spec: WorldSpec) -> tuple[Scene, Array]:
+    return spec.scene, spec.agents
 
 
 def preset_rate(scenes: Sequence[Scene], preset: str, decisions: int, device: str) -> float:
@@ -38,9 +46,10 @@ def preset_rate(scenes: Sequence[Scene], preset: str, decisions: int, device: st
         network=NetworkConfig(**section("train.network.")),
         cloning=CloningConfig(updates=100),
         ppo=replace(PpoConfig(**section("train.ppo.")), steps=decisions),
+        traffic=TrafficConfig(**section("train.traffic.")),
     )
     sim = Simulator(scenes, SimConfig(task="route", **section("sim.")), device)
-    loaders = [lambda spec=spec: (spec.scene, spec.agents) for spec in sim.specs]
+    loaders = [partial(_loaded, spec) for spec in sim.specs]
     logged = [number for number, spec in enumerate(sim.specs) if len(spec.agents)]
     recording = record_expert(sim, [f"{track}#0" for track in sim.track_ids], 0.0, 0)
     with tempfile.TemporaryDirectory() as temporary:
@@ -48,4 +57,5 @@ def preset_rate(scenes: Sequence[Scene], preset: str, decisions: int, device: st
         writer = EpisodeWriter(folder, {"sim": asdict(sim.config)})
         writer.add(encode_episodes(recording.episodes))
         writer.close()
-        return ppo_rate(EpisodeStore(folder), Corpus(loaders, logged, logged), config, device)
+        corpus = Corpus(loaders, logged, logged)
+        return ppo_rate(TrainJob(EpisodeStore(folder), corpus, config, seed=0), device)

@@ -3,7 +3,6 @@
 The driver learns briefly on a few demo towns. To check another, name its file in POLICY_TO_CHECK.
 """
 
-import copy
 import os
 from dataclasses import replace
 
@@ -88,14 +87,3 @@ def test_it_takes_two_corners_in_a_row_between_kerbs(policy):
 def test_it_stops_behind_a_leader_that_brakes_hard(policy):
     log = road_scene([through_fork(ON, 60, steps=91), through_fork(ON, 35, steps=91)], FORK)
     drive(policy, with_braking(log, 1, 0, 6.0))
-
-
-def test_its_emergency_brake_slows_a_network_that_only_coasts_to_a_walk(policy):
-    coasting = copy.deepcopy(policy)
-    for parameter in coasting.network.body[-1].parameters():
-        parameter.zero_()
-    log = road_scene([through_fork(ON, 60, steps=91), car(-20, speed=0, steps=91)], FORK)
-    sim = Simulator([log], policy.sim, agents=[[0]])
-    results = drive_out(sim, lambda sim: coasting(sim.observe()))
-    assert results[2].obs.ego[0, 0] == pytest.approx(10 / 40)  # no emergency yet
-    assert sim.pose[0, 3] < 1.5

@@ -98,6 +98,7 @@ def test_another_file_is_refused_as_a_policy(tmp_path, content):
 def test_training_improves_driving(tmp_path, demo_folder):
     def success(rate):
         settings = [GOAL, f"train.cloning.learning_rate={rate}", "train.cloning.updates=600"]
+        settings.append("filter.validation_share=0.4")  # the default holds out a single scene
         run = Pipeline(tmp_path / str(rate), [demo_folder], settings=settings).run()
         return run.summaries["evaluate"].metrics["self_play.success"]
 

@@ -5,24 +5,15 @@ import pytest
 import torch
 
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
-from milemark.learn import ppo, trainer
+from milemark.learn import muon, ppo, trainer
 from milemark.learn.config import NetworkConfig, PpoConfig, TrainConfig
+from milemark.learn.dagger import Corrections
 from milemark.learn.policy import Policy
 from milemark.learn.rollout import advantages
 from milemark.learn.worlds import Corpus, WorldSampler
 from support.logs import LANES, car, scene, street
 from support.protos import write_records
-from support.stages import GOAL, Pipeline, contents
-
-SMALL = [
-    "train.ppo.steps=1500",
-    "train.ppo.scenes=3",
-    "train.ppo.replay_worlds=4",
-    "train.ppo.generated_worlds=2",
-    "train.ppo.batch_size=128",
-    "train.dagger.rounds=1",
-    "train.dagger.updates=3",
-]
+from support.stages import GOAL, SMALL_PPO, Pipeline, contents
 
 
 @pytest.mark.parametrize(
@@ -75,15 +66,16 @@ def logs(tmp_path):
 def test_training_that_stops_after_every_round_ends_with_the_same_weights(
     tmp_path, logs, monkeypatch, task
 ):
-    whole = Pipeline(tmp_path / "whole", [logs], settings=[task, *SMALL]).run("train")
-    save = trainer.save_checkpoint
+    whole = Pipeline(tmp_path / "whole", [logs], settings=[task, *SMALL_PPO]).run("train")
+    save = trainer.write_whole
 
     def save_and_stop(*arguments):
         save(*arguments)
         raise KeyboardInterrupt
 
-    broken = Pipeline(tmp_path / "broken", [logs], settings=[task, *SMALL]).run("rollout")
-    monkeypatch.setattr(trainer, "save_checkpoint", save_and_stop)
+    broken = Pipeline(tmp_path / "broken", [logs], settings=[task, *SMALL_PPO]).run("rollout")
+    monkeypatch.setattr(trainer, "write_whole", save_and_stop)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     ppo_rounds = len(whole.summaries["train"].curves["ppo.kl"])
     assert ppo_rounds > 1
     for _ in range(2 + ppo_rounds):  # cloning and DAgger come first
@@ -93,27 +85,18 @@ def test_training_that_stops_after_every_round_ends_with_the_same_weights(
     assert contents(broken.outputs / "train") == contents(whole.outputs / "train")
 
 
-def test_two_shards_give_the_same_weights_on_one_thread_and_on_two(tmp_path, logs, monkeypatch):
-    run = Pipeline(tmp_path / "w", [logs], settings=[*SMALL, "train.ppo.shards=2"]).run("rollout")
-    results = []
-    for threads in (1, 2, 2):
-        monkeypatch.setattr(trainer, "worker_count", lambda threads=threads: threads)
-        run.run_stage("train")
-        results.append((run.outputs / "train/policy.safetensors").read_bytes())
-    assert results[0] == results[1] == results[2]
-
-
 def test_a_non_finite_loss_stops_with_the_batchs_scenes(tmp_path, logs, monkeypatch):
     loss = ppo.ppo_loss
-    monkeypatch.setattr(
-        ppo,
-        "ppo_loss",
-        lambda agent, batch, *rest: loss(agent, batch._replace(returns=batch.returns / 0), *rest),
-    )
+
+    def of_endless_returns(agent, batch, *rest):
+        decisions = batch.decisions._replace(returns=batch.decisions.returns / 0)
+        return loss(agent, batch._replace(decisions=decisions), *rest)
+
+    monkeypatch.setattr(ppo, "ppo_loss", of_endless_returns)
     with pytest.raises(
         MilemarkError, match=r"became (inf|nan) in PPO, on a batch from [a-e]\S*, [a-e]"
     ):
-        Pipeline(tmp_path / "w", [logs], settings=SMALL).run("train")
+        Pipeline(tmp_path / "w", [logs], settings=SMALL_PPO).run("train")
 
 
 def test_scenes_with_nobody_to_drive_are_drawn_a_few_times_and_are_then_an_error():
@@ -137,7 +120,7 @@ def one_number(obs, actions, result):
 @pytest.fixture
 def with_reward(tmp_path, logs, monkeypatch):
     def train(term):
-        run = Pipeline(tmp_path / "w", [logs], settings=[*SMALL, f"train.ppo.rewards=[{term}]"])
+        run = Pipeline(tmp_path / "w", [logs], settings=[*SMALL_PPO, f"train.ppo.rewards=[{term}]"])
         (tmp_path / "w/my_rewards.py").write_text(REWARDS)
         monkeypatch.chdir(tmp_path / "w")
         monkeypatch.setattr(sys, "path", [*sys.path])
@@ -155,6 +138,32 @@ def test_a_users_reward_term_is_added_once_to_every_decision(with_reward):
 def test_a_reward_term_without_a_value_for_each_row_is_named(with_reward):
     with pytest.raises(MilemarkError, match="my_rewards:one_number, which must return a tensor"):
         with_reward("my_rewards:one_number")
+
+
+def test_dagger_keeps_the_corrections_of_every_round(demo_scenes):
+    policy, random = Policy(SimConfig(), NetworkConfig()), torch.Generator()
+    corrections = Corrections(["a demonstration"])
+    for log in demo_scenes[:2]:
+        corrections.add(policy, Simulator([log], policy.sim), random)
+    scenes = {corrections.sources[episode] for episode in corrections.steps.episode.tolist()}
+    assert scenes == {log.id for log in demo_scenes[:2]}
+
+
+@pytest.mark.parametrize("shape", [(16, 40), (40, 16)])
+def test_muon_steps_as_pytorchs_own_does(shape, monkeypatch):
+    monkeypatch.setattr(muon, "ITERATIONS", 5)
+    random = torch.Generator().manual_seed(0)
+    ours, theirs = (torch.nn.Parameter(torch.ones(shape)) for _ in range(2))
+    optimisers = [
+        muon.Muon([{"params": [ours], "lr": 0.1, "weight_decay": 0.5}], torch.float32),
+        torch.optim.Muon([theirs], 0.1, 0.5, muon.MOMENTUM, adjust_lr_fn="match_rms_adamw"),
+    ]
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(shape, generator=random)
+        for optimiser in optimisers:
+            optimiser.step()
+    assert ours.std() > 0.02
+    torch.testing.assert_close(ours, theirs, atol=0.004, rtol=0)
 
 
 def test_the_set_encoder_ignores_order_and_empty_slots(demo_scenes):
@@ -185,7 +194,7 @@ def test_other_networks_go_through_the_pipeline(tmp_path, logs, monkeypatch, kin
     run = Pipeline(
         tmp_path / "w",
         [logs],
-        settings=[*SMALL, f"train.network.kind={kind}", "train.network.inputs=[ego, road]"],
+        settings=[*SMALL_PPO, f"train.network.kind={kind}", "train.network.inputs=[ego, road]"],
     )
     (tmp_path / "w/my_network.py").write_text(NETWORK)
     monkeypatch.chdir(tmp_path / "w")

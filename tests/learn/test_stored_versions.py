@@ -10,9 +10,10 @@ import torch
 
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
 from milemark.base.tables import read_table, versioned, write_table
-from milemark.learn.actor_critic import ActorCritic, make_optimiser
-from milemark.learn.checkpoints import TrainState, load_checkpoint, save_checkpoint
+from milemark.learn.actor_critic import ActorCritic
+from milemark.learn.checkpoints import TrainState, checkpoint_bytes, load_checkpoint
 from milemark.learn.config import NetworkConfig, PpoConfig
+from milemark.learn.optimiser import Optimiser
 from milemark.learn.policy import Policy, save_policy
 from milemark.sim import observation
 from milemark.store import episodes
@@ -124,12 +125,12 @@ def test_checkpoints_have_a_version_and_the_released_one_opens(released, tmp_pat
     (path,) = (released / ".milemark/checkpoints").iterdir()
     path = shutil.copyfile(path, tmp_path / "checkpoint")
     agent = ActorCritic(Policy(SimConfig(), NetworkConfig(width=16)), PpoConfig())
-    optimiser = make_optimiser(agent, PpoConfig())
+    optimiser = Optimiser(agent, PpoConfig()).parts
     state = load_checkpoint(path, agent, optimiser)
     assert state.decisions == 684
     assert torch.equal(agent.log_std, safetensors.torch.load(path.read_bytes())["model.log_std"])
 
-    save_checkpoint(path, state, agent, optimiser)
+    path.write_bytes(checkpoint_bytes(state, agent, optimiser))
     assert metadata(path)["version"] == "2"
     assert load_checkpoint(path, agent, optimiser) == state
 

@@ -14,6 +14,15 @@ from milemark.tracking.records import Summary
 QUICK = ["train.cloning.updates=5", "train.ppo.steps=0", "rollout.episodes_per_track=2"]
 QUICK += ["evaluate.endurance_worlds=1"]
 GOAL = "sim.task=goal"
+SMALL_PPO = [
+    "train.ppo.steps=1500",
+    "train.ppo.scenes=3",
+    "train.ppo.replay_worlds=4",
+    "train.ppo.generated_worlds=2",
+    "train.ppo.batch_size=128",
+    "train.dagger.rounds=1",
+    "train.dagger.updates=3",
+]
 
 
 class Pipeline:

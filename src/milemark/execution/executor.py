@@ -31,7 +31,9 @@ def worker_count() -> int:
     return int(text)
 
 
-def _start_worker() -> None:
+def start_worker() -> None:
+    """Make this child process one that ends with its parent, and leaves Ctrl-C to it."""
+
     def follow_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent is not None
@@ -61,7 +63,7 @@ class Executor:
             self._workers = min(worker_count(), useful)
             # Forking a process that has started Arrow's or PyTorch's threads can deadlock.
             context = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(self._workers, context, _start_worker)
+            self._pool = ProcessPoolExecutor(self._workers, context, start_worker)
 
     def __enter__(self) -> Self:
         return self

@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from milemark.learn.config import PpoConfig
-from milemark.learn.env import HINDSIGHT
 from milemark.learn.networks import Network
 from milemark.learn.policy import Policy
+
+# What the route task's critic sees besides the observation: how far the log is ahead and how much
+# faster it is, and whether the world is generated, or has one driven agent.
+HINDSIGHT = 4
 
 
 def log_prob(actions: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
@@ -58,13 +60,3 @@ class ActorCritic(nn.Module):
 
     def entropy(self) -> float:
         return float(self.log_std.detach().sum()) + math.log(2 * math.pi * math.e)
-
-
-def make_optimiser(agent: ActorCritic, config: PpoConfig) -> torch.optim.Optimizer:
-    """AdamW, with a group each for the actor, the critic and the noise."""
-    groups: list[dict[str, Any]] = [
-        {"params": [*agent.actor.parameters()], "weight_decay": config.weight_decay},
-        {"params": [*agent.critic.parameters()]},
-        {"params": [agent.log_std]},
-    ]
-    return torch.optim.AdamW(groups, weight_decay=0, fused=True)

@@ -54,13 +54,17 @@ class StepBatches:
         sizes = (sum(self._steps[shard] for shard in pool) for pool in self._pools)
         return sum(-(-size // self._batch_size) for size in sizes)
 
-    def passes(self, random: torch.Generator, batch_size: int | None = None) -> Iterator[Batch]:
+    @property
+    def pool_count(self) -> int:
+        return len(self._pools)
+
+    def passes(self, random: torch.Generator) -> Iterator[Batch]:
         """Without end. It cannot spin, since a store without steps was refused."""
         while True:
             for number in torch.randperm(len(self._pools), generator=random).tolist():
                 pool = self.pool(number)
                 order = torch.randperm(len(pool.episode), generator=random).to(self._device)
-                for rows in order.split(batch_size or self._batch_size):  # type: ignore[no-untyped-call]
+                for rows in order.split(self._batch_size):  # type: ignore[no-untyped-call]
                     yield Batch(*(column.index_select(0, rows) for column in pool))
 
     def sample(self) -> Batch:

@@ -1,6 +1,7 @@
 """Saving a training run between its rounds, so that it can go on as if it had never stopped."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +11,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from milemark.base.files import write_whole
 from milemark.base.progress import say
 from milemark.base.versions import Migrations, upgrade
 
 VERSION = 2
 Curves = dict[str, list[dict[str, float]]]  # by phase: rows of figures, each with its "step"
+Optimisers = Mapping[str, torch.optim.Optimizer]  # by the name under which each is stored
 
 
 @dataclass
@@ -38,47 +39,54 @@ class _Stored(NamedTuple):
 MIGRATIONS: Migrations[_Stored] = {1: lambda stored: stored}
 
 
-def save_checkpoint(
-    path: Path, standing: TrainState, model: nn.Module, optimiser: torch.optim.Optimizer
-) -> None:
+def checkpoint_bytes(state: TrainState, model: nn.Module, optimisers: Optimisers) -> bytes:
     tensors = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
-    for number, state in optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser.{number}.{name}": tensor for name, tensor in state.items()}
+    for owner, optimiser in optimisers.items():
+        for number, moments in optimiser.state_dict()["state"].items():
+            tensors |= {f"{owner}.{number}.{name}": tensor for name, tensor in moments.items()}
     copies = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
-    metadata = {"version": str(VERSION), "standing": json.dumps(vars(standing))}
-    write_whole(path, safetensors.torch.save(copies, metadata))
+    metadata = {"version": str(VERSION), "standing": json.dumps(vars(state))}
+    return safetensors.torch.save(copies, metadata)
 
 
-def _read(path: Path) -> _Stored | None:
-    """Return a checkpoint's content in the present version, or None if there is none to use."""
-    if not path.exists():
-        return None
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-        stored = _Stored(metadata, safetensors.torch.load(path.read_bytes()))
-    except safetensors.SafetensorError as error:
-        say(f"train: starting again, since the checkpoint {path} is damaged: {error}")
-        return None
-    return upgrade(path, stored, int(metadata.get("version", 1)), VERSION, MIGRATIONS)
+def _decode(content: bytes, origin: object) -> _Stored:
+    """Return a checkpoint's content in the present version."""
+    tensors = safetensors.torch.load(content)
+    # The library reads metadata only from files. The header is JSON, after its length.
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    metadata = header.get("__metadata__", {})
+    version = int(metadata.get("version", 1))
+    return upgrade(origin, _Stored(metadata, tensors), version, VERSION, MIGRATIONS)
 
 
-def load_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> TrainState:
-    """Load into `model` and `optimiser`. Without a checkpoint, training starts from nothing."""
-    stored = _read(path)
-    if stored is None:
-        return TrainState()
+def restore(
+    content: bytes, model: nn.Module, optimisers: Optimisers, origin: object = "A checkpoint"
+) -> TrainState:
+    """Load what `checkpoint_bytes` gave into the model and the optimisers."""
+    stored = _decode(content, origin)
     weights = {}
-    saved = optimiser.state_dict()
+    saved = {owner: optimiser.state_dict() for owner, optimiser in optimisers.items()}
     for key, tensor in stored.tensors.items():
         owner, _, name = key.partition(".")
         if owner == "model":
             weights[name] = tensor
         else:
             number, _, name = name.partition(".")
-            saved["state"].setdefault(int(number), {})[name] = tensor
+            saved[owner]["state"].setdefault(int(number), {})[name] = tensor
     model.load_state_dict(weights)
-    optimiser.load_state_dict(saved)
+    for owner, optimiser in optimisers.items():
+        optimiser.load_state_dict(saved[owner])
     return TrainState(**json.loads(stored.metadata["standing"]))
+
+
+def load_checkpoint(path: Path, model: nn.Module, optimisers: Optimisers) -> TrainState:
+    """Restore from a file. Without one that can be read, training starts from nothing."""
+    if not path.exists():
+        return TrainState()
+    try:
+        return restore(path.read_bytes(), model, optimisers, path)
+    except safetensors.SafetensorError as error:
+        say(f"train: starting again, since the checkpoint {path} is damaged: {error}")
+        return TrainState()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ WARM_UP = 0.03  # of the updates
 MAX_GRADIENT = 1.0
 SHOWN_IDS = 10
 CURVE_POINTS = 100
+READ_EVERY = 50  # updates
 
 
 def non_finite_loss(loss: float, where: str, ids: Iterable[str], setting: str) -> MilemarkError:
@@ -61,6 +63,25 @@ def planned_updates(batches: StepBatches, config: CloningConfig) -> int:
     return max(config.updates, len(batches))
 
 
+class _Update(NamedTuple):
+    number: int
+    loss: Tensor
+    episodes: Tensor
+
+
+def _read_losses(
+    updates: Sequence[_Update], sources: Sequence[str], on_loss: Callable[[float], None]
+) -> None:
+    """Bring some losses to the host at once. The first that is not finite stops training."""
+    losses = torch.stack([update.loss for update in updates]).tolist()
+    for update, loss in zip(updates, losses, strict=True):
+        if not math.isfinite(loss):
+            ids = (sources[episode] for episode in update.episodes.tolist())
+            where = f"cloning update {update.number}"
+            raise non_finite_loss(loss, where, ids, "train.cloning.learning_rate")
+        on_loss(loss)
+
+
 def fit(
     network: Network,
     objective: Objective,
@@ -72,20 +93,19 @@ def fit(
 ) -> None:
     """`sources` names, for error messages, where each `Batch.episode` comes from."""
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+    unread: list[_Update] = []
     for update, batch in enumerate(islice(batches, updates)):
         loss = objective.loss(network, batch, update)
-        if not math.isfinite(value := loss.item()):
-            ids = (sources[episode] for episode in batch.episode.tolist())
-            raise non_finite_loss(
-                value, f"cloning update {update}", ids, "train.cloning.learning_rate"
-            )
         done = (update + 0.5) / updates
         optimiser.param_groups[0]["lr"] = rate * min(done / WARM_UP, 1 - done)
         optimiser.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         torch.nn.utils.clip_grad_norm_(network.parameters(), MAX_GRADIENT, foreach=True)
         optimiser.step()
-        on_loss(value)
+        unread.append(_Update(update, loss.detach(), batch.episode))
+        if len(unread) == READ_EVERY or update == updates - 1:
+            _read_losses(unread, sources, on_loss)
+            unread.clear()
 
 
 def clone(

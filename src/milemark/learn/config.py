@@ -77,6 +77,7 @@ class PpoConfig:
     weight_decay: float = 0.2  # of the policy
     exploration: float = 0.35  # the action noise's standard deviation at the start
     final_exploration: float = 0.0  # and at the end; with 0, PPO learns it
+    input_noise: float = 0.0  # of each row's normalised inputs, fixed for a rollout
     clip: float = 0.2
     gamma: float = 0.99
     gae_lambda: float = 0.9
@@ -84,19 +85,21 @@ class PpoConfig:
     acceleration_cost: float = 0.01  # per decision, times the action's square
     red_light_cost: float = 0.0
     idm_weight: float = 0.0  # of imitating IDM on the route task; it is gone by halfway
-    braking_weight: float = 0.0  # of braking too little for others, a bend or a red light
+    braking_weight: float = 0.0  # of exceeding the ceilings of IDM, a bend and a red light
+    caution_weight: float = 0.0  # and those for giving way and for the lead
     rewards: tuple[str, ...] = ()  # further terms, each as module:function
+    muon: bool = False  # train the hidden layers' weights with Muon, and not with AdamW
     bf16: bool = False  # for an MLP's hidden layers, on a processor that has it
-    shards: int = 1  # parts into which the worlds are cut, each for a thread of its own
+    shards: int = 1  # parts into which the worlds are cut, for up to as many cores or GPUs
 
     def __post_init__(self) -> None:
         ranges = {
             ("steps",): (0, 10**13),
             ("shards",): (1, 1024),
-            ("generated_worlds", "idm_weight", "braking_weight"): (0, 10**6),
+            ("generated_worlds", "idm_weight", "braking_weight", "caution_weight"): (0, 10**6),
             ("scenes", "horizon", "batch_size", "epochs"): (1, 10**6),
             ("replay_worlds", "cloning_weight", "acceleration_cost", "red_light_cost"): (0, 10**6),
-            ("final_exploration",): (0, 1),
+            ("final_exploration", "input_noise"): (0, 1),
             ("late_starts", "weight_decay", "clip", "gamma", "gae_lambda"): (0, 1),
             ("stretch",): (0, 0.5),
             ("learning_rate", "exploration"): (1e-9, 1),

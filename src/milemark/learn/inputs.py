@@ -64,3 +64,10 @@ class Mirror:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return inputs.gather(1, self._source.expand_as(inputs)).mul_(self._sign)
+
+
+def mirror_every_other(mirror: Mirror | None, inputs: Tensor, actions: Tensor, first: int) -> None:
+    """Swap left and right in every other step, in place. Without a mirror it does nothing."""
+    if mirror:
+        inputs[first::2] = mirror(inputs[first::2])
+        actions[first::2, 1] *= -1

@@ -6,11 +6,15 @@ import torch
 from torch import Tensor
 
 from milemark.learn.batches import Batch
-from milemark.learn.inputs import Mirror
+from milemark.learn.inputs import Mirror, mirror_every_other
 from milemark.learn.networks import Network
 
 HUBER_WIDTH = 0.1
 MIN_SCALE = 0.05  # an input that hardly varies in training must not explode on other data
+
+
+def action_loss(outputs: Tensor, wanted: Tensor) -> Tensor:
+    return torch.nn.functional.smooth_l1_loss(outputs, wanted, beta=HUBER_WIDTH)
 
 
 class Objective(Protocol):
@@ -34,8 +38,5 @@ class DrivingObjective:
 
     def loss(self, network: Network, batch: Batch, update: int) -> Tensor:
         inputs, actions, _ = batch
-        if self._mirror:
-            half = slice(update % 2, None, 2)
-            inputs[half] = self._mirror(inputs[half])
-            actions[half, 1] *= -1
-        return torch.nn.functional.smooth_l1_loss(network(inputs), actions, beta=HUBER_WIDTH)
+        mirror_every_other(self._mirror, inputs, actions, first=update % 2)
+        return action_loss(network(inputs), actions)

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from milemark.base.errors import MilemarkError
 from milemark.learn.config import NetworkConfig
-from milemark.learn.emergency_brake import emergency_braking
 from milemark.learn.inputs import flatten, input_fields, only_read
 from milemark.learn.networks import Network
 from milemark.learn.observation_layout import check_layout, observation_layout
@@ -70,10 +69,6 @@ class Policy(nn.Module):
         return only_read(self.sim, self.fields)
 
     @property
-    def has_emergency_brake(self) -> bool:
-        return self.sim.task == "route" and "hazards" in self.fields
-
-    @property
     def to_standstill(self) -> float:
         """The acceleration action that stops the car in one step, per unit of observed speed."""
         return -SPEED / (self.sim.action_repeat * TIME_STEP) / float(MAX_BRAKING)
@@ -108,10 +103,6 @@ class Policy(nn.Module):
                     "Build the simulator with the policy's own settings, `policy.sim`."
                 )
         outputs = self.network(flatten(self.fields, fields))
-        if self.has_emergency_brake:
-            is_emergency, braking = emergency_braking(fields["hazards"])
-            push = torch.where(is_emergency, outputs[:, 0].minimum(braking), outputs[:, 0])
-            outputs = torch.stack([push, outputs[:, 1]], dim=1)
         return self.actions_of(outputs, fields["ego"])
 
     def forward(self, obs: Observation[Tensor]) -> Tensor:

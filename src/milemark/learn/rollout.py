@@ -1,14 +1,18 @@
 """Collecting a rollout: a fixed number of steps of every row, with a mask of those that count."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from milemark.learn.actor_critic import ActorCritic, log_prob
-from milemark.learn.advice import advice_on
+from milemark.learn.advice import ADVICE_COLUMNS, advice_on
 from milemark.learn.config import PpoConfig
 from milemark.learn.env import TrainingEnv
+from milemark.learn.networks import Network
+from milemark.sim.observation import is_mask
+from milemark.sim.results import Feedback
 
 
 class RolloutBatch(NamedTuple):
@@ -19,13 +23,25 @@ class RolloutBatch(NamedTuple):
     log_prob: Tensor
     advantages: Tensor
     returns: Tensor
-    advice: Tensor  # [B, 2], on the route task
+    advice: Tensor  # [B, ADVICE_COLUMNS], on the route task
+
+
+class Counts(NamedTuple):
+    """Sums over a rollout."""
+
+    decisions: float
+    ended: float  # episodes; the next four count how they did
+    success: float
+    collision: float
+    offroad: float
+    red_light: float
+    reward: float
 
 
 class Rollout(NamedTuple):
     steps: RolloutBatch  # of all steps and rows, flat
-    decisions: Tensor  # the places in that of the rows that were active
-    counts: dict[str, Tensor]  # of how episodes ended, and the sum of the rewards
+    is_decision: Tensor  # where in that a row was active
+    counts: Tensor  # the fields of `Counts`
 
 
 def advantages(
@@ -45,71 +61,110 @@ def advantages(
     return td_error
 
 
-@torch.no_grad()
-def collect_rollout(
-    env: TrainingEnv, agent: ActorCritic, config: PpoConfig, random: torch.Generator
-) -> Rollout:
-    """Drive `config.horizon` steps. Only its end waits for the device."""
-    horizon, rows, std = config.horizon, len(env.sim), agent.log_std.exp()
-    on_route = env.sim.config.task == "route"
-    inputs = std.new_empty(horizon + 1, rows, agent.critic_inputs, dtype=agent.input_dtype)
-    value = std.new_empty(horizon + 1, rows)
-    means, advice = std.new_zeros(2, horizon, rows, 2)
-    noise = std * torch.randn(horizon, rows, 2, generator=random, device=std.device)
-    reward = std.new_empty(horizon, rows)
-    flags = std.new_empty(6, horizon, rows, dtype=torch.bool)
-    env.vary_starts()
-    env.mirror_other_half()
-    for t in range(horizon + 1):
-        inputs[t, :, : agent.actor_inputs] = (
-            env.inputs().sub_(agent.actor.centre).div_(agent.actor.scale)
-        )
-        if on_route:
-            inputs[t, :, agent.actor_inputs :] = env.hindsight()
-        value[t] = agent.value(inputs[t])
-        if t == horizon:
-            break
-        means[t] = agent.mean(inputs[t])
-        if on_route:
-            advice[t] = advice_on(env.obs)
-        flags[0, t] = env.active
-        result, reward[t] = env.step((means[t] + noise[t]).nan_to_num_())
-        happened = (
-            result.terminated,
-            result.truncated,
-            result.collision,
-            result.offroad,
-            result.red_light,
-        )
-        flags[1:, t] = torch.stack(happened)
+def _standardised(values: Tensor, counted: Tensor) -> Tensor:
+    """Scale values so that those which are counted have a mean of 0 and a deviation of 1."""
+    count = counted.sum().clamp(min=1)
+    centred = values - torch.where(counted, values, 0).sum() / count
+    variance = torch.where(counted, centred, 0).square().sum() / count
+    return centred / (variance.sqrt() + 1e-6)
 
-    active, terminated, truncated, collision, offroad, red_light = flags
-    ended = terminated | truncated
-    # On the goal task the policy sees the time left, so running out of it is a real end.
-    cut_off = truncated & on_route
-    reward = torch.where(active, reward, 0)
-    estimates = advantages(
-        reward, value, ended & ~cut_off, cut_off, config.gamma, config.gae_lambda
-    )
-    decisions = active.flatten().nonzero()[:, 0]
-    counted = estimates.flatten()[decisions]
-    spread = counted.std(correction=0) + 1e-6 if len(decisions) else 1
-    actions = means + noise
-    steps = RolloutBatch(
-        inputs=inputs[:-1],
-        actions=actions,
-        log_prob=log_prob(actions, means, agent.log_std),
-        advantages=(estimates - counted.mean()) / spread,
-        returns=estimates + value[:-1],
-        advice=advice,
-    )
-    counts = {
-        "ended": ended,
-        "success": (truncated if on_route else terminated) & ~collision & ~offroad,
-        "collision": collision & ended,
-        "offroad": offroad & ended,
-        "red_light": red_light,
-        "reward": reward,
-    }
-    flat = RolloutBatch(*(column.flatten(0, 1) for column in steps))
-    return Rollout(flat, decisions, {name: values.sum() for name, values in counts.items()})
+
+def _takes_noise(network: Network) -> Tensor:
+    """Return 1 for each input that may be disturbed, and else 0.
+
+    The ceilings stay exact, so that the policy learns to rely on them. So do masks, and the
+    inputs that it ignores.
+    """
+    parts = [
+        network.scale.new_full((math.prod(shape),), name != "ceilings" and not is_mask(name))
+        for name, shape in network.shapes.items()
+    ]
+    return torch.cat(parts) * network.scale.isfinite()
+
+
+class RolloutBuffer:
+    """Room for one rollout of an environment, [T, N, ...]. Each rollout overwrites the last."""
+
+    def __init__(self, env: TrainingEnv, agent: ActorCritic, config: PpoConfig) -> None:
+        self._env, self._agent, self._config = env, agent, config
+        self._on_route = env.sim.config.task == "route"
+        horizon, rows, like = config.horizon, len(env.sim), agent.log_std.detach()
+        self._inputs = like.new_zeros(
+            horizon + 1, rows, agent.critic_inputs, dtype=agent.input_dtype
+        )
+        self._value = like.new_empty(horizon + 1, rows)
+        self._means = like.new_empty(horizon, rows, 2)
+        self._advice = like.new_zeros(horizon + 1, rows, ADVICE_COLUMNS * self._on_route)
+        one_step = env.sim.empty_result()[1:]
+        self._feedback = Feedback(*(field.new_empty(horizon, *field.shape) for field in one_step))
+        self._was_active = env.sim.active
+        self._noise_scales = config.input_noise * _takes_noise(agent.actor)
+
+    @torch.no_grad()
+    def collect(self) -> Rollout:
+        """Drive `horizon` steps, without ever waiting for the device."""
+        env, agent, means = self._env, self._agent, self._means
+        noise = torch.randn(means.shape, generator=env.random, device=means.device)
+        noise *= agent.log_std.exp()
+        offsets = self._input_offsets()
+        env.vary_starts()
+        env.mirror_other_half()
+        for t in range(len(means)):
+            means[t] = agent.mean(self._observe(t, offsets))
+            env.step((means[t] + noise[t]).nan_to_num_(), [field[t] for field in self._feedback])
+        self._observe(len(means), offsets)
+        return self._finished(means + noise)
+
+    def _input_offsets(self) -> Tensor:
+        """Return what centres the scaled inputs, plus each row's own noise for this rollout."""
+        actor = self._agent.actor
+        centring = -actor.centre / actor.scale
+        if not self._config.input_noise:
+            return centring
+        shape = (len(self._env.sim), len(centring))
+        noise = torch.randn(shape, generator=self._env.random, device=centring.device)
+        return centring + noise * self._noise_scales
+
+    def _observe(self, t: int, offsets: Tensor) -> Tensor:
+        """Store and return the inputs of step `t`. Its value is stored too."""
+        env, agent, inputs = self._env, self._agent, self._inputs[t]
+        normalised = torch.addcdiv(offsets, env.inputs(), agent.actor.scale)
+        inputs[:, : agent.actor_inputs] = normalised
+        if self._on_route:
+            self._advice[t] = advice_on(env.obs)
+            inputs[:, agent.actor_inputs :] = env.hindsight()
+        self._value[t] = agent.value(inputs)
+        return inputs
+
+    def _finished(self, actions: Tensor) -> Rollout:
+        config, feedback = self._config, self._feedback
+        active = torch.cat([self._was_active[None], feedback.active[:-1]])
+        self._was_active = feedback.active[-1].clone()
+        ended = feedback.terminated | feedback.truncated
+        # On the goal task the policy sees the time left, so running out of it is a real end.
+        cut_off = feedback.truncated & self._on_route
+        reward = torch.where(active, feedback.reward, 0)
+        estimates = advantages(
+            reward, self._value, ended & ~cut_off, cut_off, config.gamma, config.gae_lambda
+        )
+        steps = RolloutBatch(
+            inputs=self._inputs[:-1],
+            actions=actions,
+            log_prob=log_prob(actions, self._means, self._agent.log_std),
+            advantages=_standardised(estimates, active),
+            returns=estimates + self._value[:-1],
+            advice=self._advice[:-1],
+        )
+        finished = feedback.truncated if self._on_route else feedback.terminated
+        counted = {
+            "decisions": active,
+            "ended": ended,
+            "success": finished & ~feedback.collision & ~feedback.offroad,
+            "collision": feedback.collision & ended,
+            "offroad": feedback.offroad & ended,
+            "red_light": feedback.red_light,
+            "reward": reward,
+        }
+        counts = torch.stack([counted[name].sum().double() for name in Counts._fields])
+        flat = RolloutBatch(*(column.flatten(0, 1) for column in steps))
+        return Rollout(flat, active.flatten(), counts)

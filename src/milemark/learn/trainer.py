@@ -1,116 +1,156 @@
 """The whole of training: cloning, then DAgger rounds, then rounds of PPO."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
+from milemark.base.files import write_whole
 from milemark.base.hashing import seed_of
-from milemark.base.plugins import load_plugin
 from milemark.base.progress import Progress
 from milemark.execution.executor import worker_count
-from milemark.learn import ppo
-from milemark.learn.actor_critic import ActorCritic, make_optimiser
+from milemark.learn.actor_critic import ActorCritic
 from milemark.learn.batches import StepBatches
 from milemark.learn.blank_inputs import blank_groups
-from milemark.learn.checkpoints import TrainState, load_checkpoint, save_checkpoint
-from milemark.learn.cloning import clone, fit, loss_curve, non_finite_loss, planned_updates
+from milemark.learn.checkpoints import TrainState, checkpoint_bytes, load_checkpoint, restore
+from milemark.learn.cloning import clone, fit, loss_curve, planned_updates
 from milemark.learn.config import TrainConfig
-from milemark.learn.dagger import corrections, mixed
-from milemark.learn.env import TrainingEnv
+from milemark.learn.dagger import Corrections
+from milemark.learn.env import training_simulator
 from milemark.learn.inputs import Mirror, input_fields
 from milemark.learn.objectives import DrivingObjective
+from milemark.learn.optimiser import Optimiser
 from milemark.learn.policy import Policy
-from milemark.learn.rollout import Rollout, collect_rollout
+from milemark.learn.ppo_rounds import PpoRound
+from milemark.learn.ranks import LocalRanks, Rank, local_devices
+from milemark.learn.shard import Shard
 from milemark.learn.worlds import Corpus, WorldSampler
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.bank import MapBank
 from milemark.store.episodes import EpisodeStore
 
-ROLLOUTS_PER_ROUND = {"goal": 28, "route": 12}  # then new worlds are drawn, and a checkpoint saved
-MIN_ROUNDS = 8
-DEMONSTRATION_SHARE = 8  # a PPO batch has one demonstration step for this many decisions
-OUTCOMES = ("success", "collision", "offroad", "red_light")
+ROLLOUTS_PER_ROUND = {"goal": 28, "route": 12}  # then new worlds are drawn
+ROUNDS_PER_POOL = 8  # of demonstrations, where they do not all fit in one
+CHECKPOINT_SECONDS = 20.0
+WORTH_A_PROCESS = 500_000  # decisions: fewer take less time than a process needs to start
+
+OnRound = Callable[[], object]
 
 
-@contextmanager
-def _threads(shards: int) -> Iterator[ppo.Mapper]:
-    """Yield a `map` that gives each shard a thread, as far as there are cores."""
-    if (count := min(shards, worker_count())) == 1:
-        yield map
-    else:
-        with ThreadPoolExecutor(count, "milemark-shard") as executor:
-            yield executor.map
+class TrainJob(NamedTuple):
+    """All that decides what is learned."""
+
+    store: EpisodeStore
+    corpus: Corpus
+    config: TrainConfig
+    seed: int
 
 
 class Trainer:
-    def __init__(
-        self,
-        store: EpisodeStore,
-        corpus: Corpus,
-        config: TrainConfig,
-        seed: int,
-        device: str,
-        checkpoint: Path,
-    ) -> None:
-        self._config, self._seed, self._checkpoint = config, seed, checkpoint
-        self._device, self._tensors = device, torch_device(device)
+    """One process's copy of the model, with the demonstrations on its device."""
+
+    def __init__(self, job: TrainJob, device: str, checkpoint: Path | None = None) -> None:
+        """It goes on from the `checkpoint` if there is one, and saves to it."""
+        self._job, self._config = job, job.config
+        self._device, self._checkpoint = device, checkpoint
+        config, tensors = job.config, torch_device(device)
+        # With one thread, sums are taken in one order, so no weight depends on the core count.
+        torch.set_num_threads(1)
         self._seeded("weights")
-        self.policy = policy = Policy(SimConfig(**store.about["sim"]), config.network)
-        policy.to(self._tensors)
+        self.policy = policy = Policy(SimConfig(**job.store.about["sim"]), config.network)
+        policy.to(tensors)
         columns = [*policy.fields, "action"]
         self.batches = StepBatches(
-            store, columns, policy.steps, config.cloning.batch_size, self._tensors
+            job.store, columns, policy.steps, config.cloning.batch_size, tensors
         )
-        # PPO's own worlds may show what the demonstrations lack, on the route task.
-        unseen = blank_groups(store, config.network.inputs)
-        generates = corpus.maps and config.ppo.steps and config.ppo.generated_worlds
-        self.blank_groups = [
-            name for name in unseen if not (generates and math.prod(policy.network.shapes[name]))
-        ]
         self._scenes = [episode.rpartition("/")[0] for episode in self.batches.ids]
-        self._mirror = Mirror(policy.fields, policy.sim, self._tensors) if config.mirror else None
+        self._mirror = Mirror(policy.fields, policy.sim, tensors) if config.mirror else None
         self._objective = DrivingObjective(self._mirror)
-        self._rewards = {
-            name: load_plugin(name, "train.ppo.rewards") for name in config.ppo.rewards
-        }
-        self._sampler = WorldSampler(corpus, config, policy.sim, seed)
-        self._bank = MapBank(self._tensors, self._sampler.packer)
         self._agent = ActorCritic(policy, config.ppo)
-        self._optimiser = make_optimiser(self._agent, config.ppo)
-        self.state: TrainState = load_checkpoint(checkpoint, self._agent, self._optimiser)
+        self._optimiser = Optimiser(self._agent, config.ppo)
+        self._shards: list[Shard] = []
+        self.state = TrainState()
+        if checkpoint:
+            self.state = load_checkpoint(checkpoint, self._agent, self._optimiser.parts)
 
-    def run(self, on_round: Callable[[], object] = lambda: None) -> None:
-        """Train on from the checkpoint. `on_round` is called after each new one is saved."""
-        state, config = self.state, self._config
+    def blank_groups(self) -> list[str]:
+        """Return the input groups that training cannot learn anything from."""
+        config, shapes = self._config, self.policy.network.shapes
+        unseen = blank_groups(self._job.store, config.network.inputs)
+        # PPO's own worlds may show what the demonstrations lack, on the route task.
+        generates = self._job.corpus.maps and config.ppo.steps and config.ppo.generated_worlds
+        return [name for name in unseen if not (generates and math.prod(shapes[name]))]
 
-        def save() -> None:
-            save_checkpoint(self._checkpoint, state, self._agent, self._optimiser)
-            on_round()
+    def run(self, on_round: OnRound = lambda: None) -> None:
+        """Train to the end, with as many processes on this machine as can be of use.
 
-        if state.decisions < config.ppo.steps:
-            self._sampler.prefetch(state.rounds)
-        if not state.served:
+        `on_round` is called after imitation, and after each round of PPO.
+        """
+        ppo = self._config.ppo
+        useful = 1 + (ppo.steps - self.state.decisions) // WORTH_A_PROCESS
+        devices = local_devices(self._device, ppo.shards, useful)
+        threads = max(worker_count() // len(devices), 1)
+        further = partial(_further_rank, self._job, self.state.rounds, threads)
+        with closing(LocalRanks(devices, further)) as ranks:
+            self.take_shards(ranks.first, self.state.rounds)
+            self.imitate(on_round)
+            with ranks.connected():
+                self.reinforce(ranks.first, threads, on_round)
+
+    def take_shards(self, rank: Rank, first_round: int) -> None:
+        """Take on a rank's shards, which begin to load their worlds."""
+        corpus, config = self._job.corpus, self._config
+        self._shards = [
+            Shard(number, corpus, self.policy, self._agent, self._mirror, config, self._job.seed)
+            for number in rank.own_shards(config.ppo.shards)
+        ]
+        if self.state.decisions < config.ppo.steps:
+            for shard in self._shards:
+                shard.sampler.prefetch(first_round)
+
+    def imitate(self, on_round: OnRound = lambda: None) -> None:
+        """Do what is left of cloning and DAgger."""
+        if not self.state.served:
             self._clone()
-            save()
-        while state.dagger_rounds < config.dagger.rounds:
-            self._dagger_round()
-            save()
-        progress = Progress("train PPO", config.ppo.steps - state.decisions, "decisions")
-        with _threads(config.ppo.shards) as on_shards:
-            while (before := state.decisions) < config.ppo.steps:
-                self._ppo_round(on_shards)
-                save()
-                progress.advance(min(state.decisions, config.ppo.steps) - before)
+            self._save()
+        if self.state.dagger_rounds < self._config.dagger.rounds:
+            self._dagger()
+            self._save()
+        on_round()
+
+    def reinforce(self, rank: Rank, threads: int, on_round: OnRound = lambda: None) -> None:
+        """Do what is left of PPO together with the other ranks, from the first rank's state."""
+        agent, optimiser, config = self._agent, self._optimiser, self._config.ppo
+        shared = rank.broadcast(checkpoint_bytes(self.state, agent, optimiser.parts))
+        self.state = state = restore(shared, agent, optimiser.parts)
+        progress = Progress("train PPO", config.steps - state.decisions, "decisions")
+        saved_at = time.monotonic()
+        while (before := state.decisions) < config.steps:
+            for shard in self._shards:
+                shard.begin_round(state.rounds, rank.device, threads)
+            pool = self.batches.pool(state.rounds // ROUNDS_PER_POOL % self.batches.pool_count)
+            ppo_round = PpoRound(rank, self._shards, agent, optimiser, pool, config)
+            ppo_round.run(state, ROLLOUTS_PER_ROUND[self.policy.sim.task])
+            if time.monotonic() - saved_at >= CHECKPOINT_SECONDS or state.decisions >= config.steps:
+                self._save()
+                saved_at = time.monotonic()
+            on_round()
+            if rank.number == 0:
+                progress.advance(min(state.decisions, config.steps) - before)
+
+    def _save(self) -> None:
+        if self._checkpoint:
+            content = checkpoint_bytes(self.state, self._agent, self._optimiser.parts)
+            write_whole(self._checkpoint, content)
 
     def _seeded(self, *round_name: object) -> torch.Generator:
-        return torch.manual_seed(seed_of("train", self._seed, *round_name))
+        return torch.manual_seed(seed_of("train", self._job.seed, *round_name))
 
     def _clone(self) -> None:
         config, network = self._config.cloning, self.policy.network
@@ -121,101 +161,31 @@ class Trainer:
                 network, self._objective, self.batches, config, random, self._scenes, on_loss
             )
         # Their weights are still random, and would steer the car once the inputs are not zero.
-        network.ignore(input_fields(self.blank_groups))
+        network.ignore(input_fields(self.blank_groups()))
         self.state.served = served.tolist()
 
-    def _environments(self, name: object, shards: int) -> list[TrainingEnv]:
-        """Deal a round's worlds out among the shards."""
-        worlds = self._sampler.draw(name)
-        self._bank = self._bank.kept_for(world.spec for world in worlds)
-        worlds.sort(key=lambda world: len(world.spec.agents))  # so that the shards are alike
-        return [
-            TrainingEnv(
-                worlds[shard::shards],
-                self.policy,
-                self._config.ppo,
-                self._mirror,
-                self._rewards,
-                self._bank,
-                self._device,
-                seed_of("starts", self._seed, name, shard),
-            )
-            for shard in range(min(shards, len(worlds)))
-        ]
-
-    def _dagger_round(self) -> None:
-        config, number = self._config, self.state.dagger_rounds
-        random = self._seeded("dagger", number)
-        (env,) = self._environments(f"dagger {number}", shards=1)
-        corrected = corrections(self.policy, env.sim)
-        batches = mixed(self.batches.passes(random), corrected, len(self._scenes), random)
-        sources = self._scenes + env.scene_ids(torch.arange(len(env.sim)))
+    def _dagger(self) -> None:
+        config, policy, state = self._config, self.policy, self.state
+        sampler = WorldSampler(self._job.corpus, config, policy.sim, self._job.seed)
+        bank = MapBank(torch_device(self._device), sampler.packer)
+        corrections = Corrections(self._scenes)
         rate, updates = config.cloning.learning_rate / 3, config.dagger.updates
-        with loss_curve("train DAgger", updates, self.state.curves["cloning"]) as on_loss:
-            fit(self.policy.network, self._objective, batches, updates, rate, sources, on_loss)
-        self.state.dagger_rounds += 1
+        while state.dagger_rounds < config.dagger.rounds:
+            random = self._seeded("dagger", state.dagger_rounds)
+            worlds = sampler.draw(f"dagger {state.dagger_rounds}")
+            sim = training_simulator(worlds, policy, False, bank, self._device, None)
+            bank = sim.bank
+            sim.start_steps.copy_(torch.tensor([world.earliest for world in worlds]))
+            corrections.add(policy, sim, random)
+            batches = corrections.mixed_with(self.batches.passes(random), random)
+            sources = corrections.sources
+            with loss_curve("train DAgger", updates, state.curves["cloning"]) as on_loss:
+                fit(policy.network, self._objective, batches, updates, rate, sources, on_loss)
+            state.dagger_rounds += 1
 
-    def _ppo_round(self, on_shards: ppo.Mapper) -> None:
-        config, state = self._config.ppo, self.state
-        envs = self._environments(state.rounds, config.shards)
-        self._sampler.prefetch(state.rounds + 1)
-        seeds = (seed_of("ppo", self._seed, state.rounds, part) for part in range(len(envs) + 1))
-        shuffler, *noises = (torch.Generator(self._tensors).manual_seed(seed) for seed in seeds)
-        shown = max(config.batch_size // DEMONSTRATION_SHARE // len(envs), 1)
-        demonstrations = self.batches.passes(self._seeded("ppo", state.rounds), shown)
-        collect = partial(collect_rollout, agent=self._agent, config=config)
-        stop = min(state.decisions + -(-config.steps // MIN_ROUNDS), config.steps)
-        sums: Counter[str] = Counter()
-        for _ in range(ROLLOUTS_PER_ROUND[self.policy.sim.task]):
-            done = state.decisions / config.steps
-            ppo.follow_schedule(self._agent, self._optimiser, config, done)
-            rollouts = list(on_shards(lambda env, noise: collect(env, random=noise), envs, noises))
-            metrics = ppo.update(
-                self._agent,
-                self._optimiser,
-                rollouts,
-                demonstrations,
-                self._objective,
-                config,
-                done,
-                shuffler,
-                on_shards,
-            )
-            sums.update(self._read_back(metrics, rollouts, envs))
-            state.decisions += max(sum(len(rollout.decisions) for rollout in rollouts), 1)
-            if state.decisions >= stop:
-                break
-        state.rounds += 1
-        state.curves.setdefault("ppo", []).append(self._curve_row(sums))
 
-    def _read_back(
-        self, metrics: list[ppo.Metrics], rollouts: list[Rollout], envs: list[TrainingEnv]
-    ) -> dict[str, float]:
-        """Sum one rollout's figures onto the host. A non-finite loss stops training."""
-        rows = [*metrics, *(rollout.counts for rollout in rollouts)]
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        totals = [torch.stack([row[name] for row in rows if name in row]).sum() for name in names]
-        sums = dict(
-            zip(names, torch.stack([total.float() for total in totals]).tolist(), strict=True)
-        )
-        if not math.isfinite(loss := sum(sums.values())):
-            scenes = []
-            for rollout, env in zip(rollouts, envs, strict=True):
-                bad = rollout.decisions[~rollout.steps.returns[rollout.decisions].isfinite()]
-                scenes += env.scene_ids((bad if len(bad) else rollout.decisions) % len(env.sim))
-            raise non_finite_loss(loss, "PPO", scenes, "train.ppo.learning_rate")
-        decisions = sum(len(rollout.decisions) for rollout in rollouts)
-        return sums | {"updates": len(metrics), "decisions": decisions}
-
-    def _curve_row(self, sums: Counter[str]) -> dict[str, float]:
-        over = (
-            dict.fromkeys(sums, "updates")
-            | dict.fromkeys(OUTCOMES, "ended")
-            | {"reward": "decisions"}
-        )
-        means = {
-            name: sums[name] / sums[count]
-            for name, count in over.items()
-            if sums[count] and name not in ("updates", "ended", "decisions")
-        }
-        return {"step": self.state.decisions, **means, "entropy": self._agent.entropy()}
+def _further_rank(job: TrainJob, first_round: int, threads: int, rank: Rank) -> Callable[[], None]:
+    """Prepare a rank after the first, and return its work."""
+    trainer = Trainer(job, rank.device)
+    trainer.take_shards(rank, first_round)
+    return partial(trainer.reinforce, rank, threads)

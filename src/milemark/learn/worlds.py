@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ MAX_DRAWS = 10
 LATEST_START = 0.6  # of a log's length
 SHORTEST_EPISODE = 10  # ticks of an agent's log that must lie after the start step
 RESIDENT_SCENES = 400  # are kept packed between rounds, at the least
-TRAFFIC_VARIANTS = 600  # distinct generated worlds, over all maps
+TRAFFIC_VARIANTS = 500  # distinct generated worlds in a shard, over all of its maps
+FEWEST_TO_PART = 32  # scenes for each shard, from which on each has scenes of its own
 
 # Loads one training scene, with the indices of its agents to drive. A bare map has none.
 Loader = Callable[[], tuple[Scene, Array]]
@@ -38,6 +40,26 @@ class TrainingWorld(NamedTuple):
     spec: WorldSpec
     earliest: int  # the steps between which an episode may start
     latest: float
+
+
+def _part(numbers: Sequence[int], shard: int, shards: int) -> Sequence[int]:
+    """Return one shard's own scenes, or all of them if they are few."""
+    return numbers[shard::shards] if len(numbers) >= FEWEST_TO_PART * shards else numbers
+
+
+def shard_of(corpus: Corpus, config: TrainConfig, number: int) -> tuple[Corpus, TrainConfig]:
+    """Return one shard's part of the scenes, and the settings that give its share of the worlds."""
+    ppo, shards = config.ppo, config.ppo.shards
+    own = corpus._replace(
+        logged=_part(corpus.logged, number, shards), maps=_part(corpus.maps, number, shards)
+    )
+    share = replace(
+        ppo,
+        scenes=-(-ppo.scenes // shards),
+        replay_worlds=-(-ppo.replay_worlds // shards),
+        generated_worlds=-(-ppo.generated_worlds // shards),
+    )
+    return own, replace(config, ppo=share)
 
 
 def _dealt(numbers: Sequence[int], count: int, random: np.random.Generator) -> list[int]:
@@ -60,7 +82,7 @@ class WorldSampler:
         self._map = lru_cache(resident)(
             lambda number: TrafficMap(self._load(number)[0], self.packer)
         )
-        self._generate = lru_cache(max(TRAFFIC_VARIANTS, resident))(self._generate_world)
+        self._generate = lru_cache(max(2 * TRAFFIC_VARIANTS, resident))(self._generate_world)
         self._background = ThreadPoolExecutor(1, "milemark-worlds")
         self._drawn: dict[object, Future[list[TrainingWorld]]] = {}
 
@@ -77,7 +99,7 @@ class WorldSampler:
         for _ in range(MAX_DRAWS):
             worlds = [*self._logged(random), *self._generated(random)]
             if worlds:
-                return worlds
+                return [worlds[place] for place in random.permutation(len(worlds))]
         if not self._corpus.logged:
             raise MilemarkError(
                 "train has only bare maps, and generated no traffic on them. Raise "

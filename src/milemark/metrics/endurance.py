@@ -23,7 +23,13 @@ from milemark.sim.spec import WorldSpec
 SECONDS = 60.0
 # A world outlasts the drive by more than a step, so that it is not reset before it is read.
 TRAFFIC = TrafficConfig(
-    cars=30, lane_per_car=50, seconds=SECONDS + 5, erratic=0, pedestrians=0, jitter=0
+    cars=30,
+    lane_per_car=50,
+    seconds=SECONDS + 5,
+    erratic=0,
+    pedestrians=0,
+    jitter=0,
+    clear_gridlocks=False,
 )
 NONE_SEEN = 3.0  # the most incidents, at 95%, that a drive without any could have been due
 

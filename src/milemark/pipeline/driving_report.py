@@ -16,6 +16,8 @@ _INPUT_WORDS = {
     "hazards": "who is on, beside or about to cross its route",
     "stops": "the next light and stop sign",
     "route_risks": "how near some accelerations would bring it to others",
+    "paths": "where others' present arcs cut its route, and who has priority",
+    "ceilings": "how hard some safety rules would let it speed up",
     "conflicts": "how near some manoeuvres would bring it to others",
     "rays": "the distances to others and to road edges",
     "partners": "the nearest road users",

@@ -43,6 +43,17 @@ def expect_episodes(ledger: Path, out: Output) -> None:
     out.ledger.expect(Unit.STEP, total_children(given))
 
 
+def curves_of(state: TrainState) -> dict[str, list[tuple[int, float]]]:
+    """Return the points of each curve that has some so far."""
+    curves = {}
+    for phase, names in CURVES.items():
+        rows = state.curves.get(phase, [])
+        for name in names:
+            if points := [(int(row["step"]), row[name]) for row in rows if name in row]:
+                curves[f"{phase}.{name}"] = points
+    return curves
+
+
 def account_episodes(
     batches: StepBatches, standing: TrainState, policy: nn.Module, out: Output
 ) -> None:
@@ -64,11 +75,7 @@ def account_episodes(
             writer = csv.DictWriter(file, ["step", *names], extrasaction="ignore")
             writer.writeheader()
             writer.writerows(rows)
-        curves = {
-            f"{phase}.{name}": [(int(row["step"]), row[name]) for row in rows if name in row]
-            for name in names
-        }
-        out.curves |= {name: points for name, points in curves.items() if points}
+    out.curves |= curves_of(standing)
     out.metrics["loss"] = standing.curves["cloning"][-1]["loss"]
     out.validity["inputs"] = measure(batches.sample().inputs.numpy())
     out.validity["weights"] = measure(

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from milemark.base.arrays import Array
 from milemark.base.hashing import value_hash
@@ -15,10 +14,10 @@ from milemark.filters.splits import Split
 from milemark.learn.blank_inputs import describe_blank
 from milemark.learn.config import TrainConfig
 from milemark.learn.policy import POLICY_FILE, save_policy
-from milemark.learn.trainer import Trainer
+from milemark.learn.trainer import Trainer, TrainJob
 from milemark.learn.worlds import Corpus
 from milemark.pipeline.held_out import training_groups
-from milemark.pipeline.learned import account_episodes, expect_episodes
+from milemark.pipeline.learned import account_episodes, curves_of, expect_episodes
 from milemark.pipeline.output import Output
 from milemark.scene import Scene
 from milemark.sim.backends.devices import choose_device
@@ -48,6 +47,25 @@ def training_corpus(scenes_folder: Path, selection: Path, maps: Collection[str] 
     )
 
 
+def training_job(
+    episodes_folder: Path,
+    scenes_folder: Path,
+    selection: Path,
+    maps: Path,
+    config: TrainConfig,
+    seed: int,
+) -> TrainJob:
+    mapped = set(read_maps(maps, ["scene"])["scene"].to_pylist())
+    corpus = training_corpus(scenes_folder, selection, mapped)
+    return TrainJob(EpisodeStore(episodes_folder), corpus, config, seed)
+
+
+def checkpoint_file(checkpoints: Path, recipe_key: object, job: TrainJob) -> Path:
+    """Return where a job's checkpoint is. `recipe_key` stands for its inputs and its code."""
+    key = value_hash([recipe_key, asdict(job.config), job.seed])
+    return checkpoints / f"{key[:16]}.safetensors"
+
+
 def train(
     episodes_folder: Path,
     rollout_ledger: Path,
@@ -60,17 +78,12 @@ def train(
     seed: int,
     out: Output,
 ) -> None:
-    """`checkpoints` outlives the stage. `recipe_key` stands for its inputs and its code."""
+    """Train a policy into `out`, going on from a checkpoint in `checkpoints` if there is one."""
     expect_episodes(rollout_ledger, out)
-    # With one thread, sums are taken in one order, so the weights do not depend on the core count.
-    torch.set_num_threads(1)
-    mapped = set(read_maps(maps, ["scene"])["scene"].to_pylist())
-    corpus = training_corpus(scenes_folder, selection, mapped)
-    checkpoint = checkpoints / f"{value_hash([recipe_key, asdict(config), seed])[:16]}.safetensors"
-    trainer = Trainer(
-        EpisodeStore(episodes_folder), corpus, config, seed, choose_device(), checkpoint
-    )
-    for group in trainer.blank_groups:
+    job = training_job(episodes_folder, scenes_folder, selection, maps, config, seed)
+    checkpoint = checkpoint_file(checkpoints, recipe_key, job)
+    trainer = Trainer(job, choose_device(), checkpoint)
+    for group in trainer.blank_groups():
         out.notes.append(describe_blank(group, trainer.policy.sim))
         say(f"train: {out.notes[-1]}")
     trainer.policy.training_groups = training_groups(scenes_folder, selection)
@@ -79,7 +92,7 @@ def train(
             f"train: going on from a checkpoint, after cloning and {trainer.state.decisions:,} "
             "PPO decisions"
         )
-    trainer.run()
+    trainer.run(on_round=lambda: out.report_curves(curves_of(trainer.state)))
     save_policy(trainer.policy, out.folder / POLICY_FILE)
     account_episodes(trainer.batches, trainer.state, trainer.policy, out)
     out.metrics["ppo_decisions"] = trainer.state.decisions

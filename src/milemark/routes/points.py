@@ -28,6 +28,8 @@ CORNERING, SLOWING = 2.8, 1.6  # m/s2: sideways in a bend, and braking for one
 TOP_SPEED = 40.0  # m/s
 BEND_SIGHT = 60  # points
 BLOCKED = 0.25  # metres of room or less, at which a road edge lies across the route
+NARROW = 1.0  # metres of room or less, at which a car's side meets that edge
+EDGE_GAP = 4.0  # metres before there at which a car's centre stops
 LANE_REACH = 4.0  # metres at which another lane's nearness is 0
 PARALLEL, AGAINST = 0.9, -0.5  # cosines between the route and another lane
 
@@ -98,8 +100,12 @@ def route_table(path: Array, edges: Grid, lanes: Grid) -> Array:
         after, before = table[min(k + 1, last)], table[max(k - 1, 0)]
         turn = math.hypot(after[COS] - before[COS], after[SIN] - before[SIN])
         squared_speed[k] = CORNERING * 2 * SPACING / max(turn, 1e-6)
-        if min(table[k, LEFT_ROOM], table[k, RIGHT_ROOM]) <= BLOCKED:
-            squared_speed[k] = -SLOWING * SPACING
+    is_blocked = False  # a road edge lies across the route, here or at the end of a narrowing
+    for k in range(last, -1, -1):
+        room = min(table[k, LEFT_ROOM], table[k, RIGHT_ROOM])
+        is_blocked = room <= (NARROW if is_blocked else BLOCKED)
+        if is_blocked:
+            squared_speed[k] = -2 * SLOWING * EDGE_GAP
     for k in range(len(table)):
         slowest = TOP_SPEED**2
         for ahead in range(min(BEND_SIGHT, len(table) - k)):

@@ -16,7 +16,7 @@ from milemark.base.hashing import value_hash
 from milemark.pipeline.fingerprint import Code, find_code
 from milemark.pipeline.source_facts import facts_kept_in
 from milemark.pipeline.surveyed import read_locations
-from milemark.runner.graph import read_graph
+from milemark.runner.graph import StageSpec, read_graph
 from milemark.settings.schema import checked, load_plugins
 from milemark.settings.templates import template_of
 from milemark.store.workspace import Workspace
@@ -41,6 +41,13 @@ def surveyed_hashes(survey: Path, stage: str) -> list[str] | None:
     """Return a survey's hashes of Milemark's and of the user's code. 0.1.0 wrote none."""
     file = survey / f"{stage}.source"
     return file.read_text().split() if file.exists() else None
+
+
+def has_surveyed_settings(workspace: Workspace, spec: StageSpec, params: dict[str, Any]) -> bool:
+    """Tell whether a stage's settings in `params` are those that the last survey saw."""
+    survey = workspace.outputs / "survey"
+    hashes = surveyed_hashes(survey, spec.name)
+    return (survey / f"{spec.name}.code").read_text() == value_hash([hashes, spec.settings(params)])
 
 
 def write_fingerprints(workspace: Workspace, params: dict[str, Any], folder: Path) -> None:

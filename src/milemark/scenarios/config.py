@@ -14,6 +14,7 @@ class TrafficConfig:
     erratic: float = 0.2  # share of cars that brake hard and stall, or ignore others
     pedestrians: int = 2  # who cross the lanes anywhere
     jitter: float = 1.0  # of a new car's place, heading and speed; 0 puts it on the lane's centre
+    clear_gridlocks: bool = True  # take away cars that have blocked each other for 2 s
 
     def __post_init__(self) -> None:
         check_range("traffic.cars", self.cars, 1, 4096)

@@ -114,6 +114,7 @@ class TrafficMap:
                 number < cars, MISHAP_RATE * (is_erratic & ~is_reckless), DAWDLE_RATE
             ),
             haste=1 + config.jitter * random.uniform(-0.25, 0.1, len(number)),
+            clears_gridlocks=config.clear_gridlocks,
         )
         return WorldSpec(scene, np.arange(orderly), plan)
 
@@ -197,7 +198,7 @@ class TrafficMap:
         offsets = starts([way.table.size for way in ways])
         candidates, chains, fairness = [], [], []
         for way, offset in zip(ways, offsets, strict=False):
-            last_arc = way.arcs[-1] - END_MARGIN
+            last_arc = min(way.arcs[-1], _dead_end(way.table)) - END_MARGIN
             point = way.table[(way.arcs / points.SPACING).round().astype(int)]
             is_crossed = self._in_junction[way.chain] | (point[:, points.CROSSING] > CROSSED)
             inner = np.append(way.arcs[is_crossed], np.inf)
@@ -229,6 +230,11 @@ class TrafficMap:
         spawns = random.choice(np.concatenate(candidates), count, p=weights / weights.sum())
         spawns["speed"] *= random.uniform(0.3, 1, count)
         return spawns
+
+
+def _dead_end(route: Array) -> float:
+    """Return the arc at which a car must stop for a road edge across its route, or infinity."""
+    return float(route[route[:, points.BEND_SPEED] == 0, points.ARC].min(initial=np.inf))
 
 
 def _absent_agents(cars: int, pedestrians: int, steps: int, random: np.random.Generator) -> Agents:

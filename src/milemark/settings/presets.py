@@ -9,6 +9,7 @@ PresetTable = Mapping[str, Mapping[str, Any]]
 PRESETS = ("quick", "standard", "gpu")
 _FLAT_INPUTS = ["ego", "rays", "conflicts"]
 _ALL_INPUTS = ["ego", "partners", "road", "lights", "rays", "conflicts"]
+_ROUTE_INPUTS = ["ego", "route", "hazards", "stops", "route_risks", "paths", "ceilings", "rays"]
 _GOAL = {
     "filter.also_learn_from": [],
     "sim.rays": 24,
@@ -37,8 +38,12 @@ _GOAL = {
     "train.ppo.acceleration_cost": 0.01,
     "train.ppo.idm_weight": 0.0,
     "train.ppo.braking_weight": 0.0,
+    "train.ppo.caution_weight": 0.0,
+    "train.ppo.input_noise": 0.0,
+    "train.ppo.muon": False,
     "train.ppo.bf16": False,
     "train.ppo.shards": 1,
+    "train.traffic.lane_per_car": 50.0,
 }
 _ROUTE = {
     "filter.also_learn_from": ["late", "waiting", "maps"],
@@ -46,7 +51,7 @@ _ROUTE = {
     "rollout.episodes_per_track": (2, 2, 4),
     "rollout.noise": 0.15,
     "train.network.kind": "mlp",
-    "train.network.inputs": ["ego", "route", "hazards", "stops", "route_risks", "rays"],
+    "train.network.inputs": _ROUTE_INPUTS,
     "train.network.width": (128, 128, 512),
     "train.cloning.updates": (1500, 2000, 10_000),
     "train.cloning.batch_size": (512, 512, 4096),
@@ -58,18 +63,22 @@ _ROUTE = {
     "train.ppo.stretch": 0.0,
     "train.ppo.horizon": 24,
     "train.ppo.batch_size": (2048, 4096, 65_536),
-    "train.ppo.learning_rate": 0.002,
-    "train.ppo.weight_decay": 0.05,
-    "train.ppo.exploration": 0.3,
-    "train.ppo.final_exploration": 0.1,
-    "train.ppo.gamma": 0.97,
+    "train.ppo.learning_rate": 0.003,
+    "train.ppo.weight_decay": 0.1,
+    "train.ppo.exploration": 0.5,
+    "train.ppo.final_exploration": 0.08,
+    "train.ppo.gamma": 0.98,
     "train.ppo.gae_lambda": 0.7,
     "train.ppo.cloning_weight": 0.1,
     "train.ppo.acceleration_cost": 0.0,
     "train.ppo.idm_weight": 0.1,
     "train.ppo.braking_weight": 0.5,
+    "train.ppo.caution_weight": 1.5,
+    "train.ppo.input_noise": 0.15,
+    "train.ppo.muon": True,
     "train.ppo.bf16": True,
     "train.ppo.shards": (2, 2, 1),
+    "train.traffic.lane_per_car": 40.0,
 }
 DRIVING_PRESETS: PresetTable = {"goal": _GOAL, "route": _ROUTE}
 # --preset always sets these. It sets the others only if the user has not chosen them.

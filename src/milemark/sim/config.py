@@ -23,18 +23,19 @@ class GoalReward:
 class RouteReward:
     """The weights of the route task's reward terms. docs/simulator.md defines the terms."""
 
-    speed: float = 0.07
-    contact: float = 8.0
+    speed: float = 0.1
+    contact: float = 10.0
     red_light: float = 5.0
     off_route: float = 8.0
-    offset: float = 0.06
+    offset: float = 0.05
     acceleration: float = 0.1
     cornering: float = 0.05
     jerk: float = 0.04
-    behind_log: float = 0.13
+    behind_log: float = 0.12
     ahead_of_log: float = 0.02
     moving: float = 0.02
     blocking: float = 0.04
+    gridlock: float = 12.0
 
 
 @dataclass(frozen=True, kw_only=True)

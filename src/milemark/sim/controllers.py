@@ -11,7 +11,7 @@ from milemark.sim.tasks.goal import goal_distance, time_left
 from milemark.sim.tasks.route import route_span
 from milemark.sim.traffic.idm import idm_actions
 
-EXPERT, PURSUIT, PLAN, IDM, BLIND = range(5)
+EXPERT, PURSUIT, PLAN, HINDSIGHT, IDM, BLIND = range(6)
 SPEED_PREVIEW = 4  # ticks
 POSITION_GAIN = f32(2.5)  # m/s2 for each metre behind the path
 MIN_LOOKAHEAD = f32(2.5)  # metres
@@ -81,7 +81,9 @@ def control(
     if not pool.actors[world.first_actor + i].active:
         return
     actor, part = pool.actors[world.first_actor + i], bank.parts[spec.first_part + i]
-    if kind == PURSUIT:
+    if kind == HINDSIGHT:  # two numbers for a row, like an action
+        push, steer = actor.log_lead, ZERO if spec.is_generated else actor.log_speed - actor.speed
+    elif kind == PURSUIT:
         push, steer = pursue(actor, bodies, part.slot, time_left(world, spec))
     elif kind >= IDM or (kind == EXPERT and spec.is_generated):
         route, hazards = bank.routes[route_span(part, actor)], pool.hazards[world.first_actor + i]

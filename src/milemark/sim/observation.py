@@ -23,10 +23,13 @@ ASIDE = 10.0  # metres
 ACCELERATION = 8.0  # m/s2
 MARGIN = 6.0  # m/s under a speed that must not be exceeded
 FORECAST = 5.0  # seconds
+CURVATURE = 0.3  # 1/m
 
 CONFLICT_ACCELERATIONS = (-4.0, -2.0, -0.8, 0.0, 0.8, 2.0)  # m/s2: the slots of two groups
 ROUTE_STATIONS = (0.0, 3.0, 6.0, 10.0, 16.0, 25.0, 40.0, 64.0)  # metres ahead
 HAZARD_SLOTS = ("lead", "follower", "left", "right", "crossing", "second_crossing")
+PATH_SLOTS = ("priority", "next", "entered")
+CEILING_SLOTS = ("idm", "bend", "light", "giving_way", "lead")
 STOP_SLOTS = ("light", "sign")
 
 
@@ -54,6 +57,9 @@ class Observation(NamedTuple, Generic[Values]):
     stops: Values
     stop_mask: Values
     route_risks: Values
+    paths: Values
+    path_mask: Values
+    ceilings: Values
 
 
 class Column(NamedTuple):
@@ -99,7 +105,7 @@ ROUTE_EGO = (
     Column("last_steer", 1, "-"),
     Column("idm_acceleration"),
 )
-BEND_MARGIN, IDM_ACCELERATION = 7, 12  # columns of ROUTE_EGO
+IDM_ACCELERATION = ROUTE_EGO.index(Column("idm_acceleration"))
 STEER = 6  # in either: the column with the curvature action that pursues the goal or the route
 _HAZARD = (
     Column("nearness", NEAR_GAP),
@@ -117,7 +123,22 @@ _HAZARD = (
     Column("conflict_nearness", NEAR_GAP),
     Column("braking", ACCELERATION),
 )
-HAZARD_FACING, HAZARD_BRAKING = 3, 13  # columns of those
+_PATH = (
+    Column("nearness", NEAR_GAP),
+    Column("braking", ACCELERATION),
+    Column("clear_nearness", NEAR_GAP),
+    Column("its_nearness", NEAR_GAP),
+    Column("soon", FORECAST),
+    Column("spare_time", FORECAST),
+    Column("speed", SPEED),
+    Column("acceleration", ACCELERATION),
+    Column("facing"),
+    Column("slant", 1, "-"),
+    Column("curvature", CURVATURE, "-"),
+    Column("recency"),
+    Column("faces_red"),
+    Column("faces_sign"),
+)
 _STOP = (
     Column("nearness", NEAR_GAP),
     Column("braking", ACCELERATION),
@@ -205,6 +226,8 @@ def observation_groups(config: SimConfig) -> dict[str, Group]:
         "route_risks": Group(
             (Column("ahead"), Column("behind")), manoeuvres * on_route, switch="task"
         ),
+        "paths": Group(_PATH, len(PATH_SLOTS) * on_route, mask="path_mask", switch="task"),
+        "ceilings": Group((Column("action"),), len(CEILING_SLOTS) * on_route, switch="task"),
     }
 
 

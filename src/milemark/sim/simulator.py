@@ -342,8 +342,11 @@ class Simulator:
         return self.has_log() | torch.from_numpy(is_generated[self.world]).to(self.device)
 
     def hindsight(self) -> Tensor:
-        """Return [N, 2], for a critic: the metres that each row's log is ahead, and its speed."""
-        return torch.stack([self._pool.of_rows("log_lead"), self._pool.of_rows("log_speed")], dim=1)
+        """Return [N, 2], for a critic: how far each row's log is ahead of it, and how much faster.
+
+        They are metres along its route and m/s, and 0 where it has no log.
+        """
+        return self._control(controllers.HINDSIGHT)
 
     def events(self) -> Events:
         """Return what has happened to each row. On CUDA, a NaN action is reported here."""

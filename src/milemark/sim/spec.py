@@ -27,6 +27,7 @@ class TrafficPlan:
     ignores_others: Array  # bool [A]
     mishap_rate: Array  # [A]: hard stops a second
     haste: Array  # [A]: desired speed over the limit
+    clears_gridlocks: bool
 
 
 class WorldSpec(NamedTuple):

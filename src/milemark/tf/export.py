@@ -11,7 +11,6 @@ from torch import nn
 
 from milemark.base.arrays import starts
 from milemark.base.errors import MilemarkError
-from milemark.learn.emergency_brake import emergency_braking
 from milemark.learn.networks import Network
 from milemark.learn.policy import STEERING_SPAN, Policy, load_policy
 from milemark.readers.encoding import sequence_example
@@ -52,15 +51,11 @@ def _mlp(network: Network, inputs: Any) -> Any:
     return values
 
 
-def _actions(policy: Policy, outputs: Any, features: dict[str, Any]) -> Any:
-    """Return what `policy.act` makes of the network's outputs, in TensorFlow's operations."""
+def _actions(policy: Policy, outputs: Any, ego: Any) -> Any:
+    """Return what `policy.actions_of` does, in TensorFlow's operations."""
     tf = tensorflow()
     if policy.sim.task == "route":
-        push, ego = outputs[:, 0], features["ego"]
-        if policy.has_emergency_brake:
-            is_emergency, braking = emergency_braking(features["hazards"])
-            push = tf.where(is_emergency, tf.minimum(push, braking), push)
-        push = tf.maximum(push, ego[:, 0] * policy.to_standstill)
+        push = tf.maximum(outputs[:, 0], ego[:, 0] * policy.to_standstill)
         outputs = tf.stack([push, ego[:, STEER] + STEERING_SPAN * outputs[:, 1]], axis=1)
     return tf.clip_by_value(outputs, -1.0, 1.0)
 
@@ -97,7 +92,7 @@ def export_model(policy_file: Path, folder: Path) -> None:
         flat = tf.concat(columns, axis=1)
         if isinstance(policy, TracePolicy):
             return trace_model.outputs(tf, policy, network, flat, features)
-        return {"action": _actions(policy, network(flat), features)}
+        return {"action": _actions(policy, network(flat), features["ego"])}
 
     module = tf.Module()
     module.serve = tf.function(serve, input_signature=[specs], autograph=False)

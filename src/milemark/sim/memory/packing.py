@@ -92,14 +92,15 @@ def _pack_map(scene: Scene) -> PackedMap:
 
 
 def _pack_lights(scene: Scene) -> tuple[Array, Array]:
-    """Return the table of a scene's lights, and their phases [T, L]."""
-    if not len(scene.signals):
+    """Return the table of a scene's lights and then its signs, and the lights' phases [T, L]."""
+    if not len(scene.signals) and MapKind.STOP_SIGN not in scene.map.kind:
         return np.zeros(0, dtype_of(Light)), np.zeros(0, np.uint8)
     lines = stop_lines(scene)
     lit = StopLines(*(column[lines.signal != STOP_SIGN] for column in lines))
-    lights = np.zeros(len(lit.signal), dtype_of(Light))
-    lights["x"], lights["y"] = scene.signals.stop_point[lit.signal, :2].T
-    lights["cos"], lights["sin"] = lit.direction.T
+    places = np.concatenate([scene.signals.stop_point[lit.signal], lines.point[len(lit.signal) :]])
+    lights = np.zeros(len(lines.signal), dtype_of(Light))
+    lights["x"], lights["y"] = places[:, :2].T
+    lights["cos"], lights["sin"] = lines.direction.T
     return lights, phase_table(scene, lit)
 
 

@@ -18,8 +18,8 @@ from milemark.jit.simd import WIDTH
 from milemark.sim.memory.bank import MapBank, Room
 from milemark.sim.memory.buffers import Buffer
 from milemark.sim.memory.packing import Casting, PackedWorld
-from milemark.sim.memory.tables import LEARNED, Actor, Hazard, Pool, World
-from milemark.sim.observation import CONFLICT_ACCELERATIONS, HAZARD_SLOTS
+from milemark.sim.memory.tables import LEARNED, Actor, Cut, Hazard, Pool, World
+from milemark.sim.observation import CONFLICT_ACCELERATIONS, HAZARD_SLOTS, PATH_SLOTS
 from milemark.sim.spec import WorldSpec
 
 _FLOAT = np.dtype(np.float32)
@@ -75,6 +75,7 @@ class WorldPool:
     actors: Buffer
     bodies: Buffer
     hazards: Buffer
+    cuts: Buffer
     risks: Buffer
     trail: Buffer
 
@@ -109,6 +110,7 @@ class WorldPool:
             actors=Buffer.of(actors, device),
             bodies=bodies or Buffer((count, BODY_FIELDS, layout.slots), _FLOAT, device),
             hazards=Buffer((on_routes, len(HAZARD_SLOTS) + 1), dtype_of(Hazard), device),
+            cuts=Buffer((on_routes, len(PATH_SLOTS) + 1), dtype_of(Cut), device),
             risks=Buffer((on_routes, len(CONFLICT_ACCELERATIONS), 2), _FLOAT, device),
             trail=Buffer((int(layout.first_trail[-1]),), _FLOAT, device),
         )
@@ -187,7 +189,7 @@ class WorldPool:
         if self.bodies is not old.bodies:
             self.bodies.tensor[..., : old.layout.slots] = old.bodies.tensor
         for names, offsets in (
-            (("actors", "hazards", "risks"), "first_actor"),
+            (("actors", "hazards", "cuts", "risks"), "first_actor"),
             (("trail",), "first_trail"),
         ):
             before, after = getattr(old.layout, offsets), getattr(self.layout, offsets)

@@ -39,12 +39,14 @@ class Spec:
     last_tick: Int
     first_light: Int
     lights: Int
+    lines: Int  # in Bank.lights: those lights, and then the stop signs
     first_phase: Long
     first_part: Int
     actors: Int
     driven: Int  # the first so many actors
     learned: Int  # the next so many
     is_generated: Flag
+    clears_gridlocks: Flag
     has_routes: Flag
     seed: Long
     first_spawn: Int
@@ -86,7 +88,7 @@ class Spawn:
 
 
 class Light:
-    """A stop line with a traffic light."""
+    """A stop line with a traffic light or a stop sign."""
 
     x: Float
     y: Float
@@ -132,6 +134,7 @@ class Actor:
     offroad: Flag
     red_light: Flag
     off_route: Flag
+    gridlock: Flag
 
     # This episode. A tick is the first at which it happened, or NEVER.
     last_tick: Int
@@ -167,6 +170,10 @@ class Actor:
     light_arc: Float
     sign_arc: Float
     has_stopped: Flag  # for that sign
+    last_sign_arc: Float  # of the last line that it passed at which it had to give way
+    last_light_arc: Float  # and of the last other light
+    safe_room: Float  # metres to where the first of those in its way could stop
+    gives_way: Flag  # it must wait for someone who has priority
     log_lead: Float  # metres that its own log is ahead of it. No observation shows this
     log_speed: Float  # nor this
 
@@ -207,6 +214,20 @@ class Hazard:
     conflict_speed: Float  # m/s: the other's along the route, there
 
 
+class Cut:
+    """Where another vehicle's path cuts an actor's route."""
+
+    urgency: Float  # 0 if there is none. Of those that could fill a slot, the most urgent does
+    slot: Int
+    gap: Float  # metres that the actor can drive before it is in that path; negative once it is
+    clear_gap: Float  # and until it has left it
+    its_gap: Float  # metres that the other can drive before it is on the route
+    arrives: Float  # seconds that this takes it
+    faces_red: Flag  # it has yet to cross the line of a red light, on its way here
+    faces_sign: Flag  # or of a stop sign
+    spare_seconds: Float  # that would be left of those, if the actor drove on and cleared the path
+
+
 class Bank(NamedTuple):
     """All that is resident, end to end. Kernels only read it."""
 
@@ -230,6 +251,7 @@ class Pool(NamedTuple):
     actors: Array  # Actor
     bodies: Array  # float32 [world, BODY_FIELDS, slot]
     hazards: Array  # Hazard [actor, HAZARD_SLOTS and a candidate], or empty without routes
+    cuts: Array  # Cut [actor, PATH_SLOTS and a candidate], likewise
     risks: Array  # float32 [actor, accelerations, 2], likewise
     trail: Array  # float32: from World.first_trail on, its past in the form of its log; or empty
 

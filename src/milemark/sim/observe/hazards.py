@@ -29,6 +29,7 @@ from milemark.routes.points import FIELDS, SPACING, point_at
 from milemark.sim.frames import FAR, clip, turn_back
 from milemark.sim.memory.tables import Actor, Hazard
 from milemark.sim.observation import FORECAST, HAZARD_SLOTS
+from milemark.sim.observe.ceilings import safe_room
 from milemark.sim.observe.sensors import FORECAST_MOMENTS, Sensors
 
 LEAD, FOLLOWER, LEFT, RIGHT, CROSSING, SECOND_CROSSING = range(len(HAZARD_SLOTS))
@@ -282,6 +283,9 @@ def _assess(
             _conflict(forecast, sensors.forecast_moments)
         )
     _rank(hazards, actor.speed, greatest_gap, sight)
+    if other.gap < sight:
+        room = safe_room(other, bodies[body.ACCELERATION, b], actor.speed)
+        actor.safe_room = min(actor.safe_room, room)
 
 
 @device_function
@@ -309,9 +313,10 @@ def find_hazards(
     hazards: Array,
     risks: Array,
 ) -> None:
-    """Fill an actor's hazard slots and risks from the `slots` bodies of its world."""
+    """Fill an actor's hazard slots, risks and safe room from the `slots` bodies of its world."""
     for slot in range(len(hazards)):
         hazards[slot].urgency = ZERO
+    actor.safe_room = FAR
     for k in range(len(risks)):
         risks[k, AHEAD] = risks[k, BEHIND] = ZERO
     _plan_travel(iota, sensors, sensors.travel[t], actor.speed)

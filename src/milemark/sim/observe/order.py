@@ -14,13 +14,16 @@ from milemark.jit.compiler import HALF, ZERO, device_function, nonnegative
 from milemark.jit.simd import Vec, load, width, zero_rows
 from milemark.sim.frames import DT, pose_of
 from milemark.sim.memory.tables import DRIVEN, WALKER, Bank, Pool, World
-from milemark.sim.observation import Observation
+from milemark.sim.observation import IDM_ACCELERATION, Observation
 from milemark.sim.observe import ego, lists, route
+from milemark.sim.observe.ceilings import observe_ceilings
 from milemark.sim.observe.conflicts import observe_conflicts
 from milemark.sim.observe.hazards import LEAD, find_hazards
 from milemark.sim.observe.lists import LIGHTS, PARTNERS, ROAD
+from milemark.sim.observe.paths import PRIORITY, find_cuts
 from milemark.sim.observe.rays import observe_rays
 from milemark.sim.observe.sensors import Sensors
+from milemark.sim.tasks import gridlock
 from milemark.sim.tasks.goal import time_left
 from milemark.sim.tasks.route import light_ahead, route_span, update_speeds
 
@@ -62,8 +65,11 @@ def perceive(iota: Vec, bank: Bank, pool: Pool, sensors: Sensors, w: int, i: int
         find_hazards(
             iota, own, actor, bodies, a, spec.slots, sensors, t, hazards, pool.risks[index]
         )
-        phase = light_ahead(bank, world, spec, actor)
-        update_speeds(world, own, phase, hazards[LEAD], actor, bodies[HALF_LENGTH, a])
+        cuts = pool.cuts[index]
+        find_cuts(iota, bank, world, spec, own, actor, bodies, a, sensors.placed[t], cuts)
+        phase, half_length = light_ahead(bank, world, spec, actor), bodies[HALF_LENGTH, a]
+        update_speeds(world, own, phase, hazards[LEAD], cuts[PRIORITY], actor, half_length)
+        gridlock.note_blocker(hazards[LEAD], bodies, a)
 
 
 @device_function
@@ -93,6 +99,8 @@ def observe_row(
             _clear_group(iota, obs.route, obs.route_mask, n)
             _clear_group(iota, obs.hazards, obs.hazard_mask, n)
             _clear_group(iota, obs.stops, obs.stop_mask, n)
+            _clear_group(iota, obs.paths, obs.path_mask, n)
+            zero_rows(iota, obs.ceilings, (n, 0, obs.ceilings.shape[1]))
             zero_rows(iota, obs.route_risks, (n, 0, obs.route_risks.shape[1]))
         return
     world, bodies = pool.worlds[w], pool.bodies[w]
@@ -105,8 +113,19 @@ def observe_row(
         ego.observe_route_ego(own, actor, pool.hazards[index], phase, bodies, a, ticks, obs.ego[n])
         route.observe_route(own, actor, bodies, a, sensors.stations, obs, n)
         route.observe_hazards(pool.hazards[index], actor, bodies, obs, n)
+        route.observe_paths(pool.cuts[index], actor, bodies, a, obs, n)
         route.observe_stops(phase, actor, bodies[HALF_LENGTH, a], obs, n)
         route.observe_risks(pool.risks[index], obs, n)
+        observe_ceilings(
+            own,
+            actor,
+            pool.cuts[index, PRIORITY],
+            phase,
+            bodies[HALF_LENGTH, a],
+            obs.ego[n, IDM_ACCELERATION],
+            sensors.step_seconds,
+            obs.ceilings[n],
+        )
     else:
         ego.observe_goal_ego(actor, bodies, a, time_left(world, spec), obs.ego[n])
     if obs.partners.shape[1]:

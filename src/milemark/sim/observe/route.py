@@ -6,7 +6,7 @@ from milemark.jit.compiler import ONE, TWO, ZERO, device_function, f32
 from milemark.routes import points
 from milemark.routes.points import position_at
 from milemark.sim import observation
-from milemark.sim.frames import FAR, clip, seen_from
+from milemark.sim.frames import FAR, clip, seen_from, to_frame
 from milemark.sim.memory.tables import Actor, Hazard
 from milemark.sim.observation import Observation
 from milemark.sim.observe.ego import PER_ACCELERATION, PER_ASIDE, PER_SPEED
@@ -16,6 +16,7 @@ from milemark.sim.tasks.route import LINE_SIGHT, braking_needed, field_at, line_
 
 PER_REACH = f32(1 / observation.ROUTE_REACH)
 PER_FORECAST = f32(1 / observation.FORECAST)
+PER_CURVATURE = f32(1 / observation.CURVATURE)
 NEAR_GAP = f32(observation.NEAR_GAP)
 LIGHT, SIGN = range(len(observation.STOP_SLOTS))
 
@@ -96,6 +97,32 @@ def observe_hazards(
         out[12] = _nearness(other.conflict_gap) if comes else ZERO
         braking = _hazard_braking(other, slot, actor.speed, bodies[body.ACCELERATION, b])
         out[13] = min(braking * PER_ACCELERATION, ONE)
+
+
+@device_function
+def observe_paths(
+    cuts: Array, actor: Actor, bodies: Array, a: int, obs: Observation[Array], n: int
+) -> None:
+    for slot in range(obs.paths.shape[1]):
+        cut, out = cuts[slot], obs.paths[n, slot]
+        obs.path_mask[n, slot] = cut.urgency > ZERO
+        if cut.urgency == ZERO:
+            _clear(out)
+            continue
+        b = cut.slot
+        facing, slant = to_frame(bodies, a, bodies[body.COS, b], bodies[body.SIN, b])
+        out[0] = _nearness(cut.gap)
+        out[1] = min(braking_needed(actor.speed, cut.gap) * PER_ACCELERATION, ONE)
+        out[2] = _nearness(cut.clear_gap)
+        out[3] = _nearness(cut.its_gap)
+        out[4] = ONE / (ONE + cut.arrives * PER_FORECAST * TWO)
+        out[5] = clip(cut.spare_seconds * PER_FORECAST)
+        out[6] = min(bodies[body.SPEED, b] * PER_SPEED, ONE)
+        out[7] = clip(bodies[body.ACCELERATION, b] * PER_ACCELERATION)
+        out[8], out[9] = clip(facing), clip(slant)
+        out[10] = clip(bodies[body.CURVATURE, b] * PER_CURVATURE)
+        out[11] = bodies[body.RECENCY, b]
+        out[12], out[13] = f32(cut.faces_red), f32(cut.faces_sign)
 
 
 @device_function

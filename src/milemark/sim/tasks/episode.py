@@ -13,7 +13,7 @@ from milemark.sim.frames import clip, length, seen_from
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import NEVER, Actor, Bank, Part, Spec, World
 from milemark.sim.results import Feedback
-from milemark.sim.tasks import goal, route
+from milemark.sim.tasks import goal, gridlock, route
 
 FIRST_REACH = f32(20.0)  # metres within which the nearest are first looked for
 BEHIND = f32(-0.866)  # the cosine of the bearing of what hits from the rear
@@ -85,7 +85,7 @@ def relocate(bank: Bank, part: Part, actor: Actor, bodies: Array) -> None:
 @device_function
 def begin_step(actor: Actor, push: float, steer: float, tick: int) -> None:
     actor.took_part = actor.active
-    actor.terminated = actor.truncated = actor.off_route = False
+    actor.terminated = actor.truncated = actor.off_route = actor.gridlock = False
     actor.collision = actor.hit_from_behind = actor.offroad = actor.red_light = False
     if actor.active:
         if not (math.isfinite(push) and math.isfinite(steer)):
@@ -166,7 +166,8 @@ def settle(
         part.role == tables.LEARNED and not spec.is_generated
     )
     arrived = not part.has_route and goal.has_arrived(actor, out_of_time)
-    actor.terminated = arrived or ((touching or actor.off_route) and not forgiven)
+    actor.gridlock = spec.clears_gridlocks and gridlock.is_in_gridlock(bodies, a)
+    actor.terminated = arrived or actor.gridlock or ((touching or actor.off_route) and not forgiven)
     actor.truncated = out_of_time and not actor.terminated
     if actor.terminated or actor.truncated:
         actor.active = False

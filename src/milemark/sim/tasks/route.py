@@ -10,12 +10,13 @@ from milemark.routes.points import FIELDS, NO_LINE, SPACING, locate, point_at, p
 from milemark.sim.dynamics import REAR_AXLE, acceleration_of, curvature_limit, steer_action
 from milemark.sim.frames import DT, length, seen_from
 from milemark.sim.memory import tables
-from milemark.sim.memory.tables import Actor, Bank, Hazard, Part, Spec, World
+from milemark.sim.memory.tables import Actor, Bank, Cut, Hazard, Part, Spec, World
 from milemark.sim.tasks import lights
 
 MAX_OFFSET = f32(4.5)  # metres from the route
 FREE_SPEED = f32(11.0)  # m/s: the least desired speed where there is no limit
 LINE_SIGHT = f32(100.0)  # metres within which a stop line is seen
+BRISK = f32(1.12)  # the allowed speed in a bend, over IDM's
 GENTLE_BRAKING = f32(2.0)  # m/s2, which the allowed speed leaves room for
 AMBER_BRAKING = f32(3.5)  # m/s2: a driver who would need more goes on at amber
 STANDING_GAP, HEADWAY = f32(2.0), f32(0.8)  # metres and seconds behind the lead
@@ -26,7 +27,7 @@ LOOKAHEAD, LOOKAHEAD_TIME = f32(3.0), f32(0.45)  # metres and seconds, of pure p
 SLOW, STUCK_TICKS = f32(0.5), 200  # m/s, for this long with no red light ahead
 EXCESS_COST = f32(1.5)  # of a m/s over the allowed speed, beside one under it
 MOVING_SPEED = f32(5.0)  # m/s at which the `moving` term is 1
-EASY_CORNERING = f32(2.5)  # m/s2 sideways, which cost nothing
+EASY_CORNERING = f32(3.0)  # m/s2 sideways, which cost nothing
 SPEED_MARGIN = f32(3.0)  # m/s added to the allowed speed, against which an error is measured
 LOG_REACH, MAX_LAG = f32(10.0), f32(4.0)  # metres ahead of its log that cost 1; the most cost
 LAG_REACH, LAG_SHARE = f32(3.0), f32(0.15)  # behind it: metres, and a share of the human's distance
@@ -81,6 +82,7 @@ def _take_height(route: Array, actor: Actor, bodies: Array, a: int) -> None:
 def join_route(route: Array, actor: Actor, bodies: Array, a: int, arc: float) -> None:
     """Find an actor's place on its route near `arc`, and the stop lines ahead of that."""
     actor.arc, actor.offset = locate(route, arc, actor.x, actor.y)
+    actor.last_sign_arc = actor.last_light_arc = -NO_LINE
     _look_for_lines(route, actor)
     _take_height(route, actor, bodies, a)
 
@@ -121,9 +123,15 @@ def follow_route(
         actor.was_stuck |= actor.slow_ticks >= STUCK_TICKS
     if actor.arc >= actor.light_arc:
         actor.lights_passed += 1
+        if phase & lights.YIELD:
+            actor.last_sign_arc = actor.light_arc
+        else:
+            actor.last_light_arc = actor.light_arc
         if phase & lights.ENFORCED:
             actor.red_light = True
             actor.red_lights_run += 1
+    if actor.arc >= actor.sign_arc:
+        actor.last_sign_arc = actor.sign_arc
     if actor.arc >= min(actor.light_arc, actor.sign_arc):
         _look_for_lines(route, actor)
     actor.distance += abs(actor.speed) * DT
@@ -166,7 +174,13 @@ def _speed_to_stop(gap: float, then: float) -> float:
 
 @device_function
 def update_speeds(
-    world: World, route: Array, phase: int, lead: Hazard, actor: Actor, half_length: float
+    world: World,
+    route: Array,
+    phase: int,
+    lead: Hazard,
+    priority: Cut,
+    actor: Actor,
+    half_length: float,
 ) -> None:
     """Set an actor's desired and allowed speed, and note whether it has stopped for a sign."""
     actor.speed_limit = field_at(route, actor.arc, points.LIMIT) * world.limit_factor
@@ -174,13 +188,16 @@ def update_speeds(
     yield_arc = min(actor.sign_arc, actor.light_arc if phase & lights.YIELD else NO_LINE)
     if line_gap(actor, yield_arc, half_length) < SIGN_ZONE and actor.speed < SIGN_SPEED:
         actor.has_stopped = True
-    allowed = min(actor.desired_speed, field_at(route, actor.arc, points.BEND_SPEED))
+    allowed = min(actor.desired_speed, BRISK * field_at(route, actor.arc, points.BEND_SPEED))
     allowed = min(allowed, _speed_to_stop(stopping_gap(phase, actor, half_length), ZERO))
     # Waiting for a car across the route is not excused, or a gridlock would cost nothing.
     if lead.urgency > ZERO and (lead.facing > SAME_WAY or not lead.is_vehicle):
         lead_speed = max(lead.along_speed, ZERO)
         room = lead.gap - STANDING_GAP - HEADWAY * lead_speed
         allowed = min(allowed, _speed_to_stop(room, lead_speed))
+    actor.gives_way = priority.urgency > ZERO
+    if actor.gives_way:
+        allowed = min(allowed, _speed_to_stop(priority.gap - LINE_GAP, ZERO))
     actor.allowed_speed = allowed
     actor.is_in_the_way = field_at(route, actor.arc + half_length, points.CROSSING) > HALF
 
@@ -227,5 +244,6 @@ def write_reward_terms(spec: Spec, actor: Actor, terms: Array) -> None:
     terms[8] = -min(max(actor.log_lead, ZERO) / (LAG_REACH + LAG_SHARE * logged_metres), MAX_LAG)
     terms[9] = -min(max(-actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)
     terms[10] = min(max(actor.speed, ZERO) / min(actor.desired_speed, MOVING_SPEED), ONE)
-    blocks = spec.is_generated and actor.is_in_the_way
+    blocks = spec.is_generated and actor.is_in_the_way and not actor.gives_way
     terms[11] = -max(ONE - actor.speed / WALKING_SPEED, ZERO) if blocks else ZERO
+    terms[12] = -ONE if actor.gridlock else ZERO

@@ -98,6 +98,8 @@ def try_to_spawn(
             bodies[body.VX, a] = spawn.speed * spawn.cos
             bodies[body.VY, a] = spawn.speed * spawn.sin
             bodies[body.ACCELERATION, a] = bodies[body.YAW_RATE, a] = ZERO
+            bodies[body.CURVATURE, a] = bodies[body.HELD_BY, a] = ZERO
+            bodies[body.RECENCY, a] = ONE
             actor.active = True
             actor.last_arc = spawn.last_arc
             actor.braking_left = ZERO

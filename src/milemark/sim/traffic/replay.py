@@ -16,6 +16,9 @@ from milemark.sim.memory.tables import Bank, Spec, World
 ACCELERATION_GAIN, YAW_RATE_GAIN = f32(0.35), f32(0.3)
 MAX_CHANGE = f32(8.0)  # m/s2: more than this in one tick is noise
 MAX_YAW_RATE = f32(1.2)  # rad/s, likewise
+CURVE_METRES = f32(2.0)  # over which the curvature is averaged, at the least
+MOVING_SPEED = f32(0.5)  # m/s
+FADING, FAINTEST = f32(0.975), f32(1e-3)  # of the recency: in a tick, and its least
 WARM_UP = 6  # ticks before a start from which the estimates are made
 
 
@@ -54,6 +57,18 @@ def _blend(estimate: Vec, value: Vec, bound: float, gain: float) -> Vec:
 
 
 @device_function
+def _track_path(iota: Vec, bodies: Array, b: int, continuous: Vec, turn: Vec, speed: Vec) -> None:
+    """Update the estimates that outlast a stop: the curvature, and how lately a body has moved."""
+    curvature, metres = load(iota, bodies, (body.CURVATURE, b)), speed * DT
+    curvature = curvature + (turn - curvature * metres) / maximum(metres * f32(3), CURVE_METRES)
+    recency = load(iota, bodies, (body.RECENCY, b))
+    recency = where(recency > ZERO, maximum(recency * FADING, FAINTEST), ZERO)
+    recency = where(speed > MOVING_SPEED, ONE, where(continuous, recency, ZERO))
+    store(bodies, (body.CURVATURE, b), where(continuous, curvature, ZERO))
+    store(bodies, (body.RECENCY, b), recency)
+
+
+@device_function
 def track_motion(iota: Vec, spec: Spec, bodies: Array, b: int) -> None:
     """End a tick for one vector of bodies: measure their moves, and update the estimates."""
     continuous, turn = body.measure_moves(iota, bodies, b)
@@ -68,6 +83,7 @@ def track_motion(iota: Vec, spec: Spec, bodies: Array, b: int) -> None:
         store(bodies, (body.SPEED, b), speed)
         store(bodies, (body.ACCELERATION, b), where(continuous, acceleration, ZERO))
         store(bodies, (body.YAW_RATE, b), where(continuous, yaw_rate, ZERO))
+        _track_path(iota, bodies, b, continuous, turn, speed)
 
 
 @device_function

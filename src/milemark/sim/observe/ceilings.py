@@ -1,0 +1,95 @@
+"""The `ceilings` group: the greatest acceleration action that each of some rules allows.
+
+A ceiling of 1 allows everything. Nothing enforces them: a policy reads them, and training makes it
+costly to exceed them.
+"""
+
+import math
+
+from milemark.base.arrays import Array
+from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32
+from milemark.routes.points import BEND_SPEED
+from milemark.sim.dynamics import acceleration_action
+from milemark.sim.frames import FAR
+from milemark.sim.memory.tables import Actor, Cut, Hazard
+from milemark.sim.observation import CEILING_SLOTS
+from milemark.sim.tasks import lights
+from milemark.sim.tasks.route import SAME_WAY, field_at, line_gap
+
+IDM, BEND, LIGHT, GIVING_WAY, LEAD = range(len(CEILING_SLOTS))
+HARD_BRAKING = f32(-2.5 / 6)  # IDM's action, from which on it is a ceiling
+HOLDING = f32(-0.15)  # the action that keeps a car at rest, with a margin
+TOO_FAST = f32(1.3)  # times the speed for a bend
+RED_BRAKING = f32(4.0)  # m/s2
+YIELD_BRAKING, YIELD_GAP, MOST_YIELDING = f32(2.8), f32(0.3), f32(-0.7)  # m/s2, metres, an action
+SAFE_BRAKING, SAFE_GAP = f32(4.0), f32(0.9)  # m/s2 and metres, behind the lead
+GRAZING = f32(0.2)  # metres between sides
+GONE_BY = f32(0.7)  # of the time to reach it: one who has crossed the route by then is no danger
+
+
+@device_function
+def _to_stop_within(gap: float, braking: float, speed: float, seconds: float) -> float:
+    """The action for a step of these seconds, after which such braking still stops within `gap`."""
+    room = gap - speed * seconds
+    wanted = f32(math.sqrt(TWO * braking * max(room, ZERO)))
+    push = acceleration_action((wanted - speed) / seconds)
+    return push if room > ZERO else min(push, HOLDING)
+
+
+@device_function
+def _bend_ceiling(route: Array, actor: Actor, speed: float) -> float:
+    """Allow what reaches the fastest speed for the bend, or the dead end, in half a second."""
+    fastest = TOO_FAST * field_at(route, actor.arc + speed * HALF, BEND_SPEED)
+    push = acceleration_action((fastest - speed) / HALF)
+    return push if fastest > ZERO else min(push, HOLDING)
+
+
+@device_function
+def _light_ceiling(
+    phase: int, actor: Actor, half_length: float, speed: float, seconds: float
+) -> float:
+    if lights.shown_colour(phase) != lights.RED or phase & lights.YIELD:
+        return ONE
+    gap = line_gap(actor, actor.light_arc, half_length) + HALF
+    return _to_stop_within(gap, RED_BRAKING, speed, seconds)
+
+
+@device_function
+def _yield_ceiling(priority: Cut, speed: float, seconds: float) -> float:
+    if priority.urgency == ZERO:
+        return ONE
+    push = _to_stop_within(priority.gap - YIELD_GAP, YIELD_BRAKING, speed, seconds)
+    return max(push, MOST_YIELDING)
+
+
+@device_function
+def safe_room(other: Hazard, its_acceleration: float, speed: float) -> float:
+    """Metres to where someone in an actor's way would stop, if they braked hard now; or FAR."""
+    if not other.is_ahead or other.gap <= -ONE:
+        return FAR
+    if other.side_gap > (ZERO if other.gap > TWO else GRAZING):  # from afar, it can still steer
+        return FAR
+    if other.facing < SAME_WAY and other.leaves * max(speed, TWO) < GONE_BY * other.gap:
+        return FAR
+    its_braking = max(-its_acceleration, SAFE_BRAKING)
+    return other.gap + other.along_speed * abs(other.along_speed) / (TWO * its_braking)
+
+
+@device_function
+def observe_ceilings(
+    route: Array,
+    actor: Actor,
+    priority: Cut,
+    phase: int,
+    half_length: float,
+    idm_push: float,
+    seconds: float,
+    out: Array,
+) -> None:
+    """Write one row's ceilings [slots, 1], for a step of these seconds."""
+    speed = max(actor.speed, ZERO)
+    out[IDM, 0] = idm_push if idm_push < HARD_BRAKING else ONE
+    out[BEND, 0] = _bend_ceiling(route, actor, speed)
+    out[LIGHT, 0] = _light_ceiling(phase, actor, half_length, speed, seconds)
+    out[GIVING_WAY, 0] = _yield_ceiling(priority, speed, seconds)
+    out[LEAD, 0] = _to_stop_within(actor.safe_room - SAFE_GAP, SAFE_BRAKING, speed, seconds)
