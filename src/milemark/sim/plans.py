@@ -1,5 +1,7 @@
 """A planner's trajectories as paths for the tracker."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from milemark.base.arrays import Array
@@ -9,30 +11,52 @@ from milemark.sim.memory import tables
 CREEP = 0.5  # m/s: slower than this, the direction of travel says nothing of the heading
 
 
-def _filled(plan: Array) -> Array:
-    """Return a plan as [H, 4], with its absent points, which are all zeros, filled in."""
-    present = np.flatnonzero(plan.any(axis=1))
-    if not len(present):
-        return np.zeros((len(plan), 4))
-    columns, ticks = list(plan[present].T.astype(np.float64)), np.arange(len(plan))
+def _headings(vx: Array, vy: Array) -> Array:
+    """Return the headings [N, P] that go with velocities. A car that creeps keeps its last."""
+    starts_in_reverse = vx[:, :1] < -CREEP
+    course = wrap_angle(np.arctan2(vy, vx) - np.pi * starts_in_reverse)
+    moving = np.where(np.hypot(vx, vy) > CREEP, np.arange(vx.shape[1]), -1)
+    latest = np.maximum.accumulate(moving, axis=1)
+    return np.where(latest < 0, 0, np.take_along_axis(course, latest, axis=1))
+
+
+def _filled(plans: Array, present: Array) -> Array:
+    """Return plans that all have points at the ticks `present` as [N, H, 4], with no gaps."""
+    columns = list(plans[:, present].astype(np.float64).transpose(2, 0, 1))
     if len(columns) < 4:
-        x, y = (
-            np.gradient(c, present * TIME_STEP)
+        vx, vy = (
+            np.gradient(column, present * TIME_STEP, axis=1)
             if len(present) > 1
-            else c / (TIME_STEP * (present + 1))
-            for c in columns[:2]
+            else column / (TIME_STEP * (present + 1))
+            for column in columns[:2]
         )
         if len(columns) < 3:
-            course = np.arctan2(y, x) - np.pi * (x[0] < -CREEP)  # it starts in reverse
-            latest = np.maximum.accumulate(np.where(np.hypot(x, y) > CREEP, np.arange(len(x)), -1))
-            columns.append(np.where(latest < 0, 0, wrap_angle(course)[latest]))
-        columns.append(x * np.cos(columns[2]) + y * np.sin(columns[2]))
-    columns[2] = np.unwrap(columns[2])
-    filled = np.stack([np.interp(ticks, present, column) for column in columns], axis=1)
-    # Before its first point, the plan is taken to have come straight on at that point's speed.
-    early = (present[0] - ticks[: present[0]])[:, None] * TIME_STEP * filled[0, 3]
-    filled[: present[0], :2] -= early * (np.cos(filled[0, 2]), np.sin(filled[0, 2]))
+            columns.append(_headings(vx, vy))
+        columns.append(vx * np.cos(columns[2]) + vy * np.sin(columns[2]))
+    columns[2] = np.unwrap(columns[2], axis=1)
+    points, ticks = np.stack(columns, axis=2), np.arange(plans.shape[1])
+    place = np.interp(ticks, present, np.arange(len(present)))
+    before, after = (points[:, rounded(place).astype(int)] for rounded in (np.floor, np.ceil))
+    filled = before + (place % 1)[:, None] * (after - before)
+    # Before its first point, a plan is taken to have come straight on at that point's speed.
+    heading, speed = filled[:, :1, 2], filled[:, :1, 3]
+    early = (present[0] - ticks[: present[0]]) * TIME_STEP * speed
+    filled[:, : present[0], 0] -= early * np.cos(heading)
+    filled[:, : present[0], 1] -= early * np.sin(heading)
     return filled
+
+
+def _completed(plans: Array) -> Array:
+    """Return plans as [N, H, 4], with their absent points, which are all zeros, filled in."""
+    is_present = plans.any(axis=2)
+    alike = defaultdict(list)
+    for row, pattern in enumerate(is_present):
+        alike[pattern.tobytes()].append(row)
+    completed = np.zeros((*is_present.shape, 4))
+    for rows in alike.values():
+        if len(present := np.flatnonzero(is_present[rows[0]])):
+            completed[rows] = _filled(plans[rows], present)
+    return completed
 
 
 def plans_as_paths(plans: Array, poses: Array) -> Array:
@@ -40,8 +64,7 @@ def plans_as_paths(plans: Array, poses: Array) -> Array:
     now = np.zeros((len(plans), 1, plans.shape[2]), plans.dtype)
     finite = np.nan_to_num(plans, posinf=0, neginf=0)  # inactive rows may hold anything
     padded = np.concatenate([now, finite], axis=1)
-    filled = np.array([_filled(plan) for plan in padded]).reshape(*padded.shape[:2], 4)
-    ahead, left, turn, speed = filled.transpose(2, 0, 1)
+    ahead, left, turn, speed = _completed(padded).transpose(2, 0, 1)
     x, y, heading, _ = poses.T[..., None]
     paths = np.zeros((tables.PATH_FIELDS, *ahead.shape), np.float32)
     paths[tables.PATH_X] = x + ahead * np.cos(heading) - left * np.sin(heading)
