@@ -48,7 +48,7 @@ def _filled(plans: Array, present: Array) -> Array:
 
 def _completed(plans: Array) -> Array:
     """Return plans as [N, H, 4], with their absent points, which are all zeros, filled in."""
-    is_present = plans.any(axis=2)
+    is_present = np.count_nonzero(plans, axis=2) > 0
     alike = defaultdict(list)
     for row, pattern in enumerate(is_present):
         alike[pattern.tobytes()].append(row)
