@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
-from milemark.cli.scoring import describe, score_logs
+from milemark.cli.evaluating import Wanted, describe, score_logs
 from milemark.drivers.recording import record_expert
 from milemark.learn.training_groups import TrainingGroups
 from milemark.ledger.accounting import BalanceError
@@ -39,7 +39,7 @@ def score(tmp_path, monkeypatch):
 
     def score(policy, scenes, *overrides):
         logs = write_records(tmp_path / "elsewhere.tfrecord", *scenes)
-        return score_logs([logs], str(policy), list(overrides), None)
+        return score_logs([logs], str(policy), list(overrides), None, Wanted())
 
     return score
 

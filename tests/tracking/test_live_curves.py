@@ -11,6 +11,7 @@ def test_each_point_is_logged_once_as_it_comes_and_outlasts_a_failure(tmp_path):
     state = tmp_path / ".milemark"
     journal = Journal.begin(state, "milemark", Owner(0, 0), {})
     record = StageRecord("train", 0, Status.RUNNING, now())
+    record.summary.inputs = {"outputs/rollout/episodes": "a hash"}
     points = [(100, 0.5), (200, 0.25), (300, 0.125)]
     for count, status in enumerate([Status.RUNNING, Status.RUNNING, Status.FAILED], start=1):
         record.status, record.summary.curves = status, {"ppo.kl": points[:count]}

@@ -98,6 +98,8 @@ def _write_stage(connection: sa.Connection, run_id: str, record: StageRecord) ->
     values["made_by"] = _maker(connection, record) if record.status is Status.UP_TO_DATE else None
     values |= {name: getattr(summary, name) for name in ("settings", "metrics", "validity")}
     _put(connection, schema.stage_runs, key, values)
+    if record.status is Status.RUNNING:  # it is written again, and its details go in only once
+        return
     paths = {"input": summary.inputs, "output": summary.outputs}
     details: dict[sa.Table, list[tuple[Any, ...]]] = {
         schema.counts: list(count_rows(summary)),
