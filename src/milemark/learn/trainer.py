@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,8 +79,9 @@ class Trainer:
         if checkpoint:
             self.state = load_checkpoint(checkpoint, self._agent, self._optimiser.parts)
 
+    @cached_property
     def blank_groups(self) -> list[str]:
-        """Return the input groups that training cannot learn anything from."""
+        """The input groups that training cannot learn anything from."""
         config, shapes = self._config, self.policy.network.shapes
         unseen = blank_groups(self._job.store, config.network.inputs)
         # PPO's own worlds may show what the demonstrations lack, on the route task.
@@ -161,7 +162,7 @@ class Trainer:
                 network, self._objective, self.batches, config, random, self._scenes, on_loss
             )
         # Their weights are still random, and would steer the car once the inputs are not zero.
-        network.ignore(input_fields(self.blank_groups()))
+        network.ignore(input_fields(self.blank_groups))
         self.state.served = served.tolist()
 
     def _dagger(self) -> None:

@@ -83,7 +83,7 @@ def train(
     job = training_job(episodes_folder, scenes_folder, selection, maps, config, seed)
     checkpoint = checkpoint_file(checkpoints, recipe_key, job)
     trainer = Trainer(job, choose_device(), checkpoint)
-    for group in trainer.blank_groups():
+    for group in trainer.blank_groups:
         out.notes.append(describe_blank(group, trainer.policy.sim))
         say(f"train: {out.notes[-1]}")
     trainer.policy.training_groups = training_groups(scenes_folder, selection)

@@ -43,11 +43,16 @@ def surveyed_hashes(survey: Path, stage: str) -> list[str] | None:
     return file.read_text().split() if file.exists() else None
 
 
+def _code_hash(source_hashes: list[str] | None, settings: dict[str, Any]) -> str:
+    """Return the content of a stage's `.code` file."""
+    return value_hash([source_hashes, settings])
+
+
 def has_surveyed_settings(workspace: Workspace, spec: StageSpec, params: dict[str, Any]) -> bool:
     """Tell whether a stage's settings in `params` are those that the last survey saw."""
     survey = workspace.outputs / "survey"
     hashes = surveyed_hashes(survey, spec.name)
-    return (survey / f"{spec.name}.code").read_text() == value_hash([hashes, spec.settings(params)])
+    return (survey / f"{spec.name}.code").read_text() == _code_hash(hashes, spec.settings(params))
 
 
 def write_fingerprints(workspace: Workspace, params: dict[str, Any], folder: Path) -> None:
@@ -57,7 +62,7 @@ def write_fingerprints(workspace: Workspace, params: dict[str, Any], folder: Pat
         hashes = _source_hashes(code)
         settings = graph[stage].settings(params) if stage in graph else {}
         (folder / f"{stage}.source").write_text("\n".join(hashes))
-        (folder / f"{stage}.code").write_text(value_hash([hashes, settings]))
+        (folder / f"{stage}.code").write_text(_code_hash(hashes, settings))
 
 
 def add_surroundings(workspace: Workspace, params: dict[str, Any], folder: Path) -> None:
