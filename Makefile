@@ -48,5 +48,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 $(TOOLS): $(INSTALLED)
-	$(PIP) ".[dev,dask,gym,tensorflow]"
+	$(PIP) ".[dev,dask,gs,gym,s3,tensorflow]"
 	touch $@

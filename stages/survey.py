@@ -9,7 +9,7 @@ from milemark.runner.foreign_files import refuse_sources_in_outputs
 from milemark.runner.processes import REUSE_VARIABLE
 from milemark.runner.stage import StageRun, run_stage
 from milemark.runner.stage_code import add_surroundings, write_fingerprints
-from milemark.settings.schema import checked, source_paths
+from milemark.settings.schema import checked, is_sampled, source_paths
 from milemark.settings.templates import template_of
 
 
@@ -26,7 +26,8 @@ def work(run: StageRun) -> None:
     if not sources:
         run.out.notes.append("These are synthetic demo logs: generated, not recorded.")
         sources = [demo_logs(workspace, template_of(run.params), settings.demo)]
-    survey(sources, validation, workspace.locations, run.out, skip=workspace.own_paths())
+    skip = workspace.own_paths()
+    survey(sources, validation, workspace.locations, run.out, skip, is_sampled(run.params))
     add_surroundings(workspace, run.params, run.out.folder)
 
 

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from milemark.tracking.addresses import OFFLINE
 
-os.environ.update(OFFLINE)
+os.environ.update(OFFLINE, NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
 # A developer's own servers must never receive the tests' runs.
 for name in [*os.environ]:
     if name.startswith(("MILEMARK_", "MLFLOW_TRACKING", "MLFLOW_EXPERIMENT", "PREFECT_API")):

@@ -17,6 +17,7 @@ from milemark.cli.funnel import failure_lines, funnel, score_lines, total_failed
 from milemark.cli.scoring import chosen_scenes, opened_subject, with_traffic
 from milemark.pipeline.source_facts import facts_kept_in
 from milemark.readers.sources import check_exists
+from milemark.readers.storage.urls import parse_source
 from milemark.settings.schema import current_settings
 from milemark.store.workspace import Workspace
 from milemark.tracking.descriptions import report_facts
@@ -60,7 +61,7 @@ def _track(workspace: Workspace, record: EvaluationRecord, done: "Evaluated", as
 
 
 def score_logs(
-    sources: Sequence[Path],
+    names: Sequence[str],
     policy: str,
     overrides: list[str],
     traffic: Path | None,
@@ -68,6 +69,7 @@ def score_logs(
 ) -> dict[str, Any]:
     """Return the scores. In a workspace they have the id of their MLflow run, under "run"."""
     settings, started = current_settings(overrides), now()
+    sources = [parse_source(name) for name in names]
     for source in sources:
         check_exists(source)
     wanted.check()

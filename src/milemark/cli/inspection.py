@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from milemark.cli.funnel import table
@@ -13,6 +12,8 @@ from milemark.readers import tfrecord
 from milemark.readers.logs import Problem, scan
 from milemark.readers.problems import BadInput
 from milemark.readers.sources import absent_shards, printable, source_files
+from milemark.readers.storage.copies import File, name_of, path_of, temporary_copies
+from milemark.readers.storage.urls import parse_source
 from milemark.readers.waymo_records import TRACES
 from milemark.scene import AgentKind, MapKind, Scene
 from milemark.settings.schema import current_settings
@@ -53,12 +54,16 @@ def _facts(scene: Scene, file: str) -> dict[str, Any]:
     }
 
 
-def _trace_facts(path: Path, file: str) -> dict[str, Any]:
+def _trace_facts(file: File, name: str) -> dict[str, Any]:
     """Count the episodes and steps of a file of traces, and name their keys."""
     episodes = 0
     steps = 0
     keys: set[str] = set()
-    with tfrecord.open_records(path) as records:
+    with (
+        temporary_copies() as copies,
+        copies.log(file) as log,
+        tfrecord.open_records(log.path) as records,
+    ):
         for spans in batched(list(tfrecord.spans(records)), 256):
             payloads = []
             for span in spans:
@@ -68,7 +73,7 @@ def _trace_facts(path: Path, file: str) -> dict[str, Any]:
             episodes += int((~decoded.malformed).sum())
             steps += int(decoded.steps.sum())
             keys.update(key for _, _, columns in decoded.groups for key in columns)
-    return {"file": file, "episodes": episodes, "steps": steps, "keys": sorted(keys)}
+    return {"file": name, "episodes": episodes, "steps": steps, "keys": sorted(keys)}
 
 
 def _trace_lines(traces: list[dict[str, Any]]) -> list[str]:
@@ -84,17 +89,18 @@ def _trace_lines(traces: list[dict[str, Any]]) -> list[str]:
     return [*_capped(table(rows, left=1), len(traces)), advice]
 
 
-def inspect_logs(sources: Sequence[Path]) -> dict[str, Any]:
+def inspect_logs(sources: Sequence[str]) -> dict[str, Any]:
     """Within a workspace, its readers and their settings are used."""
-    files = list(dict.fromkeys(file.path for source in sources for file in source_files(source)))
+    listings = map(source_files, [parse_source(source) for source in sources])
+    files = list(dict.fromkeys(found.file for listing in listings for found in listing))
     scenes = []
     traces = []
     problems = []
     notes = NoteTally()
-    for path, item in scan(files, current_settings([]).cache):
-        name = printable(str(path))
+    for file, item in scan(files, current_settings([]).cache):
+        name = printable(name_of(file))
         if isinstance(item, Problem) and item.detail == TRACES:
-            traces.append(_trace_facts(path, name))
+            traces.append(_trace_facts(file, name))
         elif isinstance(item, Problem):
             fate = {"outcome": item.reason.outcome, "reason": item.reason, "detail": item.detail}
             problems.append({"file": name, "record": item.record} | fate)
@@ -108,7 +114,7 @@ def inspect_logs(sources: Sequence[Path]) -> dict[str, Any]:
         "formats": Counter(scene["format"] for scene in scenes),
         "by_scene": scenes,
         "traces": traces,
-        "notes": absent_shards(printable(path.name) for path in files) + notes.sentences(),
+        "notes": absent_shards(printable(path_of(f).name) for f in files) + notes.sentences(),
         "problems": sorted(problems, key=lambda problem: problem["outcome"] != "failed"),
     }
 

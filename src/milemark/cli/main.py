@@ -35,7 +35,8 @@ Overrides = Annotated[
     ),
 ]
 Sources = Annotated[
-    list[Path], typer.Argument(metavar="SOURCE...", help="Log files, or folders of them.")
+    list[str],
+    typer.Argument(metavar="SOURCE...", help="Log files or folders, also at s3:// or gs://."),
 ]
 POLICY_HELP = (
     "A policy file, models:/milemark-policy@champion, module:object, idm, blind, expert, pursuit "
@@ -108,7 +109,7 @@ def run(
         list[str] | None,
         typer.Argument(
             metavar="[SOURCE]...",
-            help="Log files or folders. Default: those saved, or else the demo.",
+            help="Log files or folders, also at s3:// or gs://. Default: those saved, or the demo.",
         ),
     ] = None,
     validation: Annotated[

@@ -15,9 +15,11 @@ from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.output import Output
 from milemark.pipeline.surveyed import FILES_FILE
+from milemark.readers.storage.urls import Source
 from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.selection import SELECTION_FILE
 from milemark.store.tags import TAGS_FILE
+from milemark.store.workspace import objects_folder
 
 
 class Evaluated(NamedTuple):
@@ -27,7 +29,7 @@ class Evaluated(NamedTuple):
 
 def evaluate_logs(
     root: Path,
-    sources: Sequence[Path],
+    sources: Sequence[Source],
     subject: DriverSpec,
     cache_config: CacheConfig,
     choice: SceneChoice,
@@ -42,11 +44,12 @@ def evaluate_logs(
     surveyed, cached, filtered, scored = stages.values()
     locations, scenes = root / "locations.json", cached.folder / SCENES_FOLDER
     with surveyed.audited(survey.reopen):
-        survey.survey([], sources, locations, surveyed, skip={root.resolve()})
+        survey.survey([], sources, locations, surveyed, {root.resolve()}, bool(cache_config.limit))
     with cached.audited(cache.reopen):
         files, bare = surveyed.folder / FILES_FILE, replace(cache_config, features=())
         cache.cache(files, surveyed.ledger.path, locations, root / "work", bare, cached)
     remove_tree(root / "work")
+    remove_tree(objects_folder(locations))
     with filtered.audited(filtering.reopen):
         settings = FilterConfig(scenes=choice, also_learn_from=("maps",))
         chosen = filtering.select(scenes, cached.ledger.path, settings, filtered)

@@ -16,6 +16,7 @@ from milemark.base.progress import Progress, say
 from milemark.execution.executor import worker_count
 from milemark.ledger.accounting import LEDGER_FILE, Contents, Row, read_rows
 from milemark.ledger.reasons import Reason, Unit
+from milemark.pipeline.object_hashes import content_hashes
 from milemark.pipeline.output import Output, batched
 from milemark.pipeline.surveyed import (
     FILES_FILE,
@@ -27,22 +28,30 @@ from milemark.pipeline.surveyed import (
     write_locations,
 )
 from milemark.readers.sources import SourceFile, source_files
+from milemark.readers.storage.client import StoredObject
+from milemark.readers.storage.copies import File
+from milemark.readers.storage.urls import Source
+from milemark.store.workspace import objects_folder
 
 SOURCES_FILE = "sources.json"  # a hash of each source's names and contents
 
 Found = tuple[SourceFile, bool]  # and whether it is in a validation source
 Located = Location | tuple[Reason, str]
-RealPath = tuple[str, str]  # a file's folder with links resolved, and its name
+RealPath = tuple[str, str]  # a file's folder with links resolved and its name, or "" and an address
+_NOT_A_FILE = Reason.NOT_A_LOG, "not a regular file"
 
 
-def _files_of(source: Path, skip: Collection[Path]) -> dict[RealPath, SourceFile]:
+def _files_of(source: Source, skip: Collection[Path]) -> dict[RealPath, SourceFile]:
     files = source_files(source, skip)
     if not files:
         raise MilemarkError(f"The source {source} holds no files.")
-    real = {folder: os.path.realpath(folder) for folder in {file.path.parent for file in files}}
+    folders = {found.file.parent for found in files if isinstance(found.file, Path)}
+    real = {folder: os.path.realpath(folder) for folder in folders}
     by_path: dict[RealPath, SourceFile] = {}
-    for file in files:
-        by_path.setdefault((real[file.path.parent], file.path.name), file)
+    for found in files:
+        file = found.file
+        key = (real[file.parent], file.name) if isinstance(file, Path) else ("", file.url)
+        by_path.setdefault(key, found)
     return by_path
 
 
@@ -51,7 +60,7 @@ def _locate(path: Path, known: dict[str, Location]) -> Located:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            return Reason.NOT_A_LOG, "not a regular file"
+            return _NOT_A_FILE
         before = known.get(str(path))
         if before and before.matches(status):
             return before
@@ -60,7 +69,7 @@ def _locate(path: Path, known: dict[str, Location]) -> Located:
         return Reason.UNREADABLE, str(error.strerror)
 
 
-def _locate_all(paths: Mapping[RealPath, Path], locations_file: Path) -> dict[RealPath, Located]:
+def _locate_paths(paths: Mapping[RealPath, Path], locations_file: Path) -> dict[RealPath, Located]:
     known = {location.path: location for location in read_locations(locations_file)}
     progress = Progress("survey", len(paths), "files")
     located: list[Located] = []
@@ -69,6 +78,37 @@ def _locate_all(paths: Mapping[RealPath, Path], locations_file: Path) -> dict[Re
             located += pool.map(lambda path: _locate(path, known), batch)
             progress.advance(len(batch))
     return dict(zip(paths, located, strict=True))
+
+
+def _locate_objects(
+    objects: Mapping[RealPath, StoredObject], locations_file: Path, is_sampled: bool
+) -> dict[RealPath, Located]:
+    located: dict[RealPath, Located] = {
+        key: _NOT_A_FILE if stored.is_folder else Location.of_object(stored)
+        for key, stored in objects.items()
+    }
+    if is_sampled:  # the cache hashes the few that it takes
+        return located
+    files = {key: stored for key, stored in objects.items() if not stored.is_folder}
+    hashes = content_hashes(list(files.values()), objects_folder(locations_file))
+    for (key, stored), result in zip(files.items(), hashes, strict=True):
+        if isinstance(result, str):
+            located[key] = Location.of_object(stored._replace(hash=result))
+        else:
+            located[key] = Reason.UNREADABLE, result.cause
+    return located
+
+
+def _locate_all(
+    files: Mapping[RealPath, File], locations_file: Path, is_sampled: bool
+) -> dict[RealPath, Located]:
+    """Return the files' locations, in their order."""
+    paths = {key: file for key, file in files.items() if isinstance(file, Path)}
+    objects = {key: file for key, file in files.items() if isinstance(file, StoredObject)}
+    located = _locate_paths(paths, locations_file)
+    if objects:
+        located |= _locate_objects(objects, locations_file, is_sampled)
+    return {key: located[key] for key in files}
 
 
 def _content_hash(located: Located) -> str:
@@ -83,25 +123,34 @@ def _source_hash(
 
 
 def is_as_surveyed(
-    source: Path, is_validation: bool, earlier: Path, locations_file: Path, skip: Collection[Path]
+    source: Source,
+    is_validation: bool,
+    earlier: Path,
+    locations_file: Path,
+    skip: Collection[Path],
+    is_sampled: bool,
 ) -> bool:
     """Tell whether a source holds just what one of the survey's in the folder `earlier` did."""
     if not (earlier / SOURCES_FILE).exists():
         return False
     files = _files_of(source, skip)
-    located = _locate_all({key: file.path for key, file in files.items()}, locations_file)
+    located = _locate_all({key: f.file for key, f in files.items()}, locations_file, is_sampled)
     surveyed = json.loads((earlier / SOURCES_FILE).read_bytes())
     return _source_hash(files, is_validation, located) in surveyed
 
 
 def survey(
-    sources: Sequence[Path],
-    validation: Sequence[Path],
+    sources: Sequence[Source],
+    validation: Sequence[Source],
     locations_file: Path,
     out: Output,
     skip: Collection[Path] = (),
+    is_sampled: bool = False,
 ) -> None:
-    """List and hash the files. Their paths go to `locations_file`, and stay out of the output."""
+    """List and hash the files. Their paths go to `locations_file`, and stay out of the output.
+
+    If the cache will take only a sample, objects are not read: their listings are hashed instead.
+    """
     listings = [(_files_of(source, skip), True) for source in validation]
     listings += [(_files_of(source, skip), False) for source in sources]
     found: dict[RealPath, Found] = {}
@@ -109,7 +158,9 @@ def survey(
         for key, file in listing.items():  # one in two sources is validation if either is
             found.setdefault(key, (file, is_validation))
     out.ledger.expect(Unit.FILE, len(found))
-    located = _locate_all({key: file.path for key, (file, _) in found.items()}, locations_file)
+    located = _locate_all(
+        {key: f.file for key, (f, _) in found.items()}, locations_file, is_sampled
+    )
 
     def order(key: RealPath) -> tuple[str, bool, str]:
         file, is_validation = found[key]

@@ -13,6 +13,9 @@ from milemark.base.hashing import file_hash
 from milemark.base.tables import read_table, versioned, write_table
 from milemark.readers.maps import map_name
 from milemark.readers.sources import printable
+from milemark.readers.storage.client import StoredObject
+from milemark.readers.storage.copies import Copies, File, path_of
+from milemark.store.workspace import objects_folder
 
 VERSION = 1
 FILES_FILE = "files.parquet"
@@ -39,19 +42,33 @@ class SurveyedFile(NamedTuple):
 
 
 class Location(NamedTuple):
-    path: str
+    path: str  # or an address in object storage
     size: int
     modified: int
     changed: int  # the inode's time, which tools that preserve the other cannot set back
     hash: str
+    version: str | None = None  # of an object
 
     @classmethod
     def of(cls, path: Path, status: os.stat_result, content_hash: str) -> "Location":
         return cls(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, content_hash)
 
+    @classmethod
+    def of_object(cls, stored: StoredObject) -> "Location":
+        """Locate an object. One that has not been read goes by the hash of its listing."""
+        digest = stored.hash or stored.listing_hash
+        return cls(stored.url, stored.size, 0, 0, digest, stored.version)
+
+    @property
+    def file(self) -> File:
+        if self.version is None:
+            return Path(self.path)
+        stored = StoredObject(self.path, self.size, self.version)
+        return stored if self.hash == stored.listing_hash else stored._replace(hash=self.hash)
+
     @property
     def name(self) -> str:
-        path = Path(self.path)
+        path = path_of(self.file)
         return printable(map_name(path) or path.name)
 
     def matches(self, status: os.stat_result) -> bool:
@@ -80,17 +97,30 @@ def read_locations(path: Path) -> list[Location]:
         return []
 
 
+def tidied_copies(locations_file: Path, locations: list[Location]) -> Copies:
+    """Return the place for local copies, rid of those whose objects have changed or gone."""
+    copies = Copies(objects_folder(locations_file))
+    files = (location.file for location in locations)
+    copies.tidy([file for file in files if isinstance(file, StoredObject)])
+    return copies
+
+
 class Finder:
-    """Where the surveyed files are on this machine."""
+    """Where the surveyed files are."""
 
     def __init__(self, locations: list[Location]) -> None:
         self._places = {(place.hash, place.name): place for place in locations}
 
-    def path(self, file: SurveyedFile) -> Path:
-        """Return a file's path, after checking that it still holds what the survey hashed."""
+    def find(self, file: SurveyedFile) -> File:
+        """Return a file's path, after checking that it still holds what the survey hashed.
+
+        An object is checked when it is read.
+        """
         if not (place := self._places.get((file.hash, file.name))):
             raise MilemarkError(f"The survey is out of date: it cannot place {file.id}. Run again.")
-        path = Path(place.path)
+        path = place.file
+        if isinstance(path, StoredObject):
+            return path
         if not path.exists() or not (place.matches(path.stat()) or file_hash(path) == place.hash):
             raise MilemarkError(f"{path} changed or went away after the survey. Run again.")
         return path

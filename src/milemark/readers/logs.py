@@ -9,11 +9,21 @@ from milemark.base.errors import MilemarkError
 from milemark.ledger.reasons import Outcome, Reason
 from milemark.readers.config import ReadConfig
 from milemark.readers.formats import Formats
-from milemark.readers.listing import LogFile
 from milemark.readers.maps import map_name
 from milemark.readers.problems import BadInput
 from milemark.readers.protocol import FileIndex
 from milemark.readers.sources import printable, source_files
+from milemark.readers.storage.client import Refused, StoredObject
+from milemark.readers.storage.copies import (
+    Copies,
+    File,
+    kept_if,
+    name_of,
+    path_of,
+    shared_companions,
+    temporary_copies,
+)
+from milemark.readers.storage.urls import parse_source
 from milemark.scene import Scene
 
 
@@ -21,7 +31,7 @@ from milemark.scene import Scene
 class Problem:
     """A file, or a record of one, that gave no scene."""
 
-    path: Path
+    path: Path | str  # the latter is an address in object storage
     record: int | None  # from 0; None if the whole file is meant
     reason: Reason
     detail: str
@@ -31,33 +41,48 @@ class Problem:
         return f"{printable(str(self.path))}{place}: {self.detail} ({self.reason})"
 
 
-def _scan_file(log: LogFile, formats: Formats) -> Iterator[Scene | Problem]:
-    path = log.path
+def _scan_file(
+    file: File, companions: tuple[File, ...], formats: Formats, copies: Copies
+) -> Iterator[Scene | Problem]:
+    path = file if isinstance(file, Path) else name_of(file)
     try:
-        if path.exists() and not path.is_file():
+        if _is_special(file):
             raise BadInput(Reason.NOT_A_LOG, "not a regular file")
-        listing = formats.list_scenes(log)
-        with formats.open_scenes(log, listing) as attempt:
-            for record, item in enumerate(map(attempt, listing.spans)):
-                yield (
-                    item
-                    if isinstance(item, Scene)
-                    else Problem(path, record, item.reason, item.detail)
-                )
+        with copies.log(file, companions) as log:
+            listing = formats.list_scenes(log)
+            with formats.open_scenes(log, listing) as attempt:
+                for record, item in enumerate(map(attempt, listing.spans)):
+                    yield (
+                        item
+                        if isinstance(item, Scene)
+                        else Problem(path, record, item.reason, item.detail)
+                    )
     except BadInput as bad:
         yield Problem(path, None, bad.reason, bad.detail)
+    except Refused as error:
+        yield Problem(path, None, Reason.UNREADABLE, error.cause)
     except OSError as error:
         yield Problem(path, None, Reason.UNREADABLE, str(error.strerror))
 
 
-def scan(paths: Sequence[Path], config: ReadConfig) -> Iterator[tuple[Path, Scene | Problem]]:
+def _is_special(file: File) -> bool:
+    if isinstance(file, StoredObject):
+        return file.is_folder
+    return file.exists() and not file.is_file()
+
+
+def scan(files: Sequence[File], config: ReadConfig) -> Iterator[tuple[File, Scene | Problem]]:
     """Each scene of these files in turn, or what is wrong with it. Maps go with their scenes."""
     formats = Formats(config)
-    files = FileIndex(paths)
-    for path in paths:
-        if not map_name(path):
-            log = LogFile(path, formats.companions(path, files))
-            yield from ((path, item) for item in _scan_file(log, formats))
+    by_path = {path_of(file): file for file in files}
+    index = FileIndex(by_path)
+    logs = [file for file in files if not map_name(path_of(file))]
+    needed = [formats.companions(path_of(file), index) for file in logs]
+    shared = shared_companions(needed)
+    with temporary_copies() as copies:
+        for file, paths in zip(logs, needed, strict=True):
+            companions = tuple(kept_if(by_path.get(p, p), p in shared) for p in paths)
+            yield from ((file, item) for item in _scan_file(file, companions, formats, copies))
 
 
 def read(
@@ -67,15 +92,16 @@ def read(
 ) -> Iterator[Scene]:
     """The scenes of a file or folder, one at a time, at their own step and duplicates included.
 
+    `path` may be an s3:// or gs:// address.
     Files that are no logs are passed over. Damaged files and records raise a `MilemarkError` once
     all good scenes have been yielded, unless `on_problem` is given: it is then called with each of
     either kind. A source without any scene always raises.
     """
-    source = Path(path).expanduser()
+    source = parse_source(path)
     scenes = 0
     faults = 0
     first: Problem | None = None
-    for _, item in scan([file.path for file in source_files(source)], config or ReadConfig()):
+    for _, item in scan([found.file for found in source_files(source)], config or ReadConfig()):
         if isinstance(item, Scene):
             scenes += 1
             yield item

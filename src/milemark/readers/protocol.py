@@ -22,6 +22,13 @@ class FileIndex:
             by_name.setdefault(path.name, []).append(path)
         return by_name
 
+    @cached_property
+    def _all(self) -> set[Path]:
+        return set(self.paths)
+
+    def __contains__(self, path: Path) -> bool:
+        return path in self._all
+
     def named(self, name: str) -> list[Path]:
         """Return the files of this name, in any folder."""
         return self._by_name.get(name, [])

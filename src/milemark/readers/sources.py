@@ -1,4 +1,4 @@
-"""Finding the files of a source: a file, or a folder of any depth."""
+"""Finding the files of a source: a file or a folder of any depth, on disk or in object storage."""
 
 import os
 import re
@@ -10,6 +10,10 @@ from typing import Literal, NamedTuple
 from milemark.base.errors import MilemarkError
 from milemark.readers import maps
 from milemark.readers.nuplan.files import SENSOR_FOLDER
+from milemark.readers.storage.client import NotFound, list_folder
+from milemark.readers.storage.copies import File, path_of
+from milemark.readers.storage.urls import Source, Url
+from milemark.readers.storage.walking import objects_of
 from milemark.readers.text import escaped
 
 _TFRECORD_NAME = re.compile(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$")
@@ -18,7 +22,11 @@ _SHARD_NAME = re.compile(r"([^/]+)-(\d+)-of-(\d+)(\.tfrecords?)?(\.gz)?(~\d+)?$"
 
 class SourceFile(NamedTuple):
     name: str  # its path within the source, or its own name if it is the source
-    path: Path
+    file: File
+
+    @property
+    def path(self) -> Path:
+        return path_of(self.file)
 
 
 def name_hint(name: str) -> Literal["tfrecord", ""]:
@@ -32,16 +40,38 @@ def printable(name: str) -> str:
     return escaped(os.fsencode(name).decode(errors="backslashreplace"))
 
 
-def check_exists(source: Path) -> None:
-    if not source.exists():
-        raise MilemarkError(f"The source {source} does not exist.")
+def _absent(source: Source) -> MilemarkError:
+    hint = " Give a folder, not a pattern." if "*" in source.name else ""
+    return MilemarkError(f"The source {source} does not exist.{hint}")
 
 
-def source_files(source: Path, skip: Collection[Path] = ()) -> list[SourceFile]:
+def is_absent(source: Source) -> bool:
+    """Tell whether a source is a path that this machine lacks. No store is asked."""
+    return isinstance(source, Path) and not source.exists()
+
+
+def check_exists(source: Source) -> None:
+    if isinstance(source, Url):
+        try:
+            list_folder(source)
+        except NotFound:
+            raise _absent(source) from None
+    elif not source.exists():
+        raise _absent(source)
+
+
+def source_files(source: Source, skip: Collection[Path] = ()) -> list[SourceFile]:
     """A source's files, and the maps that its logs keep outside it."""
-    files = list(_walk(source, skip))
+    files = _objects(source) if isinstance(source, Url) else list(_walk(source, skip))
     outside = maps.outside_maps(source, [file.path for file in files])
-    return files + [SourceFile(printable(name), path) for name, path in outside.items()]
+    return files + [SourceFile(printable(name), file) for name, file in outside.items()]
+
+
+def _objects(source: Url) -> list[SourceFile]:
+    try:
+        return [SourceFile(printable(name), stored) for name, stored in objects_of(source).items()]
+    except NotFound:
+        raise _absent(source) from None
 
 
 def _walk(source: Path, skip: Collection[Path]) -> Iterator[SourceFile]:

@@ -4,6 +4,7 @@ A plug-in is a `Reader`, or a module or object with `count(path)`, the number of
 (0 if the file is not its own), `read(path, index)`, and perhaps `companions(path)`.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -83,7 +84,13 @@ class UsersReader(Reader):
             raise SettingError(
                 f"The reader {self.name} cannot name the companions of {path}: {describe(error)}"
             ) from error
-        return [other for other in named if other.is_file()]
+        found = []
+        for other in named:
+            if other.is_file():
+                found.append(other)
+            elif (stored := Path(os.path.normpath(other))) in files and not path.exists():
+                found.append(stored)  # both are in object storage
+        return found
 
     def recognises(self, log: LogFile) -> bool:
         with self._their_errors():

@@ -2,17 +2,19 @@
 
 import shutil
 from collections.abc import Collection
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 from milemark.base.errors import MilemarkError
 from milemark.base.files import remove_tree
 from milemark.pipeline.survey import is_as_surveyed
-from milemark.readers.sources import check_exists
+from milemark.readers.sources import check_exists, is_absent
+from milemark.readers.storage.urls import Source
 from milemark.runner.dvc_store import dvc
 from milemark.runner.graph import read_graph
 from milemark.runner.stage_code import stage_code, surveyed_hashes
-from milemark.settings.schema import source_paths
+from milemark.settings.schema import is_sampled, source_paths
 from milemark.store.outputs import SUMMARY_FILE, is_intact
 from milemark.store.workspace import Workspace
 from milemark.tracking.records import Summary, load
@@ -34,16 +36,18 @@ def _obstacle(workspace: Workspace, params: dict[str, Any], forced: Collection[s
     users_code = stage_code(workspace, ["cache"], params)["cache"].users_hash()
     if (surveyed := surveyed_hashes(survey, "cache")) and surveyed[1] != users_code:
         return "a plug-in that made it has changed"
+    skip = workspace.own_paths()
     for key in ("sources", "validation"):
-        for source in filter(Path.exists, source_paths(params[key], workspace.root)):
-            skip = workspace.own_paths()
-            if not is_as_surveyed(source, key == "validation", survey, workspace.locations, skip):
+        for source in filterfalse(is_absent, source_paths(params[key], workspace.root)):
+            if not is_as_surveyed(
+                source, key == "validation", survey, workspace.locations, skip, is_sampled(params)
+            ):
                 return f"the source {source} has changed, and can be read only with the others"
     return None
 
 
 def keep_survey(
-    workspace: Workspace, missing: Path, params: dict[str, Any], forced: Collection[str]
+    workspace: Workspace, missing: Source, params: dict[str, Any], forced: Collection[str]
 ) -> Path:
     """Put the survey that the cache was made from where the next one can repeat it, or refuse.
 

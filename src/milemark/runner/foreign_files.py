@@ -9,6 +9,7 @@ from milemark.base.errors import MilemarkError
 from milemark.base.hashing import tree_hash
 from milemark.base.progress import say
 from milemark.base.shards import SUFFIX
+from milemark.readers.storage.urls import Source
 from milemark.runner.dvc_store import DvcStore, md5_of
 from milemark.runner.graph import read_graph
 from milemark.store.outputs import SUMMARY_FILE, read_lineage
@@ -66,9 +67,10 @@ def refuse_foreign_files(workspace: Workspace, store: DvcStore) -> None:
         )
 
 
-def refuse_sources_in_outputs(workspace: Workspace, sources: Iterable[Path]) -> None:
+def refuse_sources_in_outputs(workspace: Workspace, sources: Iterable[Source]) -> None:
+    outputs = workspace.outputs.resolve()
     for source in sources:
-        if source.resolve().is_relative_to(workspace.outputs.resolve()):
+        if isinstance(source, Path) and source.resolve().is_relative_to(outputs):
             raise MilemarkError(
                 f"The source {source} is in {workspace.outputs}, where runs replace what they "
                 "find. Move it elsewhere."

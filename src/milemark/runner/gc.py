@@ -8,6 +8,7 @@ from milemark.base.errors import MilemarkError
 from milemark.base.files import remove_tree
 from milemark.base.shards import SUFFIX
 from milemark.pipeline.cache.work import prune
+from milemark.readers.storage.copies import Copies
 from milemark.runner import runs
 from milemark.runner.create import configure_dvc, git_tracks
 from milemark.runner.dvc_store import dvc
@@ -49,5 +50,6 @@ def collect_garbage(workspace: Workspace) -> None:
             )
         if (workspace.outputs / "train").exists() and not policy_is_older(workspace):
             remove_tree(workspace.checkpoints)
+        Copies(workspace.objects).tidy(wanted=())
         for name in ("unfinished", "demo", "baselines"):
             remove_tree(workspace.state / name)

@@ -16,7 +16,7 @@ from typing import IO
 from milemark.base.errors import MilemarkError, TransientError
 from milemark.base.progress import TERMINAL_VARIABLE, say
 from milemark.execution.executor import worker_count
-from milemark.readers.sources import check_exists
+from milemark.readers.sources import check_exists, is_absent
 from milemark.runner import processes, runs
 from milemark.runner.create import configure_dvc
 from milemark.runner.dvc_repair import purge_damaged, recover_dvc
@@ -39,13 +39,13 @@ POLL_SECONDS = 0.5
 
 def _check_sources(workspace: Workspace, new: NewSettings, request: Request) -> dict[str, str]:
     """Return the environment that has the survey repeat itself, if saved sources are not here."""
-    missing = [source for source in new.sources if not source.exists()]
+    missing = [source for source in new.sources if is_absent(source)]
     if missing and not new.changes_sources:
         from milemark.runner.absent_logs import keep_survey  # spares other runs PyArrow's import
 
         kept = keep_survey(workspace, missing[0], plain(new.params), request.force)
         return {REUSE_VARIABLE: str(kept)}
-    for source in missing:
+    for source in new.sources if new.changes_sources else ():
         check_exists(source)
     return {}
 

@@ -24,6 +24,7 @@ def force_stage(workspace: Workspace, stage: str) -> None:
     }
     if stage == "survey":
         workspace.locations.unlink(missing_ok=True)
+        remove_tree(workspace.objects)
     elif stage in kept:
         remove_tree(kept[stage])
     DvcStore(workspace).forget(stage)

@@ -9,6 +9,7 @@ from typing import Any
 
 from milemark.base.errors import MilemarkError, SettingError
 from milemark.readers.sources import printable
+from milemark.readers.storage.urls import Source, Url, parse_source
 from milemark.settings.params import load_params, save_params
 from milemark.settings.presets import (
     BUDGETS,
@@ -50,9 +51,12 @@ class Request:
 
 def _saved_form(source: str, root: Path) -> str:
     """Spell a source within the workspace as relative to it, so that both can move together."""
+    place = parse_source(source, root)
     if not source or printable(source) != source:
         raise MilemarkError(f"The source path '{printable(source)}' is empty or is not UTF-8.")
-    path = Path(os.path.abspath(root / Path(source).expanduser()))  # noqa: PTH100 (keeps links)
+    if isinstance(place, Url):
+        return str(place)
+    path = Path(os.path.abspath(place))  # noqa: PTH100 (keeps links)
     relative = path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
     return f"./{relative}" if relative.startswith("~") else relative
 
@@ -85,7 +89,7 @@ class NewSettings:
             load_plugins(self.params, self.settings, workspace.root)
 
     @property
-    def sources(self) -> list[Path]:
+    def sources(self) -> list[Source]:
         """All sources, those for validation too."""
         names = [*self.settings.sources, *self.settings.validation]
         return source_paths(names, self._workspace.root)
@@ -105,7 +109,7 @@ class NewSettings:
             assign(self.params, "sources", sources)
 
     def _are_saved(self, sources: list[str]) -> bool:
-        def places(names: list[Any]) -> set[Path]:
+        def places(names: list[Any]) -> set[Source]:
             paths = source_paths([str(name) for name in names], self._workspace.root)
             return {path.resolve() for path in paths}
 

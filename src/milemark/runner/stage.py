@@ -31,6 +31,7 @@ from milemark.runner.older_outputs import POLICY_STAGE, mark_older, put_back_las
 from milemark.runner.output_checks import prepare_outputs
 from milemark.runner.stage_code import code_as_surveyed
 from milemark.settings.params import convert, load_params
+from milemark.settings.schema import checked
 from milemark.store.outputs import SUMMARY_FILE, read_lineage
 from milemark.store.workspace import Workspace
 from milemark.tracking import records
@@ -94,7 +95,9 @@ def _join_run(workspace: Workspace, stage: str) -> Journal:
         runs.close_run(workspace, journal)
     check_reachable(workspace.state)
     prepare_outputs(workspace)
-    return Journal.begin(workspace.state, "dvc", owner, load_params(workspace.params))
+    params = load_params(workspace.params)
+    checked(params, workspace.params)  # before they are recorded: an address may hold a secret
+    return Journal.begin(workspace.state, "dvc", owner, params)
 
 
 def input_hashes(workspace: Workspace, spec: StageSpec) -> dict[str, str]:

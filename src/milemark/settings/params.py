@@ -11,7 +11,7 @@ import msgspec
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from milemark.base.errors import SettingError
+from milemark.base.errors import SettingError, without_passwords
 from milemark.base.files import write_whole
 
 _WANTED = {
@@ -95,7 +95,8 @@ def convert(kind: Any, value: Any, name: str = "") -> Any:
                 value, kind, strict=not (kind is int and isinstance(value, float))
             )
         except msgspec.ValidationError as error:
-            raise SettingError(f"{name} is {value!r}, but must be {_wanted(kind)}.") from error
+            shown = without_passwords(repr(value))
+            raise SettingError(f"{name} is {shown}, but must be {_wanted(kind)}.") from error
     prefix = f"{name}." if name else ""
     hints = get_type_hints(kind)
     if not isinstance(value, Mapping):

@@ -9,6 +9,7 @@ from ruamel.yaml.comments import CommentedSeq
 
 from milemark.base.errors import SettingError
 from milemark.base.plugins import load_plugin
+from milemark.readers.storage.urls import Source, parse_source
 from milemark.settings.params import (
     convert,
     leaves,
@@ -96,9 +97,14 @@ def current_settings(overrides: Sequence[str]) -> Settings:
     return settings
 
 
-def source_paths(names: Sequence[str], root: Path) -> list[Path]:
-    """Turn saved sources into paths. A relative one starts from the workspace."""
-    return [root / Path(name).expanduser() for name in names]
+def source_paths(names: Sequence[str], root: Path) -> list[Source]:
+    """Turn saved sources into paths and addresses. A relative path starts from the workspace."""
+    return [parse_source(name, root) for name in names]
+
+
+def is_sampled(params: dict[str, Any]) -> bool:
+    """Tell whether the cache reads only a sample of the sources."""
+    return bool(params.get("cache", {}).get("limit"))
 
 
 def load_plugins(

@@ -12,6 +12,7 @@ from milemark.filters.config import FilterConfig
 from milemark.learn.config import TrainConfig
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig, RolloutConfig
+from milemark.readers.storage.urls import parse_source
 from milemark.scenarios.demo.config import DemoConfig
 from milemark.settings.promotion import PromoteConfig
 from milemark.sim.config import SimConfig
@@ -38,6 +39,8 @@ class CommonSettings:
             raise SettingError("A validation source needs a source to train on as well.")
         if "" in (*self.sources, *self.validation):
             raise SettingError("A source is the empty text. Give a file or a folder.")
+        for name in (*self.sources, *self.validation):
+            parse_source(name)  # refuses an address that holds credentials
 
 
 @dataclass(frozen=True, kw_only=True)

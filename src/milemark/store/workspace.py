@@ -8,6 +8,10 @@ from pathlib import Path
 from milemark.base.errors import MilemarkError
 
 
+def objects_folder(locations_file: Path) -> Path:
+    return locations_file.with_name("objects")
+
+
 @dataclass(frozen=True)
 class Workspace:
     root: Path
@@ -53,6 +57,11 @@ class Workspace:
     @property
     def locations(self) -> Path:
         return self.state / "locations.json"
+
+    @property
+    def objects(self) -> Path:
+        """The hashes of the objects that were read from object storage, and copies of some."""
+        return objects_folder(self.locations)
 
     @property
     def work(self) -> Path:

@@ -20,12 +20,14 @@ from milemark.pipeline.surveyed import (
     SurveyedFile,
     read_files,
     read_locations,
+    tidied_copies,
     write_files,
 )
 from milemark.readers import tfrecord
 from milemark.readers.listing import Span
 from milemark.readers.problems import BadInput
 from milemark.readers.sources import name_hint
+from milemark.readers.storage.client import StoredObject
 from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore, EpisodeWriter
 from milemark.traces.config import TraceCacheConfig
 from milemark.traces.reading import Piece, read_pieces
@@ -35,6 +37,7 @@ from milemark.traces.store import INDEX, INDEX_FILE, NOT_STORED, read_index
 TASK_BYTES = 8 * 2**20
 RECORD_OVERHEAD = 64  # bytes that each record counts for besides its own, so tasks stay bounded
 BYTES_PER_WORKER = 48 * 2**20
+OBJECTS_PER_WORKER = 32
 ADVICE = "Traces are tf.train.SequenceExample records in TFRecord files, plain or gzip."
 
 
@@ -51,11 +54,26 @@ def _list_records(file: SurveyedFile, path: Path) -> list[Span]:
     return spans
 
 
-def _list_files(files: list[SurveyedFile], finder: Finder, out: Output) -> list[Piece]:
+def _local_paths(files: list[SurveyedFile], locations_file: Path) -> list[Path]:
+    """Return where each file is on disk. Objects are copied, so that no later run fetches them."""
+    locations = read_locations(locations_file)
+    copies = tidied_copies(locations_file, locations)
+    found = list(map(Finder(locations).find, files))
+    objects = [file for file in found if isinstance(file, StoredObject)]
+    paths = {}
+    if objects:
+        progress = Progress("cache, fetching", sum(stored.size for stored in objects) / 1e6, "MB")
+        with Executor(len(objects) // OBJECTS_PER_WORKER) as executor:
+            for stored, (path, _) in zip(objects, executor.map(copies.kept, objects), strict=True):
+                paths[stored] = path
+                progress.advance(stored.size / 1e6)
+    return [file if isinstance(file, Path) else paths[file] for file in found]
+
+
+def _list_files(files: list[SurveyedFile], paths: list[Path], out: Output) -> list[Piece]:
     """Write each file's ledger row, and return the records of those that hold traces."""
     listed = []
-    for file in files:
-        path = finder.path(file)
+    for file, path in zip(files, paths, strict=True):
         try:
             spans = _list_records(file, path)
         except BadInput as bad:
@@ -135,7 +153,7 @@ def cache(
     out.ledger.expect(Unit.STEP, 0)
     files = read_files(files_file)
     # All files are listed first, so that the rows' order does not depend on the number of workers.
-    listed = _list_files(files, Finder(read_locations(locations_file)), out)
+    listed = _list_files(files, _local_paths(files, locations_file), out)
     sound_files = _store(listed, out)
     ruined_files = len(listed) - len(sound_files)
     limit = config.max_failed_share

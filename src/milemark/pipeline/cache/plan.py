@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from milemark.base.hashing import value_hash
+from milemark.base.hashing import rank_of, value_hash
 from milemark.pipeline.surveyed import Finder, Location, SurveyedFile
 from milemark.readers.config import ReadConfig
 from milemark.readers.formats import Formats
-from milemark.readers.listing import LogFile
 from milemark.readers.problems import BadInput
 from milemark.readers.protocol import FileIndex
 from milemark.readers.sources import printable
+from milemark.readers.storage.client import StoredObject
+from milemark.readers.storage.copies import Copies, File, kept_if, path_of
 from milemark.readers.users import UsersReader, outside_state, unsurveyed_neighbours
 
 BUCKET_BYTES = 2**30  # of source, unless one file is larger
@@ -21,14 +22,19 @@ BUCKET_BYTES = 2**30  # of source, unless one file is larger
 class Places:
     """Where each surveyed file lies. Copies of one file in several folders are told apart."""
 
-    def __init__(self, files: Sequence[SurveyedFile], locations: list[Location]) -> None:
-        copies = defaultdict(list)
+    def __init__(
+        self, files: Sequence[SurveyedFile], locations: list[Location], copies: Copies
+    ) -> None:
+        self.copies = copies
+        self.kept: set[SurveyedFile] = set()  # whose copies last, if they are objects
+        self._fetched: dict[SurveyedFile, SurveyedFile] = {}
+        alike = defaultdict(list)
         for location in locations:
-            copies[location.hash, location.name].append(location)
+            alike[location.hash, location.name].append(location)
         self._locations: dict[SurveyedFile, Location] = {}
         # The survey lists the locations of the validation sources first.
         for file in sorted(files, key=lambda file: (not file.validation, -file.id.count("/"))):
-            left = copies[file.hash, file.name]
+            left = alike[file.hash, file.name]
             ending = "/" + file.id.removesuffix(file.id.rpartition("/")[2]) + Path(file.name).name
             if left:
                 own = next((at for at in left if printable(at.path).endswith(ending)), left[0])
@@ -37,11 +43,24 @@ class Places:
     def guess(self, file: SurveyedFile) -> Path:
         """Return a file's path without looking at it, or a stand-in if the logs are elsewhere."""
         location = self._locations.get(file)
-        return Path(location.path) if location else Path(file.id).parent / file.name
+        return path_of(location.file) if location else Path(file.id).parent / file.name
 
-    def path(self, file: SurveyedFile) -> Path:
-        """Return a file's path, after checking that it still holds what the survey hashed."""
-        return Finder([self._locations[file]] if file in self._locations else []).path(file)
+    def find(self, file: SurveyedFile) -> File:
+        """Return a file's path, after checking that it is as surveyed, or its object."""
+        found = Finder([self._locations[file]] if file in self._locations else []).find(file)
+        return kept_if(found, file in self.kept)
+
+    def fetch(self, file: SurveyedFile) -> SurveyedFile:
+        """Make a lasting copy if a file is an object. Return the file with its content's hash."""
+        if file not in self._fetched and isinstance(stored := self.find(file), StoredObject):
+            _, digest = self.copies.kept(stored)
+            hashed = self._fetched[file] = file._replace(hash=digest)
+            self._locations[hashed] = self._locations[file]._replace(hash=digest)
+            self.kept.add(hashed)
+        return self.as_fetched(file)
+
+    def as_fetched(self, file: SurveyedFile) -> SurveyedFile:
+        return self._fetched.get(file, file)
 
 
 @dataclass(frozen=True)
@@ -64,8 +83,9 @@ class Log:
 Bucket = list[Log]
 
 
-def find_log(log: Log, places: Places) -> LogFile:
-    return LogFile(places.path(log.file), (*map(places.path, log.companions), *log.outside))
+def find_log(log: Log, places: Places) -> tuple[File, tuple[File, ...]]:
+    """Return where a log is, and where its companions are."""
+    return places.find(log.file), (*map(places.find, log.companions), *log.outside)
 
 
 def _undeclared_inputs(files: dict[Path, SurveyedFile], config: ReadConfig) -> str:
@@ -97,15 +117,23 @@ def logs_among(files: Sequence[SurveyedFile], places: Places, config: ReadConfig
     return logs
 
 
+def _sample_order(log: Log) -> tuple[float, float]:
+    """Shuffle by what a listing tells, so that a sample needs no other file's content."""
+    return rank_of(log.file.size), rank_of(log.file.id)
+
+
 def limited(logs: list[Log], limit: int, places: Places, config: ReadConfig) -> list[Log]:
-    """Return files in order of content hash, until `limit` scenes are listed on each side."""
+    """Return a sample of the files that lists `limit` scenes on each side."""
     formats = Formats(config)
     chosen = []
     room = {False: limit, True: limit}
-    for log in sorted(logs, key=lambda log: (log.file.hash, log.file.id)):
-        if left := room[log.file.validation]:
+    for surveyed in sorted(logs, key=_sample_order):
+        if left := room[surveyed.file.validation]:
+            companions = tuple(map(places.fetch, surveyed.companions))
+            log = replace(surveyed, file=places.fetch(surveyed.file), companions=companions)
             try:
-                scenes = len(formats.list_scenes(find_log(log, places)).spans)
+                with places.copies.log(*find_log(log, places)) as file:
+                    scenes = len(formats.list_scenes(file).spans)
             except BadInput:  # it is accounted for when it is read
                 scenes = 0
             chosen.append(replace(log, take=left) if scenes > left else log)

@@ -29,10 +29,12 @@ from milemark.pipeline.surveyed import (
     SurveyedFile,
     read_files,
     read_locations,
+    tidied_copies,
     write_files,
 )
 from milemark.readers.formats import KNOWN
 from milemark.readers.sources import absent_shards
+from milemark.readers.storage.copies import shared_companions
 from milemark.store.features import FEATURE_INDEX, FEATURES_FOLDER, feature_id, read_feature_index
 from milemark.store.scenes import INDEX, INDEX_FILE, SCENES_FOLDER, SceneRef, SceneStore
 
@@ -54,10 +56,9 @@ class _Corpus:
 
     def complete(self) -> None:
         missing = self._scenes.missing(self.buckets)
-        with Executor(
-            sum(log.file.size for b in missing for log in b) // BYTES_PER_WORKER
-        ) as executor:
-            self._scenes.complete(missing, executor)
+        unread = self._scenes.unread(missing)
+        with Executor(sum(log.file.size for log in unread) // BYTES_PER_WORKER) as executor:
+            self._scenes.complete(missing, unread, executor)
             if self.features:
                 listed = ((number, self.refs(number)) for number in range(len(self.buckets)))
                 unbuilt = {
@@ -207,10 +208,13 @@ def cache(
     ledger.expect(Unit.SCENE, 0)
     ledger.expect(Unit.FEATURE, 0)
     files = read_files(files_file)
-    places = Places(files, read_locations(locations_file))
+    locations = read_locations(locations_file)
+    places = Places(files, locations, tidied_copies(locations_file, locations))
     logs = logs_among(files, places, config)
+    places.kept |= shared_companions(log.companions for log in logs)
     if config.limit:
         logs = limited(logs, config.limit, places, config)
+        files = [places.as_fetched(file) for file in files]
     corpus = _Corpus(logs, places, work_folder, config)
     corpus.complete()
     done = _account(corpus, config, out)

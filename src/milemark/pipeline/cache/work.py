@@ -1,6 +1,6 @@
 """The work store: finished shards and what they hold, kept outside the outputs for later runs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -19,6 +19,7 @@ class Result(msgspec.Struct):
 
 
 Kind = TypeVar("Kind", bound=Result)
+Part = TypeVar("Part", bound=Result)
 
 
 class WorkStore(Generic[Kind]):
@@ -28,7 +29,7 @@ class WorkStore(Generic[Kind]):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self._kind = kind
-        self._recipe = value_hash(recipe)
+        self._recipe = value_hash(recipe)[:16]
 
     def get(self, inputs: object) -> Kind:
         return msgspec.msgpack.decode(self._path(inputs).read_bytes(), type=self._kind)
@@ -43,8 +44,14 @@ class WorkStore(Generic[Kind]):
         except (FileNotFoundError, msgspec.DecodeError):
             return False
 
+    def skim(self, part: type[Part]) -> Iterator[Part]:
+        """Yield those fields of each result that `part` has. Its shard may be damaged."""
+        for path in sorted(self.folder.glob(f"{self._recipe}-*{_SUFFIX}")):
+            with suppress(msgspec.DecodeError):
+                yield msgspec.msgpack.decode(path.read_bytes(), type=part)
+
     def _path(self, inputs: object) -> Path:
-        return self.folder / f"{value_hash([self._recipe, inputs])[:32]}{_SUFFIX}"
+        return self.folder / f"{self._recipe}-{value_hash(inputs)[:32]}{_SUFFIX}"
 
 
 def prune(folder: Path, shards: Collection[str]) -> None:

@@ -15,9 +15,3 @@ def map_for(log_name: str) -> str:
 
 def map_name(path: Path) -> str:
     return path.name if _MAP.fullmatch(path.name) else ""
-
-
-def outside_maps(source: Path) -> dict[str, Path]:
-    """Return the map beside a source that is one log."""
-    name = map_for(source.name)
-    return {name: source.with_name(name)} if name and source.with_name(name).is_file() else {}

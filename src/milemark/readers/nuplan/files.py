@@ -1,6 +1,5 @@
 """How nuPlan names its files. The survey needs only this, which is quick to import."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,12 +18,6 @@ def map_name(path: Path) -> str:
     return "/".join(path.absolute().parts[-3:]) if path.name == MAP_FILE else ""
 
 
-def outside_maps(source: Path, files: Sequence[Path]) -> dict[str, Path]:
-    """Return the data set's maps, for a source that has logs and no map."""
-    if all(path.suffix != ".db" for path in files) or any(map(map_name, files)):
-        return {}
-    named = [Path(root)] if (root := os.environ.get("NUPLAN_MAPS_ROOT")) else []
-    for folder in (*named, *(parent / "maps" for parent in source.resolve().parents)):
-        if found := sorted(folder.glob(f"*/*/{MAP_FILE}")):
-            return {f"maps/{map_name(path)}": path for path in found}
-    return {}
+def lacks_maps(files: Sequence[Path]) -> bool:
+    """Tell whether some files hold logs and no map."""
+    return any(path.suffix == ".db" for path in files) and not any(map(map_name, files))

@@ -1,0 +1,57 @@
+"""Hashing the objects of a survey, each version once, on Dask's workers if there are any."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from milemark.base.errors import MilemarkError
+from milemark.base.progress import Progress
+from milemark.execution.executor import Executor
+from milemark.pipeline.output import batched
+from milemark.readers.storage.client import Refused, StoredObject, stream
+
+HASHES_FILE = "hashes.txt"  # a line for each object: the hash of its listing, and of its content
+STREAMS = 8  # objects in one task, which are read at the same time
+_LINE = re.compile(rb"([0-9a-f]{64}) ([0-9a-f]{64})\n")
+
+
+def _hash_or_error(stored: StoredObject) -> str | MilemarkError:
+    try:
+        return stream(stored)
+    except MilemarkError as error:  # the task's other objects still count
+        return error
+
+
+def _hash_batch(objects: list[StoredObject]) -> list[str | MilemarkError]:
+    with ThreadPoolExecutor(STREAMS) as pool:
+        return list(pool.map(_hash_or_error, objects))
+
+
+def _known_hashes(path: Path) -> dict[str, str]:
+    """Read what earlier surveys have hashed. A line that a kill has cut off is passed over."""
+    lines = _LINE.findall(path.read_bytes()) if path.exists() else []
+    return {listed.decode(): content.decode() for listed, content in lines}
+
+
+def content_hashes(objects: Sequence[StoredObject], folder: Path) -> list[str | Refused]:
+    """Return each object's SHA-256. Each is noted in `folder` at once, so no run repeats it."""
+    known: dict[str, str | Refused] = {**_known_hashes(folder / HASHES_FILE)}
+    if new := [stored for stored in objects if stored.listing_hash not in known]:
+        folder.mkdir(parents=True, exist_ok=True)
+        progress = Progress("survey", sum(stored.size for stored in new) / 1e6, "MB")
+        batches = list(batched(new, STREAMS))
+        with Executor(0) as executor, (folder / HASHES_FILE).open("a", buffering=1) as notes:
+            for batch, results in zip(batches, executor.map(_hash_batch, batches), strict=True):
+                errors = []
+                for stored, result in zip(batch, results, strict=True):
+                    if isinstance(result, str):
+                        notes.write(f"{stored.listing_hash} {result}\n")
+                    if isinstance(result, str | Refused):
+                        known[stored.listing_hash] = result
+                    else:
+                        errors.append(result)
+                if errors:
+                    raise errors[0]
+                progress.advance(sum(stored.size for stored in batch) / 1e6)
+    return [known[stored.listing_hash] for stored in objects]
