@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import signal
 from contextlib import ExitStack
 from functools import partial
@@ -8,9 +9,13 @@ import pytest
 from milemark.base.code_watch import watching
 from milemark.base.errors import MilemarkError, TransientError
 from milemark.base.plugins import load_plugin
+from milemark.execution import cluster
 from milemark.execution.executor import Executor
 from support.commands import BIN, environment, wait_for
 from support.servers import free_port, running
+
+pytestmark = pytest.mark.xdist_group("executor")
+ONE_DEATH_FAILS_A_TASK = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}
 
 
 def test_a_killed_worker_is_a_transient_error_and_leaves_no_other_behind(monkeypatch):
@@ -21,19 +26,36 @@ def test_a_killed_worker_is_a_transient_error_and_leaves_no_other_behind(monkeyp
     assert set(multiprocessing.active_children()) <= before
 
 
+class Dask:
+    """A scheduler on loopback and its workers, each a process that a test may kill."""
+
+    def __init__(self, folder, stack):
+        self.address = f"tcp://127.0.0.1:{free_port()}"
+        self._folder = folder
+        self._stack = stack
+
+    def _start(self, role, *words):
+        local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+        program = [BIN / "dask", role, *words, *local]
+        options = {"cwd": self._folder, "env": environment(ONE_DEATH_FAILS_A_TASK)}
+        return self._stack.enter_context(running(program, self._folder / role, **options))
+
+    def start(self):
+        self.scheduler = self._start("scheduler", f"--port={self.address.rpartition(':')[2]}")
+        self.start_worker()
+
+    def start_worker(self):
+        self.worker = self._start("worker", self.address, "--nthreads=1", "--no-nanny")
+        wait_for(lambda: "Registered" in (self._folder / "worker").read_text())
+
+
 @pytest.fixture(scope="module")
-def scheduler(tmp_path_factory):
-    """The address of a cluster with one worker."""
-    folder = tmp_path_factory.mktemp("dask")
-    port = free_port()
-    address = f"tcp://127.0.0.1:{port}"
-    local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+def dask(tmp_path_factory):
+    """A cluster with one worker. The last test that uses it kills it."""
     with ExitStack() as stack:
-        for role, *words in (["scheduler", f"--port={port}"], ["worker", address, "--nthreads=1"]):
-            program = [BIN / "dask", role, *words, *local]
-            stack.enter_context(running(program, folder / role, cwd=folder, env=environment()))
-        wait_for(lambda: "Registered" in (folder / "worker").read_text())
-        yield address
+        dask = Dask(tmp_path_factory.mktemp("dask"), stack)
+        dask.start()
+        yield dask
 
 
 def plugin_values(*paths):
@@ -42,8 +64,8 @@ def plugin_values(*paths):
 
 
 @pytest.fixture
-def on_dask(scheduler, tmp_path, monkeypatch):
-    monkeypatch.setenv("MILEMARK_DASK_SCHEDULER", scheduler)
+def on_dask(dask, tmp_path, monkeypatch):
+    monkeypatch.setenv("MILEMARK_DASK_SCHEDULER", dask.address)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "plug.py").write_text("from part import VALUE\n")
     (tmp_path / "part.py").write_text("VALUE = 'old'\n")
@@ -64,6 +86,34 @@ def test_a_dask_worker_with_other_code_than_the_stage_is_refused(on_dask, tmp_pa
         pytest.raises(MilemarkError, match="another version of part"),
     ):
         plugin_values("plug:VALUE")
+
+
+def test_a_task_that_kills_its_workers_and_a_cluster_without_any_are_transient_errors(
+    on_dask, dask, monkeypatch
+):
+    with Executor(1) as workers:
+        with pytest.raises(TransientError, match="has died"):
+            list(workers.map(partial(os.kill, dask.worker.pid), [signal.SIGKILL]))
+        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 1)
+        with pytest.raises(TransientError, match="no worker for 1 s"):
+            list(workers.map(abs, [-1]))
+    dask.start_worker()
+
+
+def test_a_scheduler_that_returns_gets_the_unfinished_tasks_and_one_that_does_not_is_transient(
+    on_dask, dask, monkeypatch
+):
+    with Executor(1) as workers:
+        results = workers.map(abs, range(0, -10, -1))
+        first = next(results)
+        dask.scheduler.kill()
+        dask.worker.kill()
+        dask.start()
+        assert [first, *results] == list(range(10))
+        dask.scheduler.kill()
+        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 1)
+        with pytest.raises(TransientError, match=f"{dask.address} cannot be used"):
+            list(workers.map(abs, [-1]))
 
 
 def test_no_result_is_handed_on_after_a_data_file_has_changed(tmp_path):

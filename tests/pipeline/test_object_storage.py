@@ -191,7 +191,7 @@ def test_a_forbidden_object_is_counted_but_expired_credentials_stop_the_run(s3, 
     run = cached(tmp_path / "w", source)
     assert run.counts["survey"]["file"] == count(2, 1, failed={"unreadable": 1})
     s3.fault = lambda key: s3_error(400, "ExpiredToken", f"{KEY_ID} and {SECRET} have expired")
-    with pytest.raises(MilemarkError, match="have expired. Check your AWS credentials") as caught:
+    with pytest.raises(MilemarkError, match=r"have expired\. Check your AWS credentials") as caught:
         run.run("cache")
     assert not isinstance(caught.value, TransientError)
     assert KEY_ID not in str(caught.value)

@@ -3,8 +3,12 @@
 Its workers must see the workspace at the same path.
 """
 
+import asyncio
+import concurrent.futures
+import logging
 import pickle
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -12,57 +16,146 @@ from pathlib import Path
 from typing import Any
 
 from milemark.base.code_watch import watched_modules
-from milemark.base.errors import MilemarkError, ServiceError
+from milemark.base.errors import MilemarkError, ServiceError, TransientError
 from milemark.base.hashing import file_hash
+from milemark.base.progress import say
 from milemark.execution.task_process import StageContext, end_processes, run_task
 
-CONNECT_SECONDS = 5
-WORKER_SECONDS = 30
-RETRIES = 2  # of a task whose process died. The work's own errors come back as results
+CONNECT_SECONDS = 5  # for a scheduler to answer at the start, and at the end
+PATIENCE_SECONDS = 30  # for a first or a new worker, and for a lost scheduler to return
+POLL_SECONDS = 1
+RETRIES = 2  # of a task whose process or scheduler died. The work's own errors come back as results
 
 
 class ClusterFuture:
-    def __init__(self, future: Any) -> None:
-        self._future = future
+    def __init__(self, cluster: "Cluster", job: Callable[[], bytes]) -> None:
+        self._cluster = cluster
+        self.job = job
 
     def result(self) -> Any:
-        result, error = pickle.loads(self._future.result())
+        result, error = pickle.loads(self._cluster.outcome(self))
         if error:
             raise error
         return result
 
 
 class Cluster:
-    """A stage's connection to Dask, which gives the task of a worker that dies to another."""
+    """A stage's connection to Dask.
+
+    Dask gives the task of a worker that dies to another. If the scheduler is lost and returns, the
+    unfinished tasks are sent again.
+    """
 
     def __init__(self, address: str) -> None:
         try:
-            from distributed import Client
+            from distributed import KilledWorker
+            from distributed.client import ClosedClientError
         except ModuleNotFoundError as error:
             raise MilemarkError(
                 "MILEMARK_DASK_SCHEDULER needs Dask. In Milemark's checkout, run: pip "
                 'install ".[dask]"'
             ) from error
+        self._killed = KilledWorker
+        self._lost = (OSError, concurrent.futures.CancelledError, ClosedClientError)
+        # It logs a traceback for each error that it also raises.
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        self._address = address
+        self._futures: dict[ClusterFuture, Any] = {}  # Dask's, for each unfinished task it has got
+        self._client = self._connect(CONNECT_SECONDS)
         try:
-            self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-            self._client.wait_for_workers(1, timeout=WORKER_SECONDS)
-        except (OSError, ValueError) as error:
-            raise ServiceError("The Dask cluster", address, error) from error
-        self.workers = int(sum(self._client.nthreads().values()))
+            self.workers = self._wait_for_workers()
+        except OSError as error:
+            raise self._unusable(error) from error
         modules = watched_modules()
         modules.pop("__main__", None)
         hashes = {name: file_hash(path) for name, path in modules.items()}
         self._context = StageContext(secrets.token_hex(8), str(Path.cwd()), hashes)
+
+    def _unusable(self, cause: object) -> ServiceError:
+        return ServiceError("The Dask cluster", self._address, cause)
+
+    def _connect(self, seconds: float) -> Any:
+        from distributed import Client
+
+        try:
+            return Client(self._address, timeout=seconds, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise self._unusable(error) from error
+
+    def _close(self) -> None:
+        with suppress(Exception):  # a client that is trying to reconnect raises errors of any kind
+            self._client.close(timeout=CONNECT_SECONDS)
+
+    def _wait_for_workers(self) -> int:
+        """Return the workers' threads, as soon as there are any."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            if self._client.status != "running":
+                raise ConnectionError("its scheduler is gone")
+            if threads := self._client.nthreads(callback_timeout=PATIENCE_SECONDS):
+                return sum(threads.values())
+            if time.monotonic() > deadline:
+                raise self._unusable(f"it has had no worker for {PATIENCE_SECONDS} s.")
+            time.sleep(POLL_SECONDS / 10)
+
+    def _send(self, task: ClusterFuture) -> None:
+        self._futures[task] = None
+        with suppress(*self._lost):  # `outcome` will find that out, and reconnect
+            self._futures[task] = self._client.submit(task.job, pure=False, retries=RETRIES)
+
+    def _reconnect(self) -> None:
+        say(f"The Dask scheduler is lost. Waiting up to {PATIENCE_SECONDS} s for it to return.")
+        self._close()
+        self._client = self._connect(PATIENCE_SECONDS)
+        for task in list(self._futures):
+            self._send(task)
+
+    def _gather(self, future: Any) -> bytes:
+        """Wait for a result for as long as there are workers. Dask alone would wait for ever."""
+        if future is None or self._client.status != "running":
+            raise ConnectionError("its scheduler is gone")
+        gathering = self._client.gather(future, asynchronous=True)
+        outcome = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)
+        try:
+            while not concurrent.futures.wait([outcome], POLL_SECONDS).done:
+                self._wait_for_workers()
+            return outcome.result()
+        finally:
+            outcome.cancel()
 
     def submit(self, work: Callable[[Any], Any], task: Any) -> Any:
         import cloudpickle  # type: ignore[import-untyped]
 
         # As bytes, so that the worker itself imports none of the work's code.
         call = cloudpickle.dumps(partial(work, task))
-        job = partial(run_task, self._context, call)
-        return ClusterFuture(self._client.submit(job, pure=False, retries=RETRIES))
+        future = ClusterFuture(self, partial(run_task, self._context, call))
+        self._send(future)
+        return future
+
+    def outcome(self, task: ClusterFuture) -> bytes:
+        """Return what a task's process sent back."""
+        reconnections = 0
+        while True:
+            try:
+                outcome = self._gather(self._futures[task])
+            except self._killed as error:
+                raise TransientError(
+                    "Each Dask worker that took one task has died, perhaps for lack of memory."
+                ) from error
+            except Exception as error:
+                if not isinstance(error, self._lost) and self._client.status == "running":
+                    raise
+                if reconnections == RETRIES:
+                    raise self._unusable(f"it was lost again and again: {error}") from error
+                reconnections += 1
+                self._reconnect()
+            else:
+                del self._futures[task]
+                return outcome
 
     def shutdown(self, *, cancel_futures: bool) -> None:
-        with suppress(OSError):  # the scheduler may be gone
-            self._client.run(end_processes, self._context.id, on_error="ignore")
-        self._client.close()
+        if self._client.status == "running":
+            with suppress(*self._lost):
+                end = partial(end_processes, self._context.id)
+                self._client.run(end, on_error="ignore", callback_timeout=CONNECT_SECONDS)
+        self._close()
