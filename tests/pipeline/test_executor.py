@@ -1,7 +1,6 @@
 import multiprocessing
 import os
 import signal
-from contextlib import ExitStack
 from functools import partial
 
 import pytest
@@ -11,8 +10,7 @@ from milemark.base.errors import MilemarkError, TransientError
 from milemark.base.plugins import load_plugin
 from milemark.execution import cluster
 from milemark.execution.executor import Executor
-from support.commands import BIN, environment, wait_for
-from support.servers import free_port, running
+from support.cluster import dask_cluster
 
 pytestmark = pytest.mark.xdist_group("executor")
 ONE_DEATH_FAILS_A_TASK = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}
@@ -26,35 +24,10 @@ def test_a_killed_worker_is_a_transient_error_and_leaves_no_other_behind(monkeyp
     assert set(multiprocessing.active_children()) <= before
 
 
-class Dask:
-    """A scheduler on loopback and its workers, each a process that a test may kill."""
-
-    def __init__(self, folder, stack):
-        self.address = f"tcp://127.0.0.1:{free_port()}"
-        self._folder = folder
-        self._stack = stack
-
-    def _start(self, role, *words):
-        local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-        program = [BIN / "dask", role, *words, *local]
-        options = {"cwd": self._folder, "env": environment(ONE_DEATH_FAILS_A_TASK)}
-        return self._stack.enter_context(running(program, self._folder / role, **options))
-
-    def start(self):
-        self.scheduler = self._start("scheduler", f"--port={self.address.rpartition(':')[2]}")
-        self.start_worker()
-
-    def start_worker(self):
-        self.worker = self._start("worker", self.address, "--nthreads=1", "--no-nanny")
-        wait_for(lambda: "Registered" in (self._folder / "worker").read_text())
-
-
 @pytest.fixture(scope="module")
 def dask(tmp_path_factory):
     """A cluster with one worker. The last test that uses it kills it."""
-    with ExitStack() as stack:
-        dask = Dask(tmp_path_factory.mktemp("dask"), stack)
-        dask.start()
+    with dask_cluster(tmp_path_factory.mktemp("dask"), ONE_DEATH_FAILS_A_TASK) as dask:
         yield dask
 
 

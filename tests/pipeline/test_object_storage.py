@@ -22,9 +22,10 @@ from milemark.store.scenes import SceneStore
 from milemark.traces.config import TraceDemoConfig
 from milemark.traces.demo import write_traces
 from support import commands
+from support.cluster import dask_cluster
 from support.logs import json_scene, street
 from support.nuplan import write_log, write_map
-from support.object_store import KEY_ID, SECRET, s3_error, s3_server
+from support.object_store import KEY_ID, SECRET, gcs_emulator, s3_error, s3_server
 from support.protos import record, write_records
 from support.stages import Pipeline, contents, count
 
@@ -49,7 +50,8 @@ def read(path, index):
 
 
 @pytest.fixture
-def s3():
+def s3(monkeypatch):
+    monkeypatch.setattr(client, "PATIENCE_SECONDS", 0)
     with s3_server() as server:
         os.environ.update(server.environment, MILEMARK_WORKERS="1")
         S3FileSystem.clear_instance_cache()
@@ -142,10 +144,12 @@ def test_a_stage_that_loses_the_server_says_so_and_the_next_run_resumes(s3, tmp_
     assert contents(run.run("cache").outputs) == contents(cached(tmp_path / "local", logs).outputs)
 
 
-def test_a_download_that_breaks_off_or_is_throttled_is_tried_again(s3):
+def test_a_download_that_breaks_off_or_meets_an_outage_is_tried_again(s3, monkeypatch):
+    monkeypatch.setattr(client, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(client, "PAUSE_SECONDS", 0)
     s3.put("a.tfrecord", content := record(street("a")))
     cut = Response(iter([content[:9]]), 206, {"Content-Length": len(content)})
-    faults = [cut, s3_error(503, "SlowDown")]
+    faults = [cut, *[s3_error(503, "ServiceUnavailable")] * 10]
     s3.fault = lambda key: faults and faults.pop()
     assert [scene.id for scene in milemark.read("s3://logs/a.tfrecord")] == ["a"]
     assert not faults
@@ -235,6 +239,24 @@ def test_traces_are_read_as_from_disk_and_none_is_fetched_again(s3, tmp_path):
     s3.put("all/README", b"text")
     run.run("cache")
     assert set(s3.downloads) == {"all/README"}
+
+
+def test_dask_workers_fetch_the_objects_themselves(s3, tmp_path, monkeypatch):
+    logs = corpus(tmp_path / "logs", 3)
+    local = cached(tmp_path / "local", logs)
+    with dask_cluster(tmp_path, {"AWS_ACCESS_KEY_ID": "WORKER"}) as dask:
+        monkeypatch.setenv("MILEMARK_DASK_SCHEDULER", dask.address)
+        remote = cached(tmp_path / "remote", s3.upload(logs, "all"))
+    assert s3.downloaders == {"WORKER"}
+    assert contents(remote.outputs) == contents(local.outputs)
+
+
+def test_a_run_from_a_gcs_emulator_gives_the_outputs_of_the_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "BLOCK_BYTES", 1000)
+    logs = corpus(tmp_path / "logs/deep", 2).parent
+    with gcs_emulator(logs) as source:
+        remote = cached(tmp_path / "remote", source)
+    assert contents(remote.outputs) == contents(cached(tmp_path / "local", logs).outputs)
 
 
 def test_inspect_names_objects_by_their_addresses(s3, tmp_path):

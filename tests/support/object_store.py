@@ -1,9 +1,15 @@
-"""An S3 server on loopback, which notes what it is asked and can be made to fail."""
+"""Object storage on loopback: an S3 server that can be made to fail, and an emulator of GCS."""
 
 import logging
+import os
+import re
 import threading
+import urllib.request
 from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
 
+from gcp_storage_emulator.server import create_server
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.moto_server.werkzeug_app import create_backend_app
 from moto.s3.models import s3_backends
@@ -23,6 +29,7 @@ class S3:
         self.port = free_port()
         self.downloads = []  # the keys of all requests but listings
         self.listings = []  # their prefixes
+        self.downloaders = set()  # the key ids that signed those
         self.fault = lambda key: None
         self._moto = create_backend_app("s3")
         self._backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
@@ -40,7 +47,7 @@ class S3:
             "AWS_CONFIG_FILE": "/dev/null",
             "AWS_SHARED_CREDENTIALS_FILE": "/dev/null",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_MAX_ATTEMPTS": "2",
+            "AWS_MAX_ATTEMPTS": "1",
         }
 
     def put(self, key, content):
@@ -48,7 +55,7 @@ class S3:
 
     def upload(self, folder, prefix):
         """Copy a folder to a prefix, and return the address."""
-        for path in filter(lambda path: path.is_file(), folder.rglob("*")):
+        for path in filter(Path.is_file, folder.rglob("*")):
             self.put(f"{prefix}/{path.relative_to(folder)}", path.read_bytes())
         return f"s3://logs/{prefix}"
 
@@ -61,6 +68,7 @@ class S3:
             return response(environ, start_response)
         else:
             self.downloads.append(key)
+            self.downloaders.update(re.findall(r"Credential=(\w+)", str(request.headers)))
         return self._moto(environ, start_response)
 
     def start(self):
@@ -86,3 +94,23 @@ def s3_server():
         yield server
     finally:
         server.stop()
+
+
+@contextmanager
+def gcs_emulator(folder):
+    """Serve a folder's files as Google Cloud Storage does, to anyone, and yield their address."""
+    port = free_port()
+    endpoint = f"http://127.0.0.1:{port}"
+    no_login = {"CLOUDSDK_CONFIG": os.devnull, "GOOGLE_APPLICATION_CREDENTIALS": ""}
+    with (
+        mock.patch.dict(os.environ, no_login, STORAGE_EMULATOR_HOST=endpoint),
+        create_server("127.0.0.1", port, in_memory=True, default_bucket="logs"),
+    ):
+        for path in filter(Path.is_file, folder.rglob("*")):
+            url = f"{endpoint}/upload/storage/v1/b/logs/o?uploadType=media&name=all/"
+            headers = {"Content-Type": "application/octet-stream"}
+            upload = urllib.request.Request(
+                f"{url}{path.relative_to(folder)}", path.read_bytes(), headers
+            )
+            urllib.request.urlopen(upload).close()
+        yield "gs://logs/all"

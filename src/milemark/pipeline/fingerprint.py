@@ -27,6 +27,7 @@ _PLUMBING = {
     "milemark.cli",
     "milemark.execution",
     "milemark.pipeline.fingerprint",
+    "milemark.readers.storage.client",
     "milemark.runner",
     "milemark.settings",
     "milemark.store.outputs",

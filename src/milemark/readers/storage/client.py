@@ -1,10 +1,10 @@
-"""Requests to object storage through fsspec, whose libraries page, retry and find credentials."""
+"""Requests to object storage through fsspec, whose libraries page listings and find credentials."""
 
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +13,13 @@ from milemark.base.hashing import value_hash
 from milemark.readers.storage.urls import Url
 
 BLOCK_BYTES = 8 * 2**20  # in one request
-BLOCK_SECONDS = 120  # for one block, retries included
+BLOCK_SECONDS = 120  # for one block to arrive
+PATIENCE_SECONDS = 30  # for which a request is repeated. botocore alone gives up after one or two
+PAUSE_SECONDS = 2
 _VERSION_KEYS = ("ETag", "md5Hash", "generation", "LastModified")  # the best first
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_REFUSALS = ("AccessDenied", "InvalidObjectState", "403")  # the second is of an archived object
+_DENIED = "Access denied"
+_REFUSALS = {"AccessDenied": _DENIED, "403": _DENIED, "InvalidObjectState": "It is archived"}
 _SETUP_ERRORS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"}
 _CREDENTIALS = {
     "s3": "Check your AWS credentials. For a public bucket, set FSSPEC_S3_ANON=true.",
@@ -92,24 +95,30 @@ def _translated(error: Exception, url: str) -> MilemarkError:
     advice = _CREDENTIALS[url.partition(":")[0]]
     s3_code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
     if s3_code in _REFUSALS or str(error).startswith("Forbidden"):  # the latter is gcsfs's 403
-        return Refused(f"{message} {advice}", s3_code or "Forbidden")
+        return Refused(f"{message} {advice}", _REFUSALS.get(s3_code, _DENIED))
     is_unknown_user = isinstance(error, PermissionError) or getattr(error, "code", None) == 401
-    if is_unknown_user or type(error).__name__ in _SETUP_ERRORS:
+    # botocore wraps the HTTP client's refusal to send a key that holds a line break.
+    is_unsendable = isinstance(getattr(error, "kwargs", {}).get("error"), ValueError)
+    if is_unknown_user or is_unsendable or type(error).__name__ in _SETUP_ERRORS:
         return MilemarkError(f"{message} {advice}")
     if isinstance(error, ValueError):  # a wrong endpoint, or a request that the store rejects
         return MilemarkError(message)
     return TransientError(f"{message} Run again when the store answers.")
 
 
-@contextmanager
-def _store_of(url: str) -> Iterator[Any]:
-    """Yield the file system of an address. The libraries' errors have no common base class."""
-    try:
-        yield _filesystem(url.partition(":")[0])
-    except (MilemarkError, MemoryError):
-        raise
-    except Exception as error:
-        raise _translated(error, url) from None  # a traceback could show credentials
+def _request(method: str, url: str, **options: object) -> Any:
+    """Call a method of the address's file system, again and again while the fault may pass."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return getattr(_filesystem(url.partition(":")[0]), method)(url, **options)
+        except (MilemarkError, MemoryError):
+            raise
+        except Exception as cause:  # the libraries' errors have no common base class
+            error = _translated(cause, url)
+        if not isinstance(error, TransientError) or time.monotonic() >= deadline:
+            raise error  # without its cause, whose traceback could show credentials
+        time.sleep(PAUSE_SECONDS)
 
 
 def _described(scheme: str, entry: dict[str, Any]) -> StoredObject:
@@ -123,15 +132,12 @@ def _described(scheme: str, entry: dict[str, Any]) -> StoredObject:
 
 def list_folder(url: Url) -> list[StoredObject]:
     """Return a folder's own objects and subfolders, or the one object that `url` names."""
-    with _store_of(str(url)) as store:
-        entries = store.ls(url.path, detail=True)
-    return [_described(url.scheme, entry) for entry in entries]
+    return [_described(url.scheme, entry) for entry in _request("ls", str(url), detail=True)]
 
 
 def list_tree(url: Url) -> list[StoredObject]:
     """Return a folder's objects at any depth."""
-    with _store_of(str(url)) as store:
-        entries = store.find(url.path, detail=True).values()
+    entries = _request("find", str(url), detail=True).values()
     return [_described(url.scheme, entry) for entry in entries]
 
 
@@ -141,8 +147,7 @@ def stream(stored: StoredObject, write: Callable[[bytes], object] = len) -> str:
     received = 0
     for start in range(0, stored.size, BLOCK_BYTES):
         end = min(start + BLOCK_BYTES, stored.size)
-        with _store_of(stored.url) as store:
-            block = store.cat_file(stored.url, start=start, end=end, timeout=BLOCK_SECONDS)
+        block = _request("cat_file", stored.url, start=start, end=end, timeout=BLOCK_SECONDS)
         received += len(block)
         digest.update(block)
         write(block)
