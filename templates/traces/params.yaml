@@ -8,7 +8,7 @@ demo:
   seed: 0                   # of the generator
 
 traces:
-  action: auto              # its key; auto finds inlining_decision, index_to_evict or action
+  action: auto              # its key; auto finds inlining_decision, index_to_evict, action or priority
   reward: auto              # its key; auto takes reward if it is there
   mask: auto                # the key of the allowed actions; auto takes mask, and '' takes none
   ignore: [inlining_default, CategoricalProjectionNetwork_logits, NormalProjectionNetwork_loc, NormalProjectionNetwork_scale] # no inputs: they give the action away
@@ -22,6 +22,7 @@ filter:
   validation_share: 0.2     # of episodes, where no validation source is given
 
 train:
+  input_penalty: 0.01       # a group lasso that makes the network read few inputs; 0 for none
   network:
     width: 128              # units in a hidden layer
     depth: 2                # hidden layers

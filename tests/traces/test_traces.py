@@ -17,9 +17,11 @@ from support.commands import ledger, milemark, query
 from support.fuzz import mutants, reencode
 from support.logs import car, scene, street
 from support.protos import SequenceExample, write_records
+from support.real_data import SHARED
 from support.stages import GOAL, Pipeline, count
 
 pytestmark = pytest.mark.xdist_group("traces")
+LLVM_TRACES = SHARED.with_name("more-data") / "llvm-traces"
 
 
 def trace(**columns):
@@ -168,6 +170,39 @@ def assert_saved_model_agrees(pipeline, features):
         )
 
 
+def llvms_decisions(folder, features, decision):
+    """Decide each step as LLVM's development mode does, from the two files that it loads."""
+    (spec,) = json.loads((folder / "output_spec.json").read_text())
+    assert spec["logging_name"] == decision
+    interpreter = tf.lite.Interpreter(str(folder / "model.tflite"))
+    interpreter.allocate_tensors()
+    inputs = {tensor["name"]: tensor["index"] for tensor in interpreter.get_input_details()}
+    outputs = {tensor["name"]: tensor["index"] for tensor in interpreter.get_output_details()}
+    assert inputs.keys() == {f"action_{key}:0" for key in features}
+    wanted = spec["tensor_spec"]
+    assert wanted["shape"] == [1]
+    decisions = []
+    for step in zip(*features.values(), strict=True):
+        for key, value in zip(features, step, strict=True):
+            interpreter.set_tensor(inputs[f"action_{key}:0"], np.array([value]))
+        interpreter.invoke()
+        raw = interpreter.get_tensor(outputs[f"{wanted['name']}:{wanted['port']}"]).tobytes()
+        decisions.append(
+            np.frombuffer(raw, {"int64_t": "i8", "float": "f4"}[wanted["type"]]).item()
+        )
+    return decisions
+
+
+def assert_llvm_agrees(pipeline, features, decision):
+    assert_saved_model_agrees(pipeline, features)
+    folder = pipeline.workspace.root / "model"
+    assert list(tf.saved_model.load(folder).signatures["action"].structured_outputs) == [decision]
+    policy = mm.load_policy(pipeline.outputs / "train/policy.safetensors")
+    expected = policy.act({key: torch.tensor(a) for key, a in features.items()}).flatten()
+    assert len(expected.unique()) > 1
+    np.testing.assert_allclose(llvms_decisions(folder, features, decision), expected, atol=1e-4)
+
+
 def test_inlining_traces_need_no_settings_and_their_rule_is_learned(tmp_path):
     random = np.random.default_rng(0)
     pipeline = run(
@@ -178,9 +213,8 @@ def test_inlining_traces_need_no_settings_and_their_rule_is_learned(tmp_path):
     scores = pipeline.summaries["evaluate"].metrics
     assert scores["baseline_accuracy"] < 0.7 < 0.95 <= scores["accuracy"]
     features = inlining_trace(random, 50)
-    assert_saved_model_agrees(
-        pipeline, {k: v for k, v in features.items() if k not in ("reward", "inlining_decision")}
-    )
+    del features["reward"], features["inlining_decision"]
+    assert_llvm_agrees(pipeline, features, "inlining_decision")
 
 
 def eviction(random, steps=10):
@@ -210,7 +244,44 @@ def test_register_allocation_traces_need_no_settings_and_the_mask_binds(tmp_path
         {k: torch.tensor(v) for k, v in features.items()}
     )
     assert features["mask"][np.arange(200), actions].all()
-    assert_saved_model_agrees(pipeline, features)
+    assert_llvm_agrees(pipeline, features, "index_to_evict")
+
+
+def test_priority_traces_need_no_settings(tmp_path):
+    sizes = np.random.default_rng(0).integers(1, 9, (40, 4))
+    weight = np.array([0.5, np.inf, np.nan, 2], np.float32)
+    traces = [trace(li_size=size, weight=weight, priority=size / 4) for size in sizes]
+    pipeline = run(tmp_path, traces, "train.cloning.updates=100")
+    scores = pipeline.summaries["evaluate"].metrics
+    assert scores["error"] < scores["baseline_error"] / 5
+    assert_llvm_agrees(pipeline, {"li_size": sizes[0], "weight": weight}, "priority")
+
+
+@pytest.mark.skipif(not LLVM_TRACES.exists(), reason=f"no real traces in {LLVM_TRACES}")
+@pytest.mark.parametrize(
+    ("advisor", "episodes", "steps", "short", "non_finite"),
+    [
+        ("inlining", 38, 1986, 3, 0),
+        ("regalloc", 84, 3959, 8, 3351),
+        ("priority", 763, 23010, 48, 5164),
+    ],
+)
+def test_llvms_traces_count_right(tmp_path, advisor, episodes, steps, short, non_finite):
+    file = LLVM_TRACES / f"llvm19-{advisor}.tfrecord.gz"
+    pipeline = Pipeline(tmp_path, [file], settings=["filter.min_steps=3"], kind="traces")
+    counts = pipeline.run("filter").counts
+    assert counts["cache"]["step"] == count(steps, steps)
+    assert counts["filter"]["episode"] == count(episodes, episodes - short, {"too_short": short})
+    validity = pipeline.summaries["cache"].validity
+    assert sum(n for name, n in validity.items() if name.endswith(".non_finite")) == non_finite
+
+
+def test_an_action_that_never_varies_is_pointed_out(tmp_path):
+    traces = [trace(x=[i, 1], action=[0, 0]) for i in range(3)]
+    assert (
+        "action is 0 in every step"
+        in run(tmp_path, traces, until="filter").summaries["filter"].notes[1]
+    )
 
 
 def test_continuous_actions_under_other_keys(tmp_path):

@@ -17,6 +17,7 @@ from milemark.readers.encoding import sequence_example
 from milemark.readers.tfrecord import frame
 from milemark.sim.observation import STEER
 from milemark.store.episodes import Episodes
+from milemark.tf import llvm
 from milemark.tf.stored import stored_episodes, tensorflow
 from milemark.traces import saved_model as trace_model
 from milemark.traces.policy import TracePolicy
@@ -73,7 +74,7 @@ def export_model(policy_file: Path, folder: Path) -> None:
     """Write an MLP policy as a SavedModel.
 
     Its `serving_default` takes the policy's inputs by name. It gives `action`, and a discrete
-    action's `logits`.
+    action's `logits`. A policy for one of LLVM's advisors also gets what LLVM loads.
     """
     policy = load_policy(policy_file)
     if not isinstance(policy.network.body, nn.Sequential):
@@ -96,4 +97,10 @@ def export_model(policy_file: Path, folder: Path) -> None:
 
     module = tf.Module()
     module.serve = tf.function(serve, input_signature=[specs], autograph=False)
-    tf.saved_model.save(module, str(folder), signatures=module.serve)
+    if isinstance(policy, TracePolicy) and policy.schema.action in llvm.DECISIONS:
+        module.decide = llvm.decision_function(serve, specs, policy.schema.action)
+        signatures = {"serving_default": module.serve, llvm.SIGNATURE: module.decide}
+        tf.saved_model.save(module, str(folder), signatures=signatures)
+        llvm.add_tflite_files(folder, policy.schema.action)
+    else:
+        tf.saved_model.save(module, str(folder), signatures=module.serve)

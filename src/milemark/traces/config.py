@@ -18,7 +18,7 @@ class TraceDemoConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class TraceKeys:
-    action: str = "auto"  # inlining_decision, index_to_evict or action: whichever is there
+    action: str = "auto"  # inlining_decision, index_to_evict, action or priority: the first there
     reward: str = "auto"  # reward, if it is there
     mask: str = "auto"  # mask, if it has a value for each action; empty for none
     # These give the action away.
@@ -63,3 +63,7 @@ class TraceFilterConfig:
 class TraceTrainConfig:
     network: MlpConfig = field(default_factory=MlpConfig)
     cloning: CloningConfig = field(default_factory=CloningConfig)
+    input_penalty: float = 0.0  # of the group lasso that makes the network read few inputs
+
+    def __post_init__(self) -> None:
+        check_range("train.input_penalty", self.input_penalty, 0, 1)

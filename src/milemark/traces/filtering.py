@@ -50,7 +50,7 @@ def _judge_content(
 
     losses: dict[int, Loss] = {}
     groups = np.zeros(len(index), np.int64)
-    largest_action = 1
+    actions: set[int] = set()  # the discrete ones that are taken
     order = np.argsort(shard_of, kind="stable")
     bounds = np.searchsorted(shard_of[order], np.arange(len(signatures) + 1))
     for number, signature in enumerate(signatures):
@@ -64,10 +64,14 @@ def _judge_content(
         losses |= {int(rows[episode]): loss for episode, loss in found.items()}
         if schema.is_discrete:
             kept_steps = np.repeat(survivors(found, len(rows)) & alive[rows], shard.steps)
-            actions = shard.columns[schema.action][kept_steps]
-            largest_action = int(actions.max(initial=largest_action))
+            actions.update(np.unique(shard.columns[schema.action][kept_steps]).tolist())
+    if len(actions) == 1:
+        out.notes.append(
+            f"{schema.action} is {min(actions)} in every step. There is nothing to learn, and a "
+            "perfect accuracy means nothing."
+        )
     if schema.is_discrete and not schema.classes:
-        schema = replace(schema, classes=largest_action + 1)
+        schema = replace(schema, classes=max({1, *actions}) + 1)
     return _Judged(schema, losses, groups)
 
 

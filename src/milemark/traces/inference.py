@@ -9,7 +9,7 @@ from milemark.traces.config import TraceKeys
 from milemark.traces.schema import Shape, Shapes, TraceSchema
 
 USUAL_KEYS = {  # what `auto` looks for, in this order
-    "action": ("inlining_decision", "index_to_evict", "action"),
+    "action": ("inlining_decision", "index_to_evict", "action", "priority"),
     "reward": ("reward",),
     "mask": ("mask",),
 }

@@ -1,14 +1,16 @@
 """Train: clone the actions of the training episodes."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 from milemark.base.hashing import seed_of
 from milemark.filters.splits import Split
-from milemark.learn.batches import StepBatches
+from milemark.learn.batches import Batch, StepBatches
 from milemark.learn.checkpoints import TrainState
 from milemark.learn.cloning import clone, loss_curve, planned_updates
+from milemark.learn.networks import Network
 from milemark.learn.policy import POLICY_FILE, save_policy
 from milemark.learn.training_groups import TrainingGroups
 from milemark.ledger.reasons import Reason
@@ -24,6 +26,25 @@ from milemark.traces.store import SelectedEpisodes, read_selection
 def _training_groups(selection: Path) -> TrainingGroups | None:
     groups = read_selection(selection, Split.TRAIN)["group"]
     return None if groups.null_count else TrainingGroups.of([groups.to_numpy()])
+
+
+@dataclass(frozen=True)
+class _FewInputs:
+    """A policy's objective, plus a group lasso: the norms of the weights that leave each input.
+
+    A heuristic reads few of a compiler's features. Unchecked, a network also fits the others.
+    """
+
+    policy: TracePolicy
+    penalty: float
+
+    def prepare(self, network: Network, sample: Batch) -> None:
+        self.policy.prepare(network, sample)
+
+    def loss(self, network: Network, batch: Batch, update: int) -> torch.Tensor:
+        first_layer = network.body.get_parameter("0.weight")
+        lasso = torch.linalg.vector_norm(first_layer, dim=0).sum()
+        return self.policy.loss(network, batch, update) + self.penalty * lasso
 
 
 def train(
@@ -44,9 +65,10 @@ def train(
     policy.training_groups = _training_groups(selection)
     store = SelectedEpisodes(episodes_folder, selection, Split.TRAIN)
     batches = StepBatches(store, [*schema.inputs, schema.action], policy.steps, cloning.batch_size)
+    objective = _FewInputs(policy, config.input_penalty)
     curve: list[dict[str, float]] = []
     with loss_curve("train", planned_updates(batches, cloning), curve) as on_loss:
-        served = clone(policy.network, policy, batches, cloning, random, batches.ids, on_loss)
+        served = clone(policy.network, objective, batches, cloning, random, batches.ids, on_loss)
     standing = TrainState(served=served.tolist(), curves={"cloning": curve})
     save_policy(policy, out.folder / POLICY_FILE)
     account_episodes(batches, standing, policy, out)
