@@ -147,8 +147,8 @@ def test_a_second_run_does_no_work_and_a_setting_reruns_the_stages_that_read_it(
     assert len(query(folder, "select * from runs", "mlflow.db")) == 7
     milemark("run", "--set", "train.network.width=16", cwd=folder)
     assert stages_that_ran(folder) == ["survey", "train", "evaluate"]
-    places = query(folder, "select artifact_uri from runs", "mlflow.db")
-    assert all(place.startswith(folder.as_uri()) for (place,) in places)
+    places = query(folder, "select artifact_uri from runs order by start_time", "mlflow.db")
+    assert [place.startswith(folder.as_uri()) for (place,) in places] == [False] * 7 + [True] * 7
     milemark("run", "--set", "filter.min_steps=4", "--until", "filter", cwd=folder)
     assert stages_that_ran(folder) == ["survey", "filter"]
 

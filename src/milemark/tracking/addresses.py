@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-from milemark.base.errors import without_passwords
+from milemark.base.errors import ServiceError, without_passwords
 
 UI_VARIABLE = "MILEMARK_MLFLOW_UI"  # where a browser finds MLflow, so that flows can link to it
 MLFLOW_OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
@@ -16,6 +16,7 @@ OFFLINE = MLFLOW_OFFLINE | {
     "DVC_NO_ANALYTICS": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
 }
+_MLFLOW_SCHEMES = ("http", "https", "postgresql", "sqlite", "mysql", "mssql")
 
 
 def _sqlite(path: Path) -> str:
@@ -31,7 +32,21 @@ def own_mlflow_uri(state: Path) -> str:
 
 
 def mlflow_uri(state: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or own_mlflow_uri(state)
+    """Return the address of an MLflow server or database. Any other kind is refused."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or own_mlflow_uri(state)
+    scheme, has_scheme, _ = uri.partition(":")
+    if has_scheme and scheme.partition("+")[0] in _MLFLOW_SCHEMES:
+        return uri
+    advice = (
+        "Set MLFLOW_TRACKING_URI to an MLflow server (https://HOST) or a database "
+        "(postgresql+psycopg://HOST/NAME, sqlite:///FILE), or unset it."
+    )
+    if scheme.startswith("databricks"):
+        raise ServiceError("MLflow", uri, f"Milemark does not support Databricks. {advice}")
+    if scheme == "file" or not has_scheme:
+        cause = "MLflow has retired its store in a folder; `mlflow migrate-filestore` converts one."
+        raise ServiceError("MLflow", uri, f"{cause} {advice}")
+    raise ServiceError("MLflow", uri, f"{scheme}: is no kind of address that it takes. {advice}")
 
 
 def mlflow_command(state: Path) -> str:

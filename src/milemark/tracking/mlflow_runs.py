@@ -1,25 +1,25 @@
 """Runs in MLflow: a parent for the pipeline run, and a child for each stage."""
 
 import json
-import logging
-import os
 import re
-import sqlite3
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from milemark.base.errors import MilemarkError
-from milemark.base.files import move_into_place, write_whole
+from milemark.base.files import write_whole
 from milemark.metrics.rows import AGENTS_FILE
 from milemark.settings.params import convert, leaves
 from milemark.settings.promotion import PromoteConfig
 from milemark.tracking import descriptions
-from milemark.tracking.addresses import OFFLINE, mlflow_uri, own_mlflow_uri
+from milemark.tracking.addresses import mlflow_uri, own_mlflow_uri
+from milemark.tracking.experiments import experiment_id, related_experiments, run_file
+from milemark.tracking.mlflow_library import entities, mlflow
+from milemark.tracking.own_store import prepare_own_store
 from milemark.tracking.records import (
     EvaluationRecord,
     Journal,
@@ -32,30 +32,10 @@ from milemark.tracking.records import (
 from milemark.tracking.registry import POLICY_PATH, Registry, hash_tag
 from milemark.viz.stamp import stamped
 
-# MLflow reads these as it is imported. By default it waits minutes for a server that is down.
-os.environ.update(OFFLINE)
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
-os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-
-from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
-
-logging.getLogger("mlflow").setLevel(logging.WARNING)
-
 _ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
 _RUN_TAG = "milemark.run"
 _STATUS_TAG = "milemark.status"
 _STAGE_TAG = "milemark.stage"
-_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on LLM traces
-_ARTIFACTS = "mlartifacts"
-_ADDRESSES = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
 _LONGEST_VALUE = 5000
 _NOT_IN_NAMES = re.compile(r"[^\w.-]")  # the keys of traces may hold anything
 _COMMANDS = {"milemark": "milemark run", "prefect": "flows/pipeline.py", "dvc": "dvc repro"}
@@ -82,10 +62,10 @@ def _description(stages: Mapping[str, StageRecord], promotion: str) -> str:
     return "\n".join(lines)[:_LONGEST_VALUE]
 
 
-def _dataset(role: str, sources: Sequence[object], digest: str) -> DatasetInput:
+def _dataset(role: str, sources: Sequence[object], digest: str) -> entities.DatasetInput:
     source = json.dumps({"uri": ", ".join(map(str, sources)) or descriptions.SYNTHETIC})
-    dataset = Dataset(descriptions.short_data(sources), digest[:12], "local", source)
-    return DatasetInput(dataset, [InputTag("mlflow.data.context", role)])
+    dataset = entities.Dataset(descriptions.short_data(sources), digest[:12], "local", source)
+    return entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", role)])
 
 
 def _headlines(metrics: Mapping[str, float]) -> dict[str, float]:
@@ -93,44 +73,20 @@ def _headlines(metrics: Mapping[str, float]) -> dict[str, float]:
     return {f"_headline/{name}": value for name, value in descriptions.headlines(metrics).items()}
 
 
-def _create_own_store(state: Path) -> None:
-    """Create the store aside, since one that is killed in MLflow's migrations never opens."""
-    aside = state / "new"
-    aside.mkdir(parents=True, exist_ok=True)
-    (aside / "mlflow.db").unlink(missing_ok=True)
-    MlflowClient(own_mlflow_uri(aside))
-    move_into_place(aside / "mlflow.db", state / "mlflow.db")
-
-
-def _follow_move(state: Path) -> None:
-    """Rewrite the absolute addresses that MLflow stores, if the workspace was moved or copied."""
-    here = (state / _ARTIFACTS).as_uri()
-    with closing(sqlite3.connect(state / "mlflow.db")) as store, store:
-        ours = "select artifact_location from experiments where artifact_location like ?"
-        for (old,) in store.execute(ours, [f"file:%/{state.name}/{_ARTIFACTS}"]).fetchall():
-            for table, column in _ADDRESSES if old != here else ():
-                store.execute(f"update {table} set {column} = replace({column}, ?, ?)", [old, here])
-
-
 class MlflowLog:
     def __init__(self, state: Path) -> None:
         uri = mlflow_uri(state)
         if uri == own_mlflow_uri(state):
-            store = state / "mlflow.db"
-            if not (store.exists() and store.stat().st_size):
-                _create_own_store(state)
-            _follow_move(state)
-        self._client = MlflowClient(uri, uri)
+            prepare_own_store(state)
+        self._client = mlflow.MlflowClient(uri, uri)
+        self._state = state
         self._workspace = state.parent
-        self.registry = Registry(self._client)
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "milemark"
-        artifacts = None if uri.startswith("http") else (state / _ARTIFACTS).as_uri()
-        found = self._client.get_experiment_by_name(name)
-        self._experiment = (
-            found.experiment_id
-            if found
-            else self._client.create_experiment(name, artifacts, _TRAINING)
-        )
+        self.registry = Registry(self._client, state)
+
+    @cached_property
+    def _experiment(self) -> str:
+        """The experiment to write to. Reading a model needs none, and makes none."""
+        return experiment_id(self._client, self._state)
 
     def write_run(
         self,
@@ -201,15 +157,15 @@ class MlflowLog:
         """Download the rows of the run or the evaluation whose id ends in `name`."""
         query = f"tags.`{_RUN_TAG}` like '%{name}' and tags.`{_STAGE_TAG}` = 'evaluate'"
         is_id = re.fullmatch(r"[0-9a-f-]+", name)
-        found = self._client.search_runs([self._experiment], query) if is_id else []
+        experiments = related_experiments(self._client)
+        found = self._client.search_runs(experiments, query) if is_id and experiments else []
         if not found:
             raise MilemarkError(f"There is no file {name!r}, and no run or evaluation ends in it.")
         if len(found) > 1:
             raise MilemarkError(f"Several runs or evaluations end in {name!r}.")
-        run_id = found[0].info.run_id
-        if not any(file.path == AGENTS_FILE for file in self._client.list_artifacts(run_id)):
-            raise MilemarkError(f"MLflow has no {AGENTS_FILE} of {name}.")
-        return Path(self._client.download_artifacts(run_id, AGENTS_FILE, str(folder)))
+        if rows := run_file(self._client, self._state, found[0].info.run_id, AGENTS_FILE, folder):
+            return rows
+        raise MilemarkError(f"MLflow has no {AGENTS_FILE} of {name}.")
 
     def page(self, run_id: str) -> str:
         return f"#/experiments/{self._experiment}/runs/{run_id}?workflowType=machine_learning"
@@ -242,7 +198,7 @@ class MlflowLog:
         time, new = _milliseconds(now()), []
         for name, points in record.summary.curves.items():
             logged = {metric.step for metric in self._client.get_metric_history(child, name)}
-            new += [Metric(name, y, time, x) for x, y in points if x not in logged]
+            new += [entities.Metric(name, y, time, x) for x, y in points if x not in logged]
         if new:
             self._client.log_batch(child, new)
 
@@ -293,8 +249,11 @@ class MlflowLog:
     ) -> None:
         self._client.log_batch(
             run_id,
-            [Metric(name, float(value), _milliseconds(time), 0) for name, value in metrics.items()],
-            [Param(name, str(value)[:_LONGEST_VALUE]) for name, value in leaves(settings)],
+            [
+                entities.Metric(name, float(value), _milliseconds(time), 0)
+                for name, value in metrics.items()
+            ],
+            [entities.Param(name, str(value)[:_LONGEST_VALUE]) for name, value in leaves(settings)],
         )
 
     def _end(self, run_id: str, status: Status, time: int) -> None:

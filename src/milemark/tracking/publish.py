@@ -1,9 +1,10 @@
 """Sending journals on to SQL and MLflow."""
 
 import os
+import traceback
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,11 @@ from milemark.tracking.sql import CONNECT_SECONDS
 
 if TYPE_CHECKING:
     from milemark.tracking.mlflow_runs import MlflowLog
+
+# The packages whose errors MLflow passes on from its databases, transports and artifact stores.
+_MLFLOW_PACKAGES = (
+    "mlflow", "alembic", "sqlalchemy", "sqlite3", "urllib3", "boto3", "botocore", "google", "azure",
+)  # fmt: skip
 
 
 def check_reachable(state: Path) -> None:
@@ -45,10 +51,11 @@ def open_mlflow(state: Path) -> Iterator["MlflowLog"]:
 
     try:
         yield MlflowLog(state)
-    except MilemarkError:
+    except Exception as error:
+        package = type(error).__module__.partition(".")[0]
+        if package in _MLFLOW_PACKAGES or isinstance(error, OSError | ModuleNotFoundError):
+            raise ServiceError("MLflow", mlflow_uri(state), error) from error
         raise
-    except Exception as error:  # MLflow passes on whatever its stores and transports raise
-        raise ServiceError("MLflow", mlflow_uri(state), error) from error
 
 
 def warm_up(state: Path) -> None:
@@ -89,19 +96,48 @@ def mlflow_link(journal: Journal, default_ui: str = "") -> str:
     return f"{without_passwords(ui).rstrip('/')}/{page.read_text()}"
 
 
-def publish(state: Path) -> bool:
-    """Send what has not been sent. If that fails, say so: the journals keep it for the next try."""
-    journals = Journal.all_in(state)
-    try:
-        for journal in journals:
-            if not (journal.folder / "published").exists():
+def _is_published(journal: Journal) -> bool:
+    return (journal.folder / "published").exists()
+
+
+def send(state: Path, skip: Collection[Path] = ()) -> dict[Path, Exception]:
+    """Send each journal that has news. Return what stopped any of them, by its folder."""
+    errors = {}
+    for journal in Journal.all_in(state):
+        if not (_is_published(journal) or journal.folder in skip):
+            try:
                 _publish(state, journal)
-    except ServiceError as error:
-        say(f"Warning: {error}\nThe records are kept, and will be sent with the next run.")
-        return False
-    if journals:
-        for folder in state.glob("runs/*"):  # also those that can no longer be read
-            if folder.name < journals[-1].folder.name:
-                (folder / "run.json").unlink(missing_ok=True)
-                remove_tree(folder)
-    return True
+            except Exception as error:  # it must stop neither later journals nor a running stage
+                errors[journal.folder] = error
+    return errors
+
+
+def _remove_sent(state: Path, journals: list[Journal]) -> None:
+    """Remove all but the last journal and those that wait to be sent. Unreadable ones go too."""
+    waiting = [journal.folder for journal in journals if not _is_published(journal)]
+    for folder in state.glob("runs/*"):
+        if folder.name < journals[-1].folder.name and folder not in waiting:
+            (folder / "run.json").unlink(missing_ok=True)
+            remove_tree(folder)
+
+
+def publish(state: Path) -> bool:
+    """Send what has not been sent, and return whether all was. The rest is kept for the next try.
+
+    A store's fault is a warning. A bug is raised, or printed if its journal is an earlier run's.
+    """
+    journals = Journal.all_in(state)
+    if not journals:
+        return True
+    errors = send(state)
+    _remove_sent(state, journals)
+    for folder, error in errors.items():
+        kept = f"The records in {folder} are kept, and will be sent with the next run."
+        if isinstance(error, MilemarkError | OSError):
+            say(f"Warning: {error}\n{kept}")
+            continue
+        error.add_note(f"This is a bug in Milemark. {kept}")
+        if folder == journals[-1].folder:
+            raise error
+        say("".join(traceback.format_exception(error)).rstrip())
+    return not errors

@@ -4,16 +4,15 @@ import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from milemark.base.errors import MilemarkError
 from milemark.metrics.comparison import Evaluation
 from milemark.metrics.rows import AGENTS_FILE
 from milemark.settings.promotion import PromoteConfig
+from milemark.tracking.experiments import is_in_other_workspace, run_file
+from milemark.tracking.mlflow_library import mlflow
 from milemark.tracking.promotion import falls_behind, misses_threshold
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 MODEL_NAME = "milemark-policy"
 CHAMPION = "champion"
@@ -29,8 +28,9 @@ def hash_tag(path: str) -> str:
 
 
 class Registry:
-    def __init__(self, client: "MlflowClient") -> None:
+    def __init__(self, client: mlflow.MlflowClient, state: Path) -> None:
         self._client = client
+        self._state = state
 
     def _aliases(self, name: str) -> dict[str, str]:
         """Return a model's versions by alias; none if there is no such model."""
@@ -40,8 +40,6 @@ class Registry:
 
     def register(self, run_id: str, policy: Path, tags: dict[str, str]) -> None:
         """Make a policy file a new version, unless this run has made one."""
-        import mlflow.pyfunc
-
         if self._client.search_model_versions(f"run_id = '{run_id}'"):
             return
         with tempfile.TemporaryDirectory() as temporary:
@@ -57,11 +55,19 @@ class Registry:
         self._client.create_model_version(MODEL_NAME, source, run_id, tags)
 
     def version_of(self, policy_hash: str) -> str | None:
-        """Return the version that holds a policy: the champion, or else the newest that does."""
+        """Return the version that holds a policy: the champion, or else the newest that does.
+
+        Versions whose files are in another workspace come last, as they may go with its folder.
+        """
         query = f"name = '{MODEL_NAME}' and tags.`{hash_tag(POLICY_PATH)}` = '{policy_hash}'"
-        versions = [str(found.version) for found in self._client.search_model_versions(query)]
         champion = self._aliases(MODEL_NAME).get(CHAMPION)
-        return max(versions, key=lambda number: (number == champion, int(number)), default=None)
+
+        def preference(found: Any) -> tuple[bool, bool, int]:
+            is_lasting = not is_in_other_workspace(found.source, self._state)
+            return is_lasting, str(found.version) == champion, int(found.version)
+
+        versions = self._client.search_model_versions(query)
+        return str(max(versions, key=preference).version) if versions else None
 
     def describe(self, version: str, run_id: str, scores: Mapping[str, float], text: str) -> None:
         """Put the scores of the evaluation `run_id` on a version."""
@@ -73,10 +79,14 @@ class Registry:
     def _behind_champion(self, champion: str, rows: Path, config: PromoteConfig) -> str | None:
         label = f"the champion (version {champion})"
         run_id = self._client.get_model_version(MODEL_NAME, champion).tags.get(_EVALUATION_TAG)
-        if not (run_id and any(a.path == AGENTS_FILE for a in self._client.list_artifacts(run_id))):
-            return f"{label} has no stored evaluation to be compared with"
         with tempfile.TemporaryDirectory() as temporary:
-            theirs = Path(self._client.download_artifacts(run_id, AGENTS_FILE, temporary))
+            folder = Path(temporary)
+            theirs = run_id and run_file(self._client, self._state, run_id, AGENTS_FILE, folder)
+            if not theirs:
+                return (
+                    f"{label} has no evaluation within reach to be compared with. To start anew, "
+                    f"delete the alias {CHAMPION} in MLflow"
+                )
             return falls_behind(Evaluation.read(theirs, label), Evaluation.read(rows, "it"), config)
 
     def promote(
@@ -119,5 +129,11 @@ class Registry:
 
     def fetch(self, uri: str, folder: Path) -> Path:
         """Download the policy file of models:/NAME@ALIAS or models:/NAME/VERSION."""
-        run_id, path = self._named_version(uri).run_id, f"model/data/{Path(POLICY_PATH).name}"
-        return Path(self._client.download_artifacts(run_id, path, str(folder)))
+        version = self._named_version(uri)
+        path = f"model/data/{Path(POLICY_PATH).name}"
+        if file := run_file(self._client, self._state, version.run_id, path, folder):
+            return file
+        raise MilemarkError(
+            f"The files of {uri} are not at {version.source}. They were deleted, or are on "
+            "another machine."
+        )
