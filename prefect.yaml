@@ -11,16 +11,18 @@ pull:
   - prefect.deployments.steps.set_working_directory:
       directory: "{{ workspace.stdout }}"
 
+# No concurrency_limit: the workspace's lock queues the runs, and a limit's leases are lost when the
+# server restarts.
 deployments:
   - name: default
     description: Run the stages that are out of date, a task for each.
     entrypoint: flows/pipeline.py:pipeline
-    concurrency_limit: 1
-    work_pool:
+    work_pool: &pool
       name: milemark
+      job_variables:
+        env:
+          PREFECT_CLIENT_MAX_RETRIES: "9"  # the waits double, so a run outlasts some 15 minutes without the server
   - name: ranked
     description: Run a list of overrides on one cache, and rank the results.
     entrypoint: flows/pipeline.py:sweep
-    concurrency_limit: 1
-    work_pool:
-      name: milemark
+    work_pool: *pool

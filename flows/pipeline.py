@@ -9,10 +9,10 @@ from prefect.cache_policies import NO_CACHE
 
 from milemark.base.errors import MilemarkError, TransientError
 from milemark.cli.funnel import run_funnel, run_scores
-from milemark.runner.launch import Launch, launch
+from milemark.runner.launch import Launch, open_run, turn
+from milemark.runner.put_back import put_back
 from milemark.runner.ranking import Trial, ranking
 from milemark.runner.request import Request
-from milemark.settings.saved import settings_restored
 from milemark.store.workspace import Workspace
 from milemark.tracking.publish import mlflow_link
 
@@ -48,29 +48,11 @@ def publish_artifacts(run: Launch) -> None:
         get_run_logger().info("MLflow: %s", link)
 
 
-@flow(name="pipeline")
-def pipeline(
-    sources: list[str] | None = None,
-    validation: list[str] | None = None,
-    overrides: list[str] | None = None,
-    until: str | None = None,
-    preset: str | None = None,
-    force: list[str] | None = None,
-) -> dict[str, Any]:
-    """Run this workspace, once no other run is at work in it. The parameters are those of
-    `milemark run`; an override is KEY=VALUE. Returns the run's id and its last stage's metrics."""
-    request = Request(
-        sources=sources or (),
-        validation=validation or (),
-        overrides=overrides or (),
-        until=until,
-        preset=preset,
-        force=force or (),
-    )
+def run_stages(workspace: Workspace, request: Request) -> dict[str, Any]:
+    """Run a task for each stage. Return the run's id and its last stage's metrics."""
     run = None
-    workspace = Workspace.at(WORKSPACE)
     try:
-        with launch(workspace, request, "prefect", queue=True, tell=log_line) as run:
+        with open_run(workspace, request, "prefect", temporary=True, tell=log_line) as run:
             for stage in run.stages:
                 reproduce.with_options(name=stage, task_run_name=stage)(run, stage)
     finally:
@@ -81,25 +63,56 @@ def pipeline(
     return {"run": view.run.id} | (last.summary.metrics if last else {})
 
 
+@flow(name="pipeline")
+def pipeline(
+    sources: list[str] | None = None,
+    validation: list[str] | None = None,
+    overrides: list[str] | None = None,
+    until: str | None = None,
+    preset: str | None = None,
+    force: list[str] | None = None,
+) -> dict[str, Any]:
+    """Run this workspace, once no other run is at work in it. The parameters are those of
+    `milemark run`; an override is KEY=VALUE. The sources are saved, but the next flow run undoes
+    the overrides and the preset. Returns the run's id and its last stage's metrics."""
+    request = Request(
+        sources=sources or (),
+        validation=validation or (),
+        overrides=overrides or (),
+        until=until,
+        preset=preset,
+        force=force or (),
+    )
+    workspace = Workspace.at(WORKSPACE)
+    with turn(workspace, queue=True, tell=log_line):
+        return run_stages(workspace, request)
+
+
+@flow(name="trial")
+def run_trial(overrides: list[str]) -> dict[str, Any]:
+    """One run of a sweep, which has the workspace's turn."""
+    return run_stages(Workspace.at(WORKSPACE), Request(overrides=overrides))
+
+
 @flow(name="sweep")
 def sweep(
     trials: list[list[str]], metric: str = "self_play.success", lowest_first: bool = False
 ) -> list[dict[str, Any]]:
-    """Run each list of overrides on top of params.yaml, which is left as it was, and rank the
-    runs. DVC reuses the cache, and whatever else a trial does not change."""
+    """Run each list of overrides on top of params.yaml, and rank the runs. DVC reuses the cache,
+    and whatever else a trial does not change. Settings and outputs are put back afterwards."""
     workspace = Workspace.at(WORKSPACE)
     done = [Trial(overrides) for overrides in trials]
-    for trial in done:
-        try:
-            with settings_restored(workspace):
-                result = pipeline(overrides=trial.overrides)
+    with turn(workspace, queue=True, tell=log_line), put_back(workspace, "prefect", log_line):
+        for trial in done:
+            try:
+                result = run_trial(trial.overrides)
                 trial.keep_evaluation(workspace)
-            trial.run, trial.value = result["run"], result.get(metric)
-        except MilemarkError as error:
-            trial.error = str(error).partition("\n")[0]
-    rows = ranking(done, metric, lowest_first)
-    create_table_artifact(rows, key="ranking")
-    get_run_logger().info("Ranking:\n%s", "\n".join(map(str, rows)))
+                trial.run, trial.value = result["run"], result.get(metric)
+            except MilemarkError as error:
+                trial.error = str(error).partition("\n")[0]
+        rows = ranking(done, metric, lowest_first)
+        create_table_artifact(rows, key="ranking")
+        get_run_logger().info("Ranking:\n%s", "\n".join(map(str, rows)))
     if all(row[metric] is None for row in rows):
         raise MilemarkError(f"None of the {len(rows)} trials gave a value of {metric}.")
     return rows

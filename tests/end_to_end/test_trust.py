@@ -12,9 +12,11 @@ from milemark.cli.explain import explain
 from milemark.cli.rendering import render
 from milemark.pipeline.output import batched
 from milemark.runner.create import create_workspace
+from milemark.runner.dvc_store import DvcStore
 from milemark.runner.history import last_run
-from milemark.runner.launch import launch
-from milemark.runner.request import Request
+from milemark.runner.launch import launch, open_run
+from milemark.runner.put_back import put_back
+from milemark.runner.request import NewSettings, Request
 from milemark.settings.params import load_params, save_params
 from milemark.settings.schema import apply_overrides
 from milemark.store.scenes import SceneStore
@@ -76,6 +78,7 @@ def without_mlflow():
     """It takes seconds a run, and other tests cover it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("milemark.runner.launch.publish", lambda state: True)
+        patch.setattr("milemark.runner.launch.send", lambda state, skip: {})
         patch.setattr("milemark.runner.launch.warm_up", lambda state: None)
         patch.setattr("milemark.runner.request.load_plugins", lambda *_: None)  # not into pytest
         yield
@@ -418,3 +421,32 @@ def test_after_any_sequence_of_edits_the_outputs_are_those_of_a_fresh_workspace(
             edit(folder, draw)
         run(folder, "filter")
         assert contents(folder / "outputs") == fresh_outputs(folder, tmp_path / f"fresh{number}")
+
+
+def test_a_sweep_in_a_new_workspace_leaves_no_trials_outputs(tmp_path):
+    workspace = create_workspace(tmp_path, "traces")
+    NewSettings(workspace, Request(overrides=["demo.episodes=5"])).save()
+    saved = workspace.params.read_bytes()
+    trial = Request(overrides=["demo.episodes=4"], until="cache")
+    with put_back(workspace, "prefect", print):
+        with open_run(workspace, trial, "prefect", temporary=True) as started:
+            started.repro(["cache"], print)
+        (workspace.outputs / "cache/mine.txt").write_text("mine")
+    assert workspace.params.read_bytes() == saved
+    assert sorted(path.name for path in workspace.outputs.iterdir()) == ["cache.kept", "survey"]
+    assert DvcStore(workspace).locked_stages() == ["survey"]
+
+
+def test_a_stages_line_that_starts_like_dvcs_error_hides_nothing(tmp_path):
+    workspace = create_workspace(tmp_path, "traces")
+    workspace.graph.write_text(
+        "stages: {mine: {cmd: 'echo \"ERROR: first\" >&2; printf second >&2; exit 3'}}"
+    )
+    said = []
+    with (
+        pytest.raises(MilemarkError, match="exited with 3") as failure,
+        launch(workspace, Request(), "milemark") as started,
+    ):
+        started.repro([], said.append)
+    assert said == ["ERROR: first\n", "second\n"]
+    assert str(failure.value).startswith("ERROR: failed to reproduce")

@@ -3,7 +3,6 @@
 import json
 import signal
 import socket
-import time
 import urllib.error
 import urllib.request
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ import psutil
 import psycopg
 import pytest
 
+from milemark.runner.request import NewSettings, Request
 from milemark.store.workspace import Workspace
 from support.browser import open_page
 from support.commands import BIN, TINY, all_ended, command, environment, ledger, milemark, wait_for
@@ -29,6 +29,7 @@ def team(tmp_path_factory):
     base = tmp_path_factory.mktemp("up")
     folder, log, ports = base / "work space", base / "up.log", (free_port(), free_port())
     milemark("init", folder, cwd=base)
+    NewSettings(Workspace.at(folder), Request(overrides=TINY)).save()
     with ExitStack() as stack:
         server = stack.enter_context(postgres("milemark", "mlflow"))
         env = {
@@ -42,7 +43,7 @@ def team(tmp_path_factory):
         assert "deployment run pipeline/default" in log.read_text()
         api = f"http://127.0.0.1:{ports[0]}/api"
         watch = ["deployment", "run", "pipeline/default", "--watch", "--watch-interval=1"]
-        overrides = f"--param=overrides={json.dumps(TINY)}"
+        overrides = '--param=overrides=["seed=3"]'
         command("prefect", *watch, overrides, cwd=folder, env=env | {"PREFECT_API_URL": api})
         yield SimpleNamespace(folder=folder, server=server, env=env, api=api, up=up, log=log)
 
@@ -119,6 +120,61 @@ def test_the_link_to_mlflow_leads_a_browser_to_the_counts_the_failures_and_the_r
         page.screenshot(path=tmp_path / "artifacts.png")
 
 
+def last_runs(team, number):
+    """Return the settings of the last runs, the oldest first, and their stages' statuses."""
+    runs = select(team, "select id, settings from runs order by started")[-number:]
+    stages = select(team, "select run_id, stage, status from stage_runs")
+    return [
+        (settings, {stage: status for own, stage, status in stages if own == run})
+        for run, settings in runs
+    ]
+
+
+def test_a_sweep_ranks_its_trials_on_one_cache_and_a_queued_run_keeps_its_own_settings(team):
+    policy = (team.folder / "outputs/train/policy.safetensors").read_bytes()
+    sweep = trigger(team, "sweep", trials=[["filter.min_steps=92"], ["seed=3"], ["seed=1"]])
+    wait_for(lambda: len(last_runs(team, 2)) == 2)
+    queued = trigger(team, "pipeline", overrides=["evaluate.endurance_worlds=2"], until="survey")
+    assert (ending(team, sweep), ending(team, queued)) == ("COMPLETED", "COMPLETED")
+    best, next_best, failed = json.loads(artifact(team, "ranking")["data"])
+    assert best["self_play.success"] >= next_best["self_play.success"]
+    assert "filter" in failed["error"]
+    filters = [task for task in post(f"{team.api}/task_runs/filter") if task["name"] == "filter"]
+    assert {task["run_count"] for task in filters} == {1}  # bad data is not tried again
+    worked = "select count(*) from stage_runs where stage = 'cache' and status = 'finished'"
+    assert select(team, worked) == [(1,)]
+    assert select(team, "select id from runs where status = 'running'") == []
+
+    runs = last_runs(team, 5)
+    used = [
+        (own["seed"], own["filter"]["min_steps"] == 92, own["evaluate"]["endurance_worlds"])
+        for own, _ in runs
+    ]
+    trials = [(0, True, 1), (3, False, 1), (1, False, 1)]
+    assert used == [*trials, (3, False, 1), (0, False, 2)]
+    _, after_the_sweep = runs[3]
+    assert after_the_sweep == dict.fromkeys(STAGES, "up_to_date") | {"survey": "finished"}
+    assert (team.folder / "outputs/train/policy.safetensors").read_bytes() == policy
+
+
+def test_a_run_waits_its_turn_outlasts_a_restart_of_the_server_and_has_no_earlier_overrides(team):
+    runs = select(team, "select count(*) from runs")
+    with Workspace.at(team.folder).lock("run"):
+        run = trigger(team, "pipeline", until="cache")
+        own = {"logs": {"flow_run_id": {"any_": [run]}}}
+        wait_for(lambda: "Waiting for another run" in str(post(f"{team.api}/logs/filter", own)))
+        assert select(team, "select count(*) from runs") == runs
+        services = psutil.Process(team.up.pid).children()
+        (server,) = [p for p in services if p.cmdline()[3:5] == ["prefect", "server"]]
+        server.kill()
+    wait_for(lambda: "started again" in team.log.read_text() and answers(f"{team.api}/health"))
+    assert ending(team, run) == "COMPLETED"
+    ((settings, _),) = last_runs(team, 1)
+    assert (settings["seed"], settings["evaluate"]["endurance_worlds"]) == (0, 1)
+    limits = [found["global_concurrency_limit"] for found in post(f"{team.api}/deployments/filter")]
+    assert limits == [None, None]  # their leases would not outlast the restart
+
+
 def test_a_killed_stage_is_tried_again_and_cancelling_ends_it(team):
     def training():
         for process in psutil.Process(team.up.pid).children(recursive=True):
@@ -126,7 +182,7 @@ def test_a_killed_stage_is_tried_again_and_cancelling_ends_it(team):
                 return process
         return None
 
-    run = trigger(team, "pipeline", overrides=["train.cloning.updates=10000000"])
+    run = trigger(team, "pipeline", overrides=["seed=3", "train.cloning.updates=10000000"])
     wait_for((team.folder / ".milemark/unfinished/train").exists)
     first = training()
     first.kill()
@@ -135,34 +191,6 @@ def test_a_killed_stage_is_tried_again_and_cancelling_ends_it(team):
     post(f"{team.api}/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
     assert ending(team, run) == "CANCELLED"
     wait_for(partial(all_ended, [second]), 40)
-
-
-def test_a_sweep_ranks_its_trials_on_one_cache_and_does_not_retry_bad_data(team):
-    saved = (team.folder / "params.yaml").read_bytes()
-    trials = [["filter.min_steps=92"], [*TINY, "seed=1"], TINY]
-    assert ending(team, trigger(team, "sweep", trials=trials)) == "COMPLETED"
-    best, next_best, failed = json.loads(artifact(team, "ranking")["data"])
-    assert best["self_play.success"] >= next_best["self_play.success"]
-    assert "filter" in failed["error"]
-    filters = [task for task in post(f"{team.api}/task_runs/filter") if task["name"] == "filter"]
-    assert {task["run_count"] for task in filters} == {1}
-    worked = "select count(*) from stage_runs where stage = 'cache' and status = 'finished'"
-    assert select(team, worked) == [(1,)]
-    assert select(team, "select id from runs where status = 'running'") == []
-    assert (team.folder / "params.yaml").read_bytes() == saved
-
-
-def test_a_deployment_waits_for_a_run_that_is_at_work(team):
-    def said(run):
-        return str(post(f"{team.api}/flow_runs/filter", {"flow_runs": {"id": {"any_": [run]}}}))
-
-    runs = select(team, "select count(*) from runs")
-    with Workspace.at(team.folder).lock("run"):
-        run = trigger(team, "pipeline", until="survey")
-        wait_for(lambda: "RUNNING" in said(run))
-        time.sleep(2)
-        assert select(team, "select count(*) from runs") == runs
-    assert ending(team, run) == "COMPLETED"
 
 
 def test_ctrl_c_stops_everything_and_no_password_was_written(team):

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -6,7 +7,7 @@ from milemark import MilemarkError
 from milemark.ledger.reasons import Reason
 from milemark.runner.create import create_workspace
 from milemark.runner.graph import read_graph
-from milemark.runner.launch import launch
+from milemark.runner.launch import launch, open_run, turn
 from milemark.runner.request import Request
 from milemark.settings.params import leaves, load_params, save_params, setting_types
 from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
@@ -159,6 +160,44 @@ def test_one_preset_replaces_another_but_not_a_default_that_the_user_asked_for(t
     assert save(workspace, preset="quick") == quick
     save(workspace, overrides=[f"train.network.width={quick.train.network.width}"])
     assert save(workspace, preset="gpu").train.network.width == quick.train.network.width
+
+
+def save_for_one_run(workspace, **request):
+    with (
+        turn(workspace, queue=False),
+        open_run(workspace, Request(**request), "prefect", temporary=True),
+    ):
+        return checked(load_params(workspace.params), "")
+
+
+def test_a_flow_runs_sources_last_but_not_its_overrides_or_its_preset(tmp_path, capsys):
+    workspace = create_workspace(tmp_path)
+    (tmp_path / "logs").mkdir()
+    lasting = save(workspace, overrides=["seed=1"])
+    once = save_for_one_run(workspace, sources=["logs"], overrides=["seed=2"], preset="gpu")
+    assert (once.seed, once.train == lasting.train) == (2, False)
+    assert save(workspace) == once  # as a bare DVC would have it
+    assert "seed is 2 until the next flow run, and then 1" in capsys.readouterr().err
+    assert save_for_one_run(workspace) == replace(lasting, sources=("logs",))
+    assert "seed: 2 -> 1, as it was before an earlier flow run" in capsys.readouterr().err
+
+
+def test_an_override_lasts_once_it_is_set_or_edited_by_hand(tmp_path):
+    workspace = create_workspace(tmp_path)
+    save_for_one_run(workspace, overrides=["seed=2", "filter.min_steps=7"])
+    workspace.params.write_text(workspace.params.read_text().replace("steps: 7", "steps: 8"))
+    save(workspace, overrides=["seed=2"])
+    later = save_for_one_run(workspace)
+    assert (later.seed, later.filter.min_steps) == (2, 8)
+
+
+def test_an_override_of_a_key_that_the_file_lacked_gives_way_to_the_default(tmp_path):
+    workspace = create_workspace(tmp_path)
+    params = load_params(workspace.params)
+    del params["promote"]
+    save_params(workspace.params, params)
+    assert save_for_one_run(workspace, overrides=["promote.min_agents=3"]).promote.min_agents == 3
+    assert save_for_one_run(workspace).promote.min_agents == 100
 
 
 def test_a_sweep_undoes_its_trials_settings_and_keeps_an_edit_made_meanwhile(tmp_path):

@@ -353,7 +353,8 @@ def up(prefect_port: int = 4200, mlflow_port: int = 5000) -> None:
         _print(lines)
         while True:
             time.sleep(1)
-            services.check()
+            for line in services.restart_stopped():
+                print(line, file=sys.stderr)
 
 
 @app.command()

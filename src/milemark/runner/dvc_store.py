@@ -69,6 +69,9 @@ class DvcStore:
             return {}
         return lock if isinstance(lock, dict) else {}
 
+    def locked_stages(self) -> list[str]:
+        return list(self._lock.get("stages", {}))
+
     def object(self, md5: str) -> Path:
         return self.cache / "files" / "md5" / md5[:2] / md5[2:]
 

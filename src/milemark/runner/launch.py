@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
 from typing import IO
@@ -27,14 +27,17 @@ from milemark.runner.output_checks import force_stage, prepare_outputs
 from milemark.runner.pipeline_files import Update, bring_up_to_date
 from milemark.runner.processes import REUSE_VARIABLE
 from milemark.runner.request import NewSettings, Request
+from milemark.settings.saved import describe_temporary, undo_temporary
 from milemark.settings.schema import plain
 from milemark.store.outputs import is_intact
 from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import OFFLINE
-from milemark.tracking.publish import check_reachable, publish, warm_up
+from milemark.tracking.publish import check_reachable, publish, send, warm_up
 from milemark.tracking.records import Journal, Status
 
 POLL_SECONDS = 0.5
+
+Tell = Callable[[str], object]  # takes a line for the user
 
 
 def _check_sources(workspace: Workspace, new: NewSettings, request: Request) -> dict[str, str]:
@@ -70,11 +73,10 @@ class Launch:
         self.journal = journal
         self.stages = stages
         self._environment = environment
-        self._published: set[tuple[str, Status, int]] | None = set()
+        self._news: set[tuple[str, Status, int]] = set()
+        self._unsent: set[Path] = set()  # journals that are not tried again until the run ends
 
-    def repro(
-        self, arguments: Sequence[str], echo: Callable[[str], object], *, terminal: bool = False
-    ) -> None:
+    def repro(self, arguments: Sequence[str], echo: Tell, *, terminal: bool = False) -> None:
         """Run `dvc repro`, passing on what the stages say. Raises if one fails."""
         for _ in range(len(self.stages) + 1):  # each pass may meet damage in a later stage
             lock = self._lock_content()
@@ -102,7 +104,7 @@ class Launch:
         return lock.read_bytes() if lock.exists() else b""
 
     def _run_dvc(
-        self, arguments: Sequence[str], echo: Callable[[str], object], terminal: bool
+        self, arguments: Sequence[str], echo: Tell, terminal: bool
     ) -> MilemarkError | None:
         environment = os.environ | OFFLINE | self._environment
         if terminal:
@@ -150,8 +152,9 @@ class Launch:
             (name, record.status, sum(map(len, record.summary.curves.values())))
             for name, record in self.journal.stages().items()
         }
-        if self._published is not None and news != self._published:
-            self._published = news if publish(self.workspace.state) else None
+        if news != self._news:
+            self._news = news
+            self._unsent.update(send(self.workspace.state, skip=self._unsent))
 
     def _cause(self, complaints: list[str], code: int) -> MilemarkError:
         for record in self.journal.stages().values():
@@ -167,10 +170,13 @@ class Launch:
         return MilemarkError("".join(complaints).strip() or f"DVC ended with status {code}.")
 
 
-def _forward(stream: IO[bytes], echo: Callable[[str], object], complaints: list[str]) -> None:
+def _forward(stream: IO[bytes], echo: Tell, complaints: list[str]) -> None:
     """Echo a stream, but hold back DVC's closing error, because a stage's own says more."""
+    is_dvcs = False
     for line in io.TextIOWrapper(stream, errors="replace", newline=""):
-        if complaints or line.startswith("ERROR: "):
+        if line == processes.DVC_SPEAKS:
+            is_dvcs = True
+        elif complaints or (is_dvcs and line.startswith("ERROR: ")):
             complaints.append(line)
         elif line.strip():
             echo(line)
@@ -185,53 +191,79 @@ def _stop(dvc: "subprocess.Popen[bytes]") -> None:
 
 
 @contextmanager
-def launch(
-    workspace: Workspace,
-    request: Request,
-    launcher: str,
-    *,
-    queue: bool = False,
-    tell: Callable[[str], object] = say,
-) -> Iterator[Launch]:
-    """Check everything, save the settings and open a run; close and publish it afterwards.
+def turn(workspace: Workspace, *, queue: bool, tell: Tell = say) -> Iterator[None]:
+    """Keep other runs out of the workspace for the block.
 
     If another run is at work here, this one is refused, or with `queue` waits for its turn.
-    `tell` is given a line for each edited file and each setting that is saved.
     """
-    worker_count()
-    with workspace.lock("run", -1 if queue else 0):
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(workspace.lock("run"))
+        except MilemarkError:
+            if not queue:
+                raise
+            tell(f"Waiting for another run in {workspace.root} to end.")
+            stack.enter_context(workspace.lock("run", -1))
         runs.close_abandoned(workspace)
         while runs.open_journal(workspace):  # of a bare DVC, which holds no lock of ours
             if not queue:
                 raise workspace.busy()
             time.sleep(POLL_SECONDS)
             runs.close_abandoned(workspace)
-        for line in Update(edited=bring_up_to_date(workspace).edited).describe():
-            tell(line)
-        stages = _stages_to_run(workspace, request)
-        scripts = [workspace.script(stage) for stage in stages]
-        check_imports(workspace, filter(Path.exists, scripts))
-        configure_dvc(workspace)
-        new = NewSettings(workspace, request)
-        refuse_sources_in_outputs(workspace, new.sources)
-        recover_dvc(workspace)
-        prepare_outputs(workspace)
-        environment = _check_sources(workspace, new, request)
-        check_reachable(workspace.state)
-        for line in new.save():
-            tell(line)
-        for stage in request.force:
-            force_stage(workspace, stage)
-        journal = Journal.begin(
-            workspace.state, launcher, processes.this_process(), plain(new.params)
-        )
-        status = Status.INTERRUPTED
-        try:
-            yield Launch(workspace, journal, stages, environment)
-            status = Status.FINISHED
-        except Exception:
-            status = Status.FAILED
-            raise
-        finally:
-            runs.close_run(workspace, journal, status)
-            publish(workspace.state)
+        yield
+
+
+@contextmanager
+def open_run(
+    workspace: Workspace,
+    request: Request,
+    launcher: str,
+    *,
+    temporary: bool = False,
+    tell: Tell = say,
+) -> Iterator[Launch]:
+    """Check everything, save the settings and open a run; close and publish it afterwards.
+
+    The caller must have its `turn`. With `temporary`, the request's overrides and preset are for
+    this run alone: the next run that is temporary too, or that has any of its own, undoes them.
+    `tell` is given a line for each edited file and each setting that changes.
+    """
+    worker_count()
+    for line in Update(edited=bring_up_to_date(workspace).edited).describe():
+        tell(line)
+    stages = _stages_to_run(workspace, request)
+    scripts = [workspace.script(stage) for stage in stages]
+    check_imports(workspace, filter(Path.exists, scripts))
+    configure_dvc(workspace)
+    has_settings = bool(request.overrides or request.preset)
+    on_temporary = undo_temporary if temporary or has_settings else describe_temporary
+    for line in on_temporary(workspace):
+        tell(line)
+    new = NewSettings(workspace, request)
+    refuse_sources_in_outputs(workspace, new.sources)
+    recover_dvc(workspace)
+    prepare_outputs(workspace)
+    environment = _check_sources(workspace, new, request)
+    check_reachable(workspace.state)
+    for line in new.save(temporary=temporary and has_settings):
+        tell(line)
+    for stage in request.force:
+        force_stage(workspace, stage)
+    journal = Journal.begin(workspace.state, launcher, processes.this_process(), plain(new.params))
+    status = Status.INTERRUPTED
+    try:
+        yield Launch(workspace, journal, stages, environment)
+        status = Status.FINISHED
+    except Exception:
+        status = Status.FAILED
+        raise
+    finally:
+        runs.close_run(workspace, journal, status)
+        publish(workspace.state)
+
+
+@contextmanager
+def launch(workspace: Workspace, request: Request, launcher: str) -> Iterator[Launch]:
+    """Open a run whose settings last, or refuse if another is at work here."""
+    with turn(workspace, queue=False), open_run(workspace, request, launcher) as run:
+        yield run

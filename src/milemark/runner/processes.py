@@ -13,6 +13,7 @@ from milemark.tracking.records import Owner
 
 RUN_VARIABLE = "MILEMARK_RUN"  # a launcher's journal, for the stages that it starts
 REUSE_VARIABLE = "MILEMARK_REUSE_SURVEY"  # from a launcher to the survey: the folder to repeat
+DVC_SPEAKS = "\0dvc\n"  # the line of standard error that ends the stages' text and starts DVC's
 _DVC = ("dvc", "milemark.runner.dvc_main")
 
 

@@ -1,6 +1,5 @@
 """What a run is asked to change, and the settings that come of it."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from milemark.settings.presets import (
     recipe_values,
     user_choices,
 )
-from milemark.settings.saved import record_saved, saved_values
+from milemark.settings.saved import record_saved, saved_values, shown
 from milemark.settings.schema import (
     apply_overrides,
     assign,
@@ -59,10 +58,6 @@ def _saved_form(source: str, root: Path) -> str:
     path = Path(os.path.abspath(place))  # noqa: PTH100 (keeps links)
     relative = path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
     return f"./{relative}" if relative.startswith("~") else relative
-
-
-def _show(value: object) -> str:
-    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
 class NewSettings:
@@ -141,20 +136,24 @@ class NewSettings:
                 assign(self.params, name, value)
             elif value != self._before[name] and (value != had[name] or name in by_preset):
                 self._kept_from_preset.append(
-                    f"params.yaml: {name} stays {_show(self._before[name])}, as you chose; "
-                    f"the preset has {_show(value)}"
+                    f"params.yaml: {name} stays {shown(self._before[name])}, as you chose; "
+                    f"the preset has {shown(value)}"
                 )
 
-    def save(self) -> list[str]:
-        """Write params.yaml, and return a line for each change."""
+    def save(self, *, temporary: bool = False) -> list[str]:
+        """Write params.yaml, and return a line for each change.
+
+        With `temporary`, `undo_temporary` takes back all but the request's sources.
+        """
         names = [*self.changed, *self._set_by_user]
         if names:
             values = {name: self._after[name] for name in names}
-            record_saved(self._workspace, values, self._set_by_user)
+            to_undo = {*names} - {"sources", "validation"} | {*self._set_by_user}
+            record_saved(self._workspace, values, self._set_by_user, to_undo if temporary else ())
         if self.changed:
             save_params(self._workspace.params, self.params)
         lines = []
         for name in self.changed:
-            old = _show(self._before[name]) if name in self._before else "(missing)"
-            lines.append(f"params.yaml: {name}: {old} -> {_show(self._after[name])}")
+            old = shown(self._before.get(name))
+            lines.append(f"params.yaml: {name}: {old} -> {shown(self._after[name])}")
         return lines + self._kept_from_preset

@@ -2,20 +2,22 @@
 
 import os
 import shlex
+import signal
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-
-import psutil
+from typing import Any
 
 from milemark.base.errors import MilemarkError, without_passwords
 from milemark.runner.moved_imports import check_imports
 from milemark.runner.processes import path_with_our_python
+from milemark.runner.reaper import Reaper
 from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import OFFLINE, UI_VARIABLE, mlflow_uri
 from milemark.tracking.publish import check_reachable
@@ -23,7 +25,7 @@ from milemark.tracking.publish import check_reachable
 HOST = "127.0.0.1"
 POOL = "milemark"
 START_SECONDS = 180
-STOP_SECONDS = 5
+MAX_RESTARTS = 3  # of each service
 
 
 def _require_free(port: int, option: str) -> None:
@@ -47,25 +49,33 @@ def _answers(url: str) -> bool:
 
 
 class Services:
-    def __init__(self, workspace: Workspace, environment: dict[str, str]) -> None:
+    def __init__(self, workspace: Workspace, environment: dict[str, str], reaper: Reaper) -> None:
         self._workspace = workspace
         self._environment = environment
-        self._running: dict[str, psutil.Popen] = {}
+        self._reaper = reaper
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._restarts: Counter[str] = Counter()
 
-    def start(self, name: str, program: str, *arguments: str) -> psutil.Popen:
+    def start(self, name: str, program: str, *arguments: str) -> "subprocess.Popen[bytes]":
         log = self._log(name)
         log.parent.mkdir(exist_ok=True)
-        with log.open("w") as file:
-            self._running[name] = psutil.Popen(
-                [sys.executable, "-P", "-m", program, *arguments],
+        log.write_text("")
+        return self._spawn(name, [sys.executable, "-P", "-m", program, *arguments])
+
+    def _spawn(self, name: str, words: Any) -> "subprocess.Popen[bytes]":
+        with self._log(name).open("a") as file:
+            process = subprocess.Popen(
+                words,
                 cwd=self._workspace.root,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
-                start_new_session=True,  # Ctrl-C comes to us alone, and we stop them in order
+                start_new_session=True,  # Ctrl-C comes to us alone, and they are stopped in order
             )
-        return self._running[name]
+        self._reaper.add(name, process.pid)
+        self._running[name] = process
+        return process
 
     def run(self, name: str, program: str, *arguments: str) -> None:
         if self.start(name, program, *arguments).wait():
@@ -75,12 +85,26 @@ class Services:
     def check(self) -> None:
         for name, process in self._running.items():
             if process.poll() is not None:
-                last = "".join(
-                    self._log(name).read_text(errors="replace").strip().splitlines()[-1:]
-                )
-                raise MilemarkError(
-                    without_passwords(f"{name} stopped: {last} (see {self._log(name)})")
-                )
+                raise MilemarkError(self._last_words(name))
+
+    def restart_stopped(self) -> list[str]:
+        """Start each service that has stopped again, and return a line for it."""
+        lines = []
+        for name, process in list(self._running.items()):
+            if process.poll() is None:
+                continue
+            if self._restarts[name] == MAX_RESTARTS:
+                raise MilemarkError(self._last_words(name))
+            self._restarts[name] += 1
+            lines.append(f"{name} stopped, and is started again (see {self._log(name)})")
+            with suppress(ProcessLookupError):  # its children could hold its port
+                os.killpg(process.pid, signal.SIGTERM)
+            self._spawn(name, process.args)
+        return lines
+
+    def _last_words(self, name: str) -> str:
+        last = "".join(self._log(name).read_text(errors="replace").strip().splitlines()[-1:])
+        return without_passwords(f"{name} stopped: {last} (see {self._log(name)})")
 
     def wait_for(self, url: str) -> None:
         deadline = time.monotonic() + START_SECONDS
@@ -91,18 +115,6 @@ class Services:
                     f"{url} did not answer in {START_SECONDS} s. See {self._log('').parent}."
                 )
             time.sleep(0.2)
-
-    def stop(self) -> None:
-        """Stop the last started first, so that the worker can still tell the server."""
-        for process in reversed(self._running.values()):
-            family = [process]
-            with suppress(psutil.Error):
-                family += process.children(recursive=True)
-            for signal_name, seconds in (("terminate", STOP_SECONDS), ("kill", 0)):
-                for member in family:
-                    with suppress(psutil.Error):
-                        getattr(member, signal_name)()
-                psutil.wait_procs(family[:1], seconds)
 
     def _log(self, name: str) -> Path:
         return self._workspace.state / "logs" / f"{name}.log"
@@ -134,11 +146,10 @@ def up(
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         UI_VARIABLE: without_passwords(ui),
     }
-    services = Services(workspace, environment)
     with ExitStack() as stack:
         stack.enter_context(workspace.lock("up"))
         check_imports(workspace, workspace.root.glob("flows/*.py"))
-        stack.callback(services.stop)
+        services = Services(workspace, environment, stack.enter_context(closing(Reaper())))
         check_reachable(workspace.state)
         services.start(
             "prefect", "prefect", "server", "start", "--host", HOST, "--port", str(prefect_port)

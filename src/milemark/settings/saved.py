@@ -1,14 +1,17 @@
 """The record of the values that commands have saved in a workspace's params.yaml."""
 
+import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import msgspec
 
 from milemark.base.files import write_whole
 from milemark.base.state import read_state, write_state
-from milemark.settings.params import load_params, yaml_bytes
+from milemark.settings.params import load_params, save_params, yaml_bytes
 from milemark.settings.schema import assign, flat_values
 from milemark.store.workspace import Workspace
 
@@ -17,6 +20,7 @@ class SavedValue(msgspec.Struct, frozen=True):
     value: Any
     original: Any  # before any command changed it; None if the key was missing
     by_user: bool  # given with --set, and not by a preset or as a default
+    replaces: "SavedValue | None" = None  # of a temporary value: what it gives way to again
 
 
 def saved_values(workspace: Workspace) -> dict[str, SavedValue]:
@@ -28,14 +32,60 @@ def saved_values(workspace: Workspace) -> dict[str, SavedValue]:
     return {name: saved for name, saved in record.items() if current.get(name) == saved.value}
 
 
-def record_saved(workspace: Workspace, values: Mapping[str, Any], by_user: Collection[str]) -> None:
-    """Note the values that a command is about to save."""
+def record_saved(
+    workspace: Workspace,
+    values: Mapping[str, Any],
+    by_user: Collection[str],
+    temporary: Collection[str] = (),
+) -> None:
+    """Note the values that a command is about to save. `undo_temporary` takes some back."""
     record = saved_values(workspace)
     current = flat_values(load_params(workspace.params))
     for name, value in values.items():
-        original = record[name].original if name in record else current.get(name)
-        record[name] = SavedValue(value, original, name in by_user)
+        before = record.get(name) or SavedValue(current.get(name), current.get(name), False)
+        replaces = before if name in temporary else None
+        record[name] = SavedValue(value, before.original, name in by_user, replaces)
     write_state(workspace.saved_settings, record)
+
+
+def shown(value: object) -> str:
+    """Return a setting's value as messages give it."""
+    if value is None:
+        return "(missing)"
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+def describe_temporary(workspace: Workspace) -> list[str]:
+    """Return a line for each temporary value that params.yaml holds."""
+    return [
+        f"params.yaml: {name} is {shown(saved.value)} until the next flow run, and then "
+        f"{shown(saved.replaces.value)}. To keep it, give it with --set."
+        for name, saved in saved_values(workspace).items()
+        if saved.replaces and saved.replaces.value != saved.value
+    ]
+
+
+def undo_temporary(workspace: Workspace) -> list[str]:
+    """Put back what temporary values replaced in params.yaml, and return a line for each change."""
+    record = saved_values(workspace)
+    lasting = {name: saved.replaces for name, saved in record.items() if saved.replaces}
+    if not lasting:
+        return []
+    params = load_params(workspace.params, keep_comments=True)
+    for name, saved in lasting.items():
+        if saved.value is None:
+            *sections, key = name.split(".")
+            del reduce(getitem, sections, params)[key]
+        else:
+            assign(params, name, saved.value)
+    save_params(workspace.params, params)
+    write_state(workspace.saved_settings, record | lasting)
+    return [
+        f"params.yaml: {name}: {shown(record[name].value)} -> {shown(saved.value)}, "
+        "as it was before an earlier flow run"
+        for name, saved in lasting.items()
+        if saved.value != record[name].value
+    ]
 
 
 def params_as_written(workspace: Workspace) -> dict[str, Any]:
@@ -56,6 +106,7 @@ def settings_restored(workspace: Workspace) -> Iterator[None]:
     try:
         yield
     finally:
+        undo_temporary(workspace)
         params = load_params(workspace.params, keep_comments=True)
         for name, saved in saved_values(workspace).items():
             if saved != old_record.get(name) and name in old_values:

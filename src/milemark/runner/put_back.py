@@ -1,0 +1,49 @@
+"""Putting a workspace's settings and outputs back as they were, after a sweep's trials."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from milemark.base.files import remove_tree, write_whole
+from milemark.runner.dvc_repair import recover_dvc
+from milemark.runner.dvc_store import DvcStore, dvc
+from milemark.runner.foreign_files import rescue_foreign_files
+from milemark.runner.graph import read_graph
+from milemark.runner.launch import Tell, open_run
+from milemark.runner.request import Request
+from milemark.settings.saved import settings_restored
+from milemark.store.workspace import Workspace
+
+
+def _check_out(workspace: Workspace, lock: bytes | None) -> None:
+    """Make the outputs those of an earlier dvc.lock. Without one, there were none."""
+    recover_dvc(workspace)
+    rescue_foreign_files(workspace)
+    graph = read_graph(workspace)
+    for stage, spec in graph.items():
+        if spec.is_milemarks:
+            remove_tree(workspace.outputs / stage)
+    remove_tree(workspace.last_policy)  # a trial's, which a failed run would bring back
+    if lock is None:
+        workspace.dvc_lock.unlink(missing_ok=True)
+        return
+    write_whole(workspace.dvc_lock, lock)
+    if stages := [stage for stage in DvcStore(workspace).locked_stages() if stage in graph]:
+        dvc(workspace, "checkout", "--force", "--allow-missing", *stages)
+
+
+@contextmanager
+def put_back(workspace: Workspace, launcher: str, tell: Tell) -> Iterator[None]:
+    """Undo what the block's runs do to params.yaml and the outputs. The caller has its turn.
+
+    A run of the survey alone comes last, so that the last run on record is of these outputs.
+    """
+    recover_dvc(workspace)
+    lock = workspace.dvc_lock.read_bytes() if workspace.dvc_lock.exists() else None
+    try:
+        with settings_restored(workspace):
+            yield
+    finally:
+        _check_out(workspace, lock)
+        tell("The settings and the outputs are as they were before the sweep.")
+        with open_run(workspace, Request(until="survey"), launcher, tell=tell) as run:
+            run.repro(["survey"], tell)
