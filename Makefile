@@ -2,26 +2,30 @@
 # make test [ARGS="-k ledger"]                                      set up, then run the tests
 # make lint                                                         ruff, mypy and import-linter
 # make gpu-check [ARGS=SCENE_CACHE]                                 check and time the GPU backend
+# A PATH may be an s3:// or gs:// address.
 
 PYTHON ?= python3
+WITH_CUDA ?= $(if $(shell command -v nvidia-smi),yes,no)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 TOOLS := .venv/tools-installed
 PIP := $(BIN)/python -m pip install --constraint constraints.txt --editable
 COMMA := ,
+USES_CUDA := $(filter yes 1,$(WITH_CUDA))
 
 # Paths reach the shell through the environment, so that no character in them is special.
 export MILEMARK_SOURCE := $(value SOURCE)
 export MILEMARK_VALIDATION := $(value VALIDATION)
 unexport SOURCE VALIDATION
 WORKSPACE := workspaces/$(if $(value SOURCE),logs,demo)
+STORES := $(foreach s,s3 gs,$(if $(findstring $s://,$(value SOURCE) $(value VALIDATION)),$s))
 
 .PHONY: run test lint gpu-check setup
 
-run: $(INSTALLED)
+run: $(INSTALLED) $(STORES:%=.venv/%-extra-installed)
 	@$(BIN)/milemark init $(WORKSPACE)
 	@root="$$PWD"; \
-	whole() { case "$$1" in /* | "~"*) printf %s "$$1" ;; *) printf %s "$$root/$$1" ;; esac; }; \
+	whole() { case "$$1" in /* | "~"* | *://*) printf %s "$$1" ;; *) printf %s "$$root/$$1" ;; esac; }; \
 	if [ -n "$$MILEMARK_SOURCE" ]; then set -- "$$(whole "$$MILEMARK_SOURCE")"; fi; \
 	if [ -n "$$MILEMARK_VALIDATION" ]; then set -- "$$@" --validation "$$(whole "$$MILEMARK_VALIDATION")"; fi; \
 	cd $(WORKSPACE) && "$$root/$(BIN)/milemark" run "$$@" $(ARGS)
@@ -42,9 +46,14 @@ gpu-check:
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Milemark needs Python 3.11 or newer. Name one with PYTHON=.")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "Milemark needs Python 3.11 to 3.14. Name one with PYTHON=.")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv  # another Python over the first would break it
-	$(PIP) ".[nuplan$(if $(shell command -v nvidia-smi),$(COMMA)cuda)]"
+	$(if $(USES_CUDA),,@sh tools/install_cpu_torch.sh $(BIN)/python)
+	$(PIP) ".[nuplan$(if $(USES_CUDA),$(COMMA)cuda)]"
+	touch $@
+
+.venv/%-extra-installed: $(INSTALLED)
+	$(PIP) ".[$*]"
 	touch $@
 
 $(TOOLS): $(INSTALLED)

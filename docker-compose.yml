@@ -7,6 +7,17 @@ x-milemark: &milemark
 
 x-password: &password ${POSTGRES_PASSWORD:?choose a password of letters and digits}
 
+# How the workers reach the logs. A name without a value is passed on if your shell sets it.
+x-sources: &sources
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
+  FSSPEC_S3_ANON:
+  GOOGLE_APPLICATION_CREDENTIALS: ${GOOGLE_APPLICATION_CREDENTIALS:+/run/google.json}
+  NUPLAN_MAPS_ROOT: /maps
+
 x-patience: &patience
   interval: 5s
   timeout: 5s
@@ -79,6 +90,7 @@ services:
         prefect --no-prompt deploy --all &&
         exec prefect worker start --pool milemark --type process --with-healthcheck
     environment:
+      <<: *sources
       PGPASSWORD: *password
       MILEMARK_DATABASE_URL: postgresql://milemark@postgres:5432/milemark
       MILEMARK_DASK_SCHEDULER: ${MILEMARK_DASK_SCHEDULER:-}
@@ -90,6 +102,8 @@ services:
     volumes: &shared
       - workspace:/workspace
       - ${MILEMARK_LOGS:-logs}:/logs:ro
+      - ${NUPLAN_MAPS_ROOT:-maps}:/maps:ro
+      - ${GOOGLE_APPLICATION_CREDENTIALS:-/dev/null}:/run/google.json:ro
     depends_on:
       mlflow: {condition: service_healthy}
       prefect: {condition: service_healthy}
@@ -102,7 +116,7 @@ services:
     profiles: [gpu]
     build:
       context: .
-      args: {EXTRAS: "dask,nuplan,cuda"}
+      args: {EXTRAS: "cuda,dask,gs,nuplan,s3"}
     deploy:
       resources:
         reservations:
@@ -119,7 +133,15 @@ services:
   dask-worker:
     <<: *milemark
     profiles: [dask]
-    command: dask worker tcp://dask-scheduler:8786 --nworkers 2 --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0
+    # Left to itself, Dask gives a worker of one thread only one core's share of the memory.
+    command: >-
+      dask worker tcp://dask-scheduler:8786 --nthreads 1 --memory-limit ${MILEMARK_DASK_MEMORY:-8gb}
+      --no-dashboard --dashboard-address 127.0.0.1:0
+    deploy:
+      replicas: ${MILEMARK_DASK_WORKERS:-2}
+      resources:
+        limits: {memory: "${MILEMARK_DASK_MEMORY:-8gb}"}
+    environment: *sources
     volumes: *shared
     depends_on:
       dask-scheduler: {condition: service_healthy}
@@ -136,3 +158,4 @@ volumes:
   artifacts:
   workspace:
   logs:
+  maps:

@@ -37,6 +37,7 @@ def test_the_services_start_pass_their_health_checks_and_run_a_deployment(tmp_pa
             "//prefect:": "//127.0.0.1:",
             "${POSTGRES_PASSWORD:?choose a password of letters and digits}": PASSWORD,
             "${MILEMARK_DASK_SCHEDULER:-}": '""',
+            "${GOOGLE_APPLICATION_CREDENTIALS:+/run/google.json}": '""',
             **ports,
             " /artifacts": f" {tmp_path}/artifacts",
             "/home/milemark": str(tmp_path),
@@ -48,7 +49,8 @@ def test_the_services_start_pass_their_health_checks_and_run_a_deployment(tmp_pa
             service, log = services[name], tmp_path / f"{name}.log"
             words = service["command"]
             words = shlex.split(words) if isinstance(words, str) else words
-            env = environment(service["environment"] | home)
+            given = {key: text for key, text in service["environment"].items() if text is not None}
+            env = environment(given | home)
             process = stack.enter_context(running(words, log, cwd=workspace, env=env))
             health = service["healthcheck"]["test"][-1].split("'")[1]
             wait_for(lambda url=health, p=process: answers(url) or p.poll() is not None, 180)
