@@ -43,6 +43,8 @@ def publish_artifacts(run: Launch) -> None:
             create_markdown_artifact(
                 "\n".join(f"    {line}" for line in "\n".join(lines).splitlines()), key=key
             )
+    if decision := run.journal.promotion():
+        log_line(decision)
     if link := mlflow_link(run.journal):
         create_link_artifact(link, "This run in MLflow", key="mlflow")
         get_run_logger().info("MLflow: %s", link)

@@ -13,7 +13,7 @@ import psutil
 
 from milemark.runner.processes import is_running
 
-STOP_SECONDS = 5
+STOP_SECONDS = 20  # a flow needs some of them to put its workspace in order and tell the server
 
 
 class Reaper:
@@ -34,20 +34,29 @@ class Reaper:
         self._process.communicate()
 
 
-def _stop(service: psutil.Process) -> None:
-    """Ask a process and all that it started to end, and kill those that do not."""
-    family = [service]
-    with suppress(psutil.Error):
-        family += service.children(recursive=True)
-    for member in family:
+def _end(processes: list[psutil.Process]) -> None:
+    """Ask processes to end, and kill those that do not."""
+    for process in processes:
         with suppress(psutil.Error):
-            member.terminate()
+            process.terminate()
     deadline = time.monotonic() + STOP_SECONDS
-    while any(is_running(member.pid) for member in family) and time.monotonic() < deadline:
+    while any(is_running(process.pid) for process in processes) and time.monotonic() < deadline:
         time.sleep(0.05)
-    for member in family:
+    for process in processes:
         with suppress(psutil.Error):
-            member.kill()
+            process.kill()
+
+
+def _descendants(process: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return process.children(recursive=True)
+    return []
+
+
+def _stop(service: psutil.Process) -> None:
+    """End what a service started before the service itself, for a worker would kill its flows."""
+    _end(_descendants(service))
+    _end([service, *_descendants(service)])
 
 
 def _reap(lines: Iterable[str]) -> None:
