@@ -57,7 +57,7 @@ def skip_unless(is_there, what):
 def clang():
     """The oldest that has the channel, as older ones are the more awkward."""
     found = [name for version in range(17, 40) if shutil.which(name := f"clang-{version}")]
-    skip_unless(found, "clang 17 or newer, by a name such as clang-19")
+    skip_unless(found, "clang-17 or newer, under such a name,")
     return found[0]
 
 

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
@@ -116,6 +117,8 @@ class Launch:
         complaints: list[str] = []
         recover_dvc(self.workspace)
         with (
+            # Ctrl-C reaches only the main thread. There it could leave MLflow half imported.
+            ThreadPoolExecutor(1) as publisher,
             (self.workspace.state / "dvc.log").open("w") as log,
             subprocess.Popen(
                 [sys.executable, "-P", "-m", "milemark.runner.dvc_main", "repro", *arguments],
@@ -134,9 +137,10 @@ class Launch:
             forward.start()
             try:
                 if not (self.workspace.outputs / self.stages[-1]).exists():
-                    warm_up(self.workspace.state)  # there will be news, and DVC starts on one core
+                    # There will be news, and DVC starts on one core.
+                    publisher.submit(warm_up, self.workspace.state).result()
                 while forward.is_alive():
-                    self._publish_news()
+                    publisher.submit(self._publish_news).result()
                     forward.join(POLL_SECONDS)
             except BaseException:
                 _stop(dvc)
