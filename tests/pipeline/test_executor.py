@@ -73,7 +73,7 @@ def test_a_task_that_kills_its_workers_and_a_cluster_without_any_are_transient_e
     dask.start_worker()
 
 
-def test_a_scheduler_that_returns_gets_the_unfinished_tasks_and_one_that_does_not_is_transient(
+def test_a_scheduler_that_returns_gets_the_unfinished_tasks_and_one_that_hangs_is_transient(
     on_dask, dask, monkeypatch
 ):
     with Executor(1) as workers:
@@ -83,10 +83,12 @@ def test_a_scheduler_that_returns_gets_the_unfinished_tasks_and_one_that_does_no
         dask.worker.kill()
         dask.start()
         assert [first, *results] == list(range(10))
-        dask.scheduler.kill()
-        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 1)
+        dask.scheduler.send_signal(signal.SIGSTOP)
+        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0.5)
+        monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
         with pytest.raises(TransientError, match=f"{dask.address} cannot be used"):
             list(workers.map(abs, [-1]))
+    dask.scheduler.kill()
 
 
 def test_no_result_is_handed_on_after_a_data_file_has_changed(tmp_path):

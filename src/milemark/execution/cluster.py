@@ -8,6 +8,7 @@ import concurrent.futures
 import logging
 import pickle
 import secrets
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -57,8 +58,8 @@ class Cluster:
             ) from error
         self._killed = KilledWorker
         self._lost = (OSError, concurrent.futures.CancelledError, ClosedClientError)
-        # It logs a traceback for each error that it also raises.
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        for name in ("asyncio", "distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # they log tracebacks for any loss
         self._address = address
         self._futures: dict[ClusterFuture, Any] = {}  # Dask's, for each unfinished task it has got
         self._client = self._connect(CONNECT_SECONDS)
@@ -75,12 +76,22 @@ class Cluster:
         return ServiceError("The Dask cluster", self._address, cause)
 
     def _connect(self, seconds: float) -> Any:
+        """Connect in a thread, since Dask waits for ever on a scheduler that hangs."""
         from distributed import Client
 
+        client: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+        def connect() -> None:
+            try:
+                client.set_result(Client(self._address, timeout=seconds, set_as_default=False))
+            except Exception as error:
+                client.set_exception(error)
+
+        threading.Thread(target=connect, daemon=True).start()
         try:
-            return Client(self._address, timeout=seconds, set_as_default=False)
+            return client.result(seconds + POLL_SECONDS)
         except (OSError, ValueError) as error:
-            raise self._unusable(error) from error
+            raise self._unusable(str(error) or f"no answer in {seconds} s.") from error
 
     def _close(self) -> None:
         with suppress(Exception):  # a client that is trying to reconnect raises errors of any kind
