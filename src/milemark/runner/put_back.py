@@ -9,25 +9,35 @@ from milemark.runner.dvc_store import DvcStore, dvc
 from milemark.runner.foreign_files import rescue_foreign_files
 from milemark.runner.graph import read_graph
 from milemark.runner.launch import Tell, open_run
+from milemark.runner.older_outputs import POLICY_STAGE
 from milemark.runner.request import Request
 from milemark.settings.saved import settings_restored
+from milemark.store.outputs import Lineage, read_lineage
 from milemark.store.workspace import Workspace
 
 
-def _check_out(workspace: Workspace, lock: bytes | None) -> None:
-    """Make the outputs those of an earlier dvc.lock. Without one, there were none."""
+def _lineages(workspace: Workspace) -> dict[str, Lineage | None]:
+    """Return what each of Milemark's stages has in its folder, by the hashes in its summary."""
+    stages = [stage for stage, spec in read_graph(workspace).items() if spec.is_milemarks]
+    return {stage: read_lineage(workspace.outputs / stage) for stage in stages}
+
+
+def _check_out(workspace: Workspace, lock: bytes | None, before: dict[str, Lineage | None]) -> None:
+    """Put back an earlier dvc.lock, and from DVC's cache the outputs that have changed since."""
     recover_dvc(workspace)
     rescue_foreign_files(workspace)
-    graph = read_graph(workspace)
-    for stage, spec in graph.items():
-        if spec.is_milemarks:
-            remove_tree(workspace.outputs / stage)
-    remove_tree(workspace.last_policy)  # a trial's, which a failed run would bring back
+    now = _lineages(workspace)
+    same = [stage for stage, lineage in now.items() if lineage == before.get(stage)]
+    for stage in now.keys() - same:
+        remove_tree(workspace.outputs / stage)
+    if POLICY_STAGE not in same:
+        remove_tree(workspace.last_policy)  # a trial's, which a failed run would bring back
     if lock is None:
         workspace.dvc_lock.unlink(missing_ok=True)
         return
     write_whole(workspace.dvc_lock, lock)
-    if stages := [stage for stage in DvcStore(workspace).locked_stages() if stage in graph]:
+    wanted = read_graph(workspace).keys() - same
+    if stages := [stage for stage in DvcStore(workspace).locked_stages() if stage in wanted]:
         dvc(workspace, "checkout", "--force", "--allow-missing", *stages)
 
 
@@ -39,11 +49,12 @@ def put_back(workspace: Workspace, launcher: str, tell: Tell) -> Iterator[None]:
     """
     recover_dvc(workspace)
     lock = workspace.dvc_lock.read_bytes() if workspace.dvc_lock.exists() else None
+    before = _lineages(workspace)
     try:
         with settings_restored(workspace):
             yield
     finally:
-        _check_out(workspace, lock)
+        _check_out(workspace, lock, before)
         tell("The settings and the outputs are as they were before the sweep.")
         with open_run(workspace, Request(until="survey"), launcher, tell=tell) as run:
             run.repro(["survey"], tell)
