@@ -10,7 +10,7 @@ from milemark.store.scenes import SceneStore
 from support.logs import KERBS, car, scenario, street
 from support.protos import write_records
 from support.real_data import ROOT
-from support.stages import Pipeline, contents, count
+from support.stages import Pipeline, contents, count, rewrite
 
 
 @pytest.fixture
@@ -34,20 +34,26 @@ def corpus(folder, numbers, scenes=1):
     return folder
 
 
-def test_adding_a_file_reads_at_most_one_shards_worth_and_gives_a_fresh_runs_output(
-    tmp_path, opened
-):
+def test_adding_a_file_reads_only_that_and_gives_a_fresh_runs_output(tmp_path, opened):
     run = Pipeline(tmp_path / "w", [corpus(tmp_path / "logs", range(20))]).run("cache")
     assert len(opened) == len(set(opened)) == 20
     for number in range(20, 24):
         opened.clear()
         corpus(tmp_path / "logs", [number])
         run.run("cache")
-        assert f"{number}.tfrecord" in opened
-        assert len(opened) <= 4
+        assert opened == [f"{number}.tfrecord"]
     assert contents(run.outputs) == contents(
         Pipeline(tmp_path / "fresh", [tmp_path / "logs"]).run("cache").outputs
     )
+
+
+def test_a_file_whose_earlier_shard_is_damaged_is_read_again(tmp_path, opened):
+    run = Pipeline(tmp_path / "w", [corpus(tmp_path / "logs", [0])]).run("cache")
+    for shard in run.workspace.work.glob("*.shard"):
+        rewrite(shard, b"damaged")
+    corpus(tmp_path / "logs", [1])
+    assert run.run("cache").counts["cache"]["scene"] == count(2, 2)
+    assert sorted(opened) == ["0.tfrecord", "0.tfrecord", "1.tfrecord"]
 
 
 def test_an_interrupted_cache_goes_on_where_it_stopped(tmp_path, opened, monkeypatch):

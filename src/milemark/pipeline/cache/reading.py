@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from milemark.base.errors import TransientError
+from milemark.base.errors import MilemarkError
 from milemark.base.progress import Progress, require_space
 from milemark.base.shards import Place, ShardWriter, read_blobs
 from milemark.execution.executor import Executor
@@ -208,14 +208,14 @@ class SceneWork:
         return _Piece(file, records)
 
     def _write(self, bucket: Bucket, pieces: Iterator[_Piece]) -> Path:
-        """Write a bucket's shard. If a store or a worker is lost, keep the logs that are whole."""
+        """Write a bucket's shard. If a store or a worker fails, keep the logs that are whole."""
         files: list[FileResult] = []
         with ShardWriter(self._store.folder) as shard:
             try:
                 for log in bucket:
                     own = iter([self._reused(log)]) if log.key in self._earlier else pieces
                     files.append(_store_file(own, shard))
-            except TransientError:
+            except MilemarkError:
                 if files:
                     self._finish(bucket[: len(files)], files, shard)
                 raise

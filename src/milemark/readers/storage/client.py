@@ -93,7 +93,8 @@ def _translated(error: Exception, url: str) -> MilemarkError:
         return NotFound(f"{url} does not exist.")
     message = f"{url} cannot be read: {_cause(error)}."
     advice = _CREDENTIALS[url.partition(":")[0]]
-    s3_code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    response = getattr(error.__cause__, "response", None)  # botocore's is a dict
+    s3_code = response.get("Error", {}).get("Code", "") if isinstance(response, dict) else ""
     if s3_code in _REFUSALS or str(error).startswith("Forbidden"):  # the latter is gcsfs's 403
         return Refused(f"{message} {advice}", _REFUSALS.get(s3_code, _DENIED))
     is_unknown_user = isinstance(error, PermissionError) or getattr(error, "code", None) == 401
@@ -141,7 +142,7 @@ def list_tree(url: Url) -> list[StoredObject]:
     return [_described(url.scheme, entry) for entry in entries]
 
 
-def stream(stored: StoredObject, write: Callable[[bytes], object] = len) -> str:
+def stream(stored: StoredObject, write: Callable[[bytes], object] = lambda _: None) -> str:
     """Pass an object's content to `write`, a block at a time, and return its SHA-256."""
     digest = hashlib.sha256()
     received = 0
