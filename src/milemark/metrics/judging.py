@@ -37,15 +37,6 @@ def _lights_are_known(scene: Scene) -> bool:
     return len(lit) > 0 and bool(np.isin(lit, tied).all())
 
 
-def _stacked(parts: Sequence[Array], start: int, ticks: int) -> Array:
-    """Join arrays [n, T, ...] into one of their `ticks` from `start` on, filled up with 0."""
-    offsets = starts([len(part) for part in parts])
-    joined = np.zeros((offsets[-1], ticks, *parts[0].shape[2:]), parts[0].dtype)
-    for part, first in zip(parts, offsets, strict=False):
-        joined[first : first + len(part), : part.shape[1] - start] = part[:, start:]
-    return joined
-
-
 def _mean(values: Array) -> Array:
     """Return the mean of the known values in each row, or NaN if it has none."""
     count = (~np.isnan(values)).sum(axis=1)
@@ -110,7 +101,12 @@ class Judge:
         }
 
     def _stacked(self, parts: Sequence[Array]) -> Array:
-        return _stacked(parts, self._start, len(self._ticks))
+        """Join arrays [n, T, ...] into one of their ticks from the start on, filled up with 0."""
+        offsets, start = starts([len(part) for part in parts]), self._start
+        joined = np.zeros((offsets[-1], len(self._ticks), *parts[0].shape[2:]), parts[0].dtype)
+        for part, first in zip(parts, offsets, strict=False):
+            joined[first : first + len(part), : part.shape[1] - start] = part[:, start:]
+        return joined
 
     def _histograms(self, speed: Array) -> Array:
         return histograms({"speed": speed, "acceleration": rate_of(speed)}, self._scene_of)

@@ -209,7 +209,8 @@ class Packer:
         parts = np.zeros(len(slots), dtype_of(Part))
         parts["slot"], parts["role"] = slots, roles[slots]
         on_foot_or_bike = (AgentKind.PEDESTRIAN, AgentKind.CYCLIST)
-        parts["keeps_to_road"] = [kind not in on_foot_or_bike for kind in scene.agents.kind[slots]]
+        kinds = scene.agents.kind[slots].tolist()  # NumPy's scalars are slow to compare with enums
+        parts["keeps_to_road"] = [kind not in on_foot_or_bike for kind in kinds]
         parts["first_path"] = slots * scene.steps
         parts["last_logged"] = packed.last_logged[slots]
         parts["first_mark"], parts["stop_mark"] = packed.marked[slots].T
