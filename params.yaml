@@ -71,15 +71,15 @@ sim:
   action_bins: [7, 13]      # accelerations and curvatures that discrete actions choose from
   route_reward:             # the weights of the route task's terms, for each decision
     speed: 0.1              # along the route, as a share of the desired speed
-    contact: 10.0           # with an agent or a road edge
+    contact: 12.0           # with an agent or a road edge
     red_light: 5.0          # for running one
     off_route: 8.0          # for leaving the route
     offset: 0.05            # from the route's centre
-    acceleration: 0.1       # along the car
+    acceleration: 0.14      # along the car
     cornering: 0.05         # acceleration across the car, beyond 3 m/s2
-    jerk: 0.04              # change of acceleration
-    behind_log: 0.12        # for lagging behind the logged car, where there is one
-    ahead_of_log: 0.02      # for outrunning it
+    jerk: 0.1               # change of acceleration
+    behind_log: 0.18        # for lagging behind the logged car, where there is one
+    ahead_of_log: 0.04      # for outrunning it
     blocking: 0.04          # for standing in the way of another lane, in generated traffic
     moving: 0.02            # for not standing still
     gridlock: 12.0          # for being taken out of one, in generated traffic
@@ -109,10 +109,11 @@ train:
     rounds: 0               # in which the policy drives and the expert corrects it
     updates: 1000           # gradient steps in each round
   ppo:
-    steps: 4000000          # decisions of active agents; 0 turns PPO off
+    steps: 3000000          # decisions of active agents; 0 turns PPO off
     scenes: 32              # worlds in self-play at a time
     replay_worlds: 400      # further worlds, each with one driven agent
     generated_worlds: 24    # further worlds of generated traffic, on the route task
+    turning_weight: 4.0     # how much likelier an agent that turns is to get a replay world
     late_starts: 0.5        # share of episodes that start part-way through their scene
     stretch: 0.0            # most by which a scene, and each box in it, is scaled at random
     horizon: 24             # decisions of each agent between updates
@@ -130,15 +131,16 @@ train:
     acceleration_cost: 0.0  # for each decision, times the square of the acceleration action
     red_light_cost: 0.0     # for running one, on the goal task; needs lights among the inputs
     idm_weight: 0.1         # of imitating IDM, on the route task; it is gone by halfway
-    braking_weight: 0.5     # of exceeding the ceilings of IDM, a bend and a red light
-    caution_weight: 1.5     # and those for giving way and for the lead
+    braking_weight: 1.5     # of exceeding the ceilings for a bend, a light, the lead or a contact
+    caution_weight: 1.0     # and those for giving way and keeping a junction clear
+    pulling_away_weight: 0.5 # of standing where IDM and all ceilings would drive on
     rewards: []             # your own reward terms, each as module:function
     muon: true              # train the hidden layers' weights with Muon, and not with AdamW
     bf16: true              # 16-bit hidden layers, on a processor that is fast at them
     shards: 2               # parts into which the worlds are cut, for up to as many cores or GPUs
   traffic:                  # the generated worlds of training
     cars: 30                # in a world; fewer if the map has too little lane for them
-    lane_per_car: 40.0      # metres
+    lane_per_car: 36.0      # metres
     seconds: 60.0           # that a world lasts
     signals: 0.6            # share of the larger junctions that get lights
     erratic: 0.2            # share of cars that brake hard and stall, or ignore others

@@ -13,6 +13,7 @@ from milemark.learn.rollout import advantages
 from milemark.learn.worlds import Corpus, WorldSampler
 from support.logs import LANES, car, scene, street
 from support.protos import write_records
+from support.roads import FORK, LEFT, ON, road_scene, through_fork
 from support.stages import GOAL, SMALL_PPO, Pipeline, contents
 
 
@@ -104,6 +105,27 @@ def test_scenes_with_nobody_to_drive_are_drawn_a_few_times_and_are_then_an_error
     config = TrainConfig(ppo=PpoConfig(scenes=1, stretch=0))
     with pytest.raises(MilemarkError, match=r"10 batches.*sim\.start_step"):
         WorldSampler(corpus, config, SimConfig(start_step=29), seed=0).draw(0)
+
+
+def test_an_agent_that_turns_gets_more_replay_worlds():
+    log = road_scene([through_fork(ON), through_fork(LEFT, 20)], FORK)
+    corpus = Corpus([lambda: (log, np.array([0, 1]))], logged=[0], maps=[])
+    config = TrainConfig(ppo=PpoConfig(scenes=1, replay_worlds=2000, turning_weight=4, stretch=0))
+    worlds = WorldSampler(corpus, config, SimConfig(task="route"), seed=0).draw(0)
+    alone = [world.spec.agents[0] for world in worlds if len(world.spec.agents) == 1]
+    assert np.mean(alone) == pytest.approx(4 / 5, abs=0.03)
+
+
+def test_daggers_drives_start_part_way_as_those_of_ppo_do(tmp_path, logs, monkeypatch):
+    starts, add = [], Corrections.add
+
+    def note_starts(self, policy, sim, random):
+        starts.extend(sim.start_steps.tolist())
+        add(self, policy, sim, random)
+
+    monkeypatch.setattr(Corrections, "add", note_starts)
+    Pipeline(tmp_path / "w", [logs], settings=[*SMALL_PPO, "train.ppo.steps=0"]).run("train")
+    assert min(starts) == 0 < max(starts)
 
 
 REWARDS = """

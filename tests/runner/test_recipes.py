@@ -70,6 +70,8 @@ LATER_ADDITIONS_OFF = {
     "train.ppo.generated_worlds": 0,
     "train.ppo.idm_weight": 0,
     "train.ppo.braking_weight": 0,
+    "train.ppo.pulling_away_weight": 0,
+    "train.ppo.turning_weight": 1,
     "train.ppo.rewards": [],
     "train.ppo.bf16": False,
     "train.ppo.shards": 1,

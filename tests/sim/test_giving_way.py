@@ -10,6 +10,7 @@ from milemark import SimConfig, Simulator, TrafficConfig, generate_traffic
 from milemark.readers.polylines import Polyline
 from milemark.scene import MapKind, SignalState
 from milemark.sim.observation import CEILING_SLOTS
+from milemark.sim.observe.ceilings import CONTACT, LEAD
 from milemark.sim.observe.paths import ENTERED, NEXT, PRIORITY
 from support.driving import coast, column, drive_out, hold
 from support.logs import car
@@ -49,10 +50,11 @@ def junction(*movers, extra=(), lights=None):
     return Simulator([road_scene(movers, [*JUNCTION, *extra], lights)], ROUTE, agents=[[0]])
 
 
-def within_ceilings(sim):
-    """Speed up as far as the ceilings allow, and steer by pure pursuit."""
+def within_ceilings(sim, rules=CEILING_SLOTS):
+    """Speed up as far as these ceilings allow, and steer by pure pursuit."""
     obs = sim.observe()
-    push = obs.ceilings.amin(dim=(1, 2)).clamp(max=0.4).maximum(hold(sim)[:, 0])
+    ceilings = obs.ceilings[:, [CEILING_SLOTS.index(rule) for rule in rules], 0]
+    push = ceilings.amin(dim=1).clamp(max=0.4).maximum(hold(sim)[:, 0])
     return torch.stack([push, torch.from_numpy(column(sim, obs, "ego", "route_steer"))], dim=1)
 
 
@@ -131,9 +133,52 @@ def test_within_the_ceilings_a_car_comes_to_rest_before_what_is_in_its_way(
 def test_a_stalled_car_lowers_the_ceiling_even_while_another_hides_it():
     def ceiling(*others):
         log = road_scene([through_fork(ON, 60, 15), through_fork(ON, 45, 15), *others], FORK)
-        return Simulator([log], ROUTE, agents=[[0]]).observe().ceilings[0, -1, 0]
+        return Simulator([log], ROUTE, agents=[[0]]).observe().ceilings[0, LEAD, 0]
 
     assert ceiling(car(-26, speed=0, steps=61)) < 0 < ceiling()
+
+
+@pytest.mark.parametrize(
+    ("other", "must_brake"),
+    [
+        (car(-2, -2, speed=0, steps=121), True),  # 3 m between the bumpers
+        (car(8, -2, speed=0, steps=121), False),
+        (car(-7, 0.15, speed=0, steps=121), False),  # it is passed at 0.15 m, which does not shrink
+        (car(-13.5, -2, speed=9, steps=121), False),  # behind
+        (from_the_left(8, speed=8), True),  # it could no longer stop before the route
+        (from_the_left(8, speed=2), False),
+    ],
+)
+def test_the_contact_ceiling_brakes_for_where_another_could_come_to_rest(other, must_brake):
+    sim = junction(own_car(AHEAD, -9, speed=6), other)
+    assert (sim.observe().ceilings[0, CONTACT, 0] < 0) == must_brake
+
+
+def test_cars_that_only_heed_the_lead_meet_in_a_junction_and_the_contact_ceiling_prevents_it():
+    logs = [
+        road_scene([own_car(way, -16, speed=3), from_the_left(y, speed=3)], JUNCTION)
+        for way in (AHEAD, TURN)
+        for y in range(8, 22)
+    ]
+
+    def collisions(*rules):
+        sim = Simulator(logs, ROUTE, agents=[[0, 1]] * len(logs))
+        drive_out(sim, lambda sim: within_ceilings(sim, rules))
+        return (sim.events().collision_step >= 0).sum()
+
+    assert collisions("bend", "lead", "contact") == 0
+    assert collisions("bend", "lead") > 10
+
+
+@pytest.mark.parametrize(("its_y", "keeps_clear"), [(12, True), (60, False)])
+def test_a_car_that_could_not_clear_a_junction_waits_before_anothers_path(its_y, keeps_clear):
+    halting = np.interp(np.arange(121), [0, 20], [2, 0])  # each comes to rest after 2 m
+    sim = junction(own_car(AHEAD, -25), own_car(AHEAD, 2, halting), from_the_left(its_y, halting))
+    for _ in range(35):
+        sim.step(within_ceilings(sim))
+    nose = sim.pose[0, 0] + sim.scenes[0].origin[0] + 2
+    assert sim.pose[0, 3] == pytest.approx(0, abs=0.01)
+    assert (nose < -3) == keeps_clear  # where the other's path begins
 
 
 def test_generated_cars_leave_before_a_road_edge_that_ends_their_lane():

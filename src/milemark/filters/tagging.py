@@ -42,7 +42,7 @@ def _travel(agents: Agents) -> Array:
     return np.sqrt(squared.max(axis=1, initial=0)) * has_wheels
 
 
-def _heading_change(agents: Agents, chosen: Array) -> Array:
+def heading_change(agents: Agents, chosen: Array) -> Array:
     """Return the radians that each turns to the left. A box that flips round has not turned."""
     valid = agents.valid[chosen]
     latest = np.maximum.accumulate(valid * np.arange(valid.shape[1]), axis=1)
@@ -169,7 +169,7 @@ def track_tags(scene: Scene) -> dict[int, list[str]]:
     lines = _lights_of(scene)
     changes = lane_changes(scene, samples, movers)
     turn = np.zeros(len(scene.agents))
-    turn[movers] = _heading_change(scene.agents, movers)
+    turn[movers] = heading_change(scene.agents, movers)
     turn[travel < TIGHTEST * np.minimum(np.abs(turn), 2)] = np.nan  # a box that spins on the spot
     not_turning_left = movers[turn[movers] <= TURN]
     tags = {}

@@ -77,6 +77,12 @@ def _gap(a: Box, b: Box, dx: Vec, dy: Vec, slide_x: Vec, slide_y: Vec) -> Vec:
 
 
 @device_function
+def gap_between(a: Box, b: Box, dx: Vec, dy: Vec) -> Vec:
+    """Return the widest gap along the axes of `a` and of `b`, which is at dx, dy from it."""
+    return _gap(a, b, dx, dy, ZERO, ZERO)
+
+
+@device_function
 def _touch(a: Box, b: Box, dx: Vec, dy: Vec, move_x: Vec, move_y: Vec, swing: Vec) -> Vec:
     """Return whether `b`, now at dx, dy from `a`, touches it or did in its move relative to it."""
     slide_x, slide_y = move_x * HALF, move_y * HALF
@@ -88,14 +94,14 @@ def _touch(a: Box, b: Box, dx: Vec, dy: Vec, move_x: Vec, move_y: Vec, swing: Ve
     breadth = _half_extent(a, move_y, ZERO - move_x) + _half_extent(b, move_y, ZERO - move_x)
     in_the_path = abs(dx * move_y - dy * move_x) < breadth - swing * distance
     on_the_way = in_the_path & (_gap(a, b, mid_x, mid_y, slide_x, slide_y) + swing < ZERO)
-    return on_the_way | (_gap(a, b, dx, dy, ZERO, ZERO) < ZERO)
+    return on_the_way | (gap_between(a, b, dx, dy) < ZERO)
 
 
 @device_function
 def boxes_overlap(bodies: Array, a: int, b: int, dx: float, dy: float) -> bool:
     """Return whether body `b`, if it stood at dx, dy from `a`, would overlap it."""
     same_level = abs(bodies[BOTTOM, a] - bodies[BOTTOM, b]) <= SAME_LEVEL
-    gap = _gap(box_of(0, bodies, a), box_of(0, bodies, b), dx, dy, ZERO, ZERO)
+    gap = gap_between(box_of(0, bodies, a), box_of(0, bodies, b), dx, dy)
     return bool(same_level and gap < ZERO)
 
 
@@ -103,7 +109,7 @@ def boxes_overlap(bodies: Array, a: int, b: int, dx: float, dy: float) -> bool:
 def box_gap(bodies: Array, a: int, b: int) -> float:
     """Return the widest gap between two bodies along their axes; negative if they overlap."""
     dx, dy = bodies[X, b] - bodies[X, a], bodies[Y, b] - bodies[Y, a]
-    return _gap(box_of(0, bodies, a), box_of(0, bodies, b), dx, dy, ZERO, ZERO)
+    return gap_between(box_of(0, bodies, a), box_of(0, bodies, b), dx, dy)
 
 
 @device_function

@@ -42,21 +42,12 @@ class ActorCritic(nn.Module):
         in_bf16 = config.bf16 and is_mlp and _has_bf16(self.log_std.device)
         self.input_dtype = torch.bfloat16 if in_bf16 else torch.float32
 
-    def _run(self, network: Network, inputs: Tensor) -> Tensor:
-        if self.input_dtype == torch.float32:
-            return network.on_normalised(inputs)
-        *hidden, last = network.body.children()
-        with torch.autocast(inputs.device.type, torch.bfloat16):
-            for layer in hidden:
-                inputs = layer(inputs)
-        return last(inputs.float())  # bf16's three digits would drown small advantages
-
     def mean(self, inputs: Tensor) -> Tensor:
         """The actor's outputs [N, 2], from the critic's normalised inputs."""
-        return self._run(self.actor, inputs[:, : self.actor_inputs])
+        return self.actor.on_normalised(inputs[:, : self.actor_inputs])
 
     def value(self, inputs: Tensor) -> Tensor:
-        return self._run(self.critic, inputs)[:, 0]
+        return self.critic.on_normalised(inputs)[:, 0]
 
     def entropy(self) -> float:
         return float(self.log_std.detach().sum()) + math.log(2 * math.pi * math.e)

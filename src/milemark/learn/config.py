@@ -68,6 +68,7 @@ class PpoConfig:
     scenes: int = 128  # worlds in self-play at a time
     replay_worlds: int = 512  # and worlds with one driven agent
     generated_worlds: int = 0  # and worlds of generated traffic, on the route task
+    turning_weight: float = 1.0  # how much likelier an agent that turns is to get a replay world
     late_starts: float = 0.7  # share of episodes that start part-way through their scene
     stretch: float = 0.2  # most by which a scene, and each box, is scaled at random
     horizon: int = 16  # decisions between updates
@@ -85,8 +86,11 @@ class PpoConfig:
     acceleration_cost: float = 0.01  # per decision, times the action's square
     red_light_cost: float = 0.0
     idm_weight: float = 0.0  # of imitating IDM on the route task; it is gone by halfway
-    braking_weight: float = 0.0  # of exceeding the ceilings of IDM, a bend and a red light
-    caution_weight: float = 0.0  # and those for giving way and for the lead
+    braking_weight: float = (
+        0.0  # of exceeding the ceilings for a bend, a light, the lead or a contact
+    )
+    caution_weight: float = 0.0  # and those for giving way and keeping a junction clear
+    pulling_away_weight: float = 0.0  # of standing where IDM and all ceilings would drive on
     rewards: tuple[str, ...] = ()  # further terms, each as module:function
     muon: bool = False  # train the hidden layers' weights with Muon, and not with AdamW
     bf16: bool = False  # for an MLP's hidden layers, on a processor that has it
@@ -97,6 +101,8 @@ class PpoConfig:
             ("steps",): (0, 10**13),
             ("shards",): (1, 1024),
             ("generated_worlds", "idm_weight", "braking_weight", "caution_weight"): (0, 10**6),
+            ("pulling_away_weight",): (0, 10**6),
+            ("turning_weight",): (1e-3, 1000),
             ("scenes", "horizon", "batch_size", "epochs"): (1, 10**6),
             ("replay_worlds", "cloning_weight", "acceleration_cost", "red_light_cost"): (0, 10**6),
             ("final_exploration", "input_noise"): (0, 1),

@@ -61,6 +61,7 @@ class TrainingEnv:
         is_alone = np.bincount(sim.world)[sim.world] == 1
         kinds = np.column_stack([is_generated[sim.world], is_alone])
         self._kinds = torch.tensor(kinds, dtype=torch.float32, device=sim.device)
+        self.is_generated = self._kinds[:, 0].bool()  # of each row's world
         self._hindsight_scales = torch.tensor(HINDSIGHT_SCALES, device=sim.device)
         self._mirrored = slice(0)
         random = np.random.default_rng(seed)

@@ -103,10 +103,22 @@ class Network(nn.Module):
             if name in fields:
                 scale.fill_(math.inf)
 
+    def columns_of(self, field: str) -> slice:
+        """Where a field is in the flat inputs."""
+        number = list(self.shapes).index(field)
+        return slice(sum(self._sizes[:number]), sum(self._sizes[: number + 1]))
+
     def normalise(self, inputs: Tensor) -> Tensor:
         return (inputs - self.centre).div_(self.scale)
 
     def on_normalised(self, inputs: Tensor) -> Tensor:
+        """Return float32 outputs. An MLP's hidden layers work in bf16 if its inputs are so."""
+        if inputs.dtype == torch.bfloat16:
+            *hidden, last = self.body.children()
+            with torch.autocast(inputs.device.type, torch.bfloat16):
+                for layer in hidden:
+                    inputs = layer(inputs)
+            return last(inputs.float())  # bf16's three digits would drown small advantages
         if self._flat:
             return self.body(inputs)
         parts = zip(self.shapes.items(), inputs.split(self._sizes, dim=1), strict=True)  # type: ignore[no-untyped-call]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from milemark.base.errors import MilemarkError
 from milemark.learn.config import NetworkConfig
+from milemark.learn.gates import ACTIONS, GatedNetwork
 from milemark.learn.inputs import flatten, input_fields, only_read
 from milemark.learn.networks import Network
 from milemark.learn.observation_layout import check_layout, observation_layout
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 POLICY_FILE = "policy.safetensors"
 STEERING_SPAN = 0.5  # of the curvature action, for an output of 1 on the route task
+HALF_STEERING = 9.0  # m/s at which a correction of 0.5 is the most; it falls with the square
 # The class for each kind of policy file. It is imported when such a file is loaded.
 _CLASSES = {
     "driving": "milemark.learn.policy:Policy",
@@ -43,8 +45,10 @@ class Policy(nn.Module):
         self.config = config
         self.training_groups: TrainingGroups | None = None
         self.fields = input_fields(config.inputs)
-        self.network = Network(
-            {name: observation_shapes(sim)[name] for name in self.fields}, 2, config
+        shapes = {name: observation_shapes(sim)[name] for name in self.fields}
+        has_ceilings = sim.task == "route" and "ceilings" in shapes
+        self.network = (
+            GatedNetwork(shapes, config) if has_ceilings else Network(shapes, ACTIONS, config)
         )
 
     def about(self) -> dict[str, Any]:
@@ -76,11 +80,14 @@ class Policy(nn.Module):
     def actions_of(self, outputs: Tensor, ego: Tensor) -> Tensor:
         """Turn the network's outputs into actions within +-1.
 
-        On a route, steering is a correction of pure pursuit, and braking ends at a standstill.
+        On a route, braking ends at a standstill, and steering is a correction of pure pursuit. The
+        logs have too few fast bends to learn from, so the correction is bounded by the speed.
         """
         if self.sim.task == "route":
             push = torch.maximum(outputs[:, 0], ego[:, 0] * self.to_standstill)
-            outputs = torch.stack([push, ego[:, STEER] + STEERING_SPAN * outputs[:, 1]], dim=1)
+            most = 1 / (1 + (ego[:, 0] * (SPEED / HALF_STEERING)).square())
+            correction = (STEERING_SPAN * outputs[:, 1]).clamp(-most, most)
+            outputs = torch.stack([push, ego[:, STEER] + correction], dim=1)
         return outputs.clamp(-1, 1)
 
     def outputs_for(self, actions: Tensor, ego: Tensor) -> Tensor:

@@ -131,7 +131,7 @@ class RolloutBuffer:
         normalised = torch.addcdiv(offsets, env.inputs(), agent.actor.scale)
         inputs[:, : agent.actor_inputs] = normalised
         if self._on_route:
-            self._advice[t] = advice_on(env.obs)
+            self._advice[t] = advice_on(env.obs, env.is_generated)
             inputs[:, agent.actor_inputs :] = env.hindsight()
         self._value[t] = agent.value(inputs)
         return inputs

@@ -21,7 +21,7 @@ from milemark.learn.checkpoints import TrainState, checkpoint_bytes, load_checkp
 from milemark.learn.cloning import clone, fit, loss_curve, planned_updates
 from milemark.learn.config import TrainConfig
 from milemark.learn.dagger import Corrections
-from milemark.learn.env import training_simulator
+from milemark.learn.env import TrainingEnv, training_simulator
 from milemark.learn.inputs import Mirror, input_fields
 from milemark.learn.objectives import DrivingObjective
 from milemark.learn.optimiser import Optimiser
@@ -176,8 +176,9 @@ class Trainer:
             worlds = sampler.draw(f"dagger {state.dagger_rounds}")
             sim = training_simulator(worlds, policy, False, bank, self._device, None)
             bank = sim.bank
-            sim.start_steps.copy_(torch.tensor([world.earliest for world in worlds]))
-            corrections.add(policy, sim, random)
+            # As in PPO, this varies the worlds' starts, seeds and speed limits.
+            env = TrainingEnv(sim, worlds, policy, config.ppo, None, {}, random.initial_seed())
+            corrections.add(policy, env.sim, random)
             batches = corrections.mixed_with(self.batches.passes(random), random)
             sources = corrections.sources
             with loss_curve("train DAgger", updates, state.curves["cloning"]) as on_loss:

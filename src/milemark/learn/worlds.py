@@ -11,6 +11,7 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.base.hashing import seed_of
+from milemark.filters.tagging import TURN, heading_change
 from milemark.learn.config import TrainConfig
 from milemark.scenarios.augmentation import stretched
 from milemark.scenarios.traffic import NoTraffic, TrafficMap
@@ -67,6 +68,17 @@ def _dealt(numbers: Sequence[int], count: int, random: np.random.Generator) -> l
     return np.resize(random.permutation(numbers), count).tolist() if numbers and count else []
 
 
+def _shuffled_by_scene(
+    worlds: Sequence[TrainingWorld], random: np.random.Generator
+) -> list[TrainingWorld]:
+    """Keep the worlds of a scene together, so that its map stays in the processor's cache."""
+    by_scene: dict[Scene, list[TrainingWorld]] = {}
+    for world in worlds:
+        by_scene.setdefault(world.spec.scene, []).append(world)
+    groups = list(by_scene.values())
+    return [world for place in random.permutation(len(groups)) for world in groups[place]]
+
+
 class WorldSampler:
     """Each round has scenes in self-play, single agents among replayed ones, and generated traffic.
 
@@ -99,7 +111,7 @@ class WorldSampler:
         for _ in range(MAX_DRAWS):
             worlds = [*self._logged(random), *self._generated(random)]
             if worlds:
-                return [worlds[place] for place in random.permutation(len(worlds))]
+                return _shuffled_by_scene(worlds, random)
         if not self._corpus.logged:
             raise MilemarkError(
                 "train has only bare maps, and generated no traffic on them. Raise "
@@ -112,7 +124,7 @@ class WorldSampler:
 
     def _logged(self, random: np.random.Generator) -> list[TrainingWorld]:
         ppo, start = self._config.ppo, self._sim.start_step
-        together, alone = [], []
+        together, alone, weights = [], [], []
         for scene, agents in map(self._load, _dealt(self._corpus.logged, ppo.scenes, random)):
             scene = stretched(scene, ppo.stretch, random)
             first = np.maximum(scene.agents.valid[agents].argmax(axis=1), start)
@@ -131,12 +143,14 @@ class WorldSampler:
                 together.append(
                     TrainingWorld(spec, int(first[able].min()), scene.steps * LATEST_START)
                 )
+            turns = np.abs(heading_change(scene.agents, agents[able])) > TURN
+            weights += np.where(turns, ppo.turning_weight, 1.0).tolist()
             for place in np.flatnonzero(able):
                 spec = WorldSpec(scene, agents[place : place + 1])
                 alone.append(TrainingWorld(spec, int(first[place]), latest[place]))
         if not alone:
             return together
-        chosen = random.integers(len(alone), size=ppo.replay_worlds)
+        chosen = random.choice(len(alone), ppo.replay_worlds, p=np.divide(weights, sum(weights)))
         return together + [alone[place] for place in chosen]
 
     def _generated(self, random: np.random.Generator) -> list[TrainingWorld]:

@@ -24,15 +24,15 @@ class RouteReward:
     """The weights of the route task's reward terms. docs/simulator.md defines the terms."""
 
     speed: float = 0.1
-    contact: float = 10.0
+    contact: float = 12.0
     red_light: float = 5.0
     off_route: float = 8.0
     offset: float = 0.05
-    acceleration: float = 0.1
+    acceleration: float = 0.14
     cornering: float = 0.05
-    jerk: float = 0.04
-    behind_log: float = 0.12
-    ahead_of_log: float = 0.02
+    jerk: float = 0.1
+    behind_log: float = 0.18
+    ahead_of_log: float = 0.04
     moving: float = 0.02
     blocking: float = 0.04
     gridlock: float = 12.0

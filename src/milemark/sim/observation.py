@@ -29,7 +29,8 @@ CONFLICT_ACCELERATIONS = (-4.0, -2.0, -0.8, 0.0, 0.8, 2.0)  # m/s2: the slots of
 ROUTE_STATIONS = (0.0, 3.0, 6.0, 10.0, 16.0, 25.0, 40.0, 64.0)  # metres ahead
 HAZARD_SLOTS = ("lead", "follower", "left", "right", "crossing", "second_crossing")
 PATH_SLOTS = ("priority", "next", "entered")
-CEILING_SLOTS = ("idm", "bend", "light", "giving_way", "lead")
+COURTESIES = ("giving_way", "keeping_clear")  # the ceilings that are for others' sake
+CEILING_SLOTS = ("bend", "light", "lead", "contact", *COURTESIES)
 STOP_SLOTS = ("light", "sign")
 
 

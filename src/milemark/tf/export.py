@@ -11,11 +11,12 @@ from torch import nn
 
 from milemark.base.arrays import starts
 from milemark.base.errors import MilemarkError
+from milemark.learn.gates import ACTIONS, GatedNetwork
 from milemark.learn.networks import Network
-from milemark.learn.policy import STEERING_SPAN, Policy, load_policy
+from milemark.learn.policy import HALF_STEERING, STEERING_SPAN, Policy, load_policy
 from milemark.readers.encoding import sequence_example
 from milemark.readers.tfrecord import frame
-from milemark.sim.observation import STEER
+from milemark.sim.observation import SPEED, STEER
 from milemark.store.episodes import Episodes
 from milemark.tf import llvm
 from milemark.tf.stored import stored_episodes, tensorflow
@@ -52,12 +53,22 @@ def _mlp(network: Network, inputs: Any) -> Any:
     return values
 
 
+def _gated(network: GatedNetwork, outputs: Any, ceilings: Any) -> Any:
+    """Return what `network` makes of its body's outputs, in TensorFlow's operations."""
+    tf = tensorflow()
+    gates = tf.sigmoid(outputs[:, ACTIONS:] + network.gate_bias.numpy())
+    heeded = tf.reduce_max(tf.nn.relu(outputs[:, :1] - ceilings[..., 0]) * gates, axis=1)
+    return tf.stack([outputs[:, 0] - heeded, outputs[:, 1]], axis=1)
+
+
 def _actions(policy: Policy, outputs: Any, ego: Any) -> Any:
     """Return what `policy.actions_of` does, in TensorFlow's operations."""
     tf = tensorflow()
     if policy.sim.task == "route":
         push = tf.maximum(outputs[:, 0], ego[:, 0] * policy.to_standstill)
-        outputs = tf.stack([push, ego[:, STEER] + STEERING_SPAN * outputs[:, 1]], axis=1)
+        most = 1 / (1 + tf.square(ego[:, 0] * (SPEED / HALF_STEERING)))
+        correction = tf.clip_by_value(STEERING_SPAN * outputs[:, 1], -most, most)
+        outputs = tf.stack([push, ego[:, STEER] + correction], axis=1)
     return tf.clip_by_value(outputs, -1.0, 1.0)
 
 
@@ -93,7 +104,10 @@ def export_model(policy_file: Path, folder: Path) -> None:
         flat = tf.concat(columns, axis=1)
         if isinstance(policy, TracePolicy):
             return trace_model.outputs(tf, policy, network, flat, features)
-        return {"action": _actions(policy, network(flat), features["ego"])}
+        outputs = network(flat)
+        if isinstance(policy.network, GatedNetwork):
+            outputs = _gated(policy.network, outputs, features["ceilings"])
+        return {"action": _actions(policy, outputs, features["ego"])}
 
     module = tf.Module()
     module.serve = tf.function(serve, input_signature=[specs], autograph=False)

@@ -173,6 +173,8 @@ class Actor:
     last_sign_arc: Float  # of the last line that it passed at which it had to give way
     last_light_arc: Float  # and of the last other light
     safe_room: Float  # metres to where the first of those in its way could stop
+    open_room: Float  # and to the first of those who will block its way for a while
+    waiting_room: Float  # and to where it should wait for that, so as to block nobody
     gives_way: Flag  # it must wait for someone who has priority
     log_lead: Float  # metres that its own log is ahead of it. No observation shows this
     log_speed: Float  # nor this

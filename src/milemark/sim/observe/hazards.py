@@ -26,10 +26,11 @@ from milemark.jit.simd import (
 )
 from milemark.routes import points
 from milemark.routes.points import FIELDS, SPACING, point_at
-from milemark.sim.frames import FAR, clip, turn_back
+from milemark.sim.frames import FAR, LARGEST_TURN, along_arc, clip, turn_back
 from milemark.sim.memory.tables import Actor, Hazard
 from milemark.sim.observation import FORECAST, HAZARD_SLOTS
-from milemark.sim.observe.ceilings import safe_room
+from milemark.sim.observe.ceilings import IN_THE_WAY, safe_room
+from milemark.sim.observe.keeping_clear import open_room
 from milemark.sim.observe.sensors import FORECAST_MOMENTS, Sensors
 
 LEAD, FOLLOWER, LEFT, RIGHT, CROSSING, SECOND_CROSSING = range(len(HAZARD_SLOTS))
@@ -39,12 +40,11 @@ LONG, WIDE = 2, 3  # further rows of Sensors.forecast: where the boxes would tou
 MOMENTS = len(FORECAST_MOMENTS) - 1  # those after now
 HORIZON = f32(FORECAST)
 WINDOW = 24  # route points against which others are placed; their spacing grows with speed
-IN_THE_WAY = f32(0.2)  # metres between sides
 BESIDE = f32(3.0)  # metres between sides, at most
 REAR_SIGHT = f32(30.0)  # metres
 MERGING = f32(20.0)  # metres within which an actor is taken to come back near its route
 STANDING = f32(0.4)  # m/s
-STEADY_SECONDS, TURN_SECONDS, MAX_TURN = f32(2.5), f32(3.0), f32(1.2)  # of the forecast
+STEADY_SECONDS, TURN_SECONDS = f32(2.5), f32(3.0)  # of the forecast
 YAW_NOISE = f32(0.015)  # rad/s
 
 Window = tuple[int, int, int]  # first, stop and stride, in a flat route
@@ -99,13 +99,9 @@ def _course(bodies: Array, b: int, seconds: Vec) -> tuple[Vec, Vec, Vec, Vec]:
     yaw_rate = bodies[body.YAW_RATE, b] * bodies[body.IS_VEHICLE, b]
     yaw_rate -= min(max(yaw_rate, -YAW_NOISE), YAW_NOISE)
     pace = max(speed, f32(3.0))
-    curved = minimum(travel, pace * min(TURN_SECONDS, MAX_TURN / max(abs(yaw_rate), f32(1e-6))))
-    turn = curved * (yaw_rate / pace)
-    square = turn * turn  # these series are good to 3% at MAX_TURN
-    turn_cos = ONE - square * (HALF - square * f32(1 / 24))
-    turn_sin = turn * (ONE - square * f32(1 / 6))
-    ahead = curved * (ONE - square * f32(1 / 6)) + (travel - curved) * turn_cos
-    left = curved * turn * (HALF - square * f32(1 / 24)) + (travel - curved) * turn_sin
+    curved = minimum(travel, pace * min(TURN_SECONDS, LARGEST_TURN / max(abs(yaw_rate), f32(1e-6))))
+    ahead, left, turn_cos, turn_sin = along_arc(curved, curved * (yaw_rate / pace))
+    ahead, left = ahead + (travel - curved) * turn_cos, left + (travel - curved) * turn_sin
     dx, dy = turn_back(ahead, left, bodies[body.VX, b] / speed, -bodies[body.VY, b] / speed)
     cos, sin = turn_back(turn_cos, turn_sin, bodies[body.COS, b], -bodies[body.SIN, b])
     return dx + bodies[body.X, b], dy + bodies[body.Y, b], cos, sin
@@ -286,6 +282,7 @@ def _assess(
     if other.gap < sight:
         room = safe_room(other, bodies[body.ACCELERATION, b], actor.speed)
         actor.safe_room = min(actor.safe_room, room)
+        actor.open_room = min(actor.open_room, open_room(other, bodies))
 
 
 @device_function
@@ -313,10 +310,10 @@ def find_hazards(
     hazards: Array,
     risks: Array,
 ) -> None:
-    """Fill an actor's hazard slots, risks and safe room from the `slots` bodies of its world."""
+    """Fill an actor's hazard slots, risks and rooms from the `slots` bodies of its world."""
     for slot in range(len(hazards)):
         hazards[slot].urgency = ZERO
-    actor.safe_room = FAR
+    actor.safe_room = actor.open_room = FAR
     for k in range(len(risks)):
         risks[k, AHEAD] = risks[k, BEHIND] = ZERO
     _plan_travel(iota, sensors, sensors.travel[t], actor.speed)

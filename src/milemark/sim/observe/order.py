@@ -14,13 +14,14 @@ from milemark.jit.compiler import HALF, ZERO, device_function, nonnegative
 from milemark.jit.simd import Vec, load, width, zero_rows
 from milemark.sim.frames import DT, pose_of
 from milemark.sim.memory.tables import DRIVEN, WALKER, Bank, Pool, World
-from milemark.sim.observation import IDM_ACCELERATION, Observation
+from milemark.sim.observation import STEER, Observation
 from milemark.sim.observe import ego, lists, route
-from milemark.sim.observe.ceilings import observe_ceilings
+from milemark.sim.observe.ceilings import CONTACT, contact_ceiling, observe_ceilings
 from milemark.sim.observe.conflicts import observe_conflicts
 from milemark.sim.observe.hazards import LEAD, find_hazards
+from milemark.sim.observe.keeping_clear import room_before_blocker
 from milemark.sim.observe.lists import LIGHTS, PARTNERS, ROAD
-from milemark.sim.observe.paths import PRIORITY, find_cuts
+from milemark.sim.observe.paths import ENTERED, PRIORITY, find_cuts
 from milemark.sim.observe.rays import observe_rays
 from milemark.sim.observe.sensors import Sensors
 from milemark.sim.tasks import gridlock
@@ -67,6 +68,8 @@ def perceive(iota: Vec, bank: Bank, pool: Pool, sensors: Sensors, w: int, i: int
         )
         cuts = pool.cuts[index]
         find_cuts(iota, bank, world, spec, own, actor, bodies, a, sensors.placed[t], cuts)
+        before_blocker = room_before_blocker(hazards[LEAD], cuts[ENTERED], bodies)
+        actor.waiting_room = min(actor.waiting_room, before_blocker)
         phase, half_length = light_ahead(bank, world, spec, actor), bodies[HALF_LENGTH, a]
         update_speeds(world, own, phase, hazards[LEAD], cuts[PRIORITY], actor, half_length)
         gridlock.note_blocker(hazards[LEAD], bodies, a)
@@ -122,9 +125,11 @@ def observe_row(
             pool.cuts[index, PRIORITY],
             phase,
             bodies[HALF_LENGTH, a],
-            obs.ego[n, IDM_ACCELERATION],
             sensors.step_seconds,
             obs.ceilings[n],
+        )
+        obs.ceilings[n, CONTACT, 0] = contact_ceiling(
+            iota, sensors, bodies, a, spec.slots, actor, obs.ego[n, STEER]
         )
     else:
         ego.observe_goal_ego(actor, bodies, a, time_left(world, spec), obs.ego[n])

@@ -26,6 +26,7 @@ from milemark.routes.points import FIELDS, SPACING, point_at
 from milemark.sim.frames import FAR, turn_back
 from milemark.sim.memory.tables import Actor, Bank, Spec, World
 from milemark.sim.observation import PATH_SLOTS
+from milemark.sim.observe.keeping_clear import room_before_path
 from milemark.sim.observe.priority import (
     PULLING_AWAY,
     look_for_its_line,
@@ -143,7 +144,10 @@ def _assess(
     could_arrive += RED_DELAY if cut.faces_red else ZERO
     if cut.gap < -HALF:
         _offer(cuts, ENTERED, ONE / (ONE + could_arrive))
-    elif must_give_way(route, actor, bodies, a, cut):
+        return
+    if facing < ALIGNED:
+        actor.waiting_room = min(actor.waiting_room, room_before_path(actor, cut))
+    if must_give_way(route, actor, bodies, a, cut):
         _offer(cuts, PRIORITY, ONE / (TWO + cut.gap))
     else:
         reaches = seconds_to_cover(cut.gap, max(actor.speed, ZERO), PULLING_AWAY)
@@ -163,9 +167,10 @@ def find_cuts(
     found: Array,
     cuts: Array,
 ) -> None:
-    """Fill an actor's path slots from the bodies of its world. `found` is scratch."""
+    """Fill an actor's path slots and waiting room from its world. `found` is scratch."""
     for slot in range(len(cuts)):
         cuts[slot].urgency = ZERO
+    actor.waiting_room = FAR
     first = point_at(len(route) // FIELDS, actor.arc - bodies[body.HALF_LENGTH, a])
     stop = min(first + WINDOW * FIELDS, len(route))
     if not _has_junction(route, first, stop):

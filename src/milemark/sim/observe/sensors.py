@@ -32,6 +32,7 @@ class Sensors(NamedTuple):
     conflict_moments: Array
     forecast_moments: Array
     stations: Array  # float32: metres ahead on the route
+    arc_stations: Array  # float32: shares of the arc on which an actor's clearance is tested
     ray_direction: Array  # float32 [2, R]: cosine and sine in the agent's frame
     ray_hits: Array  # float32 [L, 3, R]: distance to an edge, to an agent, and its closing speed
     wall_hits: Array  # float32 [L, R vectors]: one over the distance to an edge, by vector element
@@ -71,6 +72,7 @@ def make_sensors(config: SimConfig, role: int, threads: int, device: torch.devic
         conflict_moments=table(CONFLICT_MOMENTS),
         forecast_moments=table(FORECAST_MOMENTS),
         stations=table(ROUTE_STATIONS),
+        arc_stations=table(np.arange(1, WIDTH + 1) / WIDTH),
         ray_direction=table(np.pad(ray_directions(config.rays), ((0, 0), (0, WIDTH)))),
         ray_hits=scratch(np.float32, 3, config.rays + _MARGIN, needed=config.rays),
         wall_hits=scratch(np.float32, config.rays * WIDTH + _MARGIN, needed=config.rays),

@@ -6,7 +6,7 @@ from milemark.jit.compiler import ZERO, device_function, f32, nonnegative
 from milemark.sim.memory.tables import Hazard
 
 LONG_STANDING = f32(0.6)  # the recency of a car that has stood for 2 s
-CLOSE = f32(5.0)  # metres between bumpers
+CLOSE = f32(10.0)  # metres between bumpers
 LONGEST_RING = 8
 
 

@@ -8,7 +8,7 @@ from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, no
 from milemark.routes import points
 from milemark.routes.points import FIELDS, NO_LINE, SPACING, locate, point_at, position_at
 from milemark.sim.dynamics import REAR_AXLE, acceleration_of, curvature_limit, steer_action
-from milemark.sim.frames import DT, length, seen_from
+from milemark.sim.frames import DT, FAR, length, seen_from
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import Actor, Bank, Cut, Hazard, Part, Spec, World
 from milemark.sim.tasks import lights
@@ -152,14 +152,19 @@ def braking_needed(speed: float, gap: float) -> float:
 
 
 @device_function
+def can_stop_at_amber(actor: Actor, gap: float, half_length: float) -> bool:
+    """Whether an actor with this `line_gap` can keep its centre from crossing the line."""
+    return braking_needed(actor.speed, gap + half_length) < AMBER_BRAKING
+
+
+@device_function
 def stopping_gap(phase: int, actor: Actor, half_length: float) -> float:
     """Metres to where a light in this phase, or a sign, obliges an actor to stop; or NO_LINE."""
     gap, colour = NO_LINE, lights.shown_colour(phase)
     to_light = line_gap(actor, actor.light_arc, half_length)
     if colour == lights.RED and not (phase & lights.YIELD and actor.has_stopped):
         gap = to_light
-    can_stop = braking_needed(actor.speed, to_light + half_length) < AMBER_BRAKING
-    if colour == lights.AMBER and can_stop:
+    if colour == lights.AMBER and can_stop_at_amber(actor, to_light, half_length):
         gap = to_light
     if not actor.has_stopped and actor.sign_arc - actor.arc < LINE_SIGHT:
         gap = min(gap, line_gap(actor, actor.sign_arc, half_length))
@@ -195,10 +200,9 @@ def update_speeds(
         lead_speed = max(lead.along_speed, ZERO)
         room = lead.gap - STANDING_GAP - HEADWAY * lead_speed
         allowed = min(allowed, _speed_to_stop(room, lead_speed))
-    actor.gives_way = priority.urgency > ZERO
-    if actor.gives_way:
-        allowed = min(allowed, _speed_to_stop(priority.gap - LINE_GAP, ZERO))
-    actor.allowed_speed = allowed
+    to_wait = min(priority.gap - LINE_GAP if priority.urgency > ZERO else FAR, actor.waiting_room)
+    actor.gives_way = to_wait < FAR
+    actor.allowed_speed = min(allowed, _speed_to_stop(to_wait, ZERO))
     actor.is_in_the_way = field_at(route, actor.arc + half_length, points.CROSSING) > HALF
 
 
