@@ -180,7 +180,7 @@ def test_a_users_builder_is_stored_whole_or_not_at_all_and_editing_it_opens_no_s
         assert [(s["scene_id"], s["speed"][0]) for s in FeatureDataset(split="all")] == [
             ("good", 10 * factor)
         ] * 3
-        monkeypatch.setattr(reading, "list_scenes", None)
+        monkeypatch.setattr(reading, "Formats", None)
     assert len(codes) == 2
     assert (
         "ZeroDivisionError: division by zero (my_builder.py, line 4)"

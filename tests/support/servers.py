@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
@@ -36,12 +37,19 @@ def answers(url):
     return False
 
 
-def post(url, body=None):
+def post(url, body=None, tries=5):
+    """Prefect answers 503 while its SQLite file is locked, and its own client tries again too."""
     request = urllib.request.Request(
         url, json.dumps(body or {}).encode(), {"Content-Type": "application/json"}
     )
-    with urllib.request.urlopen(request, timeout=10) as response:
-        return json.load(response)
+    try:
+        with urllib.request.urlopen(request, timeout=10) as response:
+            return json.load(response)
+    except urllib.error.HTTPError as error:
+        if error.code != 503 or tries == 1:
+            raise
+    time.sleep(1)
+    return post(url, body, tries - 1)
 
 
 def allows_origin(api, origin):

@@ -1,5 +1,6 @@
 """Starting a run and driving DVC through it. The command line and the Prefect flow share this."""
 
+import errno
 import io
 import os
 import signal
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -37,6 +39,7 @@ from milemark.tracking.publish import check_reachable, publish, send, warm_up
 from milemark.tracking.records import Journal, Status
 
 POLL_SECONDS = 0.5
+NO_SPACE = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 Tell = Callable[[str], object]  # takes a line for the user
 
@@ -62,6 +65,14 @@ def _stages_to_run(workspace: Workspace, request: Request) -> list[str]:
         if stage not in stages:
             raise MilemarkError(f"--force names {stage}, but --until stops before it.")
     return stages
+
+
+@dataclass
+class _Heard:
+    """What the standard error of DVC and its stages has told of a failure."""
+
+    complaints: list[str] = field(default_factory=list)  # the lines of DVC's closing error
+    disk_is_full: bool = False  # a stage may then have been unable to record its own error
 
 
 class Launch:
@@ -114,7 +125,7 @@ class Launch:
         environment["PATH"] = processes.path_with_our_python()
         # A login shell's start-up files could put another python first.
         environment["SHELL"] = "/bin/sh"
-        complaints: list[str] = []
+        heard = _Heard()
         recover_dvc(self.workspace)
         with (
             # Ctrl-C reaches only the main thread. There it could leave MLflow half imported.
@@ -131,7 +142,7 @@ class Launch:
         ):
             forward = threading.Thread(
                 target=copy_context().run,
-                args=(_forward, dvc.stderr, echo, complaints),
+                args=(_forward, dvc.stderr, echo, heard),
                 daemon=True,
             )
             forward.start()
@@ -146,7 +157,7 @@ class Launch:
                 _stop(dvc)
                 forward.join(POLL_SECONDS * 4)
                 raise
-        return self._cause(complaints, dvc.returncode) if dvc.returncode else None
+        return self._cause(heard, dvc.returncode) if dvc.returncode else None
 
     def view(self) -> runs.RunView:
         return runs.view(self.workspace, self.journal)
@@ -160,28 +171,30 @@ class Launch:
             self._news = news
             self._unsent.update(send(self.workspace.state, skip=self._unsent))
 
-    def _cause(self, complaints: list[str], code: int) -> MilemarkError:
+    def _cause(self, heard: _Heard, code: int) -> MilemarkError:
         for record in self.journal.stages().values():
             if record.error:
                 return (TransientError if record.retryable else MilemarkError)(record.error)
-            if record.status is Status.RUNNING and not any(
-                "No space left" in line for line in complaints
-            ):
+            if record.status is Status.RUNNING and heard.disk_is_full:
+                return MilemarkError(runs.failure_message(self.workspace, record.stage, NO_SPACE))
+            if record.status is Status.RUNNING:
                 killed = "it was killed, perhaps for lack of memory."
                 return TransientError(runs.failure_message(self.workspace, record.stage, killed))
         if code < 0:
             return TransientError(f"DVC was killed by signal {-code}.")
-        return MilemarkError("".join(complaints).strip() or f"DVC ended with status {code}.")
+        complaint = "".join(heard.complaints).strip()
+        return MilemarkError(complaint or f"DVC ended with status {code}.")
 
 
-def _forward(stream: IO[bytes], echo: Tell, complaints: list[str]) -> None:
+def _forward(stream: IO[bytes], echo: Tell, heard: _Heard) -> None:
     """Echo a stream, but hold back DVC's closing error, because a stage's own says more."""
     is_dvcs = False
     for line in io.TextIOWrapper(stream, errors="replace", newline=""):
+        heard.disk_is_full |= os.strerror(errno.ENOSPC) in line
         if line == processes.DVC_SPEAKS:
             is_dvcs = True
-        elif complaints or (is_dvcs and line.startswith("ERROR: ")):
-            complaints.append(line)
+        elif heard.complaints or (is_dvcs and line.startswith("ERROR: ")):
+            heard.complaints.append(line)
         elif line.strip():
             echo(line)
 
