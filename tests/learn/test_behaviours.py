@@ -14,7 +14,7 @@ from milemark.metrics.braking import with_braking
 from milemark.scene import AgentKind, SignalState
 from support.driving import drive_out
 from support.logs import car
-from support.roads import FORK, ON, along, bend, edge, lane, road_scene, straight, through_fork
+from support.roads import FORK, ON, along, bend, kerbs, lane, road_scene, straight, through_fork
 from support.stages import Pipeline
 
 pytestmark = pytest.mark.xdist_group("behaviours")
@@ -76,9 +76,7 @@ def test_it_takes_two_corners_in_a_row_between_kerbs(policy):
             straight((16.5, 28), (300, 28)),
         ]
     )
-    ahead = np.gradient(way, axis=0)
-    left = ahead[:, ::-1] * (-1, 1) / np.hypot(*ahead.T)[:, None]
-    road = [lane(1, way), edge(*(way - 2 * left)), edge(*(way + 2 * left)[::-1])]
+    road = [lane(1, way), *kerbs(way, 2, 2)]
     x, y = drive(policy, road_scene([along(way, 0, 6, steps=201)], road))[-1]
     assert x > 22  # the second corner ends at 16
     assert abs(y - 28) < 1

@@ -32,6 +32,13 @@ def edge(*points):
     return Polyline(MapKind.ROAD_EDGE, points)
 
 
+def kerbs(way, left, right):
+    """The road edges so many metres to each side of a line."""
+    ahead = np.gradient(way, axis=0)
+    aside = ahead[:, ::-1] * (-1, 1) / np.hypot(*ahead.T)[:, None]
+    return [edge(*(way - right * aside)), edge(*(way + left * aside)[::-1])]
+
+
 def along(points, start=0.0, speed=10.0, *, steps=61, aside=0.0, invalid=()):
     """A car that keeps `aside` metres to the left of a line. `speed` may be one for each step."""
     line, speeds = LineString(points), np.broadcast_to(speed, steps)

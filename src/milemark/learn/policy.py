@@ -18,17 +18,22 @@ from milemark.learn.networks import Network
 from milemark.learn.observation_layout import check_layout, observation_layout
 from milemark.learn.policy_file import PolicyFile, read_policy_file, write_policy_file
 from milemark.learn.training_groups import TrainingGroups
-from milemark.scene import TIME_STEP
 from milemark.sim.config import SimConfig
-from milemark.sim.dynamics import MAX_BRAKING
-from milemark.sim.observation import SPEED, STEER, Observation, observation_shapes
+from milemark.sim.observation import (
+    LEAST_PUSH,
+    MOST_LEFT,
+    MOST_PUSH,
+    MOST_RIGHT,
+    STEER,
+    Observation,
+    observation_shapes,
+)
 
 if TYPE_CHECKING:
     from milemark.traces.policy import TracePolicy
 
 POLICY_FILE = "policy.safetensors"
 STEERING_SPAN = 0.5  # of the curvature action, for an output of 1 on the route task
-HALF_STEERING = 9.0  # m/s at which a correction of 0.5 is the most; it falls with the square
 # The class for each kind of policy file. It is imported when such a file is loaded.
 _CLASSES = {
     "driving": "milemark.learn.policy:Policy",
@@ -72,22 +77,15 @@ class Policy(nn.Module):
         """Its settings, with the observation groups that it does not read switched off."""
         return only_read(self.sim, self.fields)
 
-    @property
-    def to_standstill(self) -> float:
-        """The acceleration action that stops the car in one step, per unit of observed speed."""
-        return -SPEED / (self.sim.action_repeat * TIME_STEP) / float(MAX_BRAKING)
-
     def actions_of(self, outputs: Tensor, ego: Tensor) -> Tensor:
         """Turn the network's outputs into actions within +-1.
 
-        On a route, braking ends at a standstill, and steering is a correction of pure pursuit. The
-        logs have too few fast bends to learn from, so the correction is bounded by the speed.
+        On a route, steering is a correction of pure pursuit, and both keep to their observed range.
         """
         if self.sim.task == "route":
-            push = torch.maximum(outputs[:, 0], ego[:, 0] * self.to_standstill)
-            most = 1 / (1 + (ego[:, 0] * (SPEED / HALF_STEERING)).square())
-            correction = (STEERING_SPAN * outputs[:, 1]).clamp(-most, most)
-            outputs = torch.stack([push, ego[:, STEER] + correction], dim=1)
+            push = outputs[:, 0].clamp(ego[:, LEAST_PUSH], ego[:, MOST_PUSH])
+            steer = ego[:, STEER] + STEERING_SPAN * outputs[:, 1]
+            return torch.stack([push, steer.clamp(-ego[:, MOST_RIGHT], ego[:, MOST_LEFT])], dim=1)
         return outputs.clamp(-1, 1)
 
     def outputs_for(self, actions: Tensor, ego: Tensor) -> Tensor:

@@ -105,8 +105,13 @@ ROUTE_EGO = (
     Column("acceleration", ACCELERATION),
     Column("last_steer", 1, "-"),
     Column("idm_acceleration"),
+    Column("least_push"),
+    Column("most_push"),
+    Column("most_left", 1, "most_right"),
+    Column("most_right", 1, "most_left"),
 )
 IDM_ACCELERATION = ROUTE_EGO.index(Column("idm_acceleration"))
+LEAST_PUSH, MOST_PUSH, MOST_LEFT, MOST_RIGHT = range(IDM_ACCELERATION + 1, len(ROUTE_EGO))
 STEER = 6  # in either: the column with the curvature action that pursues the goal or the route
 _HAZARD = (
     Column("nearness", NEAR_GAP),

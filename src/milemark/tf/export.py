@@ -13,10 +13,10 @@ from milemark.base.arrays import starts
 from milemark.base.errors import MilemarkError
 from milemark.learn.gates import ACTIONS, GatedNetwork
 from milemark.learn.networks import Network
-from milemark.learn.policy import HALF_STEERING, STEERING_SPAN, Policy, load_policy
+from milemark.learn.policy import STEERING_SPAN, Policy, load_policy
 from milemark.readers.encoding import sequence_example
 from milemark.readers.tfrecord import frame
-from milemark.sim.observation import SPEED, STEER
+from milemark.sim.observation import LEAST_PUSH, MOST_LEFT, MOST_PUSH, MOST_RIGHT, STEER
 from milemark.store.episodes import Episodes
 from milemark.tf import llvm
 from milemark.tf.stored import stored_episodes, tensorflow
@@ -65,10 +65,10 @@ def _actions(policy: Policy, outputs: Any, ego: Any) -> Any:
     """Return what `policy.actions_of` does, in TensorFlow's operations."""
     tf = tensorflow()
     if policy.sim.task == "route":
-        push = tf.maximum(outputs[:, 0], ego[:, 0] * policy.to_standstill)
-        most = 1 / (1 + tf.square(ego[:, 0] * (SPEED / HALF_STEERING)))
-        correction = tf.clip_by_value(STEERING_SPAN * outputs[:, 1], -most, most)
-        outputs = tf.stack([push, ego[:, STEER] + correction], axis=1)
+        push = tf.clip_by_value(outputs[:, 0], ego[:, LEAST_PUSH], ego[:, MOST_PUSH])
+        steer = ego[:, STEER] + STEERING_SPAN * outputs[:, 1]
+        steer = tf.clip_by_value(steer, -ego[:, MOST_RIGHT], ego[:, MOST_LEFT])
+        return tf.stack([push, steer], axis=1)
     return tf.clip_by_value(outputs, -1.0, 1.0)
 
 

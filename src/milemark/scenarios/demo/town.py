@@ -12,6 +12,8 @@ from milemark.scene import MapKind, Scene
 
 LANE_WIDTH = 3.6  # metres
 PARKING_WIDTH = 2.8  # metres
+MEDIAN_WIDTH = 0.2  # metres
+MEDIAN_SETBACK = 6  # points from the junction, which leave room to turn
 ARM_LENGTH = 110.0
 SPACING = 1.0
 # Waymo's subtypes of lines, lanes and edges
@@ -19,6 +21,7 @@ BROKEN_WHITE = 1
 DOUBLE_YELLOW = 7
 STREET = 2
 BOUNDARY = 1
+MEDIAN = 2
 
 
 @dataclass
@@ -100,6 +103,12 @@ def _lanes(town: Town, arm: Arm, count: int, *, inbound: bool) -> list[Feature]:
     return lanes
 
 
+def _median(arm: Arm) -> Array:
+    """The kerb around a strip that divides a road. No other kerb is right beside a lane."""
+    left, right = (arm.beside(side * MEDIAN_WIDTH / 2)[MEDIAN_SETBACK:] for side in (1, -1))
+    return np.concatenate([right, left[::-1], right[:1]])
+
+
 def _allowed(turn: int, lane: int, arms: int, lanes: int) -> bool:
     """Right turns leave from the outer lane and left turns from the inner, so none cross."""
     if arms > 2 and turn == 1:
@@ -119,7 +128,10 @@ def build_town(random: np.random.Generator) -> Town:
     inbound = [_lanes(town, arm, lanes, inbound=True) for arm in arms]
     outbound = [_lanes(town, arm, lanes, inbound=False) for arm in arms]
     for a, arm in enumerate(arms):
-        town.add(MapKind.ROAD_LINE, arm.centre, DOUBLE_YELLOW)
+        if lanes > 1:
+            town.add(MapKind.ROAD_EDGE, _median(arm), MEDIAN)
+        else:
+            town.add(MapKind.ROAD_LINE, arm.centre, DOUBLE_YELLOW)
         kerb_in = arm.beside(half_width)[::-1]
         kerb_out = arms[(a + 1) % count].beside(-half_width)
         kerb = np.concatenate([kerb_in, _join(kerb_in, kerb_out)[1:-1], kerb_out])

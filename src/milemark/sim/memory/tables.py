@@ -176,6 +176,7 @@ class Actor:
     open_room: Float  # and to the first of those who will block its way for a while
     waiting_room: Float  # and to where it should wait for that, so as to block nobody
     gives_way: Flag  # it must wait for someone who has priority
+    goes_round: Flag  # it is creeping past a vehicle that stands in its way
     log_lead: Float  # metres that its own log is ahead of it. No observation shows this
     log_speed: Float  # nor this
 

@@ -38,7 +38,7 @@ def _claim_of(speed: Vec) -> Vec:
 
 
 @device_function
-def _driven_on(bodies: Array, b: int, curvature: float, metres: Vec) -> tuple[Vec, Vec, Vec, Vec]:
+def driven_on(bodies: Array, b: int, curvature: float, metres: Vec) -> tuple[Vec, Vec, Vec, Vec]:
     """The pose of body `b` once its rear axle has gone so far on an arc."""
     turn = minimum(maximum(metres * curvature, -LARGEST_TURN), LARGEST_TURN)
     ahead, left, turn_cos, turn_sin = along_arc(metres, turn)
@@ -58,7 +58,7 @@ def _claimed_box(bodies: Array, b: int, seconds: Vec) -> tuple[Vec, Vec, Box]:
     most = maximum(least, _claim_of(speed))
     curvature = bodies[body.YAW_RATE, b] * bodies[body.IS_VEHICLE, b] / max(speed, ONE)
     curvature = min(max(curvature, -ITS_MAX_CURVATURE), ITS_MAX_CURVATURE)
-    x, y, cos, sin = _driven_on(bodies, b, curvature, (least + most) * HALF)
+    x, y, cos, sin = driven_on(bodies, b, curvature, (least + most) * HALF)
     half_length = (most - least) * HALF + bodies[body.HALF_LENGTH, b]
     return x, y, (cos, sin, half_length, bodies[body.HALF_WIDTH, b])
 
@@ -75,7 +75,7 @@ def _room_before(
     for first in range(0, len(stations), width(iota)):
         metres = load(iota, stations, (first,)) * reach
         its_x, its_y, claimed = _claimed_box(bodies, b, metres * (ONE / speed))
-        x, y, cos, sin = _driven_on(bodies, a, curvature, metres)
+        x, y, cos, sin = driven_on(bodies, a, curvature, metres)
         gap = gap_between((cos, sin, half_length, half_width), claimed, its_x - x, its_y - y)
         from_here = gap_between(
             box_now, claimed, its_x - bodies[body.X, a], its_y - bodies[body.Y, a]

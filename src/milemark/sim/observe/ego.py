@@ -54,7 +54,7 @@ def observe_route_ego(
     ticks: int,
     out: Array,
 ) -> None:
-    """Write the columns of ROUTE_EGO."""
+    """Write the columns of ROUTE_EGO that come before the range of the actions."""
     _observe_own(actor, bodies, a, out)
     cos, sin = field_at(route, actor.arc, points.COS), field_at(route, actor.arc, points.SIN)
     _, route_left = to_frame(bodies, a, cos, sin)

@@ -16,7 +16,8 @@ from milemark.sim.frames import DT, pose_of
 from milemark.sim.memory.tables import DRIVEN, WALKER, Bank, Pool, World
 from milemark.sim.observation import STEER, Observation
 from milemark.sim.observe import ego, lists, route
-from milemark.sim.observe.ceilings import CONTACT, contact_ceiling, observe_ceilings
+from milemark.sim.observe.action_range import observe_action_range
+from milemark.sim.observe.ceilings import CONTACT, LIGHT, contact_ceiling, observe_ceilings
 from milemark.sim.observe.conflicts import observe_conflicts
 from milemark.sim.observe.hazards import LEAD, find_hazards
 from milemark.sim.observe.keeping_clear import room_before_blocker
@@ -24,6 +25,7 @@ from milemark.sim.observe.lists import LIGHTS, PARTNERS, ROAD
 from milemark.sim.observe.paths import ENTERED, PRIORITY, find_cuts
 from milemark.sim.observe.rays import observe_rays
 from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.way_round import find_way_round
 from milemark.sim.tasks import gridlock
 from milemark.sim.tasks.goal import time_left
 from milemark.sim.tasks.route import light_ahead, route_span, update_speeds
@@ -128,9 +130,14 @@ def observe_row(
             sensors.step_seconds,
             obs.ceilings[n],
         )
-        obs.ceilings[n, CONTACT, 0] = contact_ceiling(
-            iota, sensors, bodies, a, spec.slots, actor, obs.ego[n, STEER]
+        pursuit, lead = obs.ego[n, STEER], pool.hazards[index, LEAD]
+        contact = contact_ceiling(iota, sensors, bodies, a, spec.slots, actor, pursuit)
+        obs.ceilings[n, CONTACT, 0] = contact
+        steer = find_way_round(
+            iota, sensors.arc_stations, own, actor, lead, bodies, a, spec.slots, pursuit, contact
         )
+        light = obs.ceilings[n, LIGHT, 0]
+        observe_action_range(actor, steer, light, sensors.step_seconds, obs.ego[n])
     else:
         ego.observe_goal_ego(actor, bodies, a, time_left(world, spec), obs.ego[n])
     if obs.partners.shape[1]:

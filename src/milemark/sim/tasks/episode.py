@@ -29,7 +29,7 @@ def _read_body(actor: Actor, bodies: Array, a: int) -> None:
 @device_function
 def clear_episode(actor: Actor, tick: int) -> None:
     """Make an actor inactive, with nothing having happened to it."""
-    actor.active = actor.was_moved = False
+    actor.active = actor.was_moved = actor.goes_round = False
     actor.x = actor.y = actor.speed = actor.push = actor.steer = ZERO
     actor.last_tick = tick
     actor.goal_tick = actor.collision_tick = actor.offroad_tick = NEVER

@@ -1,0 +1,79 @@
+"""The range that a route policy's actions keep to, and the way round a standing vehicle."""
+
+import numpy as np
+import pytest
+import torch
+
+from milemark import SimConfig, Simulator
+from milemark.learn.config import NetworkConfig
+from milemark.learn.policy import Policy
+from milemark.scene import SignalState
+from support.driving import column, drive_out
+from support.logs import car
+from support.roads import FORK, ON, along, kerbs, lane, road_scene, straight, through_fork
+
+ROUTE = SimConfig(task="route")
+HEAD = Policy(ROUTE, NetworkConfig(inputs=("ego",)))
+ROAD = straight((0, 0), (400, 0))
+STEPS = 301
+
+
+def within_range(sim):
+    """Speed up to 8 m/s as far as all ceilings allow, and steer by pure pursuit."""
+    obs = sim.observe()
+    push = obs.ceilings.amin(dim=(1, 2)).minimum((8 - sim.pose[:, 3]) / 20)
+    return HEAD.actions_of(torch.stack([push, torch.zeros_like(push)], dim=1), obs.ego)
+
+
+def drive(movers, road, lights=None):
+    """Drive the first of the movers. Returns its events, and its x and y [T, 2]."""
+    log = road_scene(movers, road, lights)
+    sim = Simulator([log], ROUTE, agents=[[0]], record=True)
+    drive_out(sim, within_range)
+    return sim.events(), sim.played(0).agents.position[0, :, :2] + log.origin[:2]
+
+
+@pytest.mark.parametrize(("speed", "most"), [(3, 0.9), (9, 0.5), (18, 0.2)])
+def test_a_correction_is_smaller_at_a_higher_speed(speed, most):
+    sim = Simulator([road_scene([along(ROAD, 0, speed)], [lane(1, ROAD)])], ROUTE, agents=[[0]])
+    for side in ("most_left", "most_right"):
+        assert column(sim, sim.observe(), "ego", side)[0] == pytest.approx(most, abs=1e-3)
+
+
+def test_braking_ends_at_a_standstill():
+    sim = Simulator([road_scene([along(ROAD, 0, 3)], [lane(1, ROAD)])], ROUTE, agents=[[0]])
+    for _ in range(5):
+        sim.step(HEAD.actions_of(torch.tensor([[-1.0, 0]]), sim.observe().ego))
+    assert sim.pose[0, 3] == pytest.approx(0, abs=1e-4)
+
+
+def standing(x, y, heading):
+    way = straight((x, y), (x + 9 * np.cos(heading), y + 9 * np.sin(heading)))
+    return along(way, 0, 0, steps=STEPS)
+
+
+@pytest.mark.parametrize(
+    ("other", "right_room", "passes"),
+    [
+        (standing(40, 2, np.pi + 0.5), 6, True),  # its nose is in the lane, as in a left turn
+        (standing(40, 2, np.pi + 0.5), 1.8, False),  # the kerb leaves no room
+        (car(40, 1.2, speed=0, steps=STEPS), 6, False),  # it could be the end of a queue
+    ],
+)
+def test_after_a_wait_a_car_creeps_round_a_vehicle_across_its_route(other, right_room, passes):
+    road = [lane(1, ROAD), *kerbs(ROAD, 6, right_room)]
+    events, places = drive([along(ROAD, 0, 6, steps=STEPS), other], road)
+    assert (events.collision_step[0], events.offroad_step[0]) == (-1, -1)
+    assert (places[-1, 0] > 60) == passes
+    is_standing = np.hypot(*np.diff(places, axis=0).T) < 0.05
+    assert is_standing.sum() > 50
+    if passes:
+        assert abs(places[-1, 1]) < 0.1  # it is back on its route
+
+
+@pytest.mark.parametrize("state", [SignalState.STOP, SignalState.GO])
+def test_the_way_round_does_not_lead_over_a_red_light(state):
+    movers = [through_fork(ON, 40, steps=STEPS), standing(3, 2, np.pi + 0.5)]
+    events, places = drive(movers, FORK, lights={ON: state})
+    assert events.red_light_step[0] == -1
+    assert (places[-1, 0] > 10) == (state == SignalState.GO)
