@@ -8,7 +8,7 @@ from milemark import SimConfig, Simulator
 from milemark.learn.config import NetworkConfig
 from milemark.learn.policy import Policy
 from milemark.scene import SignalState
-from support.driving import column, drive_out
+from support.driving import coast, column, drive_out
 from support.logs import car
 from support.roads import FORK, ON, along, kerbs, lane, road_scene, straight, through_fork
 
@@ -77,3 +77,15 @@ def test_the_way_round_does_not_lead_over_a_red_light(state):
     events, places = drive(movers, FORK, lights={ON: state})
     assert events.red_light_step[0] == -1
     assert (places[-1, 0] > 10) == (state == SignalState.GO)
+
+
+@pytest.mark.parametrize(("gap", "rate", "brakes"), [(10, 6, True), (60, 6, False), (3, 0, False)])
+def test_a_policy_brakes_fully_in_an_emergency_whatever_its_network_gives(gap, rate, brakes):
+    speeds = np.maximum(20 - rate * 0.1 * np.arange(61), 0)
+    movers = [along(ROAD, 0, 20), along(ROAD, gap + 4, speeds)]
+    sim = Simulator([road_scene(movers, [lane(1, ROAD)])], ROUTE, agents=[[0]])
+    policy = Policy(ROUTE, NetworkConfig(inputs=("ego", "hazards"))).requires_grad_(False)
+    for weights in policy.parameters():
+        weights.zero_()
+    obs = sim.step(coast(sim)).obs
+    assert policy(obs)[0, 0] == (-1 if brakes else 0)

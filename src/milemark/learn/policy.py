@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from milemark.base.errors import MilemarkError
 from milemark.learn.config import NetworkConfig
+from milemark.learn.emergency_brake import with_emergency_brake
 from milemark.learn.gates import ACTIONS, GatedNetwork
 from milemark.learn.inputs import flatten, input_fields, only_read
 from milemark.learn.networks import Network
@@ -77,6 +78,10 @@ class Policy(nn.Module):
         """Its settings, with the observation groups that it does not read switched off."""
         return only_read(self.sim, self.fields)
 
+    @property
+    def has_emergency_brake(self) -> bool:
+        return self.sim.task == "route" and "hazards" in self.fields
+
     def actions_of(self, outputs: Tensor, ego: Tensor) -> Tensor:
         """Turn the network's outputs into actions within +-1.
 
@@ -108,6 +113,8 @@ class Policy(nn.Module):
                     "Build the simulator with the policy's own settings, `policy.sim`."
                 )
         outputs = self.network(flatten(self.fields, fields))
+        if self.has_emergency_brake:
+            outputs = with_emergency_brake(outputs, fields["hazards"])
         return self.actions_of(outputs, fields["ego"])
 
     def forward(self, obs: Observation[Tensor]) -> Tensor:

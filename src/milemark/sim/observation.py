@@ -129,6 +129,8 @@ _HAZARD = (
     Column("conflict_nearness", NEAR_GAP),
     Column("braking", ACCELERATION),
 )
+HAZARD_ACCELERATION = _HAZARD.index(Column("acceleration", ACCELERATION))
+HAZARD_BRAKING = _HAZARD.index(Column("braking", ACCELERATION))
 _PATH = (
     Column("nearness", NEAR_GAP),
     Column("braking", ACCELERATION),

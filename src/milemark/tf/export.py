@@ -11,6 +11,7 @@ from torch import nn
 
 from milemark.base.arrays import starts
 from milemark.base.errors import MilemarkError
+from milemark.learn.emergency_brake import is_emergency
 from milemark.learn.gates import ACTIONS, GatedNetwork
 from milemark.learn.networks import Network
 from milemark.learn.policy import STEERING_SPAN, Policy, load_policy
@@ -107,6 +108,9 @@ def export_model(policy_file: Path, folder: Path) -> None:
         outputs = network(flat)
         if isinstance(policy.network, GatedNetwork):
             outputs = _gated(policy.network, outputs, features["ceilings"])
+        if policy.has_emergency_brake:
+            push = tf.where(is_emergency(features["hazards"]), -1.0, outputs[:, 0])
+            outputs = tf.stack([push, outputs[:, 1]], axis=1)
         return {"action": _actions(policy, outputs, features["ego"])}
 
     module = tf.Module()
