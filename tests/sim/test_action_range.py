@@ -16,6 +16,7 @@ ROUTE = SimConfig(task="route")
 HEAD = Policy(ROUTE, NetworkConfig(inputs=("ego",)))
 ROAD = straight((0, 0), (400, 0))
 STEPS = 301
+ACROSS = np.pi + 0.5  # the heading of an oncoming car that has begun a left turn
 
 
 def within_range(sim):
@@ -47,16 +48,11 @@ def test_braking_ends_at_a_standstill():
     assert sim.pose[0, 3] == pytest.approx(0, abs=1e-4)
 
 
-def standing(x, y, heading):
-    way = straight((x, y), (x + 9 * np.cos(heading), y + 9 * np.sin(heading)))
-    return along(way, 0, 0, steps=STEPS)
-
-
 @pytest.mark.parametrize(
     ("other", "right_room", "passes"),
     [
-        (standing(40, 2, np.pi + 0.5), 6, True),  # its nose is in the lane, as in a left turn
-        (standing(40, 2, np.pi + 0.5), 1.8, False),  # the kerb leaves no room
+        (car(40, 2, ACROSS, speed=0, steps=STEPS), 6, True),  # its nose is in the lane
+        (car(40, 2, ACROSS, speed=0, steps=STEPS), 1.8, False),  # the kerb leaves no room
         (car(40, 1.2, speed=0, steps=STEPS), 6, False),  # it could be the end of a queue
     ],
 )
@@ -73,7 +69,7 @@ def test_after_a_wait_a_car_creeps_round_a_vehicle_across_its_route(other, right
 
 @pytest.mark.parametrize("state", [SignalState.STOP, SignalState.GO])
 def test_the_way_round_does_not_lead_over_a_red_light(state):
-    movers = [through_fork(ON, 40, steps=STEPS), standing(3, 2, np.pi + 0.5)]
+    movers = [through_fork(ON, 40, steps=STEPS), car(3, 2, ACROSS, speed=0, steps=STEPS)]
     events, places = drive(movers, FORK, lights={ON: state})
     assert events.red_light_step[0] == -1
     assert (places[-1, 0] > 10) == (state == SignalState.GO)

@@ -7,9 +7,9 @@ what the car can. PPO drives without this brake, so that the network learns not 
 import torch
 from torch import Tensor
 
-from milemark.sim.observation import ACCELERATION, HAZARD_ACCELERATION, HAZARD_BRAKING, HAZARD_SLOTS
+from milemark.sim.observation import ACCELERATION, HAZARD_ACCELERATION, HAZARD_BRAKING
+from milemark.sim.observe.hazards import LEAD
 
-LEAD = HAZARD_SLOTS.index("lead")
 ITS_BRAKING, BRAKING_NEEDED = 3.0, 4.0  # m/s2: of the lead, and so as not to hit it
 
 

@@ -137,7 +137,7 @@ def observe_row(
             iota, sensors.arc_stations, own, actor, lead, bodies, a, spec.slots, pursuit, contact
         )
         light = obs.ceilings[n, LIGHT, 0]
-        observe_action_range(actor, steer, light, sensors.step_seconds, obs.ego[n])
+        observe_action_range(actor, steer, light, ticks, obs.ego[n])
     else:
         ego.observe_goal_ego(actor, bodies, a, time_left(world, spec), obs.ego[n])
     if obs.partners.shape[1]:

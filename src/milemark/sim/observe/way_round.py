@@ -26,16 +26,10 @@ TRIES = 33  # enough to reach full lock to one side from full lock to the other
 
 
 @device_function
-def _arc_of(steer: float, speed: float) -> tuple[float, float]:
-    """The curvature of an action, and the metres of that arc that must be free."""
-    curvature = steer * curvature_limit(speed)
-    return curvature, MOST_TURN / max(abs(curvature), MOST_TURN / LONGEST_ARC)
-
-
-@device_function
-def _stays_on_road(route: Array, actor: Actor, bodies: Array, a: int, steer: float) -> bool:
+def _stays_on_road(
+    route: Array, actor: Actor, bodies: Array, a: int, curvature: float, metres: float
+) -> bool:
     """Whether an actor's nose keeps near its route and off the road edges, on this arc."""
-    curvature, metres = _arc_of(steer, actor.speed)
     for share in (HALF, ONE):
         x, y, cos, sin = driven_on(bodies, a, curvature, metres * share)
         nose = bodies[body.HALF_LENGTH, a]
@@ -89,22 +83,23 @@ def find_way_round(
     """Set `actor.goes_round`, and return the free curvature action nearest to `pursuit`."""
     is_blocked = _stands_across(lead, bodies)
     is_wedged = contact_ceiling <= ZERO
-    looks = actor.goes_round
-    if not looks and (is_blocked or is_wedged):
-        looks = _has_its_turn(lead, is_blocked, bodies, a, slots)
+    is_held_up = is_blocked or is_wedged
+    if not (actor.goes_round or (is_held_up and _has_its_turn(lead, is_blocked, bodies, a, slots))):
+        return pursuit
     actor.goes_round = False
-    for attempt in range(TRIES if looks else 0):
+    for attempt in range(TRIES):
         steps = (attempt + 1) >> 1
         wanted = pursuit + STEERING_STEP * f32(-steps if attempt & 1 else steps)
         if abs(wanted) > ONE + HALF * STEERING_STEP:
             continue
         steer = clip(wanted)
-        curvature, metres = _arc_of(steer, actor.speed)
+        curvature = steer * curvature_limit(actor.speed)
+        metres = MOST_TURN / max(abs(curvature), MOST_TURN / LONGEST_ARC)
         if clear_room(iota, stations, bodies, a, slots, (CREEPING, curvature, metres)) < FAR:
             continue
         if attempt == 0 and not is_blocked:  # the route itself is free again
             break
-        if _stays_on_road(route, actor, bodies, a, steer):
+        if _stays_on_road(route, actor, bodies, a, curvature, metres):
             actor.goes_round = True
             return steer
     return pursuit
