@@ -130,7 +130,9 @@ def test_records_that_mlflow_missed_arrive_with_the_next_run(folder, tmp_path):
     assert query(folder, "select distinct status from runs", "served.db") == [("FINISHED",)]
 
 
-def test_a_full_disk_is_a_clear_error(tmp_path, demo_folder):
+# The disk fills as the run is opened, as the first stage begins, and in the midst of a stage.
+@pytest.mark.parametrize("size", ["130k", "500k", "1500k"])
+def test_a_full_disk_is_a_clear_error(tmp_path, demo_folder, size):
     mount = "mount -t tmpfs -o size={} none disk && cd disk"
     (tmp_path / "disk").mkdir()
     alone = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
@@ -141,7 +143,7 @@ def test_a_full_disk_is_a_clear_error(tmp_path, demo_folder):
         pytest.skip("this machine does not let us mount a small disk")
     run = f"milemark init . && milemark run {shlex.quote(str(demo_folder))} --until filter"
     done = subprocess.run(
-        [*alone, f"{mount.format('500k')} && {run}"],
+        [*alone, f"{mount.format(size)} && {run}"],
         cwd=tmp_path, env=environment(), capture_output=True, text=True, timeout=300,
     )  # fmt: skip
     assert done.returncode == 1

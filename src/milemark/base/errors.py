@@ -1,6 +1,9 @@
 """Errors that a user can act on. Commands print these as one paragraph, without a traceback."""
 
+import errno
 import re
+
+DISK_IS_FULL = "The disk is full. Free some space, as with `milemark gc`, and run again."
 
 
 class MilemarkError(Exception):
@@ -19,6 +22,13 @@ class ServiceError(TransientError):
     def __init__(self, what: str, address: str, cause: object) -> None:
         first_line = str(cause).strip().partition("\n")[0]
         super().__init__(without_passwords(f"{what} at {address} cannot be used: {first_line}"))
+
+
+def describe_error(error: object) -> str:
+    """Return an error's message. A full disk reads the same, whichever write met it."""
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return DISK_IS_FULL
+    return str(error)
 
 
 def without_passwords(text: str) -> str:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from milemark import __version__
-from milemark.base.errors import MilemarkError, SettingError
+from milemark.base.errors import MilemarkError, SettingError, describe_error
 from milemark.base.exiting import skip_last_collection
 
 if TYPE_CHECKING:
@@ -377,4 +377,4 @@ def main() -> None:
     except BrokenPipeError:  # as in `milemark inspect logs | head`
         os._exit(1)
     except (MilemarkError, OSError) as error:
-        sys.exit(str(error))
+        sys.exit(describe_error(error))

@@ -1,6 +1,5 @@
 """Starting a run and driving DVC through it. The command line and the Prefect flow share this."""
 
-import errno
 import io
 import os
 import signal
@@ -16,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from milemark.base.errors import MilemarkError, TransientError
+from milemark.base.errors import DISK_IS_FULL, MilemarkError, TransientError
 from milemark.base.progress import TERMINAL_VARIABLE, say
 from milemark.execution.executor import worker_count
 from milemark.readers.sources import check_exists, is_absent
@@ -39,7 +38,6 @@ from milemark.tracking.publish import check_reachable, publish, send, warm_up
 from milemark.tracking.records import Journal, Status
 
 POLL_SECONDS = 0.5
-NO_SPACE = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 Tell = Callable[[str], object]  # takes a line for the user
 
@@ -72,7 +70,7 @@ class _Heard:
     """What the standard error of DVC and its stages has told of a failure."""
 
     complaints: list[str] = field(default_factory=list)  # the lines of DVC's closing error
-    disk_is_full: bool = False  # a stage may then have been unable to record its own error
+    disk_is_full: bool = False  # a stage said so, as it could not record its own error
 
 
 class Launch:
@@ -172,11 +170,11 @@ class Launch:
             self._unsent.update(send(self.workspace.state, skip=self._unsent))
 
     def _cause(self, heard: _Heard, code: int) -> MilemarkError:
+        if heard.disk_is_full:
+            return MilemarkError(DISK_IS_FULL)
         for record in self.journal.stages().values():
             if record.error:
                 return (TransientError if record.retryable else MilemarkError)(record.error)
-            if record.status is Status.RUNNING and heard.disk_is_full:
-                return MilemarkError(runs.failure_message(self.workspace, record.stage, NO_SPACE))
             if record.status is Status.RUNNING:
                 killed = "it was killed, perhaps for lack of memory."
                 return TransientError(runs.failure_message(self.workspace, record.stage, killed))
@@ -190,9 +188,10 @@ def _forward(stream: IO[bytes], echo: Tell, heard: _Heard) -> None:
     """Echo a stream, but hold back DVC's closing error, because a stage's own says more."""
     is_dvcs = False
     for line in io.TextIOWrapper(stream, errors="replace", newline=""):
-        heard.disk_is_full |= os.strerror(errno.ENOSPC) in line
         if line == processes.DVC_SPEAKS:
             is_dvcs = True
+        elif line.strip() == DISK_IS_FULL:
+            heard.disk_is_full = True
         elif heard.complaints or (is_dvcs and line.startswith("ERROR: ")):
             heard.complaints.append(line)
         elif line.strip():

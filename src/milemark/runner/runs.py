@@ -1,10 +1,9 @@
 """A run's life: closing it, and filling in the stages that DVC skipped."""
 
-import errno
 from dataclasses import dataclass
 from pathlib import Path
 
-from milemark.base.errors import MilemarkError
+from milemark.base.errors import MilemarkError, describe_error
 from milemark.base.hashing import file_hash
 from milemark.runner.graph import read_graph
 from milemark.runner.older_outputs import mark_older, put_back_last_policy
@@ -147,12 +146,9 @@ def open_journal(workspace: Workspace) -> Journal | None:
 
 
 def failure_message(workspace: Workspace, stage: str, error: object) -> str:
-    message = str(error) if isinstance(error, MilemarkError) else f"{stage} failed: {error}"
-    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-        message = (
-            f"{stage} failed: the disk is full. Free some space, as with `milemark gc`, "
-            "and run again."
-        )
+    message = describe_error(error)
+    if not isinstance(error, MilemarkError):
+        message = f"{stage} failed: {message}"
     if stage != "evaluate" and (workspace.outputs / "train").exists():
         message += "\nThe policy in outputs/train is older: an earlier run made it."
     return message

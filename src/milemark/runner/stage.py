@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from milemark.base.code_watch import check_code
-from milemark.base.errors import MilemarkError, TransientError
+from milemark.base.errors import MilemarkError, TransientError, describe_error
 from milemark.base.exiting import skip_last_collection
 from milemark.base.files import remove_tree, sync, sync_tree, write_json
 from milemark.base.hashing import tree_hash
@@ -269,7 +269,7 @@ def run_stage(name: str, work: Callable[[StageRun], None], reopen: Reopen) -> No
         with workspace.lock("stage", ORPHAN_SECONDS):
             record = _run(workspace, name, work, reopen)
     except (MilemarkError, OSError) as error:
-        sys.exit(str(error))
+        sys.exit(describe_error(error))
     if record.error:
         if processes.RUN_VARIABLE not in os.environ:
             say(record.error)
