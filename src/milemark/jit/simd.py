@@ -59,7 +59,7 @@ def store(array: Array, index: Index, values: Vec) -> None:
 
 @for_vectors(llvm.store_where)
 def store_where(array: Array, index: Index, values: Vec, mask: Vec) -> None:
-    """Store the chosen integers side by side from `index` on.
+    """Store the chosen values side by side from `index` on.
 
     What follows them, up to a vector, is spoiled.
     """
@@ -102,15 +102,25 @@ def count_of(mask: Vec) -> int:
     return 1 if mask else 0
 
 
-@for_vectors(llvm.reducer("smin"))
+@for_vectors(llvm.reducer("<"))
 def min_of(values: Vec) -> Any:
-    """Return the least of a vector of integers, or of floats that are not negative."""
     return values
 
 
-@for_vectors(llvm.reducer("smax"))
+@for_vectors(llvm.reducer(">"))
 def max_of(values: Vec) -> Any:
     return values
+
+
+@for_vectors(llvm.last)
+def last_of(values: Vec) -> Any:
+    return values
+
+
+@for_vectors(llvm.shift)
+def shifted(first: Any, values: Vec) -> Vec:
+    """Return what comes before each of the values, where `first` comes before them all."""
+    return first
 
 
 @for_vectors(llvm.gather)

@@ -63,15 +63,21 @@ def chooser(symbol: str) -> Operation:
     return Operation(kind_of, emit)
 
 
-def reducer(name: str) -> Operation:
-    """Floats that are not negative have the order of their bits."""
-
+def reducer(symbol: str) -> Operation:
     def emit(call: Call) -> Any:
-        bits = call.builder.bitcast(call.values[0], INTEGERS.vector)
-        result = call.built_in(f"vector.reduce.{name}.v8i32", I32, bits)
-        return call.builder.bitcast(result, call.kinds[0].vector.element)
+        builder, kind, values = call.builder, call.kinds[0], call.values[0]
+        for distance in (4, 2, 1):
+            places = INTEGERS.vector([lane ^ distance for lane in range(WIDTH)])
+            others = builder.shuffle_vector(values, values, places)
+            values = builder.select(call.compare(symbol, kind, values, others), values, others)
+        return builder.extract_element(values, I32(0))
 
     return Operation(lambda kind: kind.element, emit)
+
+
+def _shift(call: Call) -> Any:
+    places = INTEGERS.vector([0, *range(WIDTH, 2 * WIDTH - 1)])
+    return call.builder.shuffle_vector(call.pack(0, call.kinds[1]), call.values[1], places)
 
 
 def _bits(call: Call, place: int) -> Any:
@@ -87,7 +93,8 @@ def _store_where(call: Call) -> None:
     )
     places, result = builder.load(builder.gep(table, [I32(0), _bits(call, 3)])), kind.vector(None)
     if "+avx2" in call.context.codegen().magic_tuple()[2]:
-        result = call.built_in("x86.avx2.permd", kind.vector, call.values[2], places)
+        name = "x86.avx2.permps" if kind == FLOATS else "x86.avx2.permd"
+        result = call.built_in(name, kind.vector, call.values[2], places)
     else:
         for place in map(I32, range(WIDTH)):
             value = builder.extract_element(call.values[2], builder.extract_element(places, place))
@@ -173,6 +180,10 @@ first_where = Operation(
     lambda kind, _: kind.element,
     lambda c: c.builder.extract_element(c.values[0], c.builder.cttz(_bits(c, 1), cgutils.true_bit)),
 )
+last = Operation(
+    lambda kind: kind.element, lambda c: c.builder.extract_element(c.values[0], I32(WIDTH - 1))
+)
+shift = Operation(lambda _, kind: kind, _shift)
 store_rows = Operation(lambda *_: types.none, _store_rows)
 store_where = Operation(lambda *_: types.none, _store_where)
 broadcast = Operation(lambda _, value: kind_of(value), lambda c: c.pack(1, kind_of(c.kinds[1])))

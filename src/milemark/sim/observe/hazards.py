@@ -14,12 +14,16 @@ from milemark.jit.simd import (
     bits_of,
     broadcast,
     count_of,
+    first_where,
     gather,
+    last_of,
     load,
     lowest_bit,
     max_of,
     maximum,
+    min_of,
     minimum,
+    shifted,
     store,
     where,
     width,
@@ -28,7 +32,7 @@ from milemark.routes import points
 from milemark.routes.points import FIELDS, SPACING, point_at
 from milemark.sim.frames import FAR, LARGEST_TURN, along_arc, clip, turn_back
 from milemark.sim.memory.tables import Actor, Hazard
-from milemark.sim.observation import FORECAST, HAZARD_SLOTS
+from milemark.sim.observation import CONFLICT_ACCELERATIONS, FORECAST, HAZARD_SLOTS
 from milemark.sim.observe.ceilings import IN_THE_WAY, safe_room
 from milemark.sim.observe.keeping_clear import open_room
 from milemark.sim.observe.sensors import FORECAST_MOMENTS, Sensors
@@ -36,7 +40,7 @@ from milemark.sim.observe.sensors import FORECAST_MOMENTS, Sensors
 LEAD, FOLLOWER, LEFT, RIGHT, CROSSING, SECOND_CROSSING = range(len(HAZARD_SLOTS))
 AHEAD, BEHIND = range(2)  # columns of the risks
 ARC, ASIDE, COS, SIN = range(4)  # rows of Sensors.placed
-LONG, WIDE = 2, 3  # further rows of Sensors.forecast: where the boxes would touch
+ACCELERATIONS = len(CONFLICT_ACCELERATIONS)
 MOMENTS = len(FORECAST_MOMENTS) - 1  # those after now
 HORIZON = f32(FORECAST)
 WINDOW = 24  # route points against which others are placed; their spacing grows with speed
@@ -47,6 +51,7 @@ STANDING = f32(0.4)  # m/s
 STEADY_SECONDS, TURN_SECONDS = f32(2.5), f32(3.0)  # of the forecast
 YAW_NOISE = f32(0.015)  # rad/s
 
+Place = tuple[Vec, Vec, Vec, Vec]
 Window = tuple[int, int, int]  # first, stop and stride, in a flat route
 
 
@@ -108,7 +113,7 @@ def _course(bodies: Array, b: int, seconds: Vec) -> tuple[Vec, Vec, Vec, Vec]:
 
 
 @device_function
-def _forecast(
+def _place_to_come(
     iota: Vec,
     route: Array,
     window: Window,
@@ -116,25 +121,15 @@ def _forecast(
     bodies: Array,
     a: int,
     b: int,
-    moments: Array,
-    forecast: Array,
-) -> None:
-    """Fill in the forecast's moments after the first, which is now."""
-    for moment in range(1, MOMENTS + 1, width(iota)):
-        if bodies[body.SPEED, b] < STANDING:
-            for row in range(4):
-                store(forecast, (row, moment), broadcast(iota, forecast[row, 0]))
-        else:
-            x, y, cos, sin = _course(bodies, b, load(iota, moments, (moment,)))
-            ahead, aside, place = _place(iota, route, window, actor, x, y)
-            facing, slant = turn_back(
-                cos, sin, gather(route, points.COS, place), gather(route, points.SIN, place)
-            )
-            long, wide = _reaches(bodies, a, b, facing, slant)
-            store(forecast, (ARC, moment), ahead)
-            store(forecast, (ASIDE, moment), aside)
-            store(forecast, (LONG, moment), long)
-            store(forecast, (WIDE, moment), wide)
+    seconds: Vec,
+) -> Place:
+    x, y, cos, sin = _course(bodies, b, seconds)
+    ahead, aside, place = _place(iota, route, window, actor, x, y)
+    facing, slant = turn_back(
+        cos, sin, gather(route, points.COS, place), gather(route, points.SIN, place)
+    )
+    long, wide = _reaches(bodies, a, b, facing, slant)
+    return ahead, aside, long, wide
 
 
 @device_function
@@ -144,51 +139,50 @@ def _least_distance(before: Vec, after: Vec) -> Vec:
 
 
 @device_function
-def _add_risks(
-    iota: Vec, forecast: Array, travel: Array, moments: Array, risks: Array, side: int
-) -> bool:
-    """Raise the risk of each acceleration. Returns whether the body ever comes into the way."""
-    comes = False
-    for moment in range(0, MOMENTS, width(iota)):
-        aside = _least_distance(
-            load(iota, forecast, (ASIDE, moment)), load(iota, forecast, (ASIDE, moment + 1))
-        )
-        side_gap = aside - load(iota, forecast, (WIDE, moment + 1))
-        comes |= count_of(side_gap < IN_THE_WAY) > 0
-        if count_of(side_gap < ONE):
-            weight = ONE / (load(iota, moments, (moment,)) * f32(0.4) + ONE)
-            for k in range(len(risks)):
-                before = load(iota, forecast, (ARC, moment)) - load(iota, travel, (k, moment))
-                after = load(iota, forecast, (ARC, moment + 1)) - load(
-                    iota, travel, (k, moment + 1)
-                )
-                gap = _least_distance(before, after) - load(iota, forecast, (LONG, moment + 1))
-                risk = HALF - maximum(gap * f32(0.1), side_gap * HALF)
-                worst = max_of(minimum(maximum(risk, ZERO), ONE) * weight)
-                risks[k, side] = max(risks[k, side], worst)
-    return comes
+def _note_closeness(
+    iota: Vec,
+    travel: Array,
+    moment: int,
+    arc_before: Vec,
+    place: Place,
+    side_gap: Vec,
+    closest: Array,
+) -> None:
+    """Lower `closest` to how near a body comes to the actor, at each acceleration."""
+    arc, _, long, _ = place
+    for k in range(ACCELERATIONS):
+        before = arc_before - load(iota, travel, (k, moment))
+        after = arc - load(iota, travel, (k, moment + 1))
+        gap = _least_distance(before, after) - long
+        closeness = maximum(gap * f32(0.1), side_gap * HALF)
+        store(closest, (k, moment), minimum(closeness, load(iota, closest, (k, moment))))
 
 
 @device_function
-def _conflict(forecast: Array, moments: Array) -> tuple[float, float, float, float, float]:
-    """When a body enters the actor's way and leaves it, the least and the greatest gap to it
-    meanwhile, and its speed along the route as it enters.
+def _note_conflict(
+    other: Hazard, began: Vec, seconds: Vec, arc_before: Vec, aside_before: Vec, place: Place
+) -> float:
+    """Note when a body is in the actor's way during some spans of time, and the least gap to it.
+
+    Returns the greatest gap meanwhile, or -FAR.
     """
-    enters, leaves, least_gap, greatest_gap, speed = FAR, ZERO, FAR, -FAR, ZERO
-    for k in range(MOMENTS):
-        aside, drift = forecast[ASIDE, k], forecast[ASIDE, k + 1] - forecast[ASIDE, k]
-        inverse = ONE / (drift if abs(drift) > f32(1e-4) else f32(1e-4))
-        half_span = (forecast[WIDE, k + 1] + IN_THE_WAY) * abs(inverse)
-        first, last = max(-aside * inverse - half_span, ZERO), min(half_span - aside * inverse, ONE)
-        if first <= last:
-            seconds, moved = moments[k + 1] - moments[k], forecast[ARC, k + 1] - forecast[ARC, k]
-            if enters == FAR:
-                enters, speed = moments[k] + first * seconds, moved / seconds
-            leaves = moments[k] + last * seconds
-            gap = forecast[ARC, k] - forecast[LONG, k + 1]
-            least_gap = min(least_gap, gap + min(first * moved, last * moved))
-            greatest_gap = max(greatest_gap, gap + max(first * moved, last * moved))
-    return enters, leaves, least_gap, greatest_gap, speed
+    arc, aside, long, wide = place
+    drift, moved = aside - aside_before, arc - arc_before
+    inverse = ONE / where(abs(drift) > f32(1e-4), drift, f32(1e-4))
+    middle, half_span = (ZERO - aside_before) * inverse, (wide + IN_THE_WAY) * abs(inverse)
+    first, last = maximum(middle - half_span, ZERO), minimum(half_span + middle, ONE)
+    inside = first <= last
+    if not count_of(inside):
+        return -FAR
+    if other.enters == FAR:
+        other.enters = first_where(began + first * seconds, inside)
+        other.conflict_speed = first_where(moved / seconds, inside)
+    other.leaves = max_of(where(inside, began + last * seconds, ZERO))
+    gap = arc_before - long
+    least_gap = min_of(where(inside, gap + minimum(first * moved, last * moved), FAR))
+    other.conflict_gap = min(other.conflict_gap, least_gap)
+    greatest_gap: float = max_of(where(inside, gap + maximum(first * moved, last * moved), -FAR))
+    return greatest_gap
 
 
 @device_function
@@ -251,10 +245,9 @@ def _assess(
     sensors: Sensors,
     t: int,
     hazards: Array,
-    risks: Array,
 ) -> None:
     """Take body `b` into the hazards and risks. Its present place is in `lane` of the scratch."""
-    placed, forecast = sensors.placed[t], sensors.forecast[t]
+    placed = sensors.placed[t]
     other = hazards[len(hazards) - 1]
     ahead, cos, sin = placed[ARC, lane], placed[COS, lane], placed[SIN, lane]
     other.slot, other.aside = b, placed[ASIDE, lane]
@@ -268,16 +261,30 @@ def _assess(
     other.gap, other.side_gap = abs(ahead) - long, abs(other.aside) - wide
     if other.gap < -ONE and other.side_gap < BESIDE:  # alongside, where the boxes' angles matter
         other.side_gap = box_gap(bodies, a, b)
-    forecast[ARC, 0], forecast[ASIDE, 0] = ahead, other.aside
-    forecast[LONG, 0], forecast[WIDE, 0] = long, wide
-    _forecast(iota, route, window, actor, bodies, a, b, sensors.forecast_moments, forecast)
-    side = AHEAD if other.is_ahead else BEHIND
+    closest = sensors.closest[t, AHEAD if other.is_ahead else BEHIND]
     other.enters, other.leaves, greatest_gap = FAR, ZERO, -FAR
     other.conflict_gap, other.conflict_speed = FAR, ZERO
-    if _add_risks(iota, forecast, sensors.travel[t], sensors.forecast_moments, risks, side):
-        other.enters, other.leaves, other.conflict_gap, greatest_gap, other.conflict_speed = (
-            _conflict(forecast, sensors.forecast_moments)
-        )
+    last_arc, last_aside = ahead, other.aside
+    for moment in range(0, MOMENTS, width(iota)):
+        began = load(iota, sensors.forecast_moments, (moment,))
+        ended = load(iota, sensors.forecast_moments, (moment + 1,))
+        if bodies[body.SPEED, b] < STANDING:
+            place = (
+                broadcast(iota, ahead),
+                broadcast(iota, other.aside),
+                broadcast(iota, long),
+                broadcast(iota, wide),
+            )
+        else:
+            place = _place_to_come(iota, route, window, actor, bodies, a, b, ended)
+        arc_before, aside_before = shifted(last_arc, place[0]), shifted(last_aside, place[1])
+        side_gap = _least_distance(aside_before, place[1]) - place[3]
+        if count_of(side_gap < ONE):
+            _note_closeness(iota, sensors.travel[t], moment, arc_before, place, side_gap, closest)
+        if count_of(side_gap < IN_THE_WAY):
+            gap = _note_conflict(other, began, ended - began, arc_before, aside_before, place)
+            greatest_gap = max(greatest_gap, gap)
+        last_arc, last_aside = last_of(place[0]), last_of(place[1])
     _rank(hazards, actor.speed, greatest_gap, sight)
     if other.gap < sight:
         room = safe_room(other, bodies[body.ACCELERATION, b], actor.speed)
@@ -314,8 +321,10 @@ def find_hazards(
     for slot in range(len(hazards)):
         hazards[slot].urgency = ZERO
     actor.safe_room = actor.open_room = FAR
-    for k in range(len(risks)):
-        risks[k, AHEAD] = risks[k, BEHIND] = ZERO
+    for side in range(2):
+        for k in range(ACCELERATIONS):
+            for moment in range(0, MOMENTS, width(iota)):
+                store(sensors.closest, (t, side, k, moment), broadcast(iota, FAR))
     _plan_travel(iota, sensors, sensors.travel[t], actor.speed)
     window, sight = _window(route, actor)
     placed = sensors.placed[t]
@@ -345,7 +354,13 @@ def find_hazards(
         while others:
             lane = nonnegative(lowest_bit(iota, others))
             b = nonnegative(first + lane)
-            _assess(
-                iota, route, window, sight, actor, bodies, a, b, lane, sensors, t, hazards, risks
-            )
+            _assess(iota, route, window, sight, actor, bodies, a, b, lane, sensors, t, hazards)
             others &= others - 1
+    for side in range(2):
+        for k in range(ACCELERATIONS):
+            worst = ZERO
+            for moment in range(0, MOMENTS, width(iota)):
+                weight = ONE / (load(iota, sensors.forecast_moments, (moment,)) * f32(0.4) + ONE)
+                risk = HALF - load(iota, sensors.closest, (t, side, k, moment))
+                worst = max(worst, max_of(minimum(maximum(risk, ZERO), ONE) * weight))
+            risks[k, side] = worst

@@ -155,8 +155,10 @@ def filled_slots(
     """Set the mask of some slots and zero the empty ones, which come last. Returns the others."""
     stop = min(stop, mask.shape[1])
     filled, row = max(min(found, stop), first), mask[n]
-    for slot in range(first, stop):
-        row[slot] = slot < filled
+    for slot in range(first, filled):
+        row[nonnegative(slot)] = True
+    for slot in range(filled, stop):
+        row[nonnegative(slot)] = False
     if filled < stop:
         zero_rows(iota, out, (n, filled, stop))
     return range(first, filled)

@@ -23,6 +23,7 @@ from milemark.sim.observe.hazards import LEAD, find_hazards
 from milemark.sim.observe.keeping_clear import room_before_blocker
 from milemark.sim.observe.lists import LIGHTS, PARTNERS, ROAD
 from milemark.sim.observe.paths import ENTERED, PRIORITY, find_cuts
+from milemark.sim.observe.ray_targets import list_targets
 from milemark.sim.observe.rays import observe_rays
 from milemark.sim.observe.sensors import Sensors
 from milemark.sim.observe.way_round import find_way_round
@@ -146,6 +147,8 @@ def observe_row(
         lists.choose_road(iota, bank.grids, spec, actor, sensors, t, obs.road.shape[1])
     if obs.lights.shape[1]:
         lists.choose_lights(bank, world, spec, bodies, a, sensors, t, obs.lights.shape[1])
+    if sensors.rays:
+        list_targets(iota, bank.grids, spec, bodies, a, sensors, t)
 
 
 @device_function
@@ -192,7 +195,7 @@ def observe_slots(
         zero_rows(iota, obs.rays, (n, first, stop))
         zero_rows(iota, obs.ray_mask, (n, first, stop))
     elif first < stop:
-        observe_rays(iota, bank.grids, spec, bodies, a, sensors, obs, n, t, first, stop)
+        observe_rays(iota, bodies, a, sensors, obs, n, t, first, stop)
 
 
 @device_function

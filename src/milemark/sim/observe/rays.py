@@ -1,190 +1,119 @@
 """The ray observation. Rays start at the box's centre, in the agent's frame.
 
-Each function takes a run of rays: the CPU gives it all, and CUDA one for each thread.
+They are cast at the lists that `ray_targets.py` has made for the row, one for each side of the
+agent. Each function takes one vector of rays, from `ray` on: on CUDA, that is one ray a thread.
 """
 
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
-from milemark.geometry.contact import SAME_LEVEL
-from milemark.geometry.grid import MID_Z, Grid, Segments, row_segments, segments_from, window
 from milemark.jit.compiler import ONE, ZERO, device_function, f32, nonnegative
-from milemark.jit.simd import (
-    Vec,
-    bits_of,
-    broadcast,
-    count_of,
-    load,
-    lowest_bit,
-    max_of,
-    maximum,
-    minimum,
-    sqrt,
-    store,
-    where,
-    width,
-)
-from milemark.sim.frames import FAR, clip, to_frame
-from milemark.sim.memory.tables import WALLS, Spec
+from milemark.jit.simd import Vec, broadcast, load, maximum, minimum, store, where, width
+from milemark.sim.frames import FAR, clip
 from milemark.sim.observation import RAY_GAP, Observation
 from milemark.sim.observe.sensors import Sensors
 
 TO_EDGE, TO_AGENT, CLOSING = range(3)  # rows of Sensors.ray_hits
-MAX_GRADE = f32(0.15)  # a road may climb this much per metre and still be the agent's own level
+RIGHT, LEFT = range(2)
+WALLS, BOXES = range(2)  # rows of Sensors.listed
+# A wall is a road edge's segment d + k u, with k from -h to h. A ray r meets its line at the
+# distance (d x u) / (r x u), where k = (d x r) / (r x u). So that no ray needs a division, the
+# wall is listed as its middle d / (h (d x u)) and its way u / (d x u).
+MIDDLE_X, MIDDLE_Y, WAY_X, WAY_Y = range(4)
+# A box is listed with its centre and the agent's heading in its own frame, its half sizes, and the
+# agent's velocity relative to it in the agent's frame.
+CENTRE_X, CENTRE_Y, COS, SIN, HALF_LENGTH, HALF_WIDTH, CLOSING_X, CLOSING_Y = range(8)
 GAP_SCALE = f32(RAY_GAP)
 TINY = f32(1e-6)
-SEAM = f32(1e-3)  # metres added to a segment's ends, so that no ray slips between two
-QUADRANT_MARGIN = f32(0.01)  # metres, for the seam and for rounding
 
 
 @device_function
-def in_sight(ray_range: float, dx: Vec, dy: Vec, extent: Vec, rise: Vec) -> Vec:
-    distance = sqrt(dx * dx + dy * dy)
-    return (distance - extent <= ray_range) & (abs(rise) <= SAME_LEVEL + MAX_GRADE * distance)
+def _directions(iota: Vec, sensors: Sensors, ray: int) -> tuple[Vec, Vec]:
+    return load(iota, sensors.ray_direction, (0, ray)), load(iota, sensors.ray_direction, (1, ray))
 
 
 @device_function
-def _rays_toward(
-    iota: Vec,
-    bodies: Array,
-    a: int,
-    segments: Segments,
-    visible: Vec,
-    sensors: Sensors,
-    rays: range,
-) -> range:
-    """Return the run of rays that spans the quadrants in which some visible segments lie.
-
-    Rays go by quadrant: behind on the right, ahead on the right, ahead on the left, and behind.
-    """
-    if width(iota) == 1:  # a CUDA thread has just one ray
-        return rays
-    dx, dy, ux, uy, half = segments
-    ahead, left = to_frame(bodies, a, dx, dy)
-    long, wide = to_frame(bodies, a, ux, uy)
-    long, wide = abs(long) * half + QUADRANT_MARGIN, abs(wide) * half + QUADRANT_MARGIN
-    on_right, on_left = bits_of(visible & (left < wide)), bits_of(visible & (ZERO - left < wide))
-    behind, in_front = bits_of(ahead < long), bits_of(ZERO - ahead < long)
-    count, rear = rays.stop, sensors.rear_rays
-    first = where(on_left & in_front != 0, count >> 1, count - rear)
-    first = where(on_right & behind != 0, 0, where(on_right != 0, rear, first))
-    stop = where(on_right & in_front != 0, (count + 1) >> 1, rear)
-    stop = where(on_left & behind != 0, count, where(on_left != 0, count - rear, stop))
-    return range(first, stop)
+def _sides_of(iota: Vec, sensors: Sensors, ray: int) -> range:
+    """Return the sides to which some rays point. The first half of all points to the right."""
+    half = sensors.rays >> 1
+    return range(RIGHT if ray < half else LEFT, LEFT + 1 if ray + width(iota) > half else LEFT)
 
 
 @device_function
-def cast_at_walls(
-    iota: Vec, bodies: Array, a: int, grids: Grid, s: int, sensors: Sensors, t: int, rays: range
-) -> None:
-    """Cast the agent's rays at one vector of road edges, starting at segment `s`.
-
-    A ray r meets the line d + k u at the distance (d x u) / (r x u), with k = (d x r) / (r x u).
-    One over that distance needs no division for each ray.
-    """
-    segments = segments_from(iota, grids, s, bodies[body.X, a], bodies[body.Y, a])
-    dx, dy, ux, uy, half = segments
-    rise = load(iota, grids.heights, (MID_Z, s)) - bodies[body.BOTTOM, a]
-    visible = in_sight(sensors.ray_range, dx, dy, half + SEAM, rise)
-    if count_of(visible):
-        area = dx * uy - dy * ux
-        scale = where(visible, ONE / where(abs(area) > TINY, area, TINY), ZERO)
-        shrunk = scale / (half + SEAM)
-        mx, my = to_frame(bodies, a, dx * shrunk, dy * shrunk)
-        hx, hy = to_frame(bodies, a, ux * scale, uy * scale)
-        for ray in _rays_toward(iota, bodies, a, segments, visible, sensors, rays):
-            rx = sensors.ray_direction[0, nonnegative(ray)]
-            ry = sensors.ray_direction[1, nonnegative(ray)]
-            inverse = rx * hy - ry * hx
-            at = (t, ray * width(iota))
-            met = where(abs(mx * ry - my * rx) < inverse, inverse, ZERO)
-            store(sensors.wall_hits, at, maximum(load(iota, sensors.wall_hits, at), met))
+def clear_hits(iota: Vec, sensors: Sensors, t: int, ray: int) -> None:
+    store(sensors.ray_hits, (t, TO_EDGE, ray), broadcast(iota, ONE / FAR))
+    store(sensors.ray_hits, (t, TO_AGENT, ray), broadcast(iota, FAR))
+    store(sensors.ray_hits, (t, CLOSING, ray), broadcast(iota, ZERO))
 
 
 @device_function
-def cast_at_grid(
-    iota: Vec, bodies: Array, a: int, grids: Grid, g: int, sensors: Sensors, t: int, rays: range
-) -> None:
-    for ray in rays:
-        store(sensors.wall_hits, (t, ray * width(iota)), broadcast(iota, ONE / FAR))
-    x, y = bodies[body.X, a], bodies[body.Y, a]
-    first_row, stop_row, first_column, stop_column = window(grids, g, x, y, sensors.ray_range)
-    for row in range(first_row, stop_row):
-        for s in row_segments(iota, grids, g, row, first_column, stop_column):
-            cast_at_walls(iota, bodies, a, grids, s, sensors, t, rays)
-    for ray in rays:
-        inverse = max_of(load(iota, sensors.wall_hits, (t, ray * width(iota))))
-        sensors.ray_hits[t, TO_EDGE, nonnegative(ray)] = ONE / inverse
+def cast_at_walls(iota: Vec, sensors: Sensors, t: int, ray: int) -> None:
+    """Raise the rays' hits on edges, which are one over the distance, by the listed walls."""
+    rx, ry = _directions(iota, sensors, ray)
+    nearest = load(iota, sensors.ray_hits, (t, TO_EDGE, ray))
+    for side in _sides_of(iota, sensors, ray):
+        walls = sensors.walls[t, side]
+        for number in range(sensors.listed[t, WALLS, side]):
+            k = nonnegative(number)
+            inverse = rx * walls[WAY_Y, k] - ry * walls[WAY_X, k]
+            is_met = abs(walls[MIDDLE_X, k] * ry - walls[MIDDLE_Y, k] * rx) < inverse
+            nearest = maximum(nearest, where(is_met, inverse, ZERO))
+    store(sensors.ray_hits, (t, TO_EDGE, ray), nearest)
 
 
 @device_function
-def slab(centre: float, direction: Vec, half: float) -> tuple[Vec, Vec]:
+def _slab(centre: float, direction: Vec, half: float) -> tuple[Vec, Vec]:
     """Return where rays from 0 enter and leave the band `centre` +- `half` on one axis."""
     inverse = ONE / where(abs(direction) > TINY, direction, TINY)
     return centre * inverse - half * abs(inverse), centre * inverse + half * abs(inverse)
 
 
 @device_function
-def cast_at_body(
-    iota: Vec, bodies: Array, a: int, b: int, sensors: Sensors, t: int, rays: range
-) -> None:
-    """Cast the rays of body `a` at the box of body `b`."""
-    dx, dy = bodies[body.X, b] - bodies[body.X, a], bodies[body.Y, b] - bodies[body.Y, a]
-    cx, cy = to_frame(bodies, b, dx, dy)
-    cos, sin = to_frame(bodies, b, bodies[body.COS, a], bodies[body.SIN, a])
-    dvx, dvy = bodies[body.VX, a] - bodies[body.VX, b], bodies[body.VY, a] - bodies[body.VY, b]
-    vx, vy = to_frame(bodies, a, dvx, dvy)
-    long, wide = bodies[body.HALF_LENGTH, b], bodies[body.HALF_WIDTH, b]
-    hits = sensors.ray_hits
-    for ray in rays:
-        rx = load(iota, sensors.ray_direction, (0, ray))
-        ry = load(iota, sensors.ray_direction, (1, ray))
-        enter_x, leave_x = slab(cx, rx * cos - ry * sin, long)
-        enter_y, leave_y = slab(cy, rx * sin + ry * cos, wide)
-        enter = maximum(maximum(enter_x, enter_y), ZERO)
-        nearest = load(iota, hits, (t, TO_AGENT, ray))
-        nearer = (enter <= minimum(leave_x, leave_y)) & (enter < nearest)
-        store(hits, (t, TO_AGENT, ray), where(nearer, enter, nearest))
-        closing = load(iota, hits, (t, CLOSING, ray))
-        store(hits, (t, CLOSING, ray), where(nearer, vx * rx + vy * ry, closing))
+def cast_at_boxes(iota: Vec, sensors: Sensors, t: int, ray: int) -> None:
+    """Shorten the rays' hits on agents by the listed boxes, and note the closing speeds."""
+    rx, ry = _directions(iota, sensors, ray)
+    nearest = load(iota, sensors.ray_hits, (t, TO_AGENT, ray))
+    closing = load(iota, sensors.ray_hits, (t, CLOSING, ray))
+    for side in _sides_of(iota, sensors, ray):
+        boxes = sensors.boxes[t, side]
+        for number in range(sensors.listed[t, BOXES, side]):
+            k = nonnegative(number)
+            cos, sin = boxes[COS, k], boxes[SIN, k]
+            enter_x, leave_x = _slab(boxes[CENTRE_X, k], rx * cos - ry * sin, boxes[HALF_LENGTH, k])
+            enter_y, leave_y = _slab(boxes[CENTRE_Y, k], rx * sin + ry * cos, boxes[HALF_WIDTH, k])
+            enter = maximum(maximum(enter_x, enter_y), ZERO)
+            distance = where(enter <= minimum(leave_x, leave_y), enter, FAR)
+            speed = boxes[CLOSING_X, k] * rx + boxes[CLOSING_Y, k] * ry
+            closing = where(distance < nearest, speed, closing)
+            nearest = minimum(distance, nearest)
+    store(sensors.ray_hits, (t, TO_AGENT, ray), nearest)
+    store(sensors.ray_hits, (t, CLOSING, ray), closing)
 
 
 @device_function
-def cast_at_bodies(
-    iota: Vec, bodies: Array, a: int, b: int, sensors: Sensors, t: int, rays: range
-) -> None:
-    """Cast the agent's rays at one vector of bodies, starting at slot `b`."""
-    dx = load(iota, bodies, (body.X, b)) - bodies[body.X, a]
-    dy = load(iota, bodies, (body.Y, b)) - bodies[body.Y, a]
-    rise = load(iota, bodies, (body.BOTTOM, b)) - bodies[body.BOTTOM, a]
-    visible = in_sight(sensors.ray_range, dx, dy, load(iota, bodies, (body.RADIUS, b)), rise)
-    others = bits_of(visible & (iota + b != a))
-    while others:
-        cast_at_body(iota, bodies, a, nonnegative(b + lowest_bit(iota, others)), sensors, t, rays)
-        others &= others - 1
+def _nearness(distance: Vec, own: Vec, ray_range: float) -> Vec:
+    gap = maximum(distance - own, ZERO)
+    return where(distance <= ray_range, ONE / (gap + GAP_SCALE), ZERO)
 
 
 @device_function
-def scale_hits(iota: Vec, bodies: Array, a: int, sensors: Sensors, t: int, ray: int) -> None:
-    """Turn the hits of the rays from `ray` on into what is observed."""
-    rx = load(iota, sensors.ray_direction, (0, ray))
-    ry = load(iota, sensors.ray_direction, (1, ray))
+def _scale_hits(iota: Vec, bodies: Array, a: int, sensors: Sensors, t: int, ray: int) -> None:
+    """Turn the rays' hits into what body `a` observes."""
+    rx, ry = _directions(iota, sensors, ray)
     own = minimum(
         bodies[body.HALF_LENGTH, a] / maximum(abs(rx), TINY),
         bodies[body.HALF_WIDTH, a] / maximum(abs(ry), TINY),
     )
     hits = sensors.ray_hits
-    nearness = broadcast(iota, ZERO)
-    for target in range(2):
-        distance = load(iota, hits, (t, target, ray))
-        gap = maximum(distance - own, ZERO)
-        nearness = where(distance <= sensors.ray_range, ONE / (gap + GAP_SCALE), ZERO)
-        store(hits, (t, target, ray), nearness * GAP_SCALE)
-    closing = clip(load(iota, hits, (t, CLOSING, ray)) * nearness) + ZERO  # never -0
+    edge = _nearness(ONE / load(iota, hits, (t, TO_EDGE, ray)), own, sensors.ray_range)
+    agent = _nearness(load(iota, hits, (t, TO_AGENT, ray)), own, sensors.ray_range)
+    closing = clip(load(iota, hits, (t, CLOSING, ray)) * agent) + ZERO  # never -0
+    store(hits, (t, TO_EDGE, ray), edge * GAP_SCALE)
+    store(hits, (t, TO_AGENT, ray), agent * GAP_SCALE)
     store(hits, (t, CLOSING, ray), closing)
 
 
 @device_function
-def write_ray(obs: Observation[Array], n: int, hits: Array, ray: int) -> None:
+def _write_ray(obs: Observation[Array], n: int, hits: Array, ray: int) -> None:
     for column in range(3):
         obs.rays[n, ray, column] = hits[column, ray]
     for target in range(2):
@@ -194,8 +123,6 @@ def write_ray(obs: Observation[Array], n: int, hits: Array, ray: int) -> None:
 @device_function
 def observe_rays(
     iota: Vec,
-    grids: Grid,
-    spec: Spec,
     bodies: Array,
     a: int,
     sensors: Sensors,
@@ -206,15 +133,9 @@ def observe_rays(
     stop: int,
 ) -> None:
     """Write the rays from `first` to `stop` of row `n`, whose body is `a`."""
-    hits = sensors.ray_hits
-    rays, vectors = range(first, stop), range(first, stop, width(iota))
-    walls = nonnegative(spec.first_grid + WALLS)
-    cast_at_grid(iota, bodies, a, grids, walls, sensors, t, rays)
-    for ray in vectors:
-        store(hits, (t, TO_AGENT, ray), broadcast(iota, FAR))
-    for b in range(0, spec.slots, width(iota)):
-        cast_at_bodies(iota, bodies, a, b, sensors, t, vectors)
-    for ray in vectors:
-        scale_hits(iota, bodies, a, sensors, t, ray)
-    for ray in rays:
-        write_ray(obs, n, hits[t], nonnegative(ray))
+    for ray in range(first, stop, width(iota)):
+        cast_at_walls(iota, sensors, t, nonnegative(ray))
+        cast_at_boxes(iota, sensors, t, nonnegative(ray))
+        _scale_hits(iota, bodies, a, sensors, t, nonnegative(ray))
+    for ray in range(first, stop):
+        _write_ray(obs, n, sensors.ray_hits[t], nonnegative(ray))

@@ -17,6 +17,7 @@ from milemark.sim.observe.nearest import SPARE_ROOM
 # Seconds ahead. Each has a whole vector of them, and the route's forecast begins with now.
 CONFLICT_MOMENTS = (0.3, 0.6, 1.0, 1.4, 1.8, 2.3, 2.8, 3.4)
 FORECAST_MOMENTS = (0.0, 0.4, 0.8, 1.3, 1.9, 2.6, 3.3, 4.1, FORECAST)
+WALL_ROOM, BOX_ROOM = 136, 40  # on each side; few agents see more
 _MARGIN = 4 * WIDTH  # takes a vector's overrun, and keeps threads out of each other's cache lines
 
 
@@ -27,22 +28,24 @@ class Sensors(NamedTuple):
     radius: float
     ray_range: float
     step_seconds: float
-    rear_rays: int  # on each side, that point behind the agent
+    rays: int
     accelerations: Array  # float32: of the manoeuvres whose risks are observed
     conflict_moments: Array
     forecast_moments: Array
     stations: Array  # float32: metres ahead on the route
     arc_stations: Array  # float32: shares of the arc on which an actor's clearance is tested
     ray_direction: Array  # float32 [2, R]: cosine and sine in the agent's frame
-    ray_hits: Array  # float32 [L, 3, R]: distance to an edge, to an agent, and its closing speed
-    wall_hits: Array  # float32 [L, R vectors]: one over the distance to an edge, by vector element
+    ray_hits: Array  # float32 [L, 3, R]: on an edge, on an agent, and its closing speed
+    walls: Array  # float32 [L, side, 4, room]: the road edges that the rays can meet
+    boxes: Array  # float32 [L, side, 8, room]: likewise the bodies
+    listed: Array  # int32 [L, 2, side]: how many those walls and boxes are
     lists: Array  # int32 [L, 3, room]: the candidates for the nearest
     chosen: Array  # int32 [L, 3, K]: for partners, road and lights, each filled slot's item
     found: Array  # int32 [L, 3]: how many those are
     partner_courses: Array  # float32 [L, K, 6]: what the conflicts need of each partner
     placed: Array  # float32 [L, 4, vector]: some bodies' present places along a route
-    forecast: Array  # float32 [L, 4, moments]: one body's places to come
-    travel: Array  # float32 [L, accelerations, moments]: the actor's own
+    travel: Array  # float32 [L, accelerations, moments]: how far the actor gets
+    closest: Array  # float32 [L, 2, accelerations, moments]: how near those ahead and behind come
 
 
 def ray_directions(count: int) -> Array:
@@ -67,7 +70,7 @@ def make_sensors(config: SimConfig, role: int, threads: int, device: torch.devic
         radius=f32(config.radius),
         ray_range=f32(config.ray_range),
         step_seconds=f32(config.action_repeat * TIME_STEP),
-        rear_rays=int((ray_directions(config.rays)[0, : config.rays // 2] < 0).sum()),
+        rays=config.rays,
         accelerations=table(CONFLICT_ACCELERATIONS),
         conflict_moments=table(CONFLICT_MOMENTS),
         forecast_moments=table(FORECAST_MOMENTS),
@@ -75,12 +78,14 @@ def make_sensors(config: SimConfig, role: int, threads: int, device: torch.devic
         arc_stations=table(np.arange(1, WIDTH + 1) / WIDTH),
         ray_direction=table(np.pad(ray_directions(config.rays), ((0, 0), (0, WIDTH)))),
         ray_hits=scratch(np.float32, 3, config.rays + _MARGIN, needed=config.rays),
-        wall_hits=scratch(np.float32, config.rays * WIDTH + _MARGIN, needed=config.rays),
+        walls=scratch(np.float32, 2, 4, WALL_ROOM, needed=config.rays),
+        boxes=scratch(np.float32, 2, 8, BOX_ROOM, needed=config.rays),
+        listed=scratch(np.int32, 2 + apart, 2),
         lists=scratch(np.int32, 3, slots + SPARE_ROOM, needed=slots),
         chosen=scratch(np.int32, 3, slots + _MARGIN),
         found=scratch(np.int32, _MARGIN),
         partner_courses=scratch(np.float32, config.max_partners + apart, 6),
         placed=scratch(np.float32, 4, WIDTH + apart),
-        forecast=scratch(np.float32, 4, moments + apart),
         travel=scratch(np.float32, len(CONFLICT_ACCELERATIONS), moments + apart),
+        closest=scratch(np.float32, 2, len(CONFLICT_ACCELERATIONS), moments - 1 + apart),
     )
