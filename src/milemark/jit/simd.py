@@ -34,6 +34,11 @@ def in_blocks(fields: Array) -> Array:
     return fields.reshape(len(fields), -1, WIDTH).transpose(1, 0, 2).ravel()
 
 
+def from_blocks(blocks: Array, fields: int) -> Array:
+    """Return the [fields, items] that `in_blocks` has flattened."""
+    return blocks.reshape(-1, fields, WIDTH).transpose(1, 0, 2).reshape(fields, -1)
+
+
 @device_function
 def spot(iota: Vec, item: int, fields: int) -> int:
     """Return where `in_blocks` puts an item's first field; each other is WIDTH further on."""
@@ -50,6 +55,12 @@ def width(iota: Vec) -> int:
 def load(iota: Vec, array: Array, index: Index) -> Vec:
     """Return the vector from `index` on, along the last axis."""
     return array[index]
+
+
+@for_vectors(llvm.load_swapped)
+def load_swapped(iota: Vec, array: Array, index: tuple[int]) -> Vec:
+    """Return what `load` does, if each item at an even place had changed places with the next."""
+    return array[index[0] ^ 1]
 
 
 @for_vectors(llvm.store)
@@ -126,15 +137,6 @@ def shifted(first: Any, values: Vec) -> Vec:
 @for_vectors(llvm.gather)
 def gather(array: Array, start: int, places: Vec) -> Vec:
     return array[start + places]
-
-
-@for_vectors(llvm.store_rows)
-def store_rows(array: Array, index: Index, first: Vec, others: tuple[Vec, ...]) -> None:
-    """Store eight values as the row at `index`; for vectors, as that row and the seven after it."""
-    row = array[index]
-    row[0] = first
-    for column in range(len(others)):
-        row[column + 1] = others[column]
 
 
 @for_vectors(llvm.zero_rows)

@@ -63,12 +63,17 @@ def chooser(symbol: str) -> Operation:
     return Operation(kind_of, emit)
 
 
+def _exchanged(builder: Any, values: Any, distance: int) -> Any:
+    """Return a vector whose elements have changed places in pairs, a power of two apart."""
+    places = INTEGERS.vector([lane ^ distance for lane in range(WIDTH)])
+    return builder.shuffle_vector(values, values, places)
+
+
 def reducer(symbol: str) -> Operation:
     def emit(call: Call) -> Any:
         builder, kind, values = call.builder, call.kinds[0], call.values[0]
         for distance in (4, 2, 1):
-            places = INTEGERS.vector([lane ^ distance for lane in range(WIDTH)])
-            others = builder.shuffle_vector(values, values, places)
+            others = _exchanged(builder, values, distance)
             values = builder.select(call.compare(symbol, kind, values, others), values, others)
         return builder.extract_element(values, I32(0))
 
@@ -128,22 +133,12 @@ def _gather(call: Call) -> Any:
     return result
 
 
-def _store_rows(call: Call) -> None:
-    """Transpose 8 x 8, in three rounds of shuffles that mostly stay within a register's halves."""
-    builder, first = call.builder, call.address(0, FLOATS)
-    packs = [call.values[2], *cgutils.unpack_tuple(builder, call.values[3])]
-    for distance, low, high in (
-        (1, [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]),
-        (2, [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]),
-        (4, [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]),
-    ):
-        for a in (a for a in range(WIDTH) if not a & distance):
-            pair = packs[a], packs[a + distance]
-            packs[a], packs[a + distance] = (
-                builder.shuffle_vector(*pair, INTEGERS.vector(p)) for p in (low, high)
-            )
-    for row, pack in zip((0, 2, 1, 3, 4, 6, 5, 7), packs, strict=True):
-        builder.store(pack, builder.gep(first, [I32(row)]), align=4)
+def _load(call: Call) -> Any:
+    return call.builder.load(call.address(1, VecType(call.kinds[1].dtype)), align=4)
+
+
+def _load_swapped(call: Call) -> Any:
+    return _exchanged(call.builder, _load(call), 1)
 
 
 def _zero_rows(call: Call) -> None:
@@ -165,10 +160,8 @@ def _pick(call: Call) -> Any:
 
 
 width = Operation(lambda _: types.intp, lambda c: c.context.get_constant(types.intp, WIDTH))
-load = Operation(
-    lambda _, array, __: VecType(array.dtype),
-    lambda c: c.builder.load(c.address(1, VecType(c.kinds[1].dtype)), align=4),
-)
+load = Operation(lambda _, array, __: VecType(array.dtype), _load)
+load_swapped = Operation(load.result, _load_swapped)
 store = Operation(lambda *_: types.none, _store)
 gather = Operation(lambda array, *_: VecType(array.dtype), _gather)
 zero_rows = Operation(lambda *_: types.none, _zero_rows)
@@ -184,7 +177,6 @@ last = Operation(
     lambda kind: kind.element, lambda c: c.builder.extract_element(c.values[0], I32(WIDTH - 1))
 )
 shift = Operation(lambda _, kind: kind, _shift)
-store_rows = Operation(lambda *_: types.none, _store_rows)
 store_where = Operation(lambda *_: types.none, _store_where)
 broadcast = Operation(lambda _, value: kind_of(value), lambda c: c.pack(1, kind_of(c.kinds[1])))
 where = Operation(lambda _, *choices: kind_of(*choices), _pick)

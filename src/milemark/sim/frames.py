@@ -10,6 +10,7 @@ from milemark.scene import TIME_STEP
 
 DT = f32(TIME_STEP)
 FAR = f32(1e30)
+ONE_MINUS_EPS = f32(1 - 2e-6)  # keeps rounding from taking a value past 1
 LARGEST_TURN = f32(1.2)  # radians, up to which `along_arc` is good to 3%
 
 Pose = tuple[float, float, float, float]  # x, y, and the heading's cosine and sine

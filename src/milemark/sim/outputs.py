@@ -1,5 +1,6 @@
 """The tensors that a step returns: new ones each time, or those that the caller gives back."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,11 +10,12 @@ from torch import Tensor
 
 from milemark.base.arrays import Array
 from milemark.sim.config import SimConfig
-from milemark.sim.memory.buffers import DeviceArray, kernel_view, torch_dtype
+from milemark.sim.memory.buffers import DeviceArray, aligned_bytes, kernel_view, torch_dtype
 from milemark.sim.observation import is_mask, observation_shapes
 from milemark.sim.results import Feedback
 from milemark.sim.spec import SimulatorError
 
+ALIGNED_FROM = 2**17  # bytes. Vectors that span two cache lines then cost more than aligning does
 _FLOAT, _BOOL = np.dtype(np.float32), np.dtype(bool)
 
 
@@ -38,6 +40,13 @@ def feedback_specs(config: SimConfig) -> list[TensorSpec]:
     ]
 
 
+def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    if size < ALIGNED_FROM:
+        return np.empty(shape, dtype)
+    return aligned_bytes(size, np.empty).view(dtype).reshape(shape)
+
+
 class Outputs:
     """Makes or checks a tuple of tensors, and gives the views of it that kernels write to."""
 
@@ -59,7 +68,7 @@ class Outputs:
 
     def _new(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Tensor, Any]:
         if self._device.type == "cpu":
-            array = np.empty(shape, dtype)
+            array = _empty(shape, dtype)
             return torch.from_numpy(array), array
         tensor = torch.empty(shape, dtype=torch_dtype(dtype), device=self._device)
         return tensor, DeviceArray(tensor, shape, dtype)

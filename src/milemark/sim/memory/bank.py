@@ -26,7 +26,7 @@ from milemark.sim.memory.packing import (
     PackedWorld,
     Packer,
 )
-from milemark.sim.memory.tables import MARK_FIELDS, Bank, Spawn, Spec
+from milemark.sim.memory.tables import MARK_FIELDS, ROAD_COLUMNS, Bank, Spawn, Spec
 from milemark.sim.spec import SimulatorError, WorldSpec
 
 MAX_ITEMS = 2**31 - 2**20  # in any array but the logs': kernels keep places in them as int32
@@ -162,7 +162,8 @@ class MapBank:
         self._bytes += array.nbytes
         return shelf.add(array, place)
 
-    def _place_map(self, packed: PackedMap) -> int:
+    def _place_map(self, packed: PackedMap) -> dict[str, int]:
+        """Return the fields of a spec that say where its map is."""
         if packed not in self._places:
             # Kernels find blocks by the place of their heights, and frames by that of their shapes.
             shapes = np.concatenate([grid.shape for grid in packed.grids], axis=1)
@@ -173,7 +174,9 @@ class MapBank:
                 shapes[FIRST_CELL, number] = self._shelve("cell_start", grid.cell_start)
             first_grid = self._shelve("shape", shapes)
             frames = np.concatenate([grid.frame for grid in packed.grids], axis=1)
-            self._places[packed] = self._shelve("frame", frames, first_grid)
+            self._shelve("frame", frames, first_grid)
+            first_road = self._shelve("road", packed.road) // ROAD_COLUMNS
+            self._places[packed] = {"first_grid": first_grid, "first_road": first_road}
         return self._places[packed]
 
     def _place_scene(self, packed: PackedScene) -> dict[str, int]:
@@ -208,7 +211,7 @@ class MapBank:
             trail=scene.steps * MOVING * slots,
         )
         fields = {
-            "first_grid": self._place_map(world.map),
+            **self._place_map(world.map),
             "first_size": first["sizes"],
             "slots": slots,
             "first_log": first["log"],

@@ -1,6 +1,7 @@
 """Memory on the simulator's device. PyTorch owns it, and kernels get views of it."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -40,9 +41,9 @@ def kernel_view(tensor: Tensor) -> Any:
     return tensor.numpy()
 
 
-def _aligned_zeros(size: int) -> Array:
+def aligned_bytes(size: int, allocate: Callable[..., Array] = np.zeros) -> Array:
     """Allocate bytes from the start of a cache line. NumPy asks for huge pages, unlike PyTorch."""
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    memory = allocate(size + CACHE_LINE, np.uint8)
     return memory[-memory.ctypes.data % CACHE_LINE :][:size]
 
 
@@ -54,7 +55,7 @@ class Buffer:
         size = math.prod(shape) * dtype.itemsize
         self.view: Any
         if device.type == "cpu":
-            memory = _aligned_zeros(size or dtype.itemsize)
+            memory = aligned_bytes(size or dtype.itemsize)
             self._bytes = torch.from_numpy(memory)
             self.view = memory[:size].view(dtype).reshape(shape)
             if CUDA_IS_SIMULATED and dtype.names:  # plain Python reaches fields as attributes

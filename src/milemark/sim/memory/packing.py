@@ -22,6 +22,7 @@ from milemark.scene.stop_lines import STOP_SIGN, StopLines, stop_lines
 from milemark.sim.memory import tables
 from milemark.sim.memory.paths import height_marks, logged_paths
 from milemark.sim.memory.tables import PATH_FIELDS, SEGMENT_LENGTH, Light, Part
+from milemark.sim.observe.road import road_rows
 from milemark.sim.spec import SimulatorError, WorldSpec
 from milemark.sim.tasks.lights import phase_table
 
@@ -39,6 +40,7 @@ class Casting(NamedTuple):
 @dataclass(eq=False)
 class PackedMap:
     grids: tuple[Grid, Grid, Grid]  # as tables.EDGES, ROAD and WALLS
+    road: Array  # as in `tables.Bank`
     has_heights: bool
     lanes: LaneNetwork | None = None  # once a route has been asked for
 
@@ -88,7 +90,7 @@ def _pack_map(scene: Scene) -> PackedMap:
     # Tall cells make long runs of segments, which are measured several at a time.
     observed = build_grid(road, tags, (6.0, 20.0))
     for_rays = build_grid(road[walls], tags[walls], (5.0, 40.0))
-    return PackedMap((edge_grid(scene), observed, for_rays), scene.has_heights)
+    return PackedMap((edge_grid(scene), observed, for_rays), road_rows(observed), scene.has_heights)
 
 
 def _pack_lights(scene: Scene) -> tuple[Array, Array]:

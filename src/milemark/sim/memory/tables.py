@@ -22,6 +22,7 @@ SCRIPTED = 3  # along a generated route, by IDM
 WALKER = 4  # a generated pedestrian
 
 EDGES, ROAD, WALLS = range(3)  # a map's grids: exact edges, observed segments, edges for rays
+ROAD_COLUMNS = 8  # of a row of Bank.road
 SEGMENT_LENGTH = 10.0  # metres: the longest observed segment
 # An observed lane is tagged with its speed limit, and any other line with its MapKind, negated.
 
@@ -33,6 +34,7 @@ MARK_FIELDS = 3  # of Bank.marks: the first three of a path
 
 class Spec:
     first_grid: Int
+    first_road: Int  # in the rows of Bank.road
     first_size: Int  # in Bank.sizes
     slots: Int  # in whole vectors
     first_log: Long
@@ -244,6 +246,7 @@ class Bank(NamedTuple):
     paths: Array  # float32 [PATH_FIELDS, ..]: from Part.first_path on, a point for each tick
     marks: Array  # float32, in blocks: points some way apart along a path
     routes: Array  # float32: flat routes
+    road: Array  # float32: flat rows of the `road` group, one for each segment of a ROAD grid
     grids: Grid
 
 

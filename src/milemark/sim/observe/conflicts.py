@@ -10,8 +10,7 @@ from milemark.sim.dynamics import curvature_limit
 from milemark.sim.frames import FAR
 from milemark.sim.observation import STEER, Observation
 from milemark.sim.observe.ego import PER_HALF_LENGTH, PER_HALF_WIDTH, PER_SPEED
-from milemark.sim.observe.lists import PARTNERS
-from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.sensors import PARTNERS, Sensors
 
 SWERVE, SWERVE_LENGTH = f32(1.2), f32(8.0)  # metres aside, reached over this many metres ahead
 MAX_TURN = f32(1.5)  # radians

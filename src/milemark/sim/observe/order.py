@@ -11,21 +11,20 @@ Thread `t` names the scratch to use. A row keeps its own through stages 2 to 4.
 from milemark.base.arrays import Array
 from milemark.geometry.bodies import HALF_LENGTH
 from milemark.jit.compiler import HALF, ZERO, device_function, nonnegative
-from milemark.jit.simd import Vec, load, width, zero_rows
+from milemark.jit.simd import Vec, zero_rows
 from milemark.sim.frames import DT, pose_of
 from milemark.sim.memory.tables import DRIVEN, WALKER, Bank, Pool, World
 from milemark.sim.observation import STEER, Observation
-from milemark.sim.observe import ego, lists, route
+from milemark.sim.observe import ego, lists, road, route
 from milemark.sim.observe.action_range import observe_action_range
 from milemark.sim.observe.ceilings import CONTACT, LIGHT, contact_ceiling, observe_ceilings
 from milemark.sim.observe.conflicts import observe_conflicts
 from milemark.sim.observe.hazards import LEAD, find_hazards
 from milemark.sim.observe.keeping_clear import room_before_blocker
-from milemark.sim.observe.lists import LIGHTS, PARTNERS, ROAD
 from milemark.sim.observe.paths import ENTERED, PRIORITY, find_cuts
 from milemark.sim.observe.ray_targets import list_targets
 from milemark.sim.observe.rays import observe_rays
-from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.sensors import LIGHTS, PARTNERS, ROAD, Sensors
 from milemark.sim.observe.way_round import find_way_round
 from milemark.sim.tasks import gridlock
 from milemark.sim.tasks.goal import time_left
@@ -144,7 +143,7 @@ def observe_row(
     if obs.partners.shape[1]:
         lists.choose_partners(iota, spec, actor, bodies, a, sensors, t, obs.partners.shape[1])
     if obs.road.shape[1]:
-        lists.choose_road(iota, bank.grids, spec, actor, sensors, t, obs.road.shape[1])
+        road.choose_road(iota, bank.grids, spec, actor, sensors, t, obs.road.shape[1])
     if obs.lights.shape[1]:
         lists.choose_lights(bank, world, spec, bodies, a, sensors, t, obs.lights.shape[1])
     if sensors.rays:
@@ -178,13 +177,8 @@ def observe_slots(
         lists.write_partner(out[n, nonnegative(slot)], me, bodies, other, radius)
 
     out, mask = obs.road, obs.road_mask
-    road = lists.filled_slots(iota, out, mask, n, found[ROAD], first, stop)
-    in_vectors = road.stop - len(road) % width(iota)
-    for slot in range(first, in_vectors, width(iota)):
-        spots = load(iota, chosen, (ROAD, slot))
-        lists.write_segments(out, n, slot, me, bank.grids.blocks, spots, radius)
-    for slot in range(in_vectors, road.stop):
-        lists.write_segments(out, n, slot, me, bank.grids.blocks, chosen[ROAD, slot], radius)
+    slots = lists.filled_slots(iota, out, mask, n, found[ROAD], first, stop)
+    road.write_road(iota, out[n], slots, me, bank.road, chosen[ROAD], radius)
 
     out, mask = obs.lights, obs.light_mask
     for slot in lists.filled_slots(iota, out, mask, n, found[LIGHTS], first, stop):

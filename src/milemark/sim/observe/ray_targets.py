@@ -9,7 +9,7 @@ from milemark.geometry import bodies as body
 from milemark.geometry.contact import SAME_LEVEL
 from milemark.geometry.grid import MID_Z, Grid, Segments, row_segments, segments_from, window
 from milemark.jit.compiler import ONE, ZERO, device_function, f32, nonnegative
-from milemark.jit.simd import WIDTH, Vec, count_of, load, sqrt, store_where, where, width
+from milemark.jit.simd import WIDTH, Vec, count_of, load, store_where, where, width
 from milemark.sim.frames import to_frame, turn_back
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import Spec
@@ -34,8 +34,9 @@ Counts = tuple[int, int]  # of the lists on the right and on the left
 
 @device_function
 def _in_sight(ray_range: float, dx: Vec, dy: Vec, extent: Vec, rise: Vec) -> Vec:
-    distance = sqrt(dx * dx + dy * dy)
-    return (distance - extent <= ray_range) & (abs(rise) <= SAME_LEVEL + MAX_GRADE * distance)
+    squared, reach = dx * dx + dy * dy, extent + ray_range
+    climb = (abs(rise) - SAME_LEVEL) * (ONE / MAX_GRADE)  # metres that the road needs for the rest
+    return (squared <= reach * reach) & (climb * abs(climb) <= squared)
 
 
 @device_function

@@ -17,6 +17,7 @@ from milemark.sim.observe.nearest import SPARE_ROOM
 # Seconds ahead. Each has a whole vector of them, and the route's forecast begins with now.
 CONFLICT_MOMENTS = (0.3, 0.6, 1.0, 1.4, 1.8, 2.3, 2.8, 3.4)
 FORECAST_MOMENTS = (0.0, 0.4, 0.8, 1.3, 1.9, 2.6, 3.3, 4.1, FORECAST)
+PARTNERS, ROAD, LIGHTS = range(3)  # groups of Sensors.chosen and Sensors.found
 WALL_ROOM, BOX_ROOM = 136, 40  # on each side; few agents see more
 _MARGIN = 4 * WIDTH  # takes a vector's overrun, and keeps threads out of each other's cache lines
 
