@@ -97,6 +97,12 @@ def maximum(a: Vec, b: Vec) -> Vec:
     return a if a > b else b
 
 
+@for_vectors(llvm.multiply_add)
+def multiply_add(a: Vec, b: Vec, c: Vec) -> Vec:
+    """Return a * b + c, in one instruction and with one rounding where the processor has that."""
+    return a * b + c
+
+
 @for_vectors(llvm.sqrt)
 def sqrt(values: Vec) -> Vec:
     return np.float32(math.sqrt(values))

@@ -180,6 +180,10 @@ shift = Operation(lambda _, kind: kind, _shift)
 store_where = Operation(lambda *_: types.none, _store_where)
 broadcast = Operation(lambda _, value: kind_of(value), lambda c: c.pack(1, kind_of(c.kinds[1])))
 where = Operation(lambda _, *choices: kind_of(*choices), _pick)
+multiply_add = Operation(
+    kind_of,
+    lambda c: c.built_in("fmuladd.v8f32", FLOATS.vector, *(c.pack(k, FLOATS) for k in range(3))),
+)
 sqrt = Operation(kind_of, lambda c: c.built_in("sqrt.v8f32", FLOATS.vector, c.values[0]))
 truncate = Operation(lambda _: INTEGERS, lambda c: c.builder.fptosi(c.values[0], INTEGERS.vector))
 count = Operation(lambda _: types.int64, lambda c: c.builder.ctpop(_bits(c, 0)))

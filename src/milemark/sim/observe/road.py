@@ -10,7 +10,17 @@ from milemark.base.arrays import Array
 from milemark.geometry import grid
 from milemark.geometry.grid import FIRST_SEGMENT, Grid, row_segments, segments_from, window
 from milemark.jit.compiler import ONE, TWO, ZERO, device_function, f32, nonnegative
-from milemark.jit.simd import Vec, from_blocks, load, load_swapped, maximum, store, where, width
+from milemark.jit.simd import (
+    Vec,
+    from_blocks,
+    load,
+    load_swapped,
+    maximum,
+    multiply_add,
+    store,
+    where,
+    width,
+)
 from milemark.scene import MapKind
 from milemark.sim.frames import ONE_MINUS_EPS, Pose
 from milemark.sim.memory import tables
@@ -47,9 +57,9 @@ def road_rows(observed: Grid) -> Array:
 def _squared_distances(iota: Vec, grids: Grid, s: int, x: float, y: float) -> Vec:
     """Return the squared distances from x, y to a vector of segments, starting at `s`."""
     dx, dy, ux, uy, half = segments_from(iota, grids, s, x, y)
-    beyond = maximum(abs(dx * ux + dy * uy) - half, ZERO)
-    across = dy * ux - dx * uy
-    return beyond * beyond + across * across
+    beyond = maximum(abs(multiply_add(dx, ux, dy * uy)) - half, ZERO)
+    across = multiply_add(dy, ux, ZERO - dx * uy)
+    return multiply_add(beyond, beyond, across * across)
 
 
 @device_function

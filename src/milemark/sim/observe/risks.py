@@ -1,0 +1,81 @@
+"""The risk of holding each of some accelerations along the route, from those ahead and behind.
+
+A thread keeps the nearest that anyone comes, for each acceleration and each span of the forecast.
+"""
+
+from milemark.base.arrays import Array
+from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32
+from milemark.jit.simd import (
+    Vec,
+    broadcast,
+    load,
+    max_of,
+    maximum,
+    minimum,
+    store,
+    width,
+)
+from milemark.sim.frames import FAR
+from milemark.sim.observation import CONFLICT_ACCELERATIONS
+from milemark.sim.observe.forecast import Place
+from milemark.sim.observe.sensors import FORECAST_MOMENTS, Sensors
+
+AHEAD, BEHIND = range(2)  # columns of the risks
+ACCELERATIONS = len(CONFLICT_ACCELERATIONS)
+SPANS = len(FORECAST_MOMENTS) - 1  # of time, from each moment to the next
+RISKY_GAP = ONE  # metres between sides, beyond which there is no risk
+
+
+@device_function
+def least_distance(before: Vec, after: Vec) -> Vec:
+    """How near to 0 something comes between two values."""
+    return maximum(maximum(minimum(before, after), ZERO - maximum(before, after)), ZERO)
+
+
+@device_function
+def begin_risks(iota: Vec, sensors: Sensors, t: int, speed: float) -> None:
+    """Write how far the actor gets by each moment at each acceleration, with nobody near."""
+    speed = max(speed, ZERO)
+    for k in range(ACCELERATIONS):
+        acceleration = sensors.accelerations[k]
+        lasts = speed / -acceleration if acceleration < ZERO else FAR
+        for span in range(0, SPANS, width(iota)):
+            seconds = minimum(load(iota, sensors.forecast_moments, (span + 1,)), lasts)
+            travel = seconds * (seconds * (HALF * acceleration) + speed)
+            store(sensors.travel, (t, k, span + 1), travel)
+            store(sensors.closest, (t, AHEAD, k, span), broadcast(iota, FAR))
+            store(sensors.closest, (t, BEHIND, k, span), broadcast(iota, FAR))
+
+
+@device_function
+def add_risks(
+    iota: Vec,
+    sensors: Sensors,
+    t: int,
+    side: int,
+    span: int,
+    before: Vec,
+    after: Place,
+    side_gap: Vec,
+) -> None:
+    """Take in a body that moves from `before` metres ahead to `after`, in a vector of spans."""
+    travel, closest = sensors.travel[t], sensors.closest[t, side]
+    for k in range(ACCELERATIONS):
+        at_first = before - load(iota, travel, (k, span))
+        at_last = after.ahead - load(iota, travel, (k, span + 1))
+        gap = least_distance(at_first, at_last) - after.long
+        distance = maximum(gap * f32(0.1), side_gap * HALF)
+        store(closest, (k, span), minimum(distance, load(iota, closest, (k, span))))
+
+
+@device_function
+def write_risks(iota: Vec, sensors: Sensors, t: int, risks: Array) -> None:
+    """Write an actor's risks [accelerations, 2], once everyone has been taken in."""
+    for side in range(2):
+        for k in range(ACCELERATIONS):
+            worst = ZERO
+            for span in range(0, SPANS, width(iota)):
+                weight = ONE / (load(iota, sensors.forecast_moments, (span,)) * f32(0.4) + ONE)
+                risk = HALF - load(iota, sensors.closest, (t, side, k, span))
+                worst = max(worst, max_of(minimum(maximum(risk, ZERO), ONE) * weight))
+            risks[k, side] = worst
