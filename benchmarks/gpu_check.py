@@ -4,6 +4,7 @@ It needs only NumPy, Numba, numba-cuda, PyTorch, PyArrow and safetensors, and no
 """
 
 import argparse
+import itertools
 import statistics
 import sys
 import time
@@ -16,10 +17,12 @@ import torch
 from benchmarks.device_checks import Trial, checks, generated_worlds
 from benchmarks.simulator import SIZES, batch_of, load
 from benchmarks.towns import logged_town
-from benchmarks.training_rate import preset_rate
+from benchmarks.training_rate import recipe_rate
 from milemark.base.errors import MilemarkError
+from milemark.learn.compiling import CannotCompile
 from milemark.scenarios.config import TrafficConfig
 from milemark.scene import Scene
+from milemark.settings.presets import Recipe
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.casting import cast_worlds
 from milemark.sim.config import SimConfig
@@ -97,6 +100,19 @@ def measure(scenes: Sequence[Scene], device: str, sizes: Sequence[int]) -> None:
             print(f"{name}, {len(sim):,} rows: {rate:,.0f} decisions a second", flush=True)
 
 
+def measure_training(scenes: Sequence[Scene], device: str, preset: str, decisions: int) -> None:
+    """In the `gpu` preset, the route task has an MLP, and the goal task the set encoder."""
+    for compiles, task in itertools.product((False, True), ("route", "goal")):
+        name = f"training, {task} task, {preset} preset, bf16" + ", torch.compile" * compiles
+        settings = {"steps": decisions, "bf16": True, "compile": compiles}
+        try:
+            rate = recipe_rate(scenes, Recipe(task, preset), device, **settings)
+        except CannotCompile as error:
+            print(f"{name}: not measured. {error}")
+            return
+        print(f"{name}: {rate:,.0f} decisions a second", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -119,8 +135,7 @@ def main() -> None:
         scenes = [logged_town(seed) for seed in range(TOWNS)]
     all_passed = run_checks(scenes, arguments.device)
     measure(scenes, arguments.device, arguments.agents)
-    rate = preset_rate(scenes, arguments.preset, arguments.decisions, arguments.device)
-    print(f"training with the {arguments.preset} preset: {rate:,.0f} decisions a second")
+    measure_training(scenes, arguments.device, arguments.preset, arguments.decisions)
     sys.exit(0 if all_passed else "Some checks failed: see above.")
 
 

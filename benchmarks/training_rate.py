@@ -22,22 +22,26 @@ from milemark.store.episodes import EpisodeStore, EpisodeWriter, encode_episodes
 
 
 def ppo_rate(job: TrainJob, device: str) -> float:
-    """Train, and return PPO's decisions a second, learning and new worlds included."""
+    """Train, and return PPO's decisions a second, learning and new worlds included.
+
+    With `train.ppo.compile`, the first two rounds are left out, since it compiles in them.
+    """
     marks = []  # after imitation, and after each round
     with tempfile.TemporaryDirectory() as temporary:
         trainer = Trainer(job, device, Path(temporary, "checkpoint"))
         trainer.run(lambda: marks.append((time.perf_counter(), trainer.state.decisions)))
-    (began, _), (ended, decisions) = marks[0], marks[-1]
-    return decisions / (ended - began)
+    left_out = min(2 * job.config.ppo.compile, len(marks) - 2)
+    (began, before), (ended, after) = marks[left_out], marks[-1]
+    return (after - before) / (ended - began)
 
 
 def _loaded(spec: WorldSpec) -> tuple[Scene, Array]:
     return spec.scene, spec.agents
 
 
-def preset_rate(scenes: Sequence[Scene], preset: str, decisions: int, device: str) -> float:
-    """Return that rate for a preset of the route task."""
-    values = recipe_values(DRIVING_PRESETS, Recipe("route", preset))
+def recipe_rate(scenes: Sequence[Scene], recipe: Recipe, device: str, **ppo: object) -> float:
+    """Return that rate for a recipe, with some other settings of `train.ppo`."""
+    values = recipe_values(DRIVING_PRESETS, recipe)
 
     def section(prefix: str) -> dict:
         return {k.removeprefix(prefix): v for k, v in values.items() if k.startswith(prefix)}
@@ -45,10 +49,10 @@ def preset_rate(scenes: Sequence[Scene], preset: str, decisions: int, device: st
     config = TrainConfig(
         network=NetworkConfig(**section("train.network.")),
         cloning=CloningConfig(updates=100),
-        ppo=replace(PpoConfig(**section("train.ppo.")), steps=decisions),
+        ppo=replace(PpoConfig(**section("train.ppo.")), **ppo),
         traffic=TrafficConfig(**section("train.traffic.")),
     )
-    sim = Simulator(scenes, SimConfig(task="route", **section("sim.")), device)
+    sim = Simulator(scenes, SimConfig(task=recipe.task, **section("sim.")), device)
     loaders = [partial(_loaded, spec) for spec in sim.specs]
     logged = [number for number, spec in enumerate(sim.specs) if len(spec.agents)]
     recording = record_expert(sim, [f"{track}#0" for track in sim.track_ids], 0.0, 0)
@@ -57,5 +61,5 @@ def preset_rate(scenes: Sequence[Scene], preset: str, decisions: int, device: st
         writer = EpisodeWriter(folder, {"sim": asdict(sim.config)})
         writer.add(encode_episodes(recording.episodes))
         writer.close()
-        corpus = Corpus(loaders, logged, logged)
+        corpus = Corpus(loaders, logged, maps=logged if recipe.task == "route" else [])
         return ppo_rate(TrainJob(EpisodeStore(folder), corpus, config, seed=0), device)

@@ -49,7 +49,9 @@ def test_the_acceleration_is_lowered_to_the_ceilings_that_are_heeded(logits, exp
 def test_a_courtesy_is_asked_for_only_in_generated_traffic(rule, is_generated, is_costly):
     advice = advice_on(observed(**{rule: -0.5}), torch.tensor([is_generated]))
     config = PpoConfig(braking_weight=1, caution_weight=1)
-    assert (advice_loss(torch.zeros(1, 2), advice, config, done=0) > 0) == is_costly
+    assert (
+        advice_loss(torch.zeros(1, 2), advice, config, like_idm=torch.tensor(0.0)) > 0
+    ) == is_costly
 
 
 @pytest.mark.parametrize(
@@ -60,5 +62,7 @@ def test_standing_on_a_free_road_is_costly(speed, ceilings, is_costly):
     obs = observed(speed, **ceilings)
     outputs = torch.tensor([[-0.5, 0]], requires_grad=True)
     advice = advice_on(obs, torch.tensor([True]))
-    advice_loss(outputs, advice, PpoConfig(pulling_away_weight=1), done=0).backward()
+    advice_loss(
+        outputs, advice, PpoConfig(pulling_away_weight=1), like_idm=torch.tensor(0.0)
+    ).backward()
     assert outputs.grad[0].tolist() == [pytest.approx(-1.9, abs=0.05) if is_costly else 0, 0]

@@ -39,8 +39,13 @@ def _costs(excess: Tensor) -> Tensor:
     return (excess * (excess + SLOPE)).mean(dim=0)
 
 
-def advice_loss(outputs: Tensor, advice: Tensor, config: PpoConfig, done: float) -> Tensor:
-    """The cost of leaving the bounds and, until half the budget is `done`, of being unlike IDM."""
+def idm_weight(config: PpoConfig, done: float) -> float:
+    """Return the weight of imitating IDM, which is gone once half the budget is `done`."""
+    return config.idm_weight * max(1 - 2 * done, 0)
+
+
+def advice_loss(outputs: Tensor, advice: Tensor, config: PpoConfig, like_idm: Tensor) -> Tensor:
+    """The cost of leaving the bounds and, with the weight `like_idm`, of being unlike IDM."""
     idm_push, floor, ceilings = advice[:, 0], advice[:, 1:2], advice[:, 2:]
     push = outputs[:, :1]
     costs = _costs(push - ceilings)
@@ -48,8 +53,6 @@ def advice_loss(outputs: Tensor, advice: Tensor, config: PpoConfig, done: float)
     loss = config.braking_weight * of_duties + config.caution_weight * costs[FIRST_COURTESY:].sum()
     loss = loss + config.pulling_away_weight * _costs(floor - push)[0]
     loss = loss + STEERING_COST * outputs[:, 1].square().mean()
-    if idm_weight := config.idm_weight * max(1 - 2 * done, 0):
-        lawful = idm_push.minimum(ceilings[:, GIVING_WAY])
-        like_idm = torch.stack([lawful, torch.zeros_like(lawful)], dim=1)  # pure pursuit
-        loss = loss + idm_weight * action_loss(outputs, like_idm)
-    return loss
+    lawful = idm_push.minimum(ceilings[:, GIVING_WAY])
+    idm_outputs = torch.stack([lawful, torch.zeros_like(lawful)], dim=1)  # pure pursuit
+    return loss + like_idm * action_loss(outputs, idm_outputs)

@@ -7,6 +7,8 @@ from milemark.scenarios.config import TrafficConfig
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import observation_groups
 
+BUILT_IN_NETWORKS = ("mlp", "sets")
+
 
 @dataclass(frozen=True, kw_only=True)
 class MlpConfig:
@@ -25,7 +27,7 @@ class NetworkConfig(MlpConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.kind not in ("mlp", "sets") and ":" not in self.kind:
+        if self.kind not in BUILT_IN_NETWORKS and ":" not in self.kind:
             raise SettingError(
                 f"train.network.kind is {self.kind!r}, but must be mlp, sets or module:Class."
             )
@@ -93,7 +95,8 @@ class PpoConfig:
     pulling_away_weight: float = 0.0  # of standing where IDM and all ceilings would drive on
     rewards: tuple[str, ...] = ()  # further terms, each as module:function
     muon: bool = False  # train the hidden layers' weights with Muon, and not with AdamW
-    bf16: bool = False  # for an MLP's hidden layers, on a processor that has it
+    bf16: bool = False  # for the built-in networks' hidden layers, on a processor that has it
+    compile: bool = False  # fuse PPO's operations with torch.compile, which needs a C++ compiler
     shards: int = 1  # parts into which the worlds are cut, for up to as many cores or GPUs
 
     def __post_init__(self) -> None:

@@ -33,4 +33,5 @@ class GatedNetwork(Network):
         outputs = super().on_normalised(inputs)
         push, steer, logits = outputs[:, :1], outputs[:, 1:ACTIONS], outputs[:, ACTIONS:]
         heeded = (push - ceilings).relu() * (logits + self.gate_bias).sigmoid()
-        return torch.cat([push - heeded.amax(dim=1, keepdim=True), steer], dim=1)
+        lowered_by = heeded.max(dim=1, keepdim=True).values  # compiled, `amax` has a NaN gradient
+        return torch.cat([push - lowered_by, steer], dim=1)

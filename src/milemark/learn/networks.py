@@ -28,6 +28,19 @@ def mlp(inputs: int, width: int, depth: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(*hidden, nn.Linear(width, outputs))
 
 
+def _precision_of(inputs: Tensor) -> torch.autocast:
+    return torch.autocast(inputs.device.type, torch.bfloat16, inputs.dtype == torch.bfloat16)
+
+
+def _through(layers: nn.Module, inputs: Tensor) -> Tensor:
+    """Return an MLP's float32 outputs. Its hidden layers work in bf16 if the inputs are so."""
+    *hidden, last = layers.children()
+    with _precision_of(inputs):
+        for layer in hidden:
+            inputs = layer(inputs)
+    return last(inputs.float())  # bf16's three digits would drown small advantages
+
+
 class SetEncoder(nn.Module):
     """Encodes each filled slot of each list alone, and keeps the largest values.
 
@@ -52,9 +65,10 @@ class SetEncoder(nn.Module):
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         parts = [inputs[name].flatten(1) for name in self._plain]
         for name, encoder in self.encoders.items():
-            codes = encoder(inputs[name]).relu()
-            parts.append(codes.masked_fill(~inputs[MASK_OF[name]][..., None], 0).amax(dim=1))
-        return self.head(torch.cat(parts, dim=1))
+            with _precision_of(inputs[name]):
+                codes = encoder(inputs[name]).relu()
+            parts.append(codes.masked_fill(~inputs[MASK_OF[name]][..., None], 0).max(dim=1).values)
+        return _through(self.head, torch.cat(parts, dim=1))
 
 
 class Network(nn.Module):
@@ -112,15 +126,9 @@ class Network(nn.Module):
         return (inputs - self.centre).div_(self.scale)
 
     def on_normalised(self, inputs: Tensor) -> Tensor:
-        """Return float32 outputs. An MLP's hidden layers work in bf16 if its inputs are so."""
-        if inputs.dtype == torch.bfloat16:
-            *hidden, last = self.body.children()
-            with torch.autocast(inputs.device.type, torch.bfloat16):
-                for layer in hidden:
-                    inputs = layer(inputs)
-            return last(inputs.float())  # bf16's three digits would drown small advantages
+        """Return float32 outputs. The built-in networks also take inputs in bf16."""
         if self._flat:
-            return self.body(inputs)
+            return _through(self.body, inputs)
         parts = zip(self.shapes.items(), inputs.split(self._sizes, dim=1), strict=True)  # type: ignore[no-untyped-call]
         named = {name: part.reshape(len(part), *shape) for (name, shape), part in parts}
         return self.body(

@@ -21,9 +21,9 @@ class Minibatch(NamedTuple):
 
 
 def ppo_loss(
-    agent: ActorCritic, minibatch: Minibatch, config: PpoConfig, done: float
+    agent: ActorCritic, minibatch: Minibatch, config: PpoConfig, like_idm: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return the loss, and the METRICS. `done` is the share of the budget that is used."""
+    """Return the loss, and the METRICS. `like_idm` is the weight of imitating IDM."""
     batch, shown_inputs, shown_outputs = minibatch
     outputs = agent.mean(torch.cat([batch.inputs[:, : agent.actor_inputs], shown_inputs]))
     mean, cloned = outputs[: len(batch.inputs)], outputs[len(batch.inputs) :]
@@ -35,7 +35,7 @@ def ppo_loss(
     cloning_loss = action_loss(cloned, shown_outputs)
     loss = policy_loss + value_loss + config.cloning_weight * cloning_loss
     if batch.advice.shape[1]:
-        loss = loss + advice_loss(mean, batch.advice, config, done)
+        loss = loss + advice_loss(mean, batch.advice, config, like_idm)
     with torch.no_grad():
         kl = (ratio - 1 - log_ratio).mean()
         clip_share = (ratio != clipped).float().mean()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from milemark.learn.actor_critic import ActorCritic, log_prob
 from milemark.learn.advice import ADVICE_COLUMNS, advice_on
+from milemark.learn.compiling import as_configured
 from milemark.learn.config import PpoConfig
 from milemark.learn.env import TrainingEnv
 from milemark.learn.networks import Network
@@ -104,13 +105,14 @@ class RolloutBuffer:
     def collect(self) -> Rollout:
         """Drive `horizon` steps, without ever waiting for the device."""
         env, agent, means = self._env, self._agent, self._means
+        mean_of = as_configured(ActorCritic.mean, self._config)
         noise = torch.randn(means.shape, generator=env.random, device=means.device)
         noise *= agent.log_std.exp()
         offsets = self._input_offsets()
         env.vary_starts()
         env.mirror_other_half()
         for t in range(len(means)):
-            means[t] = agent.mean(self._observe(t, offsets))
+            means[t] = mean_of(agent, self._observe(t, offsets))
             env.step((means[t] + noise[t]).nan_to_num_(), [field[t] for field in self._feedback])
         self._observe(len(means), offsets)
         return self._finished(means + noise)
@@ -128,12 +130,11 @@ class RolloutBuffer:
     def _observe(self, t: int, offsets: Tensor) -> Tensor:
         """Store and return the inputs of step `t`. Its value is stored too."""
         env, agent, inputs = self._env, self._agent, self._inputs[t]
-        normalised = torch.addcdiv(offsets, env.inputs(), agent.actor.scale)
-        inputs[:, : agent.actor_inputs] = normalised
+        torch.addcdiv(offsets, env.inputs(), agent.actor.scale, out=inputs[:, : agent.actor_inputs])
         if self._on_route:
-            self._advice[t] = advice_on(env.obs, env.is_generated)
             inputs[:, agent.actor_inputs :] = env.hindsight()
-        self._value[t] = agent.value(inputs)
+            self._advice[t] = as_configured(advice_on, self._config)(env.obs, env.is_generated)
+        self._value[t] = as_configured(ActorCritic.value, self._config)(agent, inputs)
         return inputs
 
     def _finished(self, actions: Tensor) -> Rollout:
