@@ -112,6 +112,7 @@ def checks(trial: Trial, device: str) -> dict[str, Callable[[], str]]:
     generated = list(generated_worlds(trial.scenes, trial.traffic))
     parity = partial(_check_parity, device=device, steps=trial.steps)
     first_only = [[int(scene.agents.valid[:, 0].argmax())] for scene in trial.scenes]
+    alone = list(map(WorldSpec, trial.scenes, np.array(first_only)))
     return {
         "known answers": partial(_check_known_answers, device),
         "goal task": partial(parity, trial.scenes, replace(goal, on_contact="stop")),
@@ -123,6 +124,9 @@ def checks(trial: Trial, device: str) -> dict[str, Callable[[], str]]:
             parity, trial.scenes, goal, agents=first_only, traffic=Cruiser(route)
         ),
         "generated traffic": partial(parity, generated, route),
+        "large and small worlds together": partial(
+            parity, [*alone, *generated, *alone, *alone], route
+        ),
         "methods, goal task": partial(_check_methods, goal, device),
         "methods, route task": partial(_check_methods, route, device),
         "NaN action": partial(_check_nan_action, goal, device),

@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import numpy as np
@@ -6,8 +7,10 @@ import torch
 
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
 from milemark.learn import muon, ppo, trainer
+from milemark.learn.compiling import as_configured
 from milemark.learn.config import NetworkConfig, PpoConfig, TrainConfig
 from milemark.learn.dagger import Corrections
+from milemark.learn.inputs import flatten
 from milemark.learn.policy import Policy
 from milemark.learn.rollout import advantages
 from milemark.learn.worlds import Corpus, WorldSampler
@@ -223,3 +226,32 @@ def test_other_networks_go_through_the_pipeline(tmp_path, logs, monkeypatch, kin
     monkeypatch.setattr(sys, "path", [*sys.path])
     assert run.run().summaries["train"].metrics["ppo_decisions"] >= 1500
     assert load_policy(run.outputs / "train/policy.safetensors").config.kind == kind
+
+
+def test_the_set_encoder_gives_nearly_the_same_outputs_in_bf16(demo_scenes):
+    torch.manual_seed(0)
+    policy = Policy(SimConfig(), NetworkConfig(kind="sets", inputs=("ego", "partners", "road")))
+    inputs = flatten(policy.fields, Simulator(demo_scenes[:2], policy.sim).reset()._asdict())
+    exact, rough = (policy.network.on_normalised(x) for x in (inputs, inputs.bfloat16()))
+    assert not torch.equal(rough, exact)
+    torch.testing.assert_close(rough, exact, atol=3e-3, rtol=0)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_compiled_training_has_the_losses_of_plain_training(tmp_path, logs):
+    def curves(compiles):
+        settings = [*SMALL_PPO, "train.ppo.shards=1", f"train.ppo.compile={compiles}"]
+        run = Pipeline(tmp_path / compiles, [logs], settings=settings).run("train")
+        return run.summaries["train"].curves
+
+    plain = curves("false")
+    compiled = curves("true")
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    for name in ("ppo.value_loss", "ppo.cloning_loss", "ppo.reward"):
+        assert compiled[name][0] == pytest.approx(plain[name][0], rel=0.05, abs=1e-3)
+
+
+def test_a_missing_compiler_is_a_clear_error(monkeypatch):
+    monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
+    with pytest.raises(MilemarkError, match=r"C\+\+ compiler.*train\.ppo\.compile"):
+        as_configured(lambda x: (x + 17).sin(), PpoConfig(compile=True))(torch.ones(3))

@@ -7,8 +7,10 @@ import pytest
 
 from milemark import SimConfig, Simulator
 from milemark.geometry.log_contacts import log_contacts
+from milemark.jit.simd import WIDTH
 from milemark.scene import Signals, SignalState
 from milemark.sim.observation import ROUTE_STATIONS
+from milemark.sim.observe import sensors
 from milemark.sim.observe.hazards import LEAD
 from milemark.sim.observe.nearest import SPARE_ROOM
 from support import reference, roads
@@ -224,3 +226,15 @@ def test_places_gaps_and_faults_along_a_winding_route_are_the_references(seed):
     for name in ("red_light", "off_route"):
         step = getattr(sim.events(), f"{name}_step")[0]
         assert step == pytest.approx(route.first.get(name, -1), abs=1)
+
+
+def test_rays_meet_the_same_when_their_lists_of_targets_overflow(monkeypatch):
+    def rays():
+        scenes = [random_scene(seed) for seed in range(4)]
+        return Simulator(scenes, SimConfig(rays=21), agents=[range(5)] * 4).reset().rays
+
+    with_room = rays()
+    for room in ("WALL_ROOM", "BOX_ROOM"):
+        monkeypatch.setattr(sensors, room, WIDTH + 1)  # full with a second target
+    assert (with_room != 0).any(dim=1).all(dim=1).sum() > 10
+    np.testing.assert_array_equal(rays(), with_room)

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,13 +14,15 @@ import torch
 
 from milemark import MilemarkError, SimConfig, Simulator
 from milemark.sim.backends import devices
+from milemark.sim.memory.bank import Room
 from milemark.sim.memory.buffers import DeviceArray
+from milemark.sim.memory.pool import Layout
 from milemark.sim.parity import crossing
 from support.real_data import ROOT
 
 pytest.importorskip("numba_cuda")
 
-from milemark.sim.backends import cuda_kernels, cuda_launch
+from milemark.sim.backends import cuda_kernels, cuda_launch, warps
 from milemark.sim.backends.cuda import CudaBackend
 
 KERNELS = [
@@ -47,7 +50,7 @@ def launches(monkeypatch):
     """The arguments that the back end gives each kernel."""
     given = {}
 
-    def launch(self, kernel, threads, *arguments, block=None):
+    def launch(self, kernel, threads, *arguments):
         given[kernel] = tuple(map(as_on_device, arguments))
 
     monkeypatch.setattr(CudaBackend, "_launch", launch)
@@ -87,7 +90,25 @@ def test_an_array_is_passed_as_numbas_own_structure():
     assert words == [0, 0, array.size, 4, array.ctypes.data, *array.shape, *array.strides]
 
 
+def test_small_worlds_share_a_warp_and_each_team_waits_for_its_own_threads_alone():
+    actors = [1, 30, 8, 9, 1, 2, 3]
+    rooms = [Room(rows=n, learned=0, actors=n, slots=32, trail=0) for n in actors]
+    teams = warps.teams_of(Layout(rooms, record=False, device=torch.device("cpu")))
+    threads_of, masks = defaultdict(list), defaultdict(set)
+    for thread in range(warps.thread_count(teams)):
+        place, share = warps.team_of(teams, thread)
+        world = teams.worlds[place]
+        assert share[0] == len(threads_of[world])
+        threads_of[world].append(thread)
+        masks[world].add((share[1], warps.team_mask(thread % 64, share)))
+    assert [len(threads_of[world]) for world in range(7)] == [8, 32, 8, 32, 8, 8, 8]
+    for world, threads in threads_of.items():
+        assert len({thread // 32 for thread in threads}) == 1
+        assert masks[world] == {(len(threads), sum(1 << thread % 32 for thread in threads))}
+
+
 SIMULATED = """
+import support.simulated_warps
 from benchmarks.device_checks import Trial, checks
 from benchmarks.towns import logged_town
 from milemark import SimConfig, TrafficConfig
@@ -104,7 +125,7 @@ def test_the_kernels_give_the_cpus_answers_under_the_cuda_simulator():
     done = subprocess.run(
         [sys.executable, "-c", SIMULATED],
         cwd=ROOT,
-        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},
+        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": str(ROOT / "tests")},
         capture_output=True,
         text=True,
     )

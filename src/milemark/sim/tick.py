@@ -1,7 +1,7 @@
 """The order of a step, a tick and a reset, for one world. Both back ends run this.
 
 Thread `t` of `threads` takes its share of the actors and bodies, and they all meet at each
-`barrier`. The CPU gives a world one thread, and CUDA a warp.
+`barrier`. The CPU gives a world one thread, and CUDA a warp or a part of one.
 """
 
 from collections.abc import Callable
@@ -68,7 +68,7 @@ def _choose_action(bank: Bank, pool: Pool, ticks: int, stepping: Stepping, w: in
     episode.begin_step(actor, push, steer, world.tick)
 
 
-def world_stepper(barrier: Callable[[], None]) -> Callable[..., None]:
+def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
     """Return the device function that takes one world through a launch."""
 
     @device_function
@@ -80,11 +80,11 @@ def world_stepper(barrier: Callable[[], None]) -> Callable[..., None]:
         for i in range(spec.driven + t, spec.actors, threads):
             if parts[i].role == FOLLOWER:
                 followers.choose_pace(bank.paths, spec, parts[i], actors[i], bodies, now - 1)
-        barrier()
+        barrier(share)
         world.tick = now
         for b in replay.vectors_of(iota, spec, t, threads):
             replay.replay(iota, bank, spec, bodies, now, b)
-        barrier()
+        barrier(share)
         for i in range(t, spec.actors, threads):
             part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
             if part.role == FOLLOWER:
@@ -93,21 +93,21 @@ def world_stepper(barrier: Callable[[], None]) -> Callable[..., None]:
                 generated.walk(actor, bodies, part.slot)
             elif actor.active:
                 episode.move(iota, bank, world, spec, part, actor, bodies)
-        barrier()
+        barrier(share)
         for b in replay.vectors_of(iota, spec, t, threads):
             replay.track_motion(iota, spec, bodies, b)
             replay.record(iota, pool.trail, world, spec, bodies, b)
-        barrier()
+        barrier(share)
         for i in range(t, spec.actors, threads):
             part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
             if actor.active and part.role != WALKER:
                 episode.find_faults(iota, bank, world, spec, part, actor, bodies)
-        barrier()
+        barrier(share)
         for i in range(t, spec.actors, threads):
             part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
             if actor.active and part.role != WALKER:
                 episode.settle(bank, world, spec, part, actor, bodies, on_contact)
-        barrier()
+        barrier(share)
 
     @device_function
     def rewind(iota: Vec, bank: Bank, pool: Pool, w: int, share: Share) -> None:
@@ -123,14 +123,14 @@ def world_stepper(barrier: Callable[[], None]) -> Callable[..., None]:
             for past in range(max(start - replay.WARM_UP * spec.has_routes, 0), start + 1):
                 replay.replay(iota, bank, spec, bodies, past, b)
                 replay.track_motion(iota, spec, bodies, b)
-        barrier()
+        barrier(share)
         for i in range(t, spec.actors, threads):
             part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
             episode.clear_episode(actor, start)
             generated.clear_mileage(world, spec, actor, i)
             if part.role == FOLLOWER:
                 followers.follow(bank.paths, part, actor, bodies, start)
-        barrier()
+        barrier(share)
 
     @device_function
     def enter(bank: Bank, pool: Pool, w: int, rows_too: bool, tries: int, share: Share) -> None:
@@ -150,7 +150,7 @@ def world_stepper(barrier: Callable[[], None]) -> Callable[..., None]:
                 part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
                 if not actor.active:
                     generated.try_to_spawn(bank, world, spec, part, actor, bodies, tries)
-        barrier()
+        barrier(share)
 
     @device_function
     def step_world(
@@ -172,7 +172,7 @@ def world_stepper(barrier: Callable[[], None]) -> Callable[..., None]:
         if stepping.advance:
             for i in range(t, spec.actors, threads):
                 _choose_action(bank, pool, rules.ticks, stepping, w, nonnegative(i))
-            barrier()
+            barrier(share)
             for _ in range(rules.ticks):
                 if _is_running(world, spec, actors, stepping.restart):
                     tick(iota, bank, pool, rules.on_contact, w, share)
@@ -187,7 +187,7 @@ def world_stepper(barrier: Callable[[], None]) -> Callable[..., None]:
         restarts = stepping.restart and not _is_running(world, spec, actors, True)
         resets = restarts or stepping.resets[w]
         respawns = stepping.restart and spec.is_generated
-        barrier()
+        barrier(share)
         if restarts and t == 0:
             world.seed += 1
         if resets:

@@ -2,6 +2,7 @@
 
 from milemark.base.arrays import Array
 from milemark.jit.compiler import device_function, kernel, nonnegative
+from milemark.jit.narrowing import narrowed
 from milemark.jit.simd import full_iota
 from milemark.sim.backends.threads import NO_WORLD, Job, next_world
 from milemark.sim.controllers import control
@@ -10,13 +11,13 @@ from milemark.sim.observation import Observation
 from milemark.sim.observe import order
 from milemark.sim.observe.sensors import Sensors
 from milemark.sim.results import Feedback
-from milemark.sim.tick import world_stepper
+from milemark.sim.tick import Share, world_stepper
 
 ALL_SLOTS = 1 << 20
 
 
 @device_function
-def _no_barrier() -> None:
+def _no_barrier(share: Share) -> None:
     pass
 
 
@@ -35,6 +36,9 @@ def step(
     sensors: Sensors,
     obs: Observation[Array],
 ) -> None:
+    bank, pool, stepping, feedback, sensors, obs = narrowed(
+        (bank, pool, stepping, feedback, sensors, obs)
+    )
     iota, t = full_iota(), nonnegative(thread)
     claimed = next_world(job, t)
     while claimed != NO_WORLD:

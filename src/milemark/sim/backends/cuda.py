@@ -7,6 +7,7 @@ import torch
 
 from milemark.base.arrays import Array
 from milemark.sim.backends import cuda_kernels
+from milemark.sim.backends.warps import WARP, Teams, teams_of, thread_count
 from milemark.sim.memory.buffers import CUDA_IS_SIMULATED
 from milemark.sim.memory.pool import Layout, WorldPool
 from milemark.sim.memory.tables import DRIVEN, Rules, Stepping
@@ -17,7 +18,7 @@ from milemark.sim.results import Feedback
 if not CUDA_IS_SIMULATED:
     from milemark.sim.backends.cuda_launch import Argument, context_of
 
-WORLD_THREADS, BLOCK_THREADS = (3, 8) if CUDA_IS_SIMULATED else (32, 64)
+BLOCK_THREADS = 2 * WARP
 
 
 class CudaBackend:
@@ -27,6 +28,7 @@ class CudaBackend:
         if self.device == torch.device("cuda"):
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._prepared: dict[object, Argument] = {}  # the last argument of each type
+        self._planned: tuple[Layout, Teams] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CudaBackend, (self._name,)
@@ -49,9 +51,9 @@ class CudaBackend:
         slots = max(group.shape[1] for group in (obs.partners, obs.road, obs.lights, obs.rays))
         derived = obs.conflicts.shape[1]
         if sensors.role == DRIVEN:
-            threads = len(tables.worlds) * WORLD_THREADS
-            stepped = (bank, tables, rules, stepping, feedback)
-            self._launch(cuda_kernels.advance, threads, *stepped, block=WORLD_THREADS)
+            teams = self._teams(pool.layout)
+            stepped = (bank, tables, rules, stepping, feedback, teams)
+            self._launch(cuda_kernels.advance, thread_count(teams), *stepped)
             self._launch(cuda_kernels.perceive, len(tables.hazards), bank, tables, sensors)
         self._launch(cuda_kernels.observe_rows, rows, *seen)
         self._launch(cuda_kernels.observe_slots, rows * slots, *seen, slots)
@@ -64,17 +66,21 @@ class CudaBackend:
         arguments = (pool.bank.tables(), pool.tables, rules, row_world, plans, actions, kind)
         self._launch(cuda_kernels.steer, len(actions), *arguments)
 
+    def _teams(self, layout: Layout) -> Teams:
+        if self._planned is None or self._planned[0] is not layout:
+            self._planned = layout, teams_of(layout)
+        return self._planned[1]
+
     def _prepare(self, value: object) -> "Argument":
         argument = self._prepared.get(type(value))
         if argument is None or argument.value is not value:
             argument = self._prepared[type(value)] = Argument.of(value)
         return argument
 
-    def _launch(
-        self, kernel: Callable[..., None], threads: int, *arguments: Any, block: int = BLOCK_THREADS
-    ) -> None:
-        blocks = -(-threads // block)
+    def _launch(self, kernel: Callable[..., None], threads: int, *arguments: Any) -> None:
+        blocks = -(-threads // BLOCK_THREADS)
         if blocks and CUDA_IS_SIMULATED:
-            cuda_kernels.cuda.jit(kernel)[blocks, block](*arguments)
+            cuda_kernels.cuda.jit(kernel)[blocks, BLOCK_THREADS](*arguments)
         elif blocks:
-            context_of(self.device).launch(kernel, blocks, block, *map(self._prepare, arguments))
+            prepared = map(self._prepare, arguments)
+            context_of(self.device).launch(kernel, blocks, BLOCK_THREADS, *prepared)

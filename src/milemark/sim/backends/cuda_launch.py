@@ -7,7 +7,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,13 +40,24 @@ def on_host(argument: Any) -> Any:
     return type(argument)(*map(on_host, argument)) if isinstance(argument, tuple) else argument
 
 
+@lru_cache(maxsize=1024)
+def _extent(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """Return a contiguous array's shape, and then its strides."""
+    return (*shape, *(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape))))
+
+
 def words_of(argument: Any) -> list[int]:
     """Return an argument as the 64-bit parameters of Numba's calling convention."""
     if isinstance(argument, DeviceArray):
         shape, size = argument.shape, argument.dtype.itemsize
-        strides = [math.prod(shape[axis + 1 :]) * size for axis in range(len(shape))]
         no_owner = (0, 0)
-        return [*no_owner, math.prod(shape), size, argument.tensor.data_ptr(), *shape, *strides]
+        return [
+            *no_owner,
+            math.prod(shape),
+            size,
+            argument.tensor.data_ptr(),
+            *_extent(shape, size),
+        ]
     if isinstance(argument, tuple):
         return [word for part in argument for word in words_of(part)]
     if isinstance(argument, np.float32):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numba
@@ -17,6 +18,7 @@ from milemark.jit.simd import CACHE_LINE
 CUDA_IS_SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 
 
+@cache
 def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
     return getattr(torch, dtype.name)
 
