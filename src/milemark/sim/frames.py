@@ -47,7 +47,7 @@ def to_frame(bodies: Array, a: int, x: Vec, y: Vec) -> tuple[Vec, Vec]:
 
 
 @device_function
-def seen_from(bodies: Array, a: int, x: float, y: float) -> tuple[float, float]:
+def seen_from(bodies: Array, a: int, x: Vec, y: Vec) -> tuple[Vec, Vec]:
     """Return a world position as forward and left of the centre of body `a`."""
     return to_frame(bodies, a, x - bodies[X, a], y - bodies[Y, a])
 

@@ -79,7 +79,7 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
         t, threads = share
         for i in range(spec.driven + t, spec.actors, threads):
             if parts[i].role == FOLLOWER:
-                followers.choose_pace(bank.paths, spec, parts[i], actors[i], bodies, now - 1)
+                followers.choose_pace(iota, bank.paths, spec, parts[i], actors[i], bodies, now - 1)
         barrier(share)
         world.tick = now
         for b in replay.vectors_of(iota, spec, t, threads):

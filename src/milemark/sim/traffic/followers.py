@@ -8,7 +8,19 @@ from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry.bodies import ABSENT
 from milemark.geometry.contact import SAME_LEVEL
-from milemark.jit.compiler import ZERO, device_function, f32
+from milemark.jit.compiler import ZERO, device_function, f32, i32, nonnegative
+from milemark.jit.simd import (
+    Vec,
+    bits_of,
+    broadcast,
+    load,
+    lowest_bit,
+    min_of,
+    minimum,
+    sqrt,
+    where,
+    width,
+)
 from milemark.sim.frames import DT, FAR, length, seen_from, turn_back
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import (
@@ -39,23 +51,31 @@ def logged_pace(paths: Array, point: int, last: int) -> float:
 
 @device_function
 def point_behind(paths: Array, first: int, stop: int, arc: float) -> int:
-    """Return the last path point before `stop` that is not beyond `arc`."""
-    point = first
-    while point + 1 < stop and paths[PATH_ARC, point + 1] <= arc:
-        point += 1
-    return point
+    """Return the last path point before `stop` that is not beyond `arc`; at the least `first`."""
+    point = max(stop - 1, first)
+    while point > first and paths[PATH_ARC, point] > arc:
+        point -= 1
+    return nonnegative(point)
+
+
+@device_function
+def _nearest_point(iota: Vec, paths: Array, first: int, last: int, x: float, y: float) -> int:
+    """Return the earliest of the path points from `first` to `last` that are nearest x, y."""
+    least, nearest = broadcast(iota, FAR), broadcast(iota, i32(first))
+    for point in range(first, last + 1, width(iota)):
+        dx, dy = x - load(iota, paths, (PATH_X, point)), y - load(iota, paths, (PATH_Y, point))
+        squared = where(iota + point <= last, dx * dx + dy * dy, FAR)
+        nearest = where(squared < least, iota + point, nearest)
+        least = minimum(squared, least)
+    return nonnegative(min_of(where(least == min_of(least), nearest, last)))
 
 
 @device_function
 def gap_to(
-    paths: Array, bodies: Array, a: int, b: int, here: int, last: int, arc: float
+    iota: Vec, paths: Array, bodies: Array, a: int, b: int, here: int, last: int, arc: float
 ) -> tuple[float, float]:
     """Return the room along `a`'s path up to `b`, or FAR if it is not in the way; and its speed."""
-    least, nearest = FAR, here
-    for point in range(here, last + 1):
-        dx, dy = bodies[body.X, b] - paths[PATH_X, point], bodies[body.Y, b] - paths[PATH_Y, point]
-        if dx * dx + dy * dy < least:
-            least, nearest = dx * dx + dy * dy, point
+    nearest = _nearest_point(iota, paths, here, last, bodies[body.X, b], bodies[body.Y, b])
     cos, sin = paths[PATH_COS, nearest], paths[PATH_SIN, nearest]
     dx, dy = bodies[body.X, b] - paths[PATH_X, nearest], bodies[body.Y, b] - paths[PATH_Y, nearest]
     along, aside = turn_back(dx, dy, cos, sin)
@@ -74,21 +94,25 @@ def gap_to(
 
 @device_function
 def choose_pace(
-    paths: Array, spec: Spec, part: Part, actor: Actor, bodies: Array, tick: int
+    iota: Vec, paths: Array, spec: Spec, part: Part, actor: Actor, bodies: Array, tick: int
 ) -> None:
     """Set a follower's speed for the coming tick, before anyone moves."""
-    a, first = part.slot, part.first_path
+    a, first = nonnegative(part.slot), nonnegative(part.first_path)
     if bodies[body.X, a] == ABSENT:
         return
     last = first + part.last_logged
     here = point_behind(paths, first, min(first + tick, last) + 1, actor.arc)
     gap, lead_speed = FAR, ZERO
-    for b in range(spec.slots):
-        ahead, left = seen_from(bodies, a, bodies[body.X, b], bodies[body.Y, b])
-        if ahead > ZERO and length(ahead, left) < SIGHT:
-            room, speed = gap_to(paths, bodies, a, b, here, last, actor.arc)
-            if room < gap:
-                gap, lead_speed = room, speed
+    for slot in range(0, spec.slots, width(iota)):
+        x, y = load(iota, bodies, (body.X, slot)), load(iota, bodies, (body.Y, slot))
+        ahead, left = seen_from(bodies, a, x, y)
+        others = bits_of((ahead > ZERO) & (sqrt(ahead * ahead + left * left) < SIGHT))
+        while others:
+            b = nonnegative(slot + lowest_bit(iota, others))
+            room, speed = gap_to(iota, paths, bodies, a, b, here, last, actor.arc)
+            lead_speed = where(room < gap, speed, lead_speed)
+            gap = minimum(room, gap)
+            others &= others - 1
     desired = max(HASTE * logged_pace(paths, here, last), CRAWL)
     acceleration = max(idm(ON_LOG, actor.speed, desired, gap, lead_speed), -HARDEST_BRAKING)
     actor.speed = max(actor.speed + acceleration * DT, ZERO)
