@@ -137,6 +137,7 @@ train:
     rewards: []             # your own reward terms, each as module:function
     muon: true              # train the hidden layers' weights with Muon, and not with AdamW
     bf16: true              # 16-bit hidden layers, on a processor that is fast at them
+    compile: false          # torch.compile; meant for a GPU, and needs a C++ compiler
     shards: 2               # parts into which the worlds are cut, for up to as many cores or GPUs
   traffic:                  # the generated worlds of training
     cars: 30                # in a world; fewer if the map has too little lane for them

@@ -14,7 +14,7 @@ import typer
 
 from milemark import __version__
 from milemark.base.errors import MilemarkError, SettingError, describe_error
-from milemark.base.exiting import skip_last_collection
+from milemark.base.garbage import collect_seldom
 
 if TYPE_CHECKING:
     from milemark.store.workspace import Workspace
@@ -371,7 +371,7 @@ def gc() -> None:
 
 
 def main() -> None:
-    skip_last_collection()
+    collect_seldom()
     try:
         app()
     except BrokenPipeError:  # as in `milemark inspect logs | head`

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 
 from milemark.base.code_watch import check_code
 from milemark.base.errors import SettingError, TransientError
-from milemark.base.exiting import skip_last_collection
+from milemark.base.garbage import collect_seldom
 from milemark.execution.cluster import Cluster
 
 Task = TypeVar("Task")
@@ -41,7 +41,7 @@ def start_worker() -> None:
         os._exit(1)
 
     os.environ["MILEMARK_WORKERS"] = "1"  # the other cores have workers of their own
-    skip_last_collection()
+    collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=follow_parent, daemon=True).start()
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from milemark.base.errors import MilemarkError, TransientError
-from milemark.base.exiting import skip_last_collection
+from milemark.base.garbage import collect_seldom
 from milemark.base.hashing import file_hash
 
 PROCESSES_PER_THREAD = 2  # stages may share a cluster, and a killed one never ends its process
@@ -106,6 +106,6 @@ def _serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    skip_last_collection()
+    collect_seldom()
     with suppress(EOFError, ConnectionError):  # the worker has gone
         _serve(Connection(int(sys.argv[1])))

@@ -21,7 +21,7 @@ _PACKAGE_HOME = Path(__file__).parents[2]
 # These start, record and report a stage. Nothing in them changes what it makes.
 _PLUMBING = {
     "milemark.base.code_watch",
-    "milemark.base.exiting",
+    "milemark.base.garbage",
     "milemark.base.progress",
     "milemark.base.state",
     "milemark.cli",

@@ -10,13 +10,13 @@ import sys
 from contextlib import redirect_stderr
 from pathlib import Path
 
-from milemark.base.exiting import skip_last_collection
+from milemark.base.garbage import collect_seldom
 from milemark.runner.processes import DVC_SPEAKS, RUN_VARIABLE, exit_with
 from milemark.tracking.records import Journal
 
 if __name__ == "__main__":
     exit_with(Journal(Path(os.environ[RUN_VARIABLE])).run().owner)
-    skip_last_collection()
+    collect_seldom()
     own_text = io.StringIO()
     try:
         with redirect_stderr(own_text):

@@ -15,8 +15,8 @@ import msgspec
 
 from milemark.base.code_watch import check_code
 from milemark.base.errors import MilemarkError, TransientError, describe_error
-from milemark.base.exiting import skip_last_collection
 from milemark.base.files import remove_tree, sync, sync_tree, write_json
+from milemark.base.garbage import collect_seldom
 from milemark.base.hashing import tree_hash
 from milemark.base.progress import say
 from milemark.base.shards import DamagedShard
@@ -263,7 +263,7 @@ def _run(
 
 def run_stage(name: str, work: Callable[[StageRun], None], reopen: Reopen) -> None:
     """Do a stage's `work` in the current folder, check it against `reopen`, and record it."""
-    skip_last_collection()
+    collect_seldom()
     try:
         workspace = Workspace.at(Path.cwd())
         with workspace.lock("stage", ORPHAN_SECONDS):
