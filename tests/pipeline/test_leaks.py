@@ -15,7 +15,7 @@ from milemark.ledger.accounting import BalanceError
 from milemark.pipeline import demonstrations
 from milemark.pipeline.held_out import remembered_keys, was_trained_on
 from milemark.store.episodes import Episodes
-from milemark.tf.export import export_episodes
+from milemark.tf.episodes import export_episodes
 from support.frozen import frozen_files
 from support.logs import car, scenario, scene, street
 from support.protos import SequenceExample, payloads, write_records

@@ -8,7 +8,7 @@ import pytest
 
 from milemark import MilemarkError
 from milemark.ledger.accounting import BalanceError
-from milemark.tf.export import export_episodes
+from milemark.tf.episodes import export_episodes
 from milemark.traces import reading
 from milemark.traces.decoding import decode
 from milemark.traces.step_counts import count_steps

@@ -10,7 +10,8 @@ import torch
 from google.protobuf.message import DecodeError
 
 import milemark as mm
-from milemark.tf.export import export_episodes, export_model
+from milemark.tf.episodes import export_episodes
+from milemark.tf.export import export_model
 from milemark.traces.decoding import decode
 from milemark.traces.demo import inlining_trace
 from support.commands import ledger, milemark, query

@@ -313,12 +313,14 @@ def export(
         raise MilemarkError(
             "Say `milemark export episodes DIR` or `milemark export model DIR`, with a new DIR."
         )
-    from milemark.tf.export import export_episodes, export_model
-
     with written_aside(folder) as aside:
         if what == "model":
+            from milemark.tf.export import export_model
+
             export_model(_policy_to_export(workspace), aside)
         else:
+            from milemark.tf.episodes import export_episodes
+
             what = f"{export_episodes(workspace.root, split, aside):,} episodes"
     print(f"Wrote {what} to {folder}")
 

@@ -81,6 +81,8 @@ def _single_integer_feature(value: int) -> bytes:
 def _features(column: Array) -> list[bytes]:
     """Return a serialised `Feature` for each step of a column [steps, ...]."""
     rows = column.reshape(len(column), -1)
+    if len(rows) > 1 and not rows.size:  # a group that is switched off: all steps are alike
+        return _features(rows[:1]) * len(rows)
     if column.dtype.kind == "f":
         return list(map(_float_feature, rows.tolist()))
     integers = rows.astype(np.int64, copy=False)

@@ -1,46 +1,22 @@
-"""Episodes as SequenceExample TFRecords, and an MLP policy as a SavedModel."""
+"""An MLP policy as a SavedModel."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from milemark.base.arrays import starts
 from milemark.base.errors import MilemarkError
 from milemark.learn.emergency_brake import is_emergency
 from milemark.learn.gates import ACTIONS, GatedNetwork
 from milemark.learn.networks import Network
 from milemark.learn.policy import STEERING_SPAN, Policy, load_policy
-from milemark.readers.encoding import sequence_example
-from milemark.readers.tfrecord import frame
 from milemark.sim.observation import LEAST_PUSH, MOST_LEFT, MOST_PUSH, MOST_RIGHT, STEER
-from milemark.store.episodes import Episodes
 from milemark.tf import llvm
-from milemark.tf.stored import stored_episodes, tensorflow
+from milemark.tf.stored import tensorflow
 from milemark.traces import saved_model as trace_model
 from milemark.traces.policy import TracePolicy
-
-
-def _records(shard: Episodes) -> Iterator[bytes]:
-    for episode, (first, stop) in zip(shard.ids, pairwise(starts(shard.steps)), strict=True):
-        columns = {key: column[first:stop] for key, column in shard.columns.items()}
-        yield frame(sequence_example(columns, episode))
-
-
-def export_episodes(workspace: Path, split: str, folder: Path) -> int:
-    """Write a TFRecord file for each shard, without TensorFlow. Return the number of episodes."""
-    store = stored_episodes(workspace, split)
-    folder.mkdir()
-    count = 0
-    for number, shard in enumerate(store.shards()):
-        with (folder / f"{split}.tfrecord-{number:05d}-of-{len(store):05d}").open("wb") as file:
-            file.writelines(_records(shard))
-        count += len(shard.ids)
-    return count
 
 
 def _mlp(network: Network, inputs: Any) -> Any:
