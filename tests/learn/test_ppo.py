@@ -1,4 +1,6 @@
+import os
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -7,7 +9,6 @@ import torch
 
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
 from milemark.learn import muon, ppo, trainer
-from milemark.learn.compiling import as_configured
 from milemark.learn.config import NetworkConfig, PpoConfig, TrainConfig
 from milemark.learn.dagger import Corrections
 from milemark.learn.inputs import flatten
@@ -251,7 +252,18 @@ def test_compiled_training_has_the_losses_of_plain_training(tmp_path, logs):
         assert compiled[name][0] == pytest.approx(plain[name][0], rel=0.05, abs=1e-3)
 
 
-def test_a_missing_compiler_is_a_clear_error(monkeypatch):
-    monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
-    with pytest.raises(MilemarkError, match=r"C\+\+ compiler.*train\.ppo\.compile"):
-        as_configured(lambda x: (x + 17).sin(), PpoConfig(compile=True))(torch.ones(3))
+COMPILES = """
+import torch
+from milemark.learn.compiling import as_configured
+from milemark.learn.config import PpoConfig
+
+as_configured(lambda x: x.sin(), PpoConfig(compile=True))(torch.ones(3))
+"""
+
+
+def test_a_missing_compiler_is_a_clear_error(tmp_path):
+    # PyTorch remembers the failure, so this needs a process and a cache of its own.
+    env = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", COMPILES], env=env, capture_output=True, text=True)
+    assert "CannotCompile: PyTorch cannot compile the training" in done.stderr
+    assert "set train.ppo.compile to false" in done.stderr

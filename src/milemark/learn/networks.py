@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 
 import torch
@@ -28,8 +29,10 @@ def mlp(inputs: int, width: int, depth: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(*hidden, nn.Linear(width, outputs))
 
 
-def _precision_of(inputs: Tensor) -> torch.autocast:
-    return torch.autocast(inputs.device.type, torch.bfloat16, inputs.dtype == torch.bfloat16)
+def _precision_of(inputs: Tensor) -> AbstractContextManager[object]:
+    if inputs.dtype == torch.bfloat16:
+        return torch.autocast(inputs.device.type, torch.bfloat16)
+    return nullcontext()
 
 
 def _through(layers: nn.Module, inputs: Tensor) -> Tensor:
