@@ -131,7 +131,7 @@ def test_records_that_mlflow_missed_arrive_with_the_next_run(folder, tmp_path):
 
 
 # The disk fills as the run is opened, as the first stage begins, and in the midst of a stage.
-@pytest.mark.parametrize("size", ["130k", "500k", "1500k"])
+@pytest.mark.parametrize("size", ["130k", "500k", "2400k"])
 def test_a_full_disk_is_a_clear_error(tmp_path, demo_folder, size):
     mount = "mount -t tmpfs -o size={} none disk && cd disk"
     (tmp_path / "disk").mkdir()

@@ -16,5 +16,7 @@ import mlflow
 from mlflow import entities
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
+# It prints the traceback of each database error that it then raises, such as a full disk.
+logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 __all__ = ["entities", "mlflow"]
