@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from milemark.sim.simulator import Simulator
     from milemark.sim.spec import WorldSpec
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "EvaluateConfig",
     "FeatureConfig",

@@ -1,9 +1,9 @@
-"""The workspaces that 0.1.0 wrote. They are frozen: never make them again."""
+"""The workspaces that 0.1.0 and 0.2.0 wrote. They are frozen: never make them again."""
 
 import json
 import tarfile
-from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -12,16 +12,20 @@ from milemark.cli.main import app
 from milemark.runner.create import create_workspace
 from milemark.settings.params import load_params
 from milemark.settings.schema import flat_values
+from milemark.store.rollouts import read_rollouts
+from milemark.tracking.publish import open_mlflow
 from support.commands import command, ledger, milemark, query
+from support.frozen import RELEASED, archive_of, frozen_drives
 from support.logs import car, scene
 from support.stages import contents
 
-KINDS = ["driving", "traces"]
+TEMPLATES = {"driving": "driving", "traces": "traces", "route": "driving"}
+KINDS = list(TEMPLATES)
 
 
 @pytest.fixture
 def folder(kind, tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name(f"{kind}-v1.tar.xz")) as archive:
+    with tarfile.open(archive_of(kind)) as archive:
         archive.extractall(tmp_path, filter="tar")
     monkeypatch.chdir(tmp_path / kind)
     return tmp_path / kind
@@ -49,7 +53,8 @@ def pipeline_files(folder):
 def test_the_records_open_and_the_first_command_updates_the_pipeline_files(folder, kind, tmp_path):
     outputs, params = contents(folder / "outputs"), (folder / "params.yaml").read_bytes()
     assert json.loads(output_of("ledger", "--json")) == stored_counts(folder)
-    assert pipeline_files(folder) == pipeline_files(create_workspace(tmp_path / "new", kind).root)
+    new = create_workspace(tmp_path / "new", TEMPLATES[kind])
+    assert pipeline_files(folder) == pipeline_files(new.root)
     assert "Scores of" in output_of("ledger")
     assert "awkward.tfrecord" in output_of("explain", "awkward.tfrecord")
     ((run,),) = query(folder, "select id from runs")
@@ -59,7 +64,7 @@ def test_the_records_open_and_the_first_command_updates_the_pipeline_files(folde
     assert (folder / "params.yaml").read_bytes() == params
 
 
-@pytest.mark.parametrize("kind", ["driving"])
+@pytest.mark.parametrize("kind", ["driving", "route"])
 def test_driving_scenes_features_episodes_and_the_policy_open(folder):
     counts = stored_counts(folder)
     output_of("render", "synthetic-0000", "-o", "scene.svg")
@@ -82,6 +87,28 @@ def test_trace_episodes_and_the_policy_open(folder):
     assert f"Wrote {episodes} episodes" in output_of("export", "episodes", "episodes")
     output_of("export", "model", "model")
     assert (folder / "model/saved_model.pb").exists()
+
+
+@pytest.mark.parametrize("kind", ["route"])
+def test_a_released_route_policy_drives_as_it_did(folder):
+    expected = np.load(RELEASED / "route-v2-actions.npy")
+    np.testing.assert_allclose(frozen_drives(folder, expected), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("kind", ["route"])
+def test_released_rollouts_rows_and_the_champion_open(folder):
+    scores = json.loads((folder / "outputs/evaluate/scores.json").read_text())
+    (scene_id,) = scores["scene_ids"]
+    rollouts = read_rollouts(folder / "outputs/evaluate/rollouts.parquet", scene_id)
+    assert len(rollouts) == 4 * 3  # drivers and modes
+    assert {len(own.episodes) for own in rollouts.values()} == {scores["agents"]}
+    blind = rollouts["blind", "log_replay"].episodes
+    collided = scores["baselines"]["blind"]["log_replay"]["collision"]
+    assert (blind["collision_step"] >= 0).mean() == pytest.approx(collided)
+    assert json.loads(output_of("compare", "idm", ".", "--json"))["agents"] == scores["agents"]
+    with open_mlflow(folder / ".milemark") as log:
+        champion = log.registry.fetch("models:/milemark-policy@champion", folder)
+    assert champion.read_bytes() == (folder / "outputs/train/policy.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("kind", KINDS)
