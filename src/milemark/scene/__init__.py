@@ -142,6 +142,49 @@ class TrackFault:
 
 
 @dataclass(frozen=True, eq=False)
+class Mission:
+    """A drive that has no log. Its agent starts from its last valid state, at the first step."""
+
+    agent: int
+    path: Array  # float32 [n, 2]: its route, from the scene's origin
+    distance: float  # metres along the route that it must cover before the scene ends
+
+
+class Cue(IntEnum):
+    """The condition on which a `Trigger` fires. The ego is `Scene.ego`."""
+
+    TIME = 0  # the scene has run for `threshold` seconds
+    EGO_GAP = 1  # the agent's centre is at most `threshold` metres ahead of the ego's
+    EGO_DISTANCE = 2  # the ego's centre is within `threshold` metres of `point`
+    EGO_ARRIVAL = 3  # at its present speed, and 1 m/s at least, it is that many seconds from there
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """A change of a scripted agent's speed and of its offset from its path."""
+
+    cue: Cue
+    threshold: float
+    point: tuple[float, float] = (0.0, 0.0)  # from the scene's origin
+    speed: float | None = None  # m/s to reach; None keeps the last target
+    acceleration: float = 2.0  # m/s2 at which the speed changes, up or down
+    offset: float | None = None  # metres to the left of the path; None keeps the last target
+    lateral_speed: float = 1.0  # m/s at which the offset changes
+
+
+@dataclass(frozen=True, eq=False)
+class Script:
+    """An agent that keeps its first speed along a path, until its triggers change that.
+
+    Triggers fire in order, each once. Beyond its path's end the agent goes straight on.
+    """
+
+    agent: int
+    path: Array  # float32 [n, 2], from the scene's origin
+    triggers: tuple[Trigger, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
 class Scene:
     id: str
     format: str
@@ -163,6 +206,9 @@ class Scene:
     tracks_to_predict: tuple[int, ...] = ()  # indices into agents
     difficulty: tuple[int, ...] = ()  # of each track to predict: 1 or 2, or 0 if not rated
     objects_of_interest: tuple[int, ...] = ()  # indices of agents that interact
+    missions: tuple[Mission, ...] = ()  # if there are any, theirs are the controlled agents
+    scripts: tuple[Script, ...] = ()
+    derived_from: str = ""  # the id of the scene that this one was made from
 
     @property
     def steps(self) -> int:
