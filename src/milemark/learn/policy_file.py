@@ -14,9 +14,10 @@ from milemark.base.errors import MilemarkError
 from milemark.base.versions import Migrations, upgrade
 from milemark.learn.training_groups import TrainingGroups
 
-VERSION = 2
+VERSION = 3
 _METADATA_KEY = "milemark"  # one key: safetensors writes several in random order
 _GROUPS_KEY = "training_groups"
+_ROADS_KEY = "training_roads"
 
 
 class PolicyFile(NamedTuple):
@@ -52,13 +53,18 @@ def _add_kind_and_observation(stored: PolicyFile) -> PolicyFile:
     return stored._replace(about=about | {"kind": "driving", "observation": observation})
 
 
-MIGRATIONS: Migrations[PolicyFile] = {1: _add_kind_and_observation}
+MIGRATIONS: Migrations[PolicyFile] = {
+    1: _add_kind_and_observation,
+    2: lambda stored: stored,  # it has no roads, which then count as unknown
+}
 
 
 def write_policy_file(path: Path, stored: PolicyFile) -> None:
     tensors = {name: tensor.cpu() for name, tensor in stored.weights.items()}
     if stored.training_groups is not None:
         tensors[_GROUPS_KEY] = torch.from_numpy(stored.training_groups.keys)
+        if stored.training_groups.roads is not None:
+            tensors[_ROADS_KEY] = torch.from_numpy(stored.training_groups.roads)
     about = json.dumps(stored.about | {"version": VERSION}, sort_keys=True)
     path.write_bytes(safetensors.torch.save(tensors, {_METADATA_KEY: about}))
 
@@ -69,8 +75,9 @@ def read_policy_file(path: str | os.PathLike[str]) -> PolicyFile:
         with safetensors.safe_open(path, "pt") as file:
             about = json.loads((file.metadata() or {})[_METADATA_KEY])
         weights = safetensors.torch.load_file(path)
-        keys = weights.pop(_GROUPS_KEY, None)
-        groups = None if keys is None else TrainingGroups(keys.numpy().copy())
+        names = [name for name in (_GROUPS_KEY, _ROADS_KEY) if name in weights]
+        keys = [weights.pop(name).numpy().copy() for name in names]
+        groups = TrainingGroups(*keys) if _GROUPS_KEY in names else None
         stored = PolicyFile(about, weights, groups)
         return upgrade(path, stored, about["version"], VERSION, MIGRATIONS)
     except (OSError, safetensors.SafetensorError, json.JSONDecodeError) as error:
