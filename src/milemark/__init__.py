@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from milemark.pipeline.in_memory import evaluate
     from milemark.readers.custom import build_scene
     from milemark.readers.logs import read
+    from milemark.readers.scene_files import write
     from milemark.scenarios.config import TrafficConfig
     from milemark.scenarios.traffic import generate_traffic
     from milemark.scene import Scene
@@ -35,6 +36,7 @@ __all__ = [
     "generate_traffic",
     "load_policy",
     "read",
+    "write",
 ]
 
 # Imported on first use: Numba and PyTorch take seconds, and most commands need neither.
@@ -53,6 +55,7 @@ _HOMES = {
     "build_scene": "milemark.readers.custom",
     "load_policy": "milemark.learn.policy",
     "read": "milemark.readers.logs",
+    "write": "milemark.readers.scene_files",
 }
 
 

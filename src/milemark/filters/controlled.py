@@ -1,5 +1,7 @@
 """The driving task's rules for who is controlled. They have no settings, so scores compare."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from milemark.base.arrays import Array
@@ -20,6 +22,31 @@ def is_vehicle(agents: Agents) -> Verdict:
     )
 
 
+def _mask(scene: Scene, agents: Sequence[int]) -> Array:
+    return np.isin(np.arange(len(scene.agents)), agents)
+
+
+def has_mission(scene: Scene) -> Array:
+    """Return bool [A]: who drives a given route, and has no log to follow."""
+    return _mask(scene, [mission.agent for mission in scene.missions])
+
+
+def named_to_drive(scene: Scene) -> Array:
+    """Return bool [A]: who has a mission or is chosen. In a plain log, nobody is."""
+    return has_mission(scene) | _mask(scene, scene.chosen)
+
+
+def is_chosen(scene: Scene) -> Verdict:
+    """The rule that a scene which names the agents to drive has no others driven."""
+    named = named_to_drive(scene)
+    scripted = _mask(scene, [script.agent for script in scene.scripts])
+    return Verdict(
+        (named | ~named.any()) & ~scripted,
+        Reason.NOT_CHOSEN,
+        lambda agent: "it follows a script" if scripted[agent] else "its scene names other agents",
+    )
+
+
 def present_at_start(agents: Agents) -> Verdict:
     def detail(agent: int) -> str:
         valid = agents.valid[agent]
@@ -28,10 +55,11 @@ def present_at_start(agents: Agents) -> Verdict:
     return Verdict(agents.valid[:, 0], Reason.ABSENT_AT_START, detail)
 
 
-def goal_far_enough(agents: Agents) -> Verdict:
+def goal_far_enough(scene: Scene) -> Verdict:
+    agents = scene.agents
     distance = np.linalg.norm(agents.goal() - agents.position[:, 0, :2], axis=1)
     return Verdict(
-        distance > GOAL_RADIUS,
+        (distance > GOAL_RADIUS) | has_mission(scene),
         Reason.GOAL_TOO_NEAR,
         lambda agent: f"its goal is {distance[agent]:.2f} m away, not over {GOAL_RADIUS:g} m",
     )
@@ -56,7 +84,7 @@ def no_logged_offroad(scene: Scene, contacts: LogContacts) -> Verdict:
 
 
 def on_map(scene: Scene) -> Verdict:
-    keep = np.isin(np.arange(len(scene.agents)), scene.off_map, invert=True)
+    keep = ~_mask(scene, scene.off_map)
     return Verdict(keep, Reason.OFF_MAP, lambda _: "its log lies wholly off the drivable area")
 
 
@@ -74,10 +102,20 @@ def not_controlled(scene: Scene) -> dict[int, Loss]:
     """Return, for each agent that is not controlled, the first rule that it breaks."""
     agents = scene.agents
     losses = {fault.agent: Loss(fault.reason, fault.detail) for fault in reversed(scene.faults)}
-    moves = [is_vehicle(agents), present_at_start(agents), goal_far_enough(agents)]
+    moves = [is_vehicle(agents), is_chosen(scene), present_at_start(agents), goal_far_enough(scene)]
     losses |= first_losses(moves, survivors(losses, len(agents)))
-    movers = survivors(losses, len(agents))
+    movers = survivors(losses, len(agents)) & ~named_to_drive(scene)
     return losses | first_losses(clean_log(scene, movers), movers)
+
+
+def named_without_clean_log(scene: Scene, controlled: Array) -> dict[int, Loss]:
+    """Return why some agents that are controlled by their scene's choice are no demonstration."""
+    named = named_to_drive(scene) & controlled
+    if not named.any():
+        return {}
+    logged = ~has_mission(scene)
+    has_log = Verdict(logged, Reason.NO_LOG, lambda _: "it has a mission in place of a log")
+    return first_losses([has_log, *clean_log(scene, named & logged)], named)
 
 
 def controlled_agents(scene: Scene) -> Array:

@@ -66,6 +66,7 @@ class Reason(StrEnum):
 
     # Tracks that are not controlled
     NOT_A_VEHICLE = "not_a_vehicle"
+    NOT_CHOSEN = "not_chosen"
     ABSENT_AT_START = "absent_at_start"
     GOAL_TOO_NEAR = "goal_too_near"
     LOG_COLLISION = "log_collision"
@@ -73,6 +74,7 @@ class Reason(StrEnum):
     OFF_MAP = "off_map"
 
     # Tracks that are controlled, but are no demonstration
+    NO_LOG = "no_log"
     TOO_SHORT = "too_short"
     GAP_TOO_LONG = "gap_too_long"
     TOO_FAST = "too_fast"

@@ -17,7 +17,7 @@ from milemark.base.progress import Progress
 from milemark.base.tables import write_table
 from milemark.execution.executor import Executor
 from milemark.filters.config import FilterConfig, SceneChoice
-from milemark.filters.controlled import not_controlled
+from milemark.filters.controlled import named_without_clean_log, not_controlled
 from milemark.filters.demonstrations import LONG_ENOUGH, RULES, measure_motion, unfit
 from milemark.filters.extra_tracks import extra_tracks
 from milemark.filters.scenes import not_selected, settings_behind, unmatched_names
@@ -84,7 +84,8 @@ def _judge(ref: SceneRef, config: FilterConfig) -> _Judged:
     validity |= {
         f"controlled.{name}": measure(a, controlled) for name, a in motion._asdict().items()
     }
-    for agent, (reason, detail) in unfit(motion, controlled, config).items():
+    flawed = unfit(motion, controlled, config) | named_without_clean_log(scene, controlled)
+    for agent, (reason, detail) in flawed.items():
         losses[agent] = Loss(reason, f"{detail}; it is still controlled")
     extra: dict[int, str] = {}
     if config.also_learn_from:

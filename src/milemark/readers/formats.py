@@ -23,11 +23,12 @@ from milemark.readers.opendrive import OpenDriveReader
 from milemark.readers.problems import BadInput, malformed
 from milemark.readers.protocol import FileIndex, Reader
 from milemark.readers.scenarionet import ScenarioNetReader
+from milemark.readers.scene_files import SceneFileReader
 from milemark.readers.users import UsersReader
 from milemark.readers.waymo_records import WaymoReader
 from milemark.scene import Scene
 
-KNOWN = "Waymo, GPUDrive, ScenarioNet, nuPlan, Argoverse 2, CommonRoad and OpenDRIVE"
+KNOWN = "Waymo, GPUDrive, ScenarioNet, nuPlan, Argoverse 2, CommonRoad, OpenDRIVE and its own scene"
 _ARCHIVE = re.compile(r"\.(zip|7z|rar|tgz|txz|tbz2?|tar(\.\w+)?|bz2|xz|zst)$", re.IGNORECASE)
 _LFS_POINTER = b"version https://git-lfs"
 _APPLE_DOUBLE = b"\x00\x05\x16\x07"  # the attributes that macOS stores beside a copied file
@@ -36,6 +37,7 @@ _APPLE_DOUBLE = b"\x00\x05\x16\x07"  # the attributes that macOS stores beside a
 def built_in_readers(config: ReadConfig) -> list[Reader]:
     """Return the readers in the order in which they are asked."""
     return [
+        SceneFileReader(),
         WaymoReader(),
         NuplanReader(config.nuplan),
         Argoverse2Reader(config.assumed_sizes),
@@ -133,7 +135,8 @@ class Formats:
         def attempt(span: Span) -> Scene | BadInput:
             try:
                 with _faults_of_the_file(), nullcontext() if is_users else _collector_paused():
-                    return mend(read(span), is_users=is_users)
+                    scene = read(span)
+                    return scene if reader.is_exact else mend(scene, is_users=is_users)
             except BadInput as bad:
                 return bad
 

@@ -42,6 +42,7 @@ class Reader:
 
     name: str = ""  # becomes `Scene.format`
     suffixes: tuple[str, ...] = ()  # in lower case: an empty file so named is a damaged log
+    is_exact: bool = False  # its scenes are checked and complete, and so are not mended
 
     def promises(self, file_name: str) -> bool:
         """Tell whether a file's name says that it is of this format."""

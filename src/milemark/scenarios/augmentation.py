@@ -4,7 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from milemark.scene import Scene
+from milemark.scene import Cue, Scene, Script
+
+
+def _stretched_script(script: Script, factor: float) -> Script:
+    """Scale a script's lengths and speeds, so that everything happens at the same time."""
+    triggers = tuple(
+        replace(
+            t,
+            threshold=t.threshold * (1 if t.cue in (Cue.TIME, Cue.EGO_ARRIVAL) else factor),
+            point=(t.point[0] * factor, t.point[1] * factor),
+            speed=None if t.speed is None else t.speed * factor,
+            acceleration=t.acceleration * factor,
+            offset=None if t.offset is None else t.offset * factor,
+            lateral_speed=t.lateral_speed * factor,
+        )
+        for t in script.triggers
+    )
+    return replace(script, path=script.path * factor, triggers=triggers)
 
 
 def stretched(scene: Scene, most: float, random: np.random.Generator) -> Scene:
@@ -27,4 +44,9 @@ def stretched(scene: Scene, most: float, random: np.random.Generator) -> Scene:
             scene.map, points=scene.map.points * plane, speed_limit=scene.map.speed_limit * factor
         ),
         signals=replace(scene.signals, stop_point=scene.signals.stop_point * plane),
+        missions=tuple(
+            replace(mission, path=mission.path * factor, distance=mission.distance * float(factor))
+            for mission in scene.missions
+        ),
+        scripts=tuple(_stretched_script(script, float(factor)) for script in scene.scripts),
     )

@@ -28,7 +28,9 @@ class DedupResult(NamedTuple):
 
 
 def same_tracks(a: Scene, b: Scene) -> bool:
-    if not np.array_equal(a.agents.valid, b.agents.valid):
+    if a.missions or b.missions or a.scripts or b.scripts:
+        return False  # their tracks do not say what happens, so only equal bytes are a copy
+    if a.chosen != b.chosen or not np.array_equal(a.agents.valid, b.agents.valid):
         return False
     here, there = (s.agents.position[s.agents.valid][:, :2] + s.origin[:2] for s in (a, b))
     return bool(np.all(np.abs(here - there) <= TOLERANCE + 1e-4))

@@ -48,7 +48,11 @@ def _validity(scene: Scene) -> Validity:
 
 
 def _ego_displacement(scene: Scene) -> float:
+    """Return how far the ego ends from its start, or how far its mission takes it."""
     ego = scene.main_agent()
+    for mission in scene.missions:
+        if mission.agent == ego:
+            return round(mission.distance, 3)
     path = (
         np.zeros((0, 2)) if ego is None else scene.agents.position[ego, scene.agents.valid[ego], :2]
     )
@@ -58,11 +62,12 @@ def _ego_displacement(scene: Scene) -> float:
 def _future_steps(scene: Scene) -> int | None:
     """Return how far the agents' logs go beyond the scene's present.
 
-    It is None for a bare map, and for a scene that names no present and ends before the usual one.
+    It is None for a bare map, for a scene with missions, which need no log, and for a scene that
+    names no present and ends before the usual one.
     """
     logged = np.flatnonzero(scene.agents.valid.any(axis=0))
     present = scene.current_time_index
-    if not len(logged) or (present is None and scene.steps <= USUAL_PRESENT):
+    if scene.missions or not len(logged) or (present is None and scene.steps <= USUAL_PRESENT):
         return None
     return max(int(logged[-1]) - (USUAL_PRESENT if present is None else present), 0)
 
