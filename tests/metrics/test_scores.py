@@ -1,6 +1,7 @@
 """Each score against a case worked out by hand."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from milemark import SimConfig
 from milemark.drivers.built_in import BUILT_IN
 from milemark.metrics.resampling import estimates, scene_sums
 from milemark.metrics.scores import MEANS, RANGES, histograms, wasserstein
-from milemark.metrics.terms import closed_loop_score, progress_along
+from milemark.metrics.terms import closed_loop_score, progress_along, progress_ratio
 from milemark.readers.waymo_scenario import decode
+from milemark.scene import Link
 from milemark.sim.spec import WorldSpec
 from support.logs import KERBS, car, scenario, scene
 from support.scoring import row_of_log, score
@@ -89,6 +91,12 @@ def terms(movers, mph=0, lanes=(LANE,)):
         ([car(speed=0), car(20, heading=math.pi)], 1),
         ([car(), car(-1, 4, heading=-0.1)], 1),
         ([car(y=1.5), car(-1, 5.5, heading=-0.1)], 0),
+        ([car(y=0.7, heading=0.1, speed=0.1), car(-1, 6, -math.pi / 2, 2)], 0),
+        ([car(y=0.7, speed=0.1), car(-1, 6, -math.pi / 2, 2)], 1),
+        ([car(y=1.5), car(-3.8, 5.5, heading=-0.07)], 0),
+        ([car(speed=-1.8), car(-8, speed=0.3)], 0),
+        ([car(speed=-1), car(10, speed=-5)], 1),
+        ([car(), car(-10, speed=15, kind=4)], 0.5),
         ([car(), car(20, speed=0, kind=4)], 0.5),
         ([car(), car(12, speed=0, kind=4), car(24, speed=0, kind=4)], 0),
     ],
@@ -99,6 +107,12 @@ def terms(movers, mph=0, lanes=(LANE,)):
         "standing",
         "side in lane",
         "side astride",
+        "side with a corner out",
+        "side with all corners in",
+        "beside the rear axle",
+        "reversing into it",
+        "on the nose in reverse",
+        "an object never moves",
         "an object",
         "two objects",
     ],
@@ -118,6 +132,12 @@ def test_who_is_at_fault(movers, expected):
         ("time_to_collision", [car(), car(24.1, speed=5)], 1),  # 5.1 m left at the end: 1.02 s
         ("time_to_collision", [car(), car(23.4, speed=5)], 0),
         ("time_to_collision", [car(), car(-19.5, speed=15)], 1),
+        ("time_to_collision", [car(speed=-2), car(-11, speed=0)], 0),
+        ("time_to_collision", [car(speed=-1), car(14, speed=-4)], 1),
+        ("time_to_collision", [car(speed=0.01), car(21, speed=-5)], 0),
+        ("time_to_collision", [car(speed=0.004), car(21, speed=-5)], 1),
+        ("time_to_collision", [car(speed=-0.01), car(-21, speed=5)], 1),  # it is not in reverse
+        ("time_to_collision", [car(), car(8, kind=4)], 0),  # an object counts as standing
     ],
 )
 def test_each_threshold(term, movers, expected):
@@ -138,11 +158,57 @@ def test_overspeed_is_summed_over_the_whole_drive_and_scaled_by_2_23():
 
 @pytest.mark.parametrize(("crossing", "expected"), [([], 1), ([[(29, -20), (29, 20)]], 0)])
 def test_time_to_collision_looks_sideways_only_in_a_junction(crossing, expected):
-    # At the end the other is beside it, and closing a gap of 1 m at 2 m/s.
-    drifting = car(y=9)
-    drifting.position[:, 1] -= 0.2 * np.arange(31)
-    drifting.velocity[:, 1] = -2
+    # At the end the other is beside it, and closing a gap of 0.6 m at 2 m/s.
+    drifting = car(y=9, heading=-0.2, speed=10.2)
     assert terms([car(), drifting], lanes=[*crossing, LANE])["time_to_collision"] == expected
+
+
+def test_time_to_collision_carries_others_on_along_their_headings():
+    sliding = car(4, 2.5)
+    sliding.velocity[:] = (8, -6)  # noise in the log: its box keeps to the next lane
+    assert terms([car(), sliding])["time_to_collision"] == 1
+
+
+def test_all_corners_are_in_a_lane_that_bends_and_goes_on_in_another():
+    angle = np.linspace(-0.6, 0.6, 25)
+    bend = np.column_stack([12 * np.sin(angle), 12 - 12 * np.cos(angle)])
+    movers = [car(y=0.4, speed=0.1), car(-1, 6, -math.pi / 2, 2)]
+    assert terms(movers, lanes=[bend[:13], bend[12:]])["no_at_fault_collision"] == 1
+
+
+@pytest.mark.parametrize(
+    ("crossing", "after", "is_lawful"),
+    [(True, 13, True), (True, 0, True), (True, 9, False), (False, 13, False)],
+)
+def test_a_junctions_limit_is_the_highest_of_the_joined_lanes(crossing, after, is_lawful):
+    lanes = [[(-50, 0), (-5, 0)], [(-5, 0), (40, 0)], [(40, 0), (90, 0)]]
+    lanes += [[(x, -9), (x, 9)] for x in range(0, 40, 4)] * crossing
+    log = scene([car(speed=12)], lanes=lanes)
+    limits = np.float32([8, 8, after, *[8] * (len(lanes) - 3)])
+    links = np.int32([(0, 1, Link.SUCCESSOR), (1, 2, Link.SUCCESSOR)])
+    row = row_of_log(replace(log, map=replace(log.map, speed_limit=limits, links=links)))
+    assert (row["speed_limit"] in (1, None)) == is_lawful
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ([], (1, 1)),
+        ([car(30, speed=0)], (0, 0)),
+        ([car(23.4, speed=5)], (1, 0)),
+    ],
+    ids=["alone", "then a collision", "then a near miss"],
+)
+def test_an_excused_contact_is_no_fault_and_no_near_miss(others, expected):
+    appearing = car(12, speed=0, invalid=range(5))
+    log = scene([car(), appearing, *others], lanes=[LANE])
+    row = row_of_log(log, excused=[1])
+    assert (row["no_at_fault_collision"], row["time_to_collision"]) == expected
+    assert row_of_log(log)["no_at_fault_collision"] == 0
+
+
+def test_a_collision_that_rounding_shows_a_tick_early_is_not_excused():
+    assert row_of_log(scene([car(), car(20, speed=0)]), late=1)["no_at_fault_collision"] == 0
 
 
 def test_forward_travel_offsets_backward_travel_within_a_second():
@@ -180,6 +246,25 @@ def test_a_jolt_within_the_acceleration_limits_is_uncomfortable():
     mover = car()
     mover.velocity[:, 0] += np.cumsum(np.where(np.arange(31) < 15, 0.2, -0.3))
     assert terms([mover])["comfort"] == 0
+
+
+def test_total_jerk_is_the_change_of_the_accelerations_magnitude():
+    # From 4.5 m/s2 to the left to as much to the right: the vector changes by 9 m/s3.
+    mover = car()
+    mover.heading = np.cumsum(np.where(np.arange(31) < 15, 0.0225, -0.0225))
+    mover.velocity = 20 * np.column_stack([np.cos(mover.heading), np.sin(mover.heading)])
+    assert terms([mover])["comfort"] == 1
+
+
+def test_both_distances_of_progress_count_as_2_m_at_least():
+    driven, logged = np.array([(0, 8), (0, 1.5), (3, 8), (-1.9, 8), (-2.1, 1), (9, 8)]).T
+    assert progress_ratio(driven, logged).tolist() == [0.25, 1, 0.375, 0.25, 0, 1]
+    paths = np.array([[(0, 0), (0, 0), (0, 4), (0, 8.0)]] * 3)
+    assert progress_along(paths, np.array([(0, 0), (0, -1.9), (0, -2.1)])).tolist() == [
+        0.25,
+        0.25,
+        0,
+    ]
 
 
 def test_progress_and_the_sum_of_the_terms():

@@ -1,10 +1,12 @@
 """Scoring small scenes in tests."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from milemark.geometry.bodies import moving_fields
+from milemark.geometry.log_contacts import log_contacts
 from milemark.metrics.closed_loop import drive_modes
 from milemark.metrics.judging import Judge, against_baselines
 from milemark.metrics.scores import Scoreboard
@@ -26,10 +28,19 @@ def score(worlds, drivers, config):
     return rows, {driver: board.by_mode() for driver, board in boards.items()}
 
 
-def row_of_log(scene):
-    """Return the row of the first agent, as if its log had been driven."""
+def row_of_log(scene, excused=(), late=0):
+    """Return the row of the first agent, as if its log had been driven.
+
+    Its contacts with the agents `excused` are no collisions, as with the log's artefacts.
+    Its collision is recorded `late` ticks after the log shows it.
+    """
     episodes = np.zeros(1, EPISODE)
-    for event in ("goal", "collision", "red_light", "off_route"):
+    number, valid = np.arange(len(scene.agents)), scene.agents.valid
+    others = replace(scene.agents, valid=valid & ~np.isin(number, excused)[:, None])
+    contacts = log_contacts(replace(scene, agents=others), number == 0)
+    episodes["collision_step"] = contacts.collision_step[0] + late
+    episodes["hit_agent"] = contacts.other_agent[0]
+    for event in ("goal", "red_light", "off_route"):
         episodes[f"{event}_step"] = NEVER  # but road edges are looked for from step 0 on
     episodes["end_step"], episodes["last_step"] = NEVER, scene.steps - 1
     rollouts = Rollouts(

@@ -25,16 +25,19 @@ from milemark.geometry.grid import (
 from milemark.geometry.log_contacts import edge_grid, move_bodies
 from milemark.jit.compiler import device_function, f32, kernel, nonnegative
 from milemark.jit.simd import WIDTH, Vec, count_of, full_iota, load
-from milemark.scene import TIME_STEP, AgentKind, MapKind, Scene
+from milemark.scene import TIME_STEP, AgentKind, Link, MapKind, Scene
 from milemark.scene.rollouts import NEVER, Rollouts
+from milemark.sim.dynamics import REAR_AXLE
 
-STOPPED = 0.05  # m/s
+STOPPED = 0.05  # m/s, in a contact. An agent is in reverse once it goes backwards any faster
+TTC_STOPPED = 0.005  # m/s: an agent that is no faster has no time to collision
 BEHIND = math.cos(math.radians(150))  # of the bearing of what hits from the rear
 AHEAD = math.cos(math.radians(30))
 ACROSS = math.cos(math.radians(30))  # a lane at more of an angle to the agent marks a junction
 HALF_LANE = 1.85  # metres; logs give no lane widths
 LANE_REACH = 2.5  # metres within which a lane may be the agent's
 TTC_TICKS = 9  # a projected contact this soon is under 0.95 s away
+LEAD_UP_TICKS = 30  # a near miss that began this soon before an excused contact is part of it
 _TTC_SECONDS = f32(TTC_TICKS * TIME_STEP)
 _NO_EDGES = build_grid(np.zeros((0, segment.SEGMENT_COLUMNS), np.float32), np.zeros(0), (1, 1))
 
@@ -66,7 +69,33 @@ class _Scratch(NamedTuple):
     trail: Array  # a copy, into which one world's tracks are put at a time
     bodies: Array  # [BODY_FIELDS, slots]
     met: Array  # bool [slots]
+    near_since: Array  # [slots]: the step of the first near miss with each, or NEVER
     is_object: Array  # bool [A]: cones, barriers and the like
+    limits: Array  # [map lines, 2]: each lane's speed limit outside a junction, and in one
+
+
+def _along_headings(states: Array) -> Array:
+    """Return a copy of states [..., MOVING, n] in which each velocity lies along the heading."""
+    cos, sin, vx, vy = (states[..., field, :] for field in (body.COS, body.SIN, body.VX, body.VY))
+    speed = np.copysign(np.sqrt(vx * vx + vy * vy), vx * cos + vy * sin)
+    turned = states.copy(order="K")
+    turned[..., body.VX, :], turned[..., body.VY, :] = speed * cos, speed * sin
+    return turned
+
+
+def _speed_limits(scene: Scene) -> Array:
+    """Return each line's own limit, and the highest of it and the lanes that it joins, as [L, 2].
+
+    The second is unknown, or 0, if a joined lane's is.
+    """
+    own, links = scene.map.speed_limit, scene.map.links.reshape(-1, 3)
+    before, after = links[links[:, 2] == Link.SUCCESSOR, :2].T
+    lanes, joined = np.r_[before, after], own[np.r_[after, before]]
+    highest = own.copy()
+    np.maximum.at(highest, lanes, joined)
+    highest[lanes[joined == 0]] = 0
+    joins_two = np.isin(np.arange(len(own)), np.intersect1d(before, after))
+    return np.column_stack([own, np.where(joins_two, highest, own)])
 
 
 class Surroundings:
@@ -76,13 +105,18 @@ class Surroundings:
         self._scene = scene
         self.log = body.moving_fields(scene)
         lanes = segment.map_segments(scene, [MapKind.LANE], max_length=5.0, tolerance=0.05)
-        self._lanes = build_grid(lanes, lanes[:, segment.LIMIT], (2.5, 5.0))
+        self._lanes = build_grid(lanes, lanes[:, segment.LINE], (2.5, 5.0))
+        is_object = np.isin(scene.agents.kind, [AgentKind.OTHER, AgentKind.UNKNOWN])
+        log = _along_headings(self.log)
+        log[:, body.VX :, np.flatnonzero(is_object)] = 0  # objects always count as standing
         self._scratch = _Scratch(
-            log=self.log,
-            trail=self.log.copy(),
+            log=log,
+            trail=log.copy(),
             bodies=body.blank_bodies(scene),
-            met=np.zeros(self.log.shape[2], bool),
-            is_object=np.isin(scene.agents.kind, [AgentKind.OTHER, AgentKind.UNKNOWN]),
+            met=np.zeros(log.shape[2], bool),
+            near_since=np.full(log.shape[2], NEVER),
+            is_object=is_object,
+            limits=_speed_limits(scene),
         )
 
     @cached_property
@@ -94,7 +128,8 @@ class Surroundings:
         episodes = rollouts.episodes
         touches_edge = (episodes["offroad_step"] != NEVER).any()
         grids = (self._edges if touches_edge else _NO_EDGES, self._lanes)
-        tracks = (rollouts.tracks, rollouts.states, rollouts.valid)
+        states = np.ascontiguousarray(_along_headings(rollouts.states[..., None])[..., 0])
+        tracks = (rollouts.tracks, states, rollouts.valid)
         _judge(episodes, *tracks, rollouts.start, *self._scratch, *grids, out, first_row)
 
 
@@ -160,31 +195,63 @@ def _beyond_edge(edges: Grid, bodies: Array, a: int) -> float:
 
 
 @device_function
+def _lane_holds(lanes: Grid, lane: int, x: float, y: float) -> bool:
+    """Return whether a point is in the lane of segment `lane`, or in one that continues it."""
+    lane_x, lane_y = segment_field(0, lanes, DIR_X, lane), segment_field(0, lanes, DIR_Y, lane)
+    aside = _offset(lanes, lane, x, y)[1]
+    first_row, stop_row, first, stop = window(lanes, 0, f32(x), f32(y), f32(HALF_LANE))
+    for row in range(first_row, stop_row):
+        for s in row_segments(0, lanes, 0, row, first, stop):
+            squared, left = _offset(lanes, s, x, y)
+            in_line = abs(aside - left) < HALF_LANE and _along(lanes, s, lane_x, lane_y) > ACROSS
+            on_level = abs(lanes.heights[MID_Z, s] - lanes.heights[MID_Z, lane]) <= SAME_LEVEL
+            if squared <= HALF_LANE * HALF_LANE and in_line and on_level:
+                return True
+    return False
+
+
+@device_function
 def _within_lane(lanes: Grid, lane: int, bodies: Array, a: int) -> bool:
+    """Return whether all four corners of `a` are in its lane."""
     if lane == NOTHING:
         return False
-    aside = _offset(lanes, lane, bodies[body.X, a], bodies[body.Y, a])[1]
-    return abs(aside) + bodies[body.HALF_WIDTH, a] <= HALF_LANE
+    for number in range(4):
+        x, y = _corner(bodies, a, number)
+        if not _lane_holds(lanes, lane, x, y):
+            return False
+    return True
 
 
 @device_function
 def _speed(bodies: Array, a: int) -> float:
-    return math.sqrt(bodies[body.VX, a] ** 2 + bodies[body.VY, a] ** 2)
+    """Return the speed along the heading, which is negative in reverse."""
+    return float(
+        bodies[body.VX, a] * bodies[body.COS, a] + bodies[body.VY, a] * bodies[body.SIN, a]
+    )
 
 
 @device_function
-def _bearing(bodies: Array, a: int, b: int) -> float:
-    dx, dy = bodies[body.X, b] - bodies[body.X, a], bodies[body.Y, b] - bodies[body.Y, a]
-    ahead = dx * bodies[body.COS, a] + dy * bodies[body.SIN, a]
-    return ahead / max(math.sqrt(dx * dx + dy * dy), 1e-6)
+def _seen_from(bodies: Array, a: int, b: int, half_lengths: float) -> tuple[float, float]:
+    """Return the vector to `b`'s centre from the point so far in front of `a`'s."""
+    ahead = half_lengths * bodies[body.HALF_LENGTH, a]
+    dx = bodies[body.X, b] - bodies[body.X, a] - ahead * bodies[body.COS, a]
+    dy = bodies[body.Y, b] - bodies[body.Y, a] - ahead * bodies[body.SIN, a]
+    return dx, dy
 
 
 @device_function
-def _hit_with_front(bodies: Array, a: int, b: int) -> bool:
-    """Whether `a`'s front bumper, a box of no length, is in `b`."""
+def _bearing(bodies: Array, a: int, b: int, way: float) -> float:
+    """Return the cosine of `b`'s bearing from the trailing axle of `a`, which goes `way`: +-1."""
+    dx, dy = _seen_from(bodies, a, b, -way * REAR_AXLE)
+    ahead = way * (dx * bodies[body.COS, a] + dy * bodies[body.SIN, a])
+    return float(ahead / max(math.sqrt(dx * dx + dy * dy), 1e-6))
+
+
+@device_function
+def _hit_with_bumper(bodies: Array, a: int, b: int, way: float) -> bool:
+    """Return whether the leading bumper of `a`, a box of no length, is in `b`."""
     half = bodies[body.HALF_LENGTH, a]
-    dx = bodies[body.X, b] - bodies[body.X, a] - half * bodies[body.COS, a]
-    dy = bodies[body.Y, b] - bodies[body.Y, a] - half * bodies[body.SIN, a]
+    dx, dy = _seen_from(bodies, a, b, way)
     bodies[body.HALF_LENGTH, a] = 0
     hit = boxes_overlap(bodies, a, b, dx, dy)
     bodies[body.HALF_LENGTH, a] = half
@@ -219,21 +286,31 @@ def _may_meet(iota: Vec, bodies: Array, a: int, b: int) -> Vec:
 
 
 @device_function
-def _meet(
-    bodies: Array, a: int, b: int, in_lane: bool, in_junction: bool, may_skip: bool
-) -> tuple[bool, bool, bool]:
-    """Return whether `a` touches `b`, whether that is its fault, and whether it nearly does."""
-    bearing, moving = _bearing(bodies, a, b), _speed(bodies, a) > STOPPED
-    if bodies_touch(0, bodies, a, b):
-        other_is_stopped = _speed(bodies, b) <= STOPPED
-        ran_into = bearing > BEHIND and (_hit_with_front(bodies, a, b) or not in_lane)
-        return True, moving and (other_is_stopped or ran_into), False
-    looks_sideways = in_junction or not in_lane
-    if moving and not may_skip and bearing > (BEHIND if looks_sideways else AHEAD):
+def _is_at_fault(bodies: Array, a: int, b: int, lanes: Grid, lane: int) -> bool:
+    """Return whether `a` is to blame for touching `b`. Its front is the end that leads."""
+    speed = _speed(bodies, a)
+    if abs(speed) <= STOPPED:
+        return False
+    if abs(_speed(bodies, b)) <= STOPPED:
+        return True
+    way = 1.0 if speed > 0 else -1.0
+    if _bearing(bodies, a, b, way) <= BEHIND:
+        return False
+    return _hit_with_bumper(bodies, a, b, way) or not _within_lane(lanes, lane, bodies, a)
+
+
+@device_function
+def _is_near_miss(bodies: Array, a: int, b: int, lanes: Grid, lane: int, in_junction: bool) -> bool:
+    """Return whether `a` would touch `b` within TTC_TICKS, and has to look where `b` is."""
+    speed = _speed(bodies, a)
+    if -STOPPED <= speed <= TTC_STOPPED:
+        return False
+    bearing = _bearing(bodies, a, b, 1.0 if speed > 0 else -1.0)
+    if bearing > BEHIND:
         for ticks in range(1, TTC_TICKS + 1):
             if _overlap_in(bodies, a, b, ticks):
-                return False, False, True
-    return False, False, False
+                return bearing > AHEAD or in_junction or not _within_lane(lanes, lane, bodies, a)
+    return False
 
 
 @device_function
@@ -269,13 +346,19 @@ def _judge(
     trail: Array,
     bodies: Array,
     met: Array,
+    near_since: Array,
     is_object: Array,
+    limits: Array,
     edges: Grid,
     lanes: Grid,
     out: Conduct,
     first_row: int,
 ) -> None:
-    """Follow each episode through its whole drive. Each other agent can be hit once."""
+    """Follow each episode through its whole drive. Each other agent can be hit once.
+
+    A contact before the episode's first collision is one that the simulator excused, as an
+    artefact of the log. It is nobody's fault, and neither it nor its lead-up is a near miss.
+    """
     iota = full_iota()
     for number in range(len(episodes)):
         episode, row = episodes[number], first_row + number
@@ -283,7 +366,7 @@ def _judge(
         if number == 0 or episodes[number - 1].world != episode.world:
             _put_tracks(trail, tracks, states, valid, episode.world)
         for b in range(len(met)):
-            met[b] = b == a
+            met[b], near_since[b] = b == a, NEVER
             bodies[body.X, b] = body.ABSENT
         for step in range(start, episode.last_step + 1):
             move_bodies(bodies, trail, step)
@@ -295,18 +378,30 @@ def _judge(
             if lane != NOTHING:
                 forward = _along(lanes, lane, bodies[body.VX, a], bodies[body.VY, a])
                 out.along[row, step - start] = forward * TIME_STEP * (step > start)
-                out.limit[row, step - start] = segment_field(0, lanes, TAG, lane)
-            in_lane = _within_lane(lanes, lane, bodies, a)
+                line = int(segment_field(0, lanes, TAG, lane))
+                out.limit[row, step - start] = limits[line, 1 if in_junction else 0]
             for first in range(0, len(met), WIDTH):
                 if not count_of(_may_meet(iota, bodies, a, first) & (iota + first != a)):
                     continue
                 for b in range(first, first + WIDTH):
                     if met[b] or not _may_meet(0, bodies, a, b):
                         continue
-                    is_known = out.near_miss[row]
-                    met[b], at_fault, nearly = _meet(bodies, a, b, in_lane, in_junction, is_known)
-                    out.near_miss[row] |= at_fault or nearly
-                    out.objects_hit[row] += at_fault and is_object[b]
-                    out.agents_hit[row] += at_fault and not is_object[b]
+                    if not bodies_touch(0, bodies, a, b):
+                        is_open = near_since[b] == NEVER
+                        if is_open and _is_near_miss(bodies, a, b, lanes, lane, in_junction):
+                            near_since[b] = step
+                    elif NEVER < episode.collision_step <= step:
+                        met[b] = True
+                        if _is_at_fault(bodies, a, b, lanes, lane):
+                            out.near_miss[row] = True
+                            out.objects_hit[row] += is_object[b]
+                            out.agents_hit[row] += not is_object[b]
+                    else:
+                        # Stored states are rounded, so the collision itself may show a tick early.
+                        met[b] = episode.collision_step == NEVER or b != episode.hit_agent
+                        if step - near_since[b] <= LEAD_UP_TICKS:
+                            near_since[b] = NEVER
+        for b in range(len(met)):
+            out.near_miss[row] |= near_since[b] != NEVER
         if number + 1 == len(episodes) or episodes[number + 1].world != episode.world:
             _put_back(trail, tracks, log, episode.world)

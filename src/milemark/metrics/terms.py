@@ -18,6 +18,7 @@ from milemark.scene.rollouts import COS, SIN, VX, VY, X, Y
 SMOOTHING = 5  # ticks between the values that a rate of change is taken from
 MAX_OVERSPEED = 2.23  # m/s throughout, at which the speed limit's term is 0
 MAX_OUTSIDE = 0.3  # metres beyond a road edge
+PROGRESS_FLOOR = 2.0  # metres: a shorter distance counts as this, for driver and human alike
 
 
 class Motion(NamedTuple):
@@ -56,13 +57,22 @@ def is_comfortable(motion: Motion) -> Array:
         (abs(turn), 0.95),
         (abs(rate_of(turn)), 1.93),
         (abs(jerk), 4.13),
-        (jerk**2 + rate_of(across, 2 * SMOOTHING) ** 2, 8.37**2),
+        (abs(rate_of(np.hypot(along, across), 2 * SMOOTHING)), 8.37),
     )
     return ~np.any([(values > limit).any(axis=1) for values, limit in limits], axis=0)
 
 
+def progress_ratio(driven: Array, logged: Array) -> Array:
+    """Return the driver's distance over the human's, up to 1; 0 if it lost over PROGRESS_FLOOR."""
+    ratio = np.maximum(driven, PROGRESS_FLOOR) / np.maximum(logged, PROGRESS_FLOOR)
+    return np.where(driven < -PROGRESS_FLOOR, 0.0, np.minimum(ratio, 1).astype(np.float64))
+
+
 def progress_along(paths: Array, xy: Array) -> Array:
-    """Return the share of each path [E, n, 2] before its point nearest `xy`; 1 near its end."""
+    """Return the `progress_ratio` of each place `xy` on its path [E, n, 2]; 1 near the path's end.
+
+    A place behind the start is measured against the direction of the path's first metres.
+    """
     move_x, move_y = np.diff(paths, axis=1).transpose(2, 0, 1)
     dx, dy = (xy[:, None] - paths).transpose(2, 0, 1)
     is_there = np.hypot(dx[:, -1], dy[:, -1]) <= GOAL_RADIUS
@@ -73,8 +83,10 @@ def progress_along(paths: Array, xy: Array) -> Array:
     length = np.sqrt(squared)
     arc = length.cumsum(axis=1)
     behind = (arc - (1 - share) * length)[np.arange(len(paths)), nearest]
-    total = arc[:, -1]
-    return np.where(is_there | (total <= GOAL_RADIUS), 1.0, behind / np.maximum(total, 1e-12))
+    way = paths[np.arange(len(paths)), (arc >= PROGRESS_FLOOR).argmax(axis=1) + 1] - paths[:, 0]
+    from_start = (dx[:, 0] * way[:, 0] + dy[:, 0] * way[:, 1]) / np.hypot(*way.T).clip(1e-6)
+    driven = np.where(behind < PROGRESS_FLOOR, np.minimum(from_start, behind), behind)
+    return np.where(is_there, 1.0, progress_ratio(driven, arc[:, -1]))
 
 
 def driving_direction(along: Array) -> Array:
@@ -104,7 +116,7 @@ def score_terms(
     return {
         "no_at_fault_collision": np.where(conduct.agents_hit, 0.0, hit_objects),
         "drivable_area": np.where(has_edges, conduct.outside <= MAX_OUTSIDE, np.nan),
-        "making_progress": (progress > 0.2).astype(np.float64),
+        "making_progress": (progress >= 0.2).astype(np.float64),
         "driving_direction": np.where(has_lanes, driving_direction(conduct.along), np.nan),
         "progress": progress,
         "time_to_collision": 1.0 - conduct.near_miss,
