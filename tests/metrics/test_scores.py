@@ -164,7 +164,7 @@ def test_time_to_collision_looks_sideways_only_in_a_junction(crossing, expected)
 
 
 def test_time_to_collision_carries_others_on_along_their_headings():
-    sliding = car(4, 2.5)
+    sliding = car(5, 2.5)
     sliding.velocity[:] = (8, -6)  # noise in the log: its box keeps to the next lane
     assert terms([car(), sliding])["time_to_collision"] == 1
 

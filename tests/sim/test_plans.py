@@ -99,6 +99,7 @@ def test_a_plan_of_one_point_holds_its_speed():
 
 MANOEUVRES = {
     "stops": (10, lambda t: 20 - 1.25 * (4 - t).clip(0) ** 2),
+    "reverses briskly": (0, lambda t: -3 * (t - 1 + np.exp(-t))),
     "waits and goes": (0, lambda t: 0.3 * (t - 2).clip(0) ** 2),
     "reverses from rest": (0, lambda t: -0.15 * t**2),
     "waits and reverses": (0, lambda t: -0.3 * (t - 2).clip(0) ** 2),
