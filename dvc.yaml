@@ -80,7 +80,7 @@ plots:
   - PPO outcomes:
       x: step
       y:
-        outputs/train/ppo.csv: [success, collision, offroad]
+        outputs/train/ppo.csv: [completed, collision, offroad]
   - PPO learning:
       x: step
       y:

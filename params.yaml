@@ -83,6 +83,7 @@ sim:
     blocking: 0.04          # for standing in the way of another lane, in generated traffic
     moving: 0.02            # for not standing still
     gridlock: 12.0          # for being taken out of one, in generated traffic
+    violation: 3.0          # for speeding, driving against a lane or running a stop sign
   goal_reward:              # likewise, of the goal task
     goal: 1.0               # for arriving
     contact: 1.0            # with an agent or a road edge

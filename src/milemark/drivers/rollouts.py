@@ -9,7 +9,7 @@ from torch import Tensor
 
 from milemark.base.arrays import Array
 from milemark.drivers.built_in import Driver, start_drive
-from milemark.geometry.bodies import ABSENT, MOVING
+from milemark.geometry.bodies import ABSENT, MOVING, moving_fields
 from milemark.scene.rollouts import ACTION_SCALE, EPISODE, NEVER, STATE_SCALE, Rollouts, X, Y
 from milemark.sim.simulator import Simulator
 
@@ -28,6 +28,11 @@ def episodes_of(sim: Simulator, faults_end: bool) -> Array:
     for name in set(events._fields) & set(EPISODE.names or ()):
         episodes[name] = getattr(events, name)
     episodes["world"], episodes["agent"] = sim.world, sim.agent
+    episodes["has_mission"] = [
+        any(mission.agent == agent for mission in spec.scene.missions)
+        for spec in sim.specs
+        for agent in spec.agents.tolist()
+    ]
     steps = np.array([episodes[name] for name in _FAULTS])
     first_fault = np.where(steps == NEVER, events.last_step, steps).min(axis=0)
     episodes["end_step"] = first_fault if faults_end else events.last_step
@@ -35,7 +40,8 @@ def episodes_of(sim: Simulator, faults_end: bool) -> Array:
         cut_short = (events.collision_step != NEVER) | (events.offroad_step != NEVER)
         so_far = events.route_distance + sim.hindsight()[:, 0].cpu().numpy()
         episodes["cut_short"] = cut_short
-        episodes["logged_distance"][cut_short] = so_far[cut_short]
+        is_logged = cut_short & ~episodes["has_mission"]
+        episodes["logged_distance"][is_logged] = so_far[is_logged]
     return episodes
 
 
@@ -87,8 +93,9 @@ def record_rollouts(
         ticks = np.arange(scene.steps)
         played = (ticks >= config.start_step) & (ticks <= trails.step[first:stop, None])
         tracks = np.column_stack([own["world"], own["agent"]])
-        if logs is not None:
-            others = _departed(values, logs[number], played)
+        if logs is not None or scene.scripts or scene.missions:
+            log = moving_fields(scene) if logs is None else logs[number]
+            others = _departed(values, log, played)
             others[own["world"], own["agent"]] = False
             tracks = np.concatenate([tracks, np.argwhere(others)], dtype=np.int32)
         states = values[tracks[:, 0], :, :, tracks[:, 1]]

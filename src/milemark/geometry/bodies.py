@@ -22,7 +22,9 @@ CURVATURE = 22  # 1/m, over the last few metres
 RECENCY = 23  # 1 while it moves, fading while it stands; 0 if it has never been seen to move
 REPLAYED = 24  # 1 where the body follows its log, else 0
 HELD_BY = 25  # the slot, plus 1, of the car that an actor has long stood behind; else 0
-BODY_FIELDS = 26
+AGE = 26  # ticks since it appeared; while it is absent, minus the ticks since it was there
+STOOD = 27  # seconds for which it has been seen to stand
+BODY_FIELDS = 28
 
 ABSENT = np.float32(1e9)  # as X: so far off that every search for neighbours passes it by
 MAX_MOVE = f32(10.0)  # metres in a tick. More is a jump in the log, or an appearance, and no drive

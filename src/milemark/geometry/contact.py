@@ -128,15 +128,15 @@ def bodies_touch(iota: Vec, bodies: Array, a: int, b: int) -> Vec:
 
 
 @device_function
-def body_hit(iota: Vec, bodies: Array, a: int, count: int) -> int:
-    """Return the first of `count` bodies, in whole vectors, that has touched `a`; or NOTHING."""
+def body_hit(iota: Vec, bodies: Array, a: int, count: int, ignored: int) -> int:
+    """Return the first of `count` bodies, but for `ignored`, that has touched `a`; or NOTHING."""
     x, y, own_reach = bodies[X, a], bodies[Y, a], bodies[body.REACH, a]
     hit = broadcast(iota, _LAST)
     for b in range(0, count, width(iota)):
         dx = load(iota, bodies, (X, b)) - x
         dy = load(iota, bodies, (Y, b)) - y
         reach = load(iota, bodies, (body.REACH, b)) + own_reach
-        near = (dx * dx + dy * dy < reach * reach) & (iota + b != a)
+        near = (dx * dx + dy * dy < reach * reach) & (iota + b != a) & (iota + b != ignored)
         if count_of(near):
             hit = minimum(hit, where(near & bodies_touch(iota, bodies, a, b), iota + b, _LAST))
     return NOTHING if min_of(hit) == _LAST else min_of(hit)

@@ -51,7 +51,7 @@ def _find(log: Array, bodies: Array, edges: Grid, tested: Array, found: LogConta
             if bodies[X, agent] == ABSENT:
                 continue
             if found.collision_step[agent] == NOTHING:
-                found.other_agent[agent] = body_hit(iota, bodies, agent, slots)
+                found.other_agent[agent] = body_hit(iota, bodies, agent, slots, NOTHING)
                 if found.other_agent[agent] != NOTHING:
                     found.collision_step[agent] = step
             if found.offroad_step[agent] == NOTHING:

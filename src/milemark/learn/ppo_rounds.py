@@ -21,7 +21,7 @@ from milemark.learn.rollout import Counts
 from milemark.learn.shard import Shard
 
 MIN_ROUNDS = 8
-OUTCOMES = ("success", "collision", "offroad", "red_light")
+OUTCOMES = ("completed", "collision", "offroad", "red_light")
 
 
 class PpoRound:

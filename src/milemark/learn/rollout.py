@@ -32,7 +32,7 @@ class Counts(NamedTuple):
 
     decisions: float
     ended: float  # episodes; the next four count how they did
-    success: float
+    completed: float  # it reached its goal, or the end of its time on a route, with no contact
     collision: float
     offroad: float
     red_light: float
@@ -160,7 +160,7 @@ class RolloutBuffer:
         counted = {
             "decisions": active,
             "ended": ended,
-            "success": finished & ~feedback.collision & ~feedback.offroad,
+            "completed": finished & ~feedback.collision & ~feedback.offroad,
             "collision": feedback.collision & ended,
             "offroad": feedback.offroad & ended,
             "red_light": feedback.red_light,

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.filters.tags import TAGS
+from milemark.metrics.outcomes import VIOLATIONS
 from milemark.metrics.resampling import estimates, scene_sums
 from milemark.metrics.rows import (
     LOG_REPLAY,
@@ -30,6 +31,8 @@ LOWER_IS_BETTER = (
     "at_fault_collision",
     "offroad",
     "red_light",
+    *VIOLATIONS,
+    "log_artefact",
     "ade",
     "ade_successful",
     "arrival",

@@ -1,6 +1,6 @@
 """From scenes and their rollouts to a row of figures for each driven agent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,20 @@ from milemark.metrics.outcomes import endings, happened, route_progress, what_wa
 from milemark.metrics.rows import OUTCOMES
 from milemark.metrics.scores import histograms
 from milemark.metrics.terms import Motion, closed_loop_score, progress_along, rate_of, score_terms
-from milemark.scene import TIME_STEP, MapKind, Scene, SignalState, track_id, wrap_angle
+from milemark.scene import TIME_STEP, MapKind, RoadMap, Scene, SignalState, track_id, wrap_angle
 from milemark.scene.rollouts import NEVER, Rollouts, X
 from milemark.scene.stop_lines import STOP_SIGN, stop_lines
 
 TURN = np.radians(45)  # an agent turns if its logged heading changes by more
 EXTRA_ACCELERATION = 1.0  # m/s2 above the expert's mean, at most, for a success on a route
+
+
+# What a map must have for each rule to be judged.
+_NEEDS: dict[str, Callable[[RoadMap], bool]] = {
+    "speeding": lambda road: bool(road.has_speed_limit.any()),
+    "wrong_way": lambda road: MapKind.LANE in road.kind,
+    "stop_sign": lambda road: MapKind.STOP_SIGN in road.kind,
+}
 
 
 class Judged(NamedTuple):
@@ -63,6 +71,11 @@ class Judge:
             np.array([kind in scene.map.kind for scene in scenes])[self._scene_of]
             for kind in (MapKind.ROAD_EDGE, MapKind.LANE)
         )
+        on_route = self._task == "route"
+        self._can_break = {
+            rule: np.array([on_route and applies(scene.map) for scene in scenes])[self._scene_of]
+            for rule, applies in _NEEDS.items()
+        }
         self._has_lights = np.array([_lights_are_known(scene) for scene in scenes])[self._scene_of]
 
         logs = [
@@ -134,7 +147,11 @@ class Judge:
         # Nobody knows how far beyond the edge it would have gone.
         conduct.outside[episodes["cut_short"] & (episodes["offroad_step"] != NEVER)] = np.inf
         progress = self._progress(motion, episodes)
-        return score_terms(motion, conduct, progress, self._has_edges, self._has_lanes)
+        terms = score_terms(motion, conduct, progress, self._has_edges, self._has_lanes)
+        if self._task == "route":  # there the law decides, which knows when a car is passing
+            is_lawful = episodes["wrong_way_step"] == NEVER
+            terms["driving_direction"] = np.where(self._has_lanes, is_lawful, np.nan)
+        return terms
 
     def judge(self, driver: str, mode: str, rollouts: Sequence[Rollouts]) -> Judged:
         episodes = np.concatenate([own.episodes for own in rollouts])
@@ -167,6 +184,12 @@ class Judge:
             "collision": happened(episodes, "collision"),
             "offroad": pa.array(happened(episodes, "offroad"), mask=~self._has_edges),
             "red_light": pa.array(ran_red, mask=~(ran_red | self._has_lights)),
+            **{
+                rule: pa.array(broke, mask=~(broke | can_break))
+                for rule, can_break in self._can_break.items()
+                for broke in [happened(episodes, rule)]
+            },
+            "log_artefact": happened(episodes, "artefact"),
             "at_fault_collision": terms["no_at_fault_collision"] != 1,
             **{name: pa.array(values, mask=np.isnan(values)) for name, values in numbers.items()},
             **self._shared_columns,
@@ -184,6 +207,7 @@ def against_baselines(rows: pa.Table, expert: pa.Table, blind: pa.Table) -> pa.T
     is_rough = pc.and_(
         pc.equal(rows["outcome"], "success"), pc.greater(rows["acceleration"], limit)
     )
+    is_rough = pc.and_(is_rough, pc.is_valid(rows["ade"]))  # a mission has no human to be like
     changed = {
         "outcome": pc.if_else(is_rough, "too_rough", rows["outcome"]),
         "hard": blind["at_fault_collision"],

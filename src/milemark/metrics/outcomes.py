@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
 MIN_PROGRESS = 0.7  # of the human's, for a success on the route task
 STANDING = 0.5  # metres: a human who goes no further along the route has made no progress to match
+VIOLATIONS = ("speeding", "wrong_way", "stop_sign")
 _FAULTS = {
     "goal": ("collision", "offroad"),
-    "route": ("collision", "offroad", "red_light", "off_route"),
+    "route": ("collision", "offroad", "red_light", "off_route", *VIOLATIONS),
 }
 
 
@@ -45,7 +46,8 @@ def happened(episodes: Array, event: str) -> Array:
 def endings(episodes: Array, task: str) -> tuple[Array, Array]:
     """Return each episode's outcome and its step. The first ending counts; a fault wins a tie."""
     if task == "route":
-        outcome = np.where(route_progress(episodes) >= MIN_PROGRESS, "success", "too_slow")
+        needed = np.where(episodes["has_mission"], 1.0, MIN_PROGRESS)
+        outcome = np.where(route_progress(episodes) >= needed, "success", "too_slow")
     else:
         outcome = np.where(happened(episodes, "goal"), "success", "timeout")
     step = episodes["end_step"]

@@ -1,6 +1,7 @@
 """The table of figures with a row for each driver, mode and agent. docs/scores.md defines them."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ MULTIPLIERS = ("no_at_fault_collision", "drivable_area", "making_progress", "dri
 WEIGHTS = {"progress": 5, "time_to_collision": 5, "speed_limit": 4, "comfort": 2}
 TERMS = (*MULTIPLIERS, *WEIGHTS)
 
-VERSION = 3
+VERSION = 4
 _ADDED = {
     2: {
         "at_fault_collision": pa.bool_(),
@@ -28,6 +29,7 @@ _ADDED = {
         "route": pa.string(),  # a `Fit`
     },
     3: {"tags": pa.list_(pa.string())},
+    4: dict.fromkeys(("speeding", "wrong_way", "stop_sign", "log_artefact"), pa.bool_()),
 }
 # Null means that a figure does not apply, or is unknown.
 OUTCOMES = versioned(
@@ -40,6 +42,7 @@ OUTCOMES = versioned(
     **dict.fromkeys(("ade", "acceleration", "arrival", "score", *TERMS), pa.float64()),
     **_ADDED[2],
     **_ADDED[3],
+    **_ADDED[4],
 )
 
 
@@ -50,7 +53,7 @@ def _with_nulls(table: pa.Table, version: int) -> pa.Table:
 
 
 def read_rows(path: Path, columns: Sequence[str] | None = None, filters: Any = None) -> pa.Table:
-    migrations = {1: lambda table: _with_nulls(table, 2), 2: lambda table: _with_nulls(table, 3)}
+    migrations = {version - 1: partial(_with_nulls, version=version) for version in _ADDED}
     return read_table(path, VERSION, migrations, columns=columns, filters=filters)
 
 

@@ -8,14 +8,15 @@ import pyarrow as pa
 
 from milemark.base.arrays import Array
 from milemark.filters.tags import TAGS
+from milemark.metrics.outcomes import VIOLATIONS
 from milemark.metrics.resampling import estimates, intervals_of, resampling_weights, scene_sums
 from milemark.metrics.rows import LOG_REPLAY, TERMS, figures_of, scene_numbers, tag_flags
 
 _SHARED = ("collision", "at_fault_collision", "offroad", "red_light", "ade", "ade_successful")
-_LAST = ("acceleration", "score", *TERMS)
+_LAST = ("log_artefact", "acceleration", "score", *TERMS)
 MEANS = {
     "goal": ("success", "goal", *_SHARED, "arrival", *_LAST),
-    "route": ("success", "success_turning", "success_hard", *_SHARED, *_LAST),
+    "route": ("success", "success_turning", "success_hard", *_SHARED, *VIOLATIONS, *_LAST),
 }
 BINS = 100
 # The ends of the histograms, in m/s and m/s2. Values beyond them count in the outer bins.

@@ -28,7 +28,7 @@ CURVES = {
         "kl",
         "clip_share",
         "entropy",
-        "success",
+        "completed",
         "collision",
         "offroad",
         "red_light",

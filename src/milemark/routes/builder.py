@@ -13,6 +13,7 @@ from milemark.routes import points
 from milemark.routes.lanes import POINT_SPACING, LaneNetwork
 from milemark.routes.viterbi import OFF_LANE, match_points
 from milemark.scene import Scene
+from milemark.scene.lane_graph import near_pairs, unit
 from milemark.scene.stop_lines import STOP_SIGN, stop_lines
 
 SIGHT = 280.0  # metres past its end that a route goes on, so that no observation reaches its last
@@ -21,6 +22,10 @@ BLEND = 16  # metres over which a route moves from a lane's centre onto the log,
 SMOOTHING = 3  # metres to either side over which the log is averaged
 LINE_REACH = 2.0  # metres from a route to the stop point of a line that it crosses
 SAME_LINE = 3.0  # metres along a route within which stop lines are one
+
+OTHER_LEVEL = 3.0  # metres of height from a route to the stop line of a road above or below it
+REVERSING = 2.0  # metres that a log goes backwards, and three times as far as forwards, to reverse
+REVERSING_SPEED = 3.0  # m/s
 
 # Chooses the next lane, from a lane and its successors.
 Chooser = Callable[[int, Sequence[int]], int]
@@ -37,6 +42,7 @@ class Fit(StrEnum):
 class Route(NamedTuple):
     table: Array  # float32 [n, points.FIELDS]
     fit: Fit
+    way: int = 1  # -1 if it is driven in reverse
 
 
 class _Run(NamedTuple):
@@ -63,11 +69,22 @@ def _log_samples(scene: Scene, agent: int) -> Array:
     return np.column_stack([x, y, z, np.cos(angle), np.sin(angle)])
 
 
+def _reverses(samples: Array) -> bool:
+    """Return whether a log's samples go backwards, as when a car backs into a parking space."""
+    moves = (np.diff(samples[:, :2], axis=0) * samples[1:, 3:]).sum(axis=1)
+    return bool(-moves[moves < 0].sum() >= max(REVERSING - 0.1, 3 * moves[moves > 0].sum()))
+
+
 def _smoothed(positions: Array) -> Array:
     """A moving average of [n, 3] that keeps both ends, and straight lines, where they are."""
     padded = np.pad(positions, ((SMOOTHING, SMOOTHING), (0, 0)), "reflect", reflect_type="odd")
     windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * SMOOTHING + 1, axis=0)
     return windows.mean(axis=-1)
+
+
+def _beyond(scene: Scene) -> float:
+    """Return the metres that a route goes on past the end of its log or its path."""
+    return SIGHT + SPARE_SPEED * scene.steps * scene.dt
 
 
 def _ease(distance: Array) -> Array:
@@ -81,6 +98,7 @@ class RouteBuilder:
         self._lanes, self._edges = lanes, edges
         self._successors = lanes.successor_table()
         self._lines = stop_lines(scene)
+        self._line_heights = self._lines.point[:, 2] * scene.has_heights
 
     def along(self, chain: Array, choose: Chooser) -> Route:
         """The route along some successive lane points, and on from there."""
@@ -92,12 +110,54 @@ class RouteBuilder:
         return Route(self._finish(self._path(chain), chain, way, length), Fit.ON_LANES)
 
     def matched(self, scene: Scene, agent: int) -> Route:
-        """The route of an agent's log. The scene must have this builder's map."""
-        network, name = self._lanes, str(scene.agents.id[agent])
+        """The route of an agent's log, or of its mission. The scene must have this map."""
+        for mission in scene.missions:
+            if mission.agent == agent:
+                return self._on_lanes(scene, agent, self._path_samples(scene, agent, mission.path))
         samples = _log_samples(scene, agent)
+        if not _reverses(samples):
+            return self._on_lanes(scene, agent, samples)
+        table = self._exact(_smoothed(samples[:, :3]), -samples[-1, 3:], scene)
+        table[:, points.BEND_SPEED] = table[:, points.BEND_SPEED].clip(max=REVERSING_SPEED)
+        table[:, [points.LEFT_BORDER, points.RIGHT_BORDER]] = points.NO_LINE
+        return Route(table, Fit.OFF_LANES, way=-1)
+
+    def scripted(self, scene: Scene, agent: int, path: Array) -> Route:
+        """The route along a scripted agent's path [n, 2], wherever the lanes lie."""
+        samples = self._path_samples(scene, agent, path)
+        return Route(self._exact(samples[:, :3], samples[-1, 3:], scene), Fit.OFF_LANES)
+
+    def _exact(self, positions: Array, way: Array, scene: Scene) -> Array:
+        """The table through positions [n, 3], which goes on straight in the direction `way`."""
+        length = len(positions) * POINT_SPACING + _beyond(scene)
+        return self._finish(np.pad(positions, ((0, 0), (0, 1))), np.zeros(0, np.int64), way, length)
+
+    def _path_samples(self, scene: Scene, agent: int, path: Array) -> Array:
+        """A path as samples like a log's. Heights go from the agent's along those of the lanes."""
+        start = _log_samples(scene, agent)[0]
+        arc = np.concatenate([[0], np.hypot(*np.diff(path[:, :2], axis=0).T).cumsum()])
+        even = np.arange(0, arc[-1] + 1e-6, POINT_SPACING)
+        samples = np.tile(start, (len(even), 1))
+        samples[:, :2] = np.column_stack([np.interp(even, arc, path[:, axis]) for axis in (0, 1)])
+        if len(samples) > 1:
+            samples[:, 3:] = unit(np.gradient(samples[:, :2], axis=0))
+        if scene.has_heights:
+            height = start[2]
+            sample, point = near_pairs(samples, self._lanes.points, LINE_REACH)
+            ends = np.searchsorted(sample, np.arange(1, len(samples)))
+            for row, heights in zip(
+                samples, np.split(self._lanes.points[point, 2], ends), strict=True
+            ):
+                if len(level := heights[np.abs(heights - height) < OTHER_LEVEL]):
+                    height = np.median(level)
+                row[2] = height
+        return samples
+
+    def _on_lanes(self, scene: Scene, agent: int, samples: Array) -> Route:
+        network, name = self._lanes, str(scene.agents.id[agent])
         matched = match_points(network.grid, network.lane, *self._successors, samples)
         runs = self._runs(matched)
-        beyond = SIGHT + SPARE_SPEED * scene.steps * scene.dt
+        beyond = _beyond(scene)
         if len(runs[-1].chain):
 
             def choose(lane: int, successors: Sequence[int]) -> int:
@@ -190,7 +250,8 @@ class RouteBuilder:
         aside = np.abs(dy * table[:, points.COS] - dx * table[:, points.SIN])
         aligned = lines.direction @ table[:, [points.COS, points.SIN]].T > 0.7
         abreast = np.abs(ahead) < 0.6 * points.SPACING
-        line, point = np.nonzero(aligned & abreast & (aside < LINE_REACH))
+        level = np.abs(self._line_heights[:, None] - table[:, points.Z]) < OTHER_LEVEL
+        line, point = np.nonzero(aligned & abreast & level & (aside < LINE_REACH))
         is_own = np.isin(lines.lane[line], lanes)
         branches = [fork for lane in set(lanes.tolist()) for fork in self._lanes.successors[lane]]
         crossed = is_own | ~np.isin(lines.lane[line], branches)

@@ -7,7 +7,7 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.geometry.contact import SAME_LEVEL
 from milemark.geometry.grid import MID_Z, Grid, row_segments, segments_from, window
-from milemark.jit.compiler import ZERO, compiled, device_function, f32, nonnegative
+from milemark.jit.compiler import ONE, ZERO, compiled, device_function, f32, nonnegative
 
 # The fields of a point. A route is a flat float32 array of points.
 X, Y, Z, COS, SIN = range(5)
@@ -19,7 +19,13 @@ LIGHT_ARC, LIGHT = 10, 11  # of the first light at or after this point, and its 
 SIGN_ARC = 12  # likewise, of a stop sign
 # How near, from 0 to 1, a lane is that crosses the route or joins it; and one that runs against it.
 CROSSING, ONCOMING = 13, 14
-FIELDS = 15
+LIMIT_AHEAD = 15  # m/s: the limit, or less to slow for a lower one; TOP_SPEED where there is none
+LEFT_BORDER, RIGHT_BORDER = 16, 17  # metres to where an oncoming lane begins, or NO_LINE
+# What the human did at this place, which the law goes by. No observation shows these.
+HUMAN_SPEED = 18  # m/s: the highest
+HUMAN_AT_SIGN = 19  # m/s: the lowest just before the sign of SIGN_ARC, if the log passes it
+HUMAN_WRONG_WAY = 20  # 1 where the log is in an oncoming lane, or goes backwards
+FIELDS = 21
 
 SPACING = f32(2.0)  # metres
 NO_LINE = f32(1e9)  # as an arc
@@ -32,6 +38,9 @@ NARROW = 1.0  # metres of room or less, at which a car's side meets that edge
 EDGE_GAP = 4.0  # metres before there at which a car's centre stops
 LANE_REACH = 4.0  # metres at which another lane's nearness is 0
 PARALLEL, AGAINST = 0.9, -0.5  # cosines between the route and another lane
+HALF_LANE = 1.75  # metres
+SHARED_LANE, FURTHEST_LANE = 2.0, 6.5  # metres: oncoming lanes between these have a border
+IN_JUNCTION = 0.5  # the nearness of a crossing lane
 
 
 @device_function
@@ -65,6 +74,28 @@ def _measure_conflicts(lanes: Grid, point: Array) -> None:
 
 
 @device_function
+def _measure_borders(lanes: Grid, point: Array) -> None:
+    """Find where an oncoming lane begins on each side. Inside a junction none does."""
+    x, y = point[X], point[Y]
+    point[LEFT_BORDER] = point[RIGHT_BORDER] = NO_LINE
+    if point[CROSSING] > IN_JUNCTION:
+        return
+    first_row, stop_row, first_column, stop_column = window(lanes, 0, x, y, f32(FURTHEST_LANE))
+    for row in range(first_row, stop_row):
+        for s in row_segments(0, lanes, 0, row, first_column, stop_column):
+            dx, dy, ux, uy, _ = segments_from(0, lanes, s, x, y)
+            left = dy * point[COS] - dx * point[SIN]
+            if (
+                ux * point[COS] + uy * point[SIN] < -PARALLEL
+                and abs(dx * point[COS] + dy * point[SIN]) <= SPACING / 2
+                and SHARED_LANE < abs(left) < FURTHEST_LANE
+                and abs(lanes.heights[MID_Z, s] - point[Z]) <= SAME_LEVEL
+            ):
+                side = LEFT_BORDER if left > 0 else RIGHT_BORDER
+                point[side] = min(point[side], max(abs(left) - HALF_LANE, abs(left) / 2))
+
+
+@device_function
 def _resample(path: Array) -> Array:
     arc = np.zeros(len(path))
     for i in range(1, len(path)):
@@ -95,6 +126,13 @@ def route_table(path: Array, edges: Grid, lanes: Grid) -> Array:
         table[k, LIGHT_ARC] = table[k, SIGN_ARC] = NO_LINE
         _measure_room(edges, table[k])
         _measure_conflicts(lanes, table[k])
+        _measure_borders(lanes, table[k])
+
+    squared_limit = TOP_SPEED**2
+    for k in range(last, -1, -1):
+        here = table[k, LIMIT] if table[k, LIMIT] > 0 else TOP_SPEED
+        squared_limit = min(squared_limit + 2 * SLOWING * SPACING, here**2)
+        table[k, LIMIT_AHEAD] = math.sqrt(squared_limit)
     squared_speed = np.empty(len(table))
     for k in range(len(table)):
         after, before = table[min(k + 1, last)], table[max(k - 1, 0)]
@@ -149,6 +187,20 @@ def position_at(route: Array, arc: float) -> tuple[float, float]:
     beyond = arc - route[point + ARC]
     x = route[point + X] + beyond * route[point + COS]
     return x, route[point + Y] + beyond * route[point + SIN]
+
+
+@device_function
+def pose_at(route: Array, arc: float) -> tuple[float, float, float, float]:
+    """Return x, y, and the direction's cosine and sine, interpolated between the route's points."""
+    before = min(max(int(arc / SPACING), 0), len(route) // FIELDS - 2)
+    at = route[nonnegative(before * FIELDS) :]
+    share = (arc - at[ARC]) / SPACING
+    inside = min(max(share, ZERO), ONE)
+    cos = at[COS] + (at[FIELDS + COS] - at[COS]) * inside
+    sin = at[SIN] + (at[FIELDS + SIN] - at[SIN]) * inside
+    norm = max(f32(math.sqrt(cos * cos + sin * sin)), f32(1e-6))
+    x, y = at[X] + (at[FIELDS + X] - at[X]) * share, at[Y] + (at[FIELDS + Y] - at[Y]) * share
+    return x, y, cos / norm, sin / norm
 
 
 @compiled

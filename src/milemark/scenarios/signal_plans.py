@@ -7,17 +7,18 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.routes.lanes import LaneNetwork
 from milemark.scenarios.lane_survey import Junction
-from milemark.scene import TIME_STEP, RoadMap, Signals, SignalState
+from milemark.scene import TIME_STEP, Scene, Signals, SignalState
+from milemark.sim.tasks.lights import allows_turn_on_red
 
 GREEN = (7.0, 16.0)  # seconds: the least and the most
 AMBER, ALL_RED = 3.0, 2.0  # seconds
 AMBER_BRAKING = 3.0  # m/s2: amber lasts longer where the limit would need more than this
-TURN_ON_RED = 0.25  # the share of junctions that allow it; the others show a red arrow
+TURN_ON_RED = 0.25  # the share of junctions that allow it, if the law does; others show an arrow
 SAME_AXIS = 0.8  # the least |cosine| between entries that share a phase
 
 
 def _states(
-    network: LaneNetwork, junction: Junction, steps: int, random: np.random.Generator
+    network: LaneNetwork, junction: Junction, steps: int, turns: bool, random: np.random.Generator
 ) -> Array:
     """The states [entries, steps] of one junction's lights."""
     ways = network.direction[network.start[junction.entries]]
@@ -28,7 +29,7 @@ def _states(
     begins = np.concatenate([[0], np.cumsum(green + amber + ALL_RED)])
     clock = np.arange(steps) * TIME_STEP + random.uniform(0, begins[-1])
     since_green = (clock - begins[phase, None]) % begins[-1]
-    red = SignalState.STOP if random.random() < TURN_ON_RED else SignalState.ARROW_STOP
+    red = SignalState.STOP if random.random() < TURN_ON_RED and turns else SignalState.ARROW_STOP
     lasts = green[phase, None]
     return np.select(
         [since_green < lasts, since_green < lasts + amber],
@@ -38,7 +39,7 @@ def _states(
 
 
 def plan_signals(
-    road: RoadMap,
+    scene: Scene,
     network: LaneNetwork,
     junctions: Sequence[Junction],
     steps: int,
@@ -46,6 +47,10 @@ def plan_signals(
 ) -> Signals:
     """A light at each entry of these junctions."""
     entries = np.concatenate([np.zeros(0, np.int64), *(junction.entries for junction in junctions)])
-    plans = [_states(network, junction, steps, random) for junction in junctions]
+    plans = [
+        _states(network, junction, steps, allows_turn_on_red(scene), random)
+        for junction in junctions
+    ]
     states = np.concatenate([np.zeros((0, steps)), *plans]).astype(np.uint8)
+    road = scene.map
     return Signals(road.id[entries], road.points[road.start[entries]], states, states > 0)

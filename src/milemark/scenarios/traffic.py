@@ -18,6 +18,7 @@ from milemark.scene import TIME_STEP, AgentKind, Agents, Scene
 from milemark.sim.memory.packing import Packer
 from milemark.sim.memory.tables import EDGES, Spawn
 from milemark.sim.spec import TrafficPlan, WorldSpec
+from milemark.sim.tasks import lights
 from milemark.sim.tasks.route import FREE_SPEED
 
 SMALLEST_CAR = (4.0, 1.75)  # metres
@@ -87,13 +88,13 @@ class TrafficMap:
         junctions = self._signalled(covered, config.signals, random)
         scene = Scene(
             id=f"{self.scene.id}{GENERATED}{seed}",
-            format="generated",
+            format=lights.GENERATED,
             dt=TIME_STEP,
             origin=self.scene.origin,
             ego=None,
             agents=_absent_agents(cars, config.pedestrians, steps, random),
             map=self.scene.map,
-            signals=plan_signals(self.scene.map, self._network, junctions, steps, random),
+            signals=plan_signals(self.scene, self._network, junctions, steps, random),
             has_heights=self.scene.has_heights,
             location=self.scene.location,
         )

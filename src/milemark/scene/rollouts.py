@@ -32,6 +32,11 @@ EPISODE = np.dtype(
         ("hit_edge", "<i4"),  # an index into its map
         ("route_distance", "<f4"),  # metres
         ("logged_distance", "<f4"),  # the human's; if it was cut short, until then
+        ("speeding_step", "<i4"),
+        ("wrong_way_step", "<i4"),
+        ("stop_sign_step", "<i4"),
+        ("artefact_step", "<i4"),  # of a contact with one who appeared too late to avoid
+        ("has_mission", "?"),  # it has no log, and `logged_distance` is what it had to cover
     ]
 )
 

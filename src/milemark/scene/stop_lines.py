@@ -98,9 +98,10 @@ def lanes_of_lights(road: RoadMap, signals: Signals) -> Array:
         target = target[is_free]
         lane = lane[is_free]
         stop = stops[lost[target]]
-        distance = _project(road, lane, stop).distance
+        feet = _project(road, lane, stop)
+        distance, rise = feet.distance, np.abs(feet.point[:, 2] - stop[:, 2])
         starts_here = np.hypot(*(road.points[road.start[lane], :2] - stop[:, :2]).T) <= AT_START
-        best = _least(target, distance - ON_LANE * starts_here)
+        best = _least(target, distance + rise - ON_LANE * starts_here)
         best = best[distance[best] <= ON_LANE]
         found[lost[target[best]]] = lane[best]
     return found

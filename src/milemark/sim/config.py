@@ -36,6 +36,7 @@ class RouteReward:
     moving: float = 0.02
     blocking: float = 0.04
     gridlock: float = 12.0
+    violation: float = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)

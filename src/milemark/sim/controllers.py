@@ -8,7 +8,7 @@ from milemark.sim.frames import DT, length, seen_from, to_frame
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import PATH_COS, PATH_SIN, Actor, Bank, Pool, Rules
 from milemark.sim.tasks.goal import goal_distance, time_left
-from milemark.sim.tasks.route import route_span
+from milemark.sim.tasks.route import pace_of, route_span
 from milemark.sim.traffic.idm import idm_actions
 
 EXPERT, PURSUIT, PLAN, HINDSIGHT, IDM, BLIND = range(6)
@@ -81,11 +81,12 @@ def control(
     if not pool.actors[world.first_actor + i].active:
         return
     actor, part = pool.actors[world.first_actor + i], bank.parts[spec.first_part + i]
+    has_no_log = spec.is_generated or part.has_mission
     if kind == HINDSIGHT:  # two numbers for a row, like an action
-        push, steer = actor.log_lead, ZERO if spec.is_generated else actor.log_speed - actor.speed
+        push, steer = actor.log_lead, ZERO if has_no_log else actor.log_speed - pace_of(actor)
     elif kind == PURSUIT:
         push, steer = pursue(actor, bodies, part.slot, time_left(world, spec))
-    elif kind >= IDM or (kind == EXPERT and spec.is_generated):
+    elif kind >= IDM or (kind == EXPERT and has_no_log):
         route, hazards = bank.routes[route_span(part, actor)], pool.hazards[world.first_actor + i]
         push, steer = idm_actions(
             bank, world, spec, part, actor, bodies, route, hazards, rules.ticks, kind == BLIND

@@ -22,6 +22,7 @@ MAX_ACCELERATION, MAX_BRAKING = f32(4.0), f32(6.0)  # m/s2
 MAX_CURVATURE = f32(0.3)  # 1/m
 MAX_SPEED = f32(70.0)  # m/s, forward or back
 MAX_LATERAL = f32(6.0)  # m/s2
+REACTION_SECONDS = f32(0.75)  # of a careful driver, as in UN Regulation 157
 REAR_AXLE = f32(0.6)  # behind the centre, in half lengths
 
 

@@ -44,6 +44,10 @@ def events_of(pool: WorldPool) -> Events:
         off_route_step=rows["off_route_tick"],
         route_distance=rows["arc"] - rows["first_arc"],
         logged_distance=rows["last_arc"] - rows["first_arc"],
+        speeding_step=rows["speeding_tick"],
+        wrong_way_step=rows["wrong_way_tick"],
+        stop_sign_step=rows["stop_sign_tick"],
+        artefact_step=rows["artefact_tick"],
     )
 
 
@@ -56,6 +60,7 @@ def mileage_of(pool: WorldPool) -> Mileage:
         lights_passed=rows["lights_passed"],
         red_lights_run=rows["red_lights_run"],
         was_stuck=rows["was_stuck"],
+        violations=rows["violations"],
     )
 
 

@@ -49,14 +49,19 @@ class Events(NamedTuple):
     off_route_step: Array
     route_distance: Array  # metres along its route
     logged_distance: Array  # likewise, that its log goes from the same start
+    speeding_step: Array
+    wrong_way_step: Array
+    stop_sign_step: Array
+    artefact_step: Array  # of a contact with a logged agent that appeared too late to avoid
 
 
 class Mileage(NamedTuple):
     """What each row has driven in generated traffic since its world's reset, over all lives."""
 
-    metres: Array
+    metres: Array  # of progress along its routes
     seconds: Array
-    incidents: Array  # collisions and off-road contacts
+    incidents: Array  # collisions, off-road contacts, and times that it left its route
     lights_passed: Array
     red_lights_run: Array
     was_stuck: Array
+    violations: Array  # speeding, driving against a lane, and stop signs run

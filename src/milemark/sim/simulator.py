@@ -307,6 +307,17 @@ class Simulator:
             episodes.set_goal(self._pool, self._active_rows(rows), goal)
             return self.observe()
 
+    def override_tracks(self, agents: ArrayLike, states: ArrayLike) -> None:
+        """Have one agent of each world replay another track than its log. Call `reset` next.
+
+        `agents` [W] are indices, or -1 for nobody. `states` [W, T, 7] are x, y, the underside's
+        height, the heading's cosine and sine, and the velocity; x is 1e9 where the agent is absent.
+        They last until the next call, or until a world plays another scene.
+        """
+        with self._lock:
+            given = np.asarray(agents, np.int64), np.asarray(states, np.float32)
+            self._pool = self._pool.overridden(*given)
+
     def expert_actions(self) -> Tensor:
         """Return the actions [N, 2] that track each agent's own log; IDM's where it has none."""
         return self._control(controllers.EXPERT)
@@ -337,9 +348,12 @@ class Simulator:
         return self._pool.of_rows("last_tick") < last_logged
 
     def has_expert(self) -> Tensor:
-        """Return whether the expert can drive each row: its log goes on, or it is generated."""
-        is_generated = np.array([spec.traffic is not None for spec in self.specs])
-        return self.has_log() | torch.from_numpy(is_generated[self.world]).to(self.device)
+        """Return whether the expert can drive each row: its log goes on, or it has none."""
+        has_none = [
+            world.parts["has_mission"][: len(world.spec.agents)] | bool(world.spec.traffic)
+            for world in self._pool.playing()
+        ]
+        return self.has_log() | torch.from_numpy(np.concatenate(has_none)).to(self.device)
 
     def hindsight(self) -> Tensor:
         """Return [N, 2], for a critic: how far each row's log is ahead of it, and how much faster.

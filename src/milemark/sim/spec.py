@@ -47,6 +47,7 @@ def has_far_to_go(scene: Scene, step: int) -> Array:
     """Return bool [A]: who can start at a step, and is not yet at the goal."""
     here = scene.agents.position[:, min(step, scene.steps - 1), :2]
     distance = np.linalg.norm(scene.agents.goal() - here, axis=1)
+    distance[[mission.agent for mission in scene.missions]] = np.inf
     return can_start(scene, step) & (distance > GOAL_RADIUS)
 
 

@@ -15,6 +15,7 @@ from milemark.sim.memory.tables import (
     FOLLOWER,
     LEARNED,
     SCRIPTED,
+    TRIGGERED,
     WALKER,
     Bank,
     Pool,
@@ -26,7 +27,7 @@ from milemark.sim.memory.tables import (
 from milemark.sim.results import Feedback
 from milemark.sim.tasks import episode
 from milemark.sim.tasks.route import route_span
-from milemark.sim.traffic import followers, generated, replay
+from milemark.sim.traffic import followers, generated, replay, triggered
 from milemark.sim.traffic.idm import idm_actions
 
 FIRST_TRIES, LATER_TRIES = 30, 4  # places at which a spawn is tried: at a reset, and in a step
@@ -76,14 +77,16 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
         world, bodies = pool.worlds[w], pool.bodies[w]
         spec, now = bank.specs[world.spec], world.tick + 1
         parts, actors = bank.parts[spec.first_part :], pool.actors[world.first_actor :]
-        t, threads = share
+        history, (t, threads) = pool.history[world.first_actor :], share
         for i in range(spec.driven + t, spec.actors, threads):
             if parts[i].role == FOLLOWER:
                 followers.choose_pace(iota, bank.paths, spec, parts[i], actors[i], bodies, now - 1)
+            elif parts[i].role == TRIGGERED and actors[i].active:
+                triggered.watch_ego(bank, world, spec, parts[i], actors[i], bodies)
         barrier(share)
         world.tick = now
         for b in replay.vectors_of(iota, spec, t, threads):
-            replay.replay(iota, bank, spec, bodies, now, b)
+            replay.replay(iota, bank, pool, w, now, b)
         barrier(share)
         for i in range(t, spec.actors, threads):
             part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
@@ -91,8 +94,10 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
                 followers.follow(bank.paths, part, actor, bodies, now)
             elif actor.active and part.role == WALKER:
                 generated.walk(actor, bodies, part.slot)
+            elif actor.active and part.role == TRIGGERED:
+                triggered.play(bank.routes[route_span(part, actor)], actor, bodies, part.slot)
             elif actor.active:
-                episode.move(iota, bank, world, spec, part, actor, bodies)
+                episode.move(iota, bank, world, spec, part, actor, history[nonnegative(i)], bodies)
         barrier(share)
         for b in replay.vectors_of(iota, spec, t, threads):
             replay.track_motion(iota, spec, bodies, b)
@@ -100,12 +105,13 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
         barrier(share)
         for i in range(t, spec.actors, threads):
             part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
-            if actor.active and part.role != WALKER:
-                episode.find_faults(iota, bank, world, spec, part, actor, bodies)
+            if actor.active and part.role < WALKER:
+                own = history[nonnegative(i)]
+                episode.find_faults(iota, bank, world, spec, part, actor, own, bodies)
         barrier(share)
         for i in range(t, spec.actors, threads):
             part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
-            if actor.active and part.role != WALKER:
+            if actor.active and part.role < WALKER:
                 episode.settle(bank, world, spec, part, actor, bodies, on_contact)
         barrier(share)
 
@@ -116,12 +122,15 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
         spec = bank.specs[world.next_spec]
         start = min(max(world.start_tick, 0), spec.last_tick)
         t, threads = share
-        world.spec = world.next_spec
-        world.tick = world.first_tick = start
+        if t == 0:
+            world.overridden = world.overridden if world.spec == world.next_spec else 0
+            world.spec = world.next_spec
+            world.tick = world.first_tick = start
+        barrier(share)
         for b in replay.vectors_of(iota, spec, t, threads):
             replay.load_bodies(iota, bank, spec, bodies, b)
             for past in range(max(start - replay.WARM_UP * spec.has_routes, 0), start + 1):
-                replay.replay(iota, bank, spec, bodies, past, b)
+                replay.replay(iota, bank, pool, w, past, b)
                 replay.track_motion(iota, spec, bodies, b)
         barrier(share)
         for i in range(t, spec.actors, threads):
@@ -141,9 +150,9 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
             first = spec.driven
         t, threads = share
         if not spec.is_generated:
-            for i in range(first + t, spec.driven + spec.learned, threads):
+            for i in range(first + t, spec.actors, threads):
                 part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
-                if bodies[REPLAYED, part.slot] != ZERO:
+                if bodies[REPLAYED, part.slot] != ZERO and part.role != FOLLOWER:
                     episode.take_over(bank, world, spec, part, actor, bodies)
         elif t == 0 and world.tick < spec.last_tick:  # one at a time, as each takes up room
             for i in range(first, spec.actors):

@@ -50,6 +50,8 @@ def trail_of(pool: WorldPool, world: int) -> Array:
         trail = body.moving_fields(scene)
     else:
         trail = packed.scene.log.reshape(scene.steps, body.MOVING, -1).copy()
+    if overridden := int(pool.worlds.field("overridden")[world]):
+        trail[:, :, overridden - 1] = pool.overrides.tensor[world, : scene.steps].cpu().numpy()
     first, ticks = pool.layout.first_trail[:-1][world], played_ticks(pool, world)
     recorded = pool.trail.tensor[first : first + trail.size].cpu().numpy()
     trail[ticks] = recorded.reshape(trail.shape)[ticks]

@@ -31,7 +31,7 @@ from milemark.sim.spec import SimulatorError, WorldSpec
 
 MAX_ITEMS = 2**31 - 2**20  # in any array but the logs': kernels keep places in them as int32
 KEPT_BYTES = 256 * 2**20  # a bank this small keeps everything
-_SCENE_ARRAYS = ("sizes", "lights", "phases", "log", "paths", "marks")
+_SCENE_ARRAYS = ("sizes", "lights", "phases", "log", "paths", "marks", "triggers")
 
 
 class Room(NamedTuple):
@@ -195,6 +195,8 @@ class MapBank:
         first = self._place_scene(world.scene)
         parts = world.parts.copy()
         parts["first_path"] += first["paths"]
+        parts["first_trigger"] += first["triggers"]
+        parts["stop_trigger"] += first["triggers"]
         parts["first_mark"] += first["marks"] // MARK_FIELDS
         parts["stop_mark"] += first["marks"] // MARK_FIELDS
         self._shelve("routes", np.zeros(0, np.float32))  # a shelf takes its type from its first
@@ -228,6 +230,7 @@ class MapBank:
             "clears_gridlocks": plan is not None and plan.clears_gridlocks,
             "has_routes": parts["has_route"].any(),
             "seed": plan.seed % 2**32 if plan else 0,
+            "ego": scene.ego or 0,
             "first_spawn": self._shelve("spawns", spawns[0]),
             "car_spawns": len(spawns[0]),
             "walker_spawns": len(spawns[1]),

@@ -17,13 +17,14 @@ from milemark.jit.simd import in_blocks
 from milemark.routes.builder import Fit, RouteBuilder
 from milemark.routes.lanes import LaneNetwork
 from milemark.routes.points import arcs_along
-from milemark.scene import TIME_STEP, AgentKind, MapKind, RoadMap, Scene
+from milemark.scene import TIME_STEP, AgentKind, Cue, MapKind, RoadMap, Scene
 from milemark.scene.stop_lines import STOP_SIGN, StopLines, stop_lines
 from milemark.sim.memory import tables
 from milemark.sim.memory.paths import height_marks, logged_paths
-from milemark.sim.memory.tables import PATH_FIELDS, SEGMENT_LENGTH, Light, Part
+from milemark.sim.memory.tables import PATH_FIELDS, SEGMENT_LENGTH, Light, Part, TriggerRow
 from milemark.sim.observe.road import road_rows
 from milemark.sim.spec import SimulatorError, WorldSpec
+from milemark.sim.tasks.law import note_human
 from milemark.sim.tasks.lights import phase_table
 
 ROAD_KINDS = (MapKind.ROAD_EDGE, MapKind.LANE, MapKind.ROAD_LINE)
@@ -50,6 +51,7 @@ class PackedRoutes:
     floats: Array  # one route and then the arcs of its log, or all those of generated traffic
     size: int  # of the one route
     fit: Fit = Fit.ON_LANES
+    way: int = 1
 
     @property
     def points(self) -> Array:
@@ -66,6 +68,7 @@ class PackedScene:
     log: Array
     paths: Array
     marks: Array
+    triggers: Array
     marked: Array  # int64 [A, 2]: each agent's first and stop mark
     last_logged: Array  # [A]
     movers: Array  # the vehicles whose log goes somewhere
@@ -102,8 +105,21 @@ def _pack_lights(scene: Scene) -> tuple[Array, Array]:
     places = np.concatenate([scene.signals.stop_point[lit.signal], lines.point[len(lit.signal) :]])
     lights = np.zeros(len(lines.signal), dtype_of(Light))
     lights["x"], lights["y"] = places[:, :2].T
+    lights["z"] = lines.point[:, 2] * scene.has_heights
     lights["cos"], lights["sin"] = lines.direction.T
     return lights, phase_table(scene, lit)
+
+
+def _pack_triggers(scene: Scene) -> Array:
+    """Return the triggers of all scripts, in the scripts' order. NumPy turns None into NaN."""
+    rows = [
+        (t.cue, t.threshold, *t.point, t.speed, t.acceleration, t.offset, t.lateral_speed)
+        for script in scene.scripts
+        for t in script.triggers
+    ]
+    if scene.ego is None and any(row[0] != Cue.TIME for row in rows):
+        raise SimulatorError(f"Scene {scene.id} has a trigger that watches the ego, but no ego.")
+    return np.array(rows, dtype_of(TriggerRow))
 
 
 def _pack_scene(scene: Scene, has_log: bool) -> PackedScene:
@@ -121,6 +137,7 @@ def _pack_scene(scene: Scene, has_log: bool) -> PackedScene:
         log=log.ravel(),
         paths=logged_paths(log).reshape(PATH_FIELDS, -1),
         marks=in_blocks(marks),
+        triggers=_pack_triggers(scene),
         marked=marked,
         last_logged=agents.last_valid_step(),
         movers=np.flatnonzero((agents.kind == AgentKind.VEHICLE) & (travel > GOAL_RADIUS)),
@@ -138,8 +155,23 @@ def _roles(spec: WorldSpec, movers: Array, casting: Casting) -> Array:
             roles[is_orderly & (roles == tables.SCRIPTED)] = tables.LEARNED
     elif casting.others is not None:
         roles[movers] = casting.others
+    on_missions = tables.LEARNED if casting.others == tables.LEARNED else tables.SCRIPTED
+    roles[[mission.agent for mission in spec.scene.missions]] = on_missions
+    roles[[script.agent for script in spec.scene.scripts]] = tables.TRIGGERED
     roles[spec.agents] = tables.DRIVEN
     return roles
+
+
+def _add_missions_and_scripts(scene: Scene, parts: Array) -> None:
+    """Write into a world's parts what its scene asks of the agents that have no log."""
+    for mission in scene.missions:
+        own = parts["slot"] == mission.agent
+        parts["has_mission"][own], parts["due_metres"][own] = True, mission.distance
+    stop = 0
+    for script in scene.scripts:
+        own, first, stop = parts["slot"] == script.agent, stop, stop + len(script.triggers)
+        parts["has_mission"][own] = True
+        parts["first_trigger"][own], parts["stop_trigger"][own] = first, stop
 
 
 def _check(spec: WorldSpec) -> None:
@@ -188,17 +220,24 @@ class Packer:
         return self._scenes[scene]
 
     def route_of(self, scene: Scene, agent: int) -> PackedRoutes:
-        """Return the route matched to an agent's log."""
+        """Return the route of an agent's log, mission or script."""
         packed = self.pack_scene(scene)
         if agent not in packed.routes:
             edges = self.map_of(scene).grids[tables.EDGES]
             packed.builder = packed.builder or RouteBuilder(scene, self.lanes_of(scene), edges)
-            table, fit = packed.builder.matched(scene, agent)
-            route, agents = table.ravel(), scene.agents
-            arcs = arcs_along(
-                route, agents.position[agent, :, :2].copy(), agents.valid[agent].copy()
+            paths = {script.agent: script.path for script in scene.scripts}
+            table, fit, way = (
+                packed.builder.scripted(scene, agent, paths[agent])
+                if agent in paths
+                else packed.builder.matched(scene, agent)
             )
-            packed.routes[agent] = PackedRoutes(np.concatenate([route, arcs]), len(route), fit)
+            route, agents = table.ravel(), scene.agents
+            xy, valid = agents.position[agent, :, :2].copy(), agents.valid[agent].copy()
+            arcs = arcs_along(route, xy, valid)
+            if all(mission.agent != agent for mission in scene.missions):
+                logged = packed.paths[tables.PATH_SPEED, agent * scene.steps :][: scene.steps]
+                note_human(table, arcs, xy, logged * way, valid, agents.size[agent, 0] / 2)
+            packed.routes[agent] = PackedRoutes(np.concatenate([route, arcs]), len(route), fit, way)
         return packed.routes[agent]
 
     def pack(self, spec: WorldSpec, casting: Casting) -> PackedWorld:
@@ -225,10 +264,16 @@ class Packer:
             routes = [packed.routes.setdefault(-1, PackedRoutes(plan.routes, 0))] * len(slots)
         else:
             is_driven = parts["role"] == tables.DRIVEN
-            parts["has_route"] = (is_driven & casting.on_route) | (parts["role"] == tables.LEARNED)
+            _add_missions_and_scripts(scene, parts)
+            if not casting.on_route and (is_driven & parts["has_mission"]).any():
+                raise SimulatorError(f"Scene {scene.id} is authored: it needs sim.task=route.")
+            parts["has_route"] = np.where(
+                is_driven, casting.on_route, parts["role"] != tables.FOLLOWER
+            )
             routes = [
                 self.route_of(scene, slot) if has_route else None
                 for slot, has_route in zip(slots.tolist(), parts["has_route"], strict=True)
             ]
         parts["route_size"] = [route.size if route else 0 for route in routes]
+        parts["way"] = [route.way if route else 1 for route in routes]
         return PackedWorld(spec, casting, self.map_of(scene), packed, parts, routes)

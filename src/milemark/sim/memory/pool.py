@@ -12,15 +12,23 @@ import torch
 from torch import Tensor
 
 from milemark.base.arrays import Array, owners, starts
-from milemark.geometry.bodies import BODY_FIELDS
+from milemark.geometry.bodies import BODY_FIELDS, MOVING
 from milemark.jit.records import dtype_of
 from milemark.jit.simd import WIDTH
 from milemark.sim.memory.bank import MapBank, Room
 from milemark.sim.memory.buffers import Buffer
 from milemark.sim.memory.packing import Casting, PackedWorld
-from milemark.sim.memory.tables import LEARNED, Actor, Cut, Hazard, Pool, World
+from milemark.sim.memory.tables import (
+    HISTORY,
+    HISTORY_ROWS,
+    Actor,
+    Cut,
+    Hazard,
+    Pool,
+    World,
+)
 from milemark.sim.observation import CONFLICT_ACCELERATIONS, HAZARD_SLOTS, PATH_SLOTS
-from milemark.sim.spec import WorldSpec
+from milemark.sim.spec import SimulatorError, WorldSpec
 
 _FLOAT = np.dtype(np.float32)
 
@@ -74,6 +82,8 @@ class WorldPool:
     worlds: Buffer
     actors: Buffer
     bodies: Buffer
+    history: Buffer
+    overrides: Buffer
     hazards: Buffer
     cuts: Buffer
     risks: Buffer
@@ -101,14 +111,15 @@ class WorldPool:
         worlds["stop_learned"] = layout.first_learned[1:]
         actors = np.zeros(layout.first_actor[-1], dtype_of(Actor))
         actors["world"] = owners(layout.first_actor)
-        has_routes = casting.on_route or casting.others == LEARNED
-        on_routes = len(actors) if has_routes else 0
+        on_routes = len(actors)
         return cls(
             bank=bank,
             layout=layout,
             worlds=Buffer.of(worlds, device),
             actors=Buffer.of(actors, device),
             bodies=bodies or Buffer((count, BODY_FIELDS, layout.slots), _FLOAT, device),
+            history=Buffer((len(actors), HISTORY_ROWS, HISTORY), _FLOAT, device),
+            overrides=Buffer((0, 0, MOVING), _FLOAT, device),
             hazards=Buffer((on_routes, len(HAZARD_SLOTS) + 1), dtype_of(Hazard), device),
             cuts=Buffer((on_routes, len(PATH_SLOTS) + 1), dtype_of(Cut), device),
             risks=Buffer((on_routes, len(CONFLICT_ACCELERATIONS), 2), _FLOAT, device),
@@ -140,6 +151,26 @@ class WorldPool:
     def of_rows(self, name: str) -> Tensor:
         """Return a copy of one field of the caller's actors, [N]."""
         return self.actors.field(name)[self.layout.row_actor_index]
+
+    def overridden(self, agents: Array, states: Array) -> "WorldPool":
+        """Return the pool in which each world's agent, unless it is -1, replays these states."""
+        if agents.shape != (len(self.layout.rooms),) or states.shape[::2] != (len(agents), MOVING):
+            raise SimulatorError(
+                f"There must be an agent and states [T, {MOVING}] for each of the "
+                f"{len(self.layout.rooms)} worlds, not {agents.shape} and {states.shape}."
+            )
+        for world, agent in zip(self.playing(), agents.tolist(), strict=True):
+            scene = world.spec.scene
+            if agent == -1:
+                continue
+            if not 0 <= agent < len(scene.agents) or agent in world.parts["slot"]:
+                raise SimulatorError(f"Agent {agent} of scene {scene.id} does not replay a log.")
+            if states.shape[1] < scene.steps:
+                raise SimulatorError(f"Scene {scene.id} needs states for {scene.steps} steps.")
+        if not np.isfinite(states).all():
+            raise SimulatorError("The states hold NaN or infinity.")
+        self.worlds.assign("overridden", np.arange(len(agents)), agents + 1)
+        return replace(self, overrides=Buffer.of(states, self.bank.device))
 
     def queued(
         self, worlds: list[int], specs: Sequence[WorldSpec], casting: Casting
@@ -174,6 +205,7 @@ class WorldPool:
         layout = Layout(rooms, self.layout.record, self.bank.device)
         bodies = self.bodies if layout.slots == self.layout.slots else None
         pool = WorldPool.create(self.bank, layout, now, casting, bodies)
+        pool = replace(pool, overrides=self.overrides)
         pool._carry_over(self, kept, upcoming)
         return pool
 
@@ -184,12 +216,12 @@ class WorldPool:
             self.worlds.assign(name, everyone, table[name])
         if not kept.any():
             return
-        for name in ("tick", "first_tick"):
+        for name in ("tick", "first_tick", "overridden"):
             self.worlds.assign(name, everyone, table[name] * kept)
         if self.bodies is not old.bodies:
             self.bodies.tensor[..., : old.layout.slots] = old.bodies.tensor
         for names, offsets in (
-            (("actors", "hazards", "cuts", "risks"), "first_actor"),
+            (("actors", "history", "hazards", "cuts", "risks"), "first_actor"),
             (("trail",), "first_trail"),
         ):
             before, after = getattr(old.layout, offsets), getattr(self.layout, offsets)

@@ -18,8 +18,16 @@ REMOVE, STOP, IGNORE = range(3)  # what a contact does to an actor
 DRIVEN = 0  # by the caller
 LEARNED = 1  # by the traffic policy
 FOLLOWER = 2  # along its logged path, by IDM
-SCRIPTED = 3  # along a generated route, by IDM
+SCRIPTED = 3  # along a generated route or its mission's, by IDM
+# From here on, actors have no episode: nothing that they do is a fault.
 WALKER = 4  # a generated pedestrian
+TRIGGERED = 5  # along its script's path, as its triggers say
+
+# Rows of Pool.history. Each is a ring of HISTORY values.
+PAST_SPEED = 0  # by tick
+PAST_PROGRESS = 1  # the furthest arc, by the second of `Actor.free_ticks`
+PAST_PUSH, PAST_STEER = 2, 3  # the action that was given, by tick
+HISTORY_ROWS, HISTORY = 4, 32
 
 EDGES, ROAD, WALLS = range(3)  # a map's grids: exact edges, observed segments, edges for rays
 ROAD_COLUMNS = 8  # of a row of Bank.road
@@ -51,6 +59,7 @@ class Spec:
     clears_gridlocks: Flag
     has_routes: Flag
     seed: Long
+    ego: Int  # the slot that triggers watch
     first_spawn: Int
     car_spawns: Int
     walker_spawns: Int  # these come after the cars'
@@ -72,6 +81,24 @@ class Part:
     ignores_others: Flag
     mishap_rate: Float  # hard stops a second
     haste: Float  # its desired speed over the limit
+    way: Float  # 1, or -1 if its route is driven in reverse
+    has_mission: Flag  # it has no log, and drives until the scene ends
+    due_metres: Float  # of that mission
+    first_trigger: Int
+    stop_trigger: Int
+
+
+class TriggerRow:
+    """A `scene.Trigger`. A target that it leaves alone is NaN."""
+
+    cue: Int
+    threshold: Float
+    x: Float
+    y: Float
+    speed: Float
+    acceleration: Float
+    offset: Float
+    lateral_speed: Float
 
 
 class Spawn:
@@ -94,6 +121,7 @@ class Light:
 
     x: Float
     y: Float
+    z: Float
     cos: Float  # of its lane
     sin: Float
 
@@ -112,6 +140,7 @@ class World:
     first_learned: Int  # likewise, among the traffic policy's rows
     stop_learned: Int
     first_trail: Long
+    overridden: Int  # the slot, plus 1, whose log `Pool.overrides` replaces; else 0
 
 
 class Actor:
@@ -137,6 +166,7 @@ class Actor:
     red_light: Flag
     off_route: Flag
     gridlock: Flag
+    violation: Flag  # it broke a rule other than a red light
 
     # This episode. A tick is the first at which it happened, or NEVER.
     last_tick: Int
@@ -145,6 +175,11 @@ class Actor:
     offroad_tick: Int
     red_light_tick: Int
     off_route_tick: Int
+    speeding_tick: Int
+    wrong_way_tick: Int
+    stop_sign_tick: Int
+    artefact_tick: Int  # of a contact with a logged agent that appeared too late to avoid
+    artefact: Int  # the slot of that agent while the contact lasts; else NEVER
     hit_agent: Int  # in the first collision: an index into the scene's agents
     hit_edge: Int  # in the first off-road contact: an index into the scene's map
     error_sum: Float  # metres from its own log, over `error_ticks`
@@ -163,6 +198,11 @@ class Actor:
     first_arc: Float
     last_arc: Float  # where its log ends, or a generated car leaves
     offset: Float  # metres to the left of the route
+    way: Float  # as its part's
+    furthest_arc: Float
+    free_ticks: Int  # on its route with no red light ahead
+    ticks_too_fast: Int  # in a row
+    metres_against: Float  # likewise, in an oncoming lane or backwards
     free_speed: Float  # its desired speed where there is no limit
     speed_limit: Float  # here; 0 where it is unknown
     desired_speed: Float
@@ -182,16 +222,22 @@ class Actor:
     log_lead: Float  # metres that its own log is ahead of it. No observation shows this
     log_speed: Float  # nor this
 
+    # A triggered agent.
+    next_trigger: Int
+    target_speed: Float
+    speed_rate: Float  # m/s2
+    target_offset: Float
+    offset_rate: Float  # m/s
     # Generated traffic, since the world's reset, over all the lives of this actor.
     random: Long
     braking: Float  # m/s2, in a mishap
     braking_left: Float  # seconds
-    distance: Float
+    distance: Float  # of progress along its routes
     driven_ticks: Int
     incidents: Int
     lights_passed: Int
     red_lights_run: Int
-    slow_ticks: Int
+    violations: Int
     was_stuck: Flag
 
     # Metres to search first: hints for speed, which change no result.
@@ -239,6 +285,7 @@ class Bank(NamedTuple):
     specs: Array  # Spec
     parts: Array  # Part
     spawns: Array  # Spawn
+    triggers: Array  # TriggerRow
     lights: Array  # Light
     phases: Array  # uint8: from Spec.first_phase on, [T, lights]
     sizes: Array  # float32: from Spec.first_size on, [FIXED, slots]
@@ -256,6 +303,8 @@ class Pool(NamedTuple):
     worlds: Array  # World
     actors: Array  # Actor
     bodies: Array  # float32 [world, BODY_FIELDS, slot]
+    history: Array  # float32 [actor, HISTORY_ROWS, HISTORY]
+    overrides: Array  # float32 [world, tick, MOVING], or empty
     hazards: Array  # Hazard [actor, HAZARD_SLOTS and a candidate], or empty without routes
     cuts: Array  # Cut [actor, PATH_SLOTS and a candidate], likewise
     risks: Array  # float32 [actor, accelerations, 2], likewise

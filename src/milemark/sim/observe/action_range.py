@@ -24,7 +24,7 @@ def observe_action_range(
 
     Braking ends at a standstill. For an actor who goes round another, each range is one value.
     """
-    least_push, most_push = without_reversing(-MAX_BRAKING, actor.speed, ticks), ONE
+    least_push, most_push = without_reversing(-MAX_BRAKING, actor, ticks), ONE
     haste = actor.speed / HALF_STEERING
     most_correction = ONE / (ONE + haste * haste)
     if actor.goes_round:

@@ -11,7 +11,7 @@ from milemark.sim.dynamics import acceleration_action, steer_action
 from milemark.sim.frames import clip, seen_from, to_frame
 from milemark.sim.memory.tables import Actor
 from milemark.sim.tasks.goal import goal_distance
-from milemark.sim.tasks.route import field_at, pursuit_steer
+from milemark.sim.tasks.route import field_at, pace_of, pursuit_steer
 from milemark.sim.traffic.idm import idm_acceleration, without_reversing
 
 PER_SPEED = f32(1 / observation.SPEED)
@@ -59,13 +59,13 @@ def observe_route_ego(
     cos, sin = field_at(route, actor.arc, points.COS), field_at(route, actor.arc, points.SIN)
     _, route_left = to_frame(bodies, a, cos, sin)
     out[3] = clip(actor.offset * PER_ASIDE)
-    out[4] = clip(-route_left)
-    out[5] = min(actor.desired_speed * PER_SPEED, ONE)
+    out[4] = clip(-route_left * actor.way)
+    out[5] = min(actor.desired_speed * PER_SPEED, ONE) * actor.way
     out[6] = pursuit_steer(route, actor, bodies, a, ticks)
-    out[7] = clip((field_at(route, actor.arc, points.BEND_SPEED) - actor.speed) * PER_MARGIN)
-    out[8] = clip((actor.allowed_speed - actor.speed) * PER_MARGIN)
+    out[7] = clip((field_at(route, actor.arc, points.BEND_SPEED) - pace_of(actor)) * PER_MARGIN)
+    out[8] = clip((actor.allowed_speed - pace_of(actor)) * PER_MARGIN)
     out[9] = f32(actor.speed_limit > ZERO)
     out[10] = clip(bodies[body.ACCELERATION, a] * PER_ACCELERATION)
     out[11] = actor.steer
     advised = idm_acceleration(route, actor, hazards, phase, bodies[body.HALF_LENGTH, a], ONE)
-    out[12] = without_reversing(advised, actor.speed, ticks)
+    out[12] = without_reversing(advised, actor, ticks)

@@ -29,6 +29,8 @@ from milemark.sim.observe.nearest import (
 from milemark.sim.observe.sensors import LIGHTS, PARTNERS, Sensors
 from milemark.sim.tasks import lights
 
+GRADE = f32(0.1)  # a road may climb this much per metre to a light that is its own
+
 
 @device_function
 def choose_partners(
@@ -86,6 +88,7 @@ def choose_lights(
         if (
             to_frame(bodies, a, light.cos, light.sin)[0] > HALF
             and to_frame(bodies, a, dx, dy)[0] > ZERO
+            and abs(light.z - bodies[body.BOTTOM, a]) < lights.OTHER_LEVEL + GRADE * length(dx, dy)
             and lights.phase_of(bank, world, spec, number) & lights.LOGGED != lights.DARK
         ):
             key = key_of(dx * dx + dy * dy, radius)

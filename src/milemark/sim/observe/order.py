@@ -61,7 +61,7 @@ def perceive(iota: Vec, bank: Bank, pool: Pool, sensors: Sensors, w: int, i: int
     if i >= spec.actors:
         return
     part, actor = bank.parts[spec.first_part + i], pool.actors[index]
-    if actor.active and part.has_route and part.role != WALKER:
+    if actor.active and part.has_route and part.role < WALKER:
         own = bank.routes[route_span(part, actor)]
         a = nonnegative(part.slot)
         hazards = pool.hazards[index]

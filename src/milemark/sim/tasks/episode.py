@@ -5,15 +5,17 @@ import math
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry.bodies import ABSENT, MOVING
-from milemark.geometry.contact import NOTHING, body_hit, edge_touched
-from milemark.jit.compiler import ZERO, device_function, f32, nonnegative
+from milemark.geometry.contact import NOTHING, edge_touched
+from milemark.jit.compiler import ONE, ZERO, device_function, f32, nonnegative
 from milemark.jit.simd import Vec
 from milemark.sim.dynamics import MAX_SPEED, bicycle, path_height
 from milemark.sim.frames import clip, length, seen_from
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import NEVER, Actor, Bank, Part, Spec, World
 from milemark.sim.results import Feedback
-from milemark.sim.tasks import goal, gridlock, route
+from milemark.sim.tasks import goal, gridlock, law, route
+from milemark.sim.tasks.artefacts import real_contact
+from milemark.sim.traffic.triggered import begin_script
 
 FIRST_REACH = f32(20.0)  # metres within which the nearest are first looked for
 BEHIND = f32(-0.866)  # the cosine of the bearing of what hits from the rear
@@ -34,19 +36,27 @@ def clear_episode(actor: Actor, tick: int) -> None:
     actor.last_tick = tick
     actor.goal_tick = actor.collision_tick = actor.offroad_tick = NEVER
     actor.red_light_tick = actor.off_route_tick = NEVER
-    actor.hit_agent = actor.hit_edge = NEVER
+    actor.speeding_tick = actor.wrong_way_tick = actor.stop_sign_tick = NEVER
+    actor.hit_agent = actor.hit_edge = actor.artefact_tick = actor.artefact = NEVER
     actor.error_sum, actor.error_ticks = ZERO, 0
     actor.arc = actor.first_arc = actor.last_arc = ZERO
     actor.log_lead = actor.log_speed = ZERO
-    actor.slow_ticks = 0
+    actor.ticks_too_fast, actor.metres_against, actor.way = 0, ZERO, ONE
     actor.partner_reach = actor.road_reach = FIRST_REACH
 
 
 @device_function
 def start_on_route(bank: Bank, part: Part, actor: Actor, bodies: Array, arc: float) -> None:
     route.join_route(bank.routes[route.route_span(part, actor)], actor, bodies, part.slot, arc)
-    actor.first_arc = actor.arc
+    actor.first_arc, actor.way = actor.arc, part.way
     actor.free_speed = max(actor.speed, route.FREE_SPEED)
+
+
+@device_function
+def _last_tick(spec: Spec, part: Part) -> int:
+    """Return the tick at which an actor's time is up: on a logged route, where its log ends."""
+    is_logged = part.has_route and not (part.has_mission or spec.is_generated)
+    return part.last_logged if is_logged else spec.last_tick
 
 
 @device_function
@@ -55,7 +65,7 @@ def take_over(
 ) -> None:
     """Start an episode where the agent's log is now. One that is not there goes on replaying."""
     a = part.slot
-    last_tick = part.last_logged if part.has_route else spec.last_tick
+    last_tick = _last_tick(spec, part)
     if bodies[body.X, a] == ABSENT or world.tick >= last_tick:
         return
     bodies[body.REPLAYED, a] = ZERO
@@ -67,8 +77,11 @@ def take_over(
     if part.has_route:
         actor.route_offset, actor.route_size = 0, part.route_size
         start_on_route(bank, part, actor, bodies, route.logged_arc(bank, part, world.tick))
-        actor.last_arc = route.logged_arc(bank, part, part.last_logged)
+        own = bank.routes[route.route_span(part, actor)]
+        due = actor.arc + part.due_metres
+        actor.last_arc = due if part.has_mission else route.due_arc(bank, part, own, actor)
         route.compare_with_log(bank, world, part, actor)
+        begin_script(part, actor)
 
 
 @device_function
@@ -85,7 +98,7 @@ def relocate(bank: Bank, part: Part, actor: Actor, bodies: Array) -> None:
 @device_function
 def begin_step(actor: Actor, push: float, steer: float, tick: int) -> None:
     actor.took_part = actor.active
-    actor.terminated = actor.truncated = actor.off_route = actor.gridlock = False
+    actor.terminated = actor.truncated = actor.off_route = actor.gridlock = actor.violation = False
     actor.collision = actor.hit_from_behind = actor.offroad = actor.red_light = False
     if actor.active:
         if not (math.isfinite(push) and math.isfinite(steer)):
@@ -97,14 +110,21 @@ def begin_step(actor: Actor, push: float, steer: float, tick: int) -> None:
 
 @device_function
 def move(
-    iota: Vec, bank: Bank, world: World, spec: Spec, part: Part, actor: Actor, bodies: Array
+    iota: Vec,
+    bank: Bank,
+    world: World,
+    spec: Spec,
+    part: Part,
+    actor: Actor,
+    history: Array,
+    bodies: Array,
 ) -> None:
     a = nonnegative(part.slot)
     actor.speed = bicycle(bodies, a, actor.speed, actor.push, actor.steer)
     actor.x, actor.y = bodies[body.X, a], bodies[body.Y, a]
     if part.has_route:
         own = bank.routes[route.route_span(part, actor)]
-        route.follow_route(bank, world, spec, own, actor, bodies, a)
+        route.follow_route(bank, world, spec, own, actor, history, bodies, a)
     else:
         first, stop = part.first_mark, part.stop_mark
         bodies[body.BOTTOM, a] = path_height(iota, bank.marks, first, stop, actor.x, actor.y)
@@ -112,11 +132,18 @@ def move(
 
 @device_function
 def find_faults(
-    iota: Vec, bank: Bank, world: World, spec: Spec, part: Part, actor: Actor, bodies: Array
+    iota: Vec,
+    bank: Bank,
+    world: World,
+    spec: Spec,
+    part: Part,
+    actor: Actor,
+    history: Array,
+    bodies: Array,
 ) -> None:
     """Note an actor's contacts, after everyone in the world has moved and before anyone leaves."""
     a, tick = nonnegative(part.slot), world.tick
-    other = body_hit(iota, bodies, a, spec.slots)
+    other = real_contact(iota, world, spec, actor, history, bodies, a)
     if other != NOTHING:
         ahead, left = seen_from(bodies, a, bodies[body.X, other], bodies[body.Y, other])
         actor.collision = True
@@ -129,7 +156,10 @@ def find_faults(
             actor.offroad = True
             if actor.offroad_tick == NEVER:
                 actor.offroad_tick, actor.hit_edge = tick, edge
-    if not part.has_route:
+    if part.has_route:
+        own = bank.routes[route.route_span(part, actor)]
+        law.judge_driving(world, own, actor, bodies, a, spec.slots)
+    else:
         actor.red_light |= goal.runs_red(bank, world, spec, actor, bodies, a)
     if actor.red_light and actor.red_light_tick == NEVER:
         actor.red_light_tick = tick
@@ -153,18 +183,15 @@ def settle(
     """End an actor's episode if this tick was its last."""
     a = nonnegative(part.slot)
     actor.last_tick = world.tick
-    out_of_time = world.tick >= spec.last_tick
+    out_of_time = world.tick >= _last_tick(spec, part)
     if spec.is_generated:
         out_of_time |= actor.arc >= actor.last_arc
     else:
         _measure_error(bank, world, spec, actor, a)
         if part.has_route:
             route.compare_with_log(bank, world, part, actor)
-            out_of_time = world.tick >= part.last_logged
     touching = actor.collision or actor.offroad
-    forgiven = on_contact == tables.IGNORE or (
-        part.role == tables.LEARNED and not spec.is_generated
-    )
+    forgiven = on_contact == tables.IGNORE or (part.role != tables.DRIVEN and not spec.is_generated)
     arrived = not part.has_route and goal.has_arrived(actor, out_of_time)
     actor.gridlock = spec.clears_gridlocks and gridlock.is_in_gridlock(bodies, a)
     actor.terminated = arrived or actor.gridlock or ((touching or actor.off_route) and not forgiven)
@@ -172,7 +199,7 @@ def settle(
     if actor.terminated or actor.truncated:
         actor.active = False
         actor.goal_tick = world.tick if arrived else NEVER
-        actor.incidents += 1 if touching else 0
+        actor.incidents += 1 if touching or actor.off_route else 0
         bodies[body.VX, a] = bodies[body.VY, a] = ZERO
         if arrived or not touching or on_contact != tables.STOP:
             bodies[body.X, a] = ABSENT
@@ -197,7 +224,7 @@ def write_feedback(
     feedback.red_light[n] = actor.red_light
     terms = feedback.reward_terms[n]
     if part.has_route:
-        route.write_reward_terms(spec, actor, terms)
+        route.write_reward_terms(spec, part, actor, terms)
     else:
         goal.write_reward_terms(actor, terms)
     reward = ZERO

@@ -4,7 +4,7 @@ import math
 
 from milemark.base.arrays import Array
 from milemark.filters.controlled import GOAL_RADIUS
-from milemark.geometry.bodies import COS, MOVE_X, MOVE_Y, SIN, X, Y
+from milemark.geometry.bodies import BOTTOM, COS, MOVE_X, MOVE_Y, SIN, X, Y
 from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32
 from milemark.sim.frames import DT, length, turn_back
 from milemark.sim.memory.tables import Actor, Bank, Spec, World
@@ -51,7 +51,12 @@ def runs_red(bank: Bank, world: World, spec: Spec, actor: Actor, bodies: Array, 
         light = bank.lights[spec.first_light + number]
         cos, sin = light.cos, light.sin
         beyond, aside = turn_back(bodies[X, a] - light.x, bodies[Y, a] - light.y, cos, sin)
-        if abs(aside) < HALF_LINE and bodies[COS, a] * cos + bodies[SIN, a] * sin > HALF:
+        is_level = abs(light.z - bodies[BOTTOM, a]) < lights.OTHER_LEVEL
+        if (
+            is_level
+            and abs(aside) < HALF_LINE
+            and bodies[COS, a] * cos + bodies[SIN, a] * sin > HALF
+        ):
             moved = bodies[MOVE_X, a] * cos + bodies[MOVE_Y, a] * sin
             phase = lights.phase_of(bank, world, spec, number)
             forbids = phase & lights.ENFORCED != 0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.jit.compiler import device_function
+from milemark.jit.compiler import device_function, f32
 from milemark.scene import TIME_STEP, AgentKind, Scene, SignalState
 from milemark.scene.stop_lines import StopLines
 from milemark.sim.memory.tables import Bank, Spec, World
@@ -20,7 +20,12 @@ TURN_ON_RED = 1 << 7
 HALF_LINE = 1.8  # metres to either side of a stop point that its line reaches
 MEMORY = 20  # ticks for which a light that goes out of sight is remembered
 RIGHT_TURN = np.radians(35)
-NO_TURN_ON_RED = ("sg-", "singapore")  # how the names of such locations begin
+# A right turn on red is known to be lawful in the United States: in locations whose names begin
+# so, in the data sets that were recorded only there, and in Waymo's scenes in ScenarioNet's form.
+US_LOCATIONS = ("us-", "usa_", "boston")
+US_FORMATS = ("waymo-scenario", "waymo-example", "gpudrive-json", "argoverse2")
+GENERATED = "generated"  # the format of a signal plan, which shows an arrow wherever it forbids
+OTHER_LEVEL = f32(3.0)  # metres of height from a road to a stop line above or below it
 LATE_LABEL, PULLING_AWAY = 40, 15  # ticks; see `_late_greens`
 
 _COLOURS = np.full(len(SignalState), AMBER, np.uint8)
@@ -29,13 +34,20 @@ _COLOURS[[SignalState.STOP, SignalState.ARROW_STOP]] = RED
 _COLOURS[[SignalState.GO, SignalState.ARROW_GO]] = GREEN
 
 
+def allows_turn_on_red(scene: Scene) -> bool:
+    """Return whether a scene's place is known to allow a right turn at a round red light."""
+    is_waymo = scene.format == "scenarionet" and not scene.location
+    is_listed = scene.format in (*US_FORMATS, GENERATED)
+    return is_waymo or is_listed or scene.location.lower().startswith(US_LOCATIONS)
+
+
 def _turns_right(scene: Scene, lines: StopLines) -> Array:
     """Return bool [L]: whether the lane beyond each line turns right, where one may on red."""
     end = scene.map.start[lines.lane + 1] - 1
     last = scene.map.points[end, :2] - scene.map.points[end - 1, :2]
     first = lines.direction
     turn = np.arctan2(first[:, 0] * last[:, 1] - first[:, 1] * last[:, 0], (first * last).sum(1))
-    return (turn < -RIGHT_TURN) & (not scene.location.startswith(NO_TURN_ON_RED))
+    return (turn < -RIGHT_TURN) & allows_turn_on_red(scene)
 
 
 def _late_greens(scene: Scene, lines: StopLines, colours: Array, enforced: Array) -> Array:
@@ -49,6 +61,7 @@ def _late_greens(scene: Scene, lines: StopLines, colours: Array, enforced: Array
     agents = scene.agents
     vehicles = agents.kind == AgentKind.VEHICLE
     xy, valid = agents.position[vehicles, :, :2], agents.valid[vehicles]
+    bottom = agents.position[vehicles, :, 2] - agents.size[vehicles, 2:] / 2
     changes = enforced[:, :-1] & (colours[:, 1:] == GREEN)
     for line, last_red in zip(*np.nonzero(changes), strict=True):
         span = slice(max(last_red - LATE_LABEL, 0), last_red + 1)
@@ -56,6 +69,7 @@ def _late_greens(scene: Scene, lines: StopLines, colours: Array, enforced: Array
         offset = xy[:, span] - lines.point[line, :2]
         beyond = offset @ (cos, sin)
         in_lane = valid[:, span] & (np.abs(offset @ (-sin, cos)) < HALF_LINE)
+        in_lane &= np.abs(bottom[:, span] - lines.point[line, 2]) * scene.has_heights < OTHER_LEVEL
         crosses = (beyond[:, :-1] < 0) & (beyond[:, 1:] >= 0) & in_lane[:, :-1] & in_lane[:, 1:]
         ticks = span.start + 1 + np.flatnonzero(crosses.any(axis=0) & enforced[line, span][1:])
         if len(ticks):

@@ -11,7 +11,8 @@ from milemark.sim.dynamics import REAR_AXLE, acceleration_of, curvature_limit, s
 from milemark.sim.frames import DT, FAR, length, seen_from
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import Actor, Bank, Cut, Hazard, Part, Spec, World
-from milemark.sim.tasks import lights
+from milemark.sim.tasks import law, lights
+from milemark.sim.tasks.law import LINE_GAP, SIGN_SPEED, SIGN_ZONE
 
 MAX_OFFSET = f32(4.5)  # metres from the route
 FREE_SPEED = f32(11.0)  # m/s: the least desired speed where there is no limit
@@ -21,10 +22,10 @@ GENTLE_BRAKING = f32(2.0)  # m/s2, which the allowed speed leaves room for
 AMBER_BRAKING = f32(3.5)  # m/s2: a driver who would need more goes on at amber
 STANDING_GAP, HEADWAY = f32(2.0), f32(0.8)  # metres and seconds behind the lead
 SAME_WAY = f32(0.8)  # the cosine between the route and a car that is followed
-LINE_GAP = f32(0.5)  # metres from the bumper to a stop line
-SIGN_ZONE, SIGN_SPEED = f32(5.0), f32(2.0)  # metres before a sign, and m/s there, to have stopped
 LOOKAHEAD, LOOKAHEAD_TIME = f32(3.0), f32(0.45)  # metres and seconds, of pure pursuit
-SLOW, STUCK_TICKS = f32(0.5), 200  # m/s, for this long with no red light ahead
+STUCK_METRES, STUCK_SECONDS = f32(15.0), 20  # less progress in so long, with no red light ahead
+TICKS_A_SECOND = 10
+HALT_SECONDS, HALT_RATE = f32(1.5), f32(2.0)  # a halt costs these, and speed / this m/s2
 EXCESS_COST = f32(1.5)  # of a m/s over the allowed speed, beside one under it
 MOVING_SPEED = f32(5.0)  # m/s at which the `moving` term is 1
 EASY_CORNERING = f32(3.0)  # m/s2 sideways, which cost nothing
@@ -45,6 +46,12 @@ def route_span(part: Part, actor: Actor) -> slice:
 def field_at(route: Array, arc: float, field: int) -> float:
     """A field of the route's point nearest to `arc`."""
     return route[point_at(len(route) // FIELDS, arc) + field]
+
+
+@device_function
+def pace_of(actor: Actor) -> float:
+    """Return an actor's m/s in the direction in which its route is driven."""
+    return actor.speed * actor.way
 
 
 @device_function
@@ -82,6 +89,7 @@ def _take_height(route: Array, actor: Actor, bodies: Array, a: int) -> None:
 def join_route(route: Array, actor: Actor, bodies: Array, a: int, arc: float) -> None:
     """Find an actor's place on its route near `arc`, and the stop lines ahead of that."""
     actor.arc, actor.offset = locate(route, arc, actor.x, actor.y)
+    actor.furthest_arc, actor.free_ticks = actor.arc, 0
     actor.last_sign_arc = actor.last_light_arc = -NO_LINE
     _look_for_lines(route, actor)
     _take_height(route, actor, bodies, a)
@@ -107,8 +115,46 @@ def light_ahead(bank: Bank, world: World, spec: Spec, actor: Actor) -> int:
 
 
 @device_function
+def due_arc(bank: Bank, part: Part, route: Array, actor: Actor) -> float:
+    """Return where an actor's log would end, had the human halted at each stop sign on the way."""
+    last_arc, seconds = logged_arc(bank, part, part.last_logged), ZERO
+    sign_arc = actor.sign_arc
+    while sign_arc < last_arc:
+        seconds += HALT_SECONDS + law.human_speed_at_sign(route, sign_arc) / HALT_RATE
+        following = route[_next_line(route, sign_arc, points.SIGN_ARC) + points.SIGN_ARC]
+        sign_arc = following if following > sign_arc else NO_LINE
+    earlier = logged_arc(bank, part, max(part.last_logged - int(seconds / DT), 0))
+    return min(max(earlier, actor.sign_arc - SIGN_ZONE), last_arc)
+
+
+@device_function
+def _note_progress(actor: Actor, history: Array, faces_red: bool) -> None:
+    """Count the new metres of route, and judge once a second whether the actor is stuck."""
+    actor.distance += max(actor.arc - actor.furthest_arc, ZERO)
+    actor.furthest_arc = max(actor.arc, actor.furthest_arc)
+    actor.driven_ticks += 1
+    if faces_red:
+        return
+    second = actor.free_ticks // TICKS_A_SECOND
+    if actor.free_ticks == second * TICKS_A_SECOND:
+        progress, last = history[tables.PAST_PROGRESS], tables.HISTORY - 1
+        progress[second & last] = actor.furthest_arc
+        if second >= STUCK_SECONDS:
+            gain = actor.furthest_arc - progress[(second - STUCK_SECONDS) & last]
+            actor.was_stuck |= gain < STUCK_METRES
+    actor.free_ticks += 1
+
+
+@device_function
 def follow_route(
-    bank: Bank, world: World, spec: Spec, route: Array, actor: Actor, bodies: Array, a: int
+    bank: Bank,
+    world: World,
+    spec: Spec,
+    route: Array,
+    actor: Actor,
+    history: Array,
+    bodies: Array,
+    a: int,
 ) -> None:
     """Update an actor's place after its move, and judge the stop lines that it has crossed."""
     actor.arc, actor.offset = locate(route, actor.arc, actor.x, actor.y)
@@ -116,11 +162,7 @@ def follow_route(
     before_start = min(actor.arc, ZERO)
     actor.off_route |= length(before_start, actor.offset) > MAX_OFFSET
     phase = light_ahead(bank, world, spec, actor)
-    if abs(actor.speed) >= SLOW:
-        actor.slow_ticks = 0
-    elif lights.shown_colour(phase) != lights.RED:
-        actor.slow_ticks += 1
-        actor.was_stuck |= actor.slow_ticks >= STUCK_TICKS
+    _note_progress(actor, history, lights.shown_colour(phase) == lights.RED)
     if actor.arc >= actor.light_arc:
         actor.lights_passed += 1
         if phase & lights.YIELD:
@@ -132,10 +174,9 @@ def follow_route(
             actor.red_lights_run += 1
     if actor.arc >= actor.sign_arc:
         actor.last_sign_arc = actor.sign_arc
+        law.judge_sign(world, route, actor, bodies[body.HALF_LENGTH, a])
     if actor.arc >= min(actor.light_arc, actor.sign_arc):
         _look_for_lines(route, actor)
-    actor.distance += abs(actor.speed) * DT
-    actor.driven_ticks += 1
 
 
 @device_function
@@ -172,6 +213,15 @@ def stopping_gap(phase: int, actor: Actor, half_length: float) -> float:
 
 
 @device_function
+def lawful_speed(route: Array, actor: Actor, arc: float) -> float:
+    """Return the desired speed, or less where a lower limit lies shortly beyond `arc`."""
+    here = field_at(route, actor.arc, points.LIMIT)
+    factor = actor.speed_limit / here if here > ZERO else ONE
+    ahead = field_at(route, arc, points.LIMIT_AHEAD) * factor
+    return min(actor.desired_speed, ahead) if factor > ZERO else actor.desired_speed
+
+
+@device_function
 def _speed_to_stop(gap: float, then: float) -> float:
     """The speed from which gentle braking reaches the speed `then` within `gap`."""
     return f32(math.sqrt(max(then * then + TWO * GENTLE_BRAKING * gap, ZERO)))
@@ -191,7 +241,7 @@ def update_speeds(
     actor.speed_limit = field_at(route, actor.arc, points.LIMIT) * world.limit_factor
     actor.desired_speed = actor.speed_limit if actor.speed_limit > ZERO else actor.free_speed
     yield_arc = min(actor.sign_arc, actor.light_arc if phase & lights.YIELD else NO_LINE)
-    if line_gap(actor, yield_arc, half_length) < SIGN_ZONE and actor.speed < SIGN_SPEED:
+    if line_gap(actor, yield_arc, half_length) < SIGN_ZONE and pace_of(actor) < SIGN_SPEED:
         actor.has_stopped = True
     allowed = min(actor.desired_speed, BRISK * field_at(route, actor.arc, points.BEND_SPEED))
     allowed = min(allowed, _speed_to_stop(stopping_gap(phase, actor, half_length), ZERO))
@@ -219,18 +269,21 @@ def pursuit_steer(route: Array, actor: Actor, bodies: Array, a: int, ticks: int)
 
 @device_function
 def compare_with_log(bank: Bank, world: World, part: Part, actor: Actor) -> None:
+    if part.has_mission:
+        return
     tick = min(world.tick, part.last_logged)
     actor.log_lead = logged_arc(bank, part, tick) - actor.arc
-    actor.log_speed = bank.paths[tables.PATH_SPEED, part.first_path + tick]
+    actor.log_speed = bank.paths[tables.PATH_SPEED, part.first_path + tick] * actor.way
 
 
 @device_function
-def write_reward_terms(spec: Spec, actor: Actor, terms: Array) -> None:
+def write_reward_terms(spec: Spec, part: Part, actor: Actor, terms: Array) -> None:
     """Write a step's terms, in the order of `RouteReward`."""
     slowest = fastest = actor.allowed_speed
-    if not spec.is_generated:  # what the human did there is not wrong
+    pace = pace_of(actor)
+    if not (spec.is_generated or part.has_mission):  # what the human did there is not wrong
         slowest, fastest = min(slowest, actor.log_speed), max(fastest, actor.log_speed)
-    error = max(slowest - actor.speed, EXCESS_COST * (actor.speed - fastest), ZERO)
+    error = max(slowest - pace, EXCESS_COST * (pace - fastest), ZERO)
     contact = ONE if actor.collision or actor.offroad else ZERO
     acceleration = acceleration_of(actor.push) * f32(0.25)
     sideways = abs(actor.steer) * curvature_limit(actor.speed) * actor.speed * actor.speed
@@ -247,7 +300,8 @@ def write_reward_terms(spec: Spec, actor: Actor, terms: Array) -> None:
     logged_metres = max(actor.arc + actor.log_lead - actor.first_arc, ZERO)
     terms[8] = -min(max(actor.log_lead, ZERO) / (LAG_REACH + LAG_SHARE * logged_metres), MAX_LAG)
     terms[9] = -min(max(-actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)
-    terms[10] = min(max(actor.speed, ZERO) / min(actor.desired_speed, MOVING_SPEED), ONE)
+    terms[10] = min(max(pace, ZERO) / min(actor.desired_speed, MOVING_SPEED), ONE)
     blocks = spec.is_generated and actor.is_in_the_way and not actor.gives_way
     terms[11] = -max(ONE - actor.speed / WALKING_SPEED, ZERO) if blocks else ZERO
     terms[12] = -ONE if actor.gridlock else ZERO
+    terms[13] = -ONE if actor.violation else ZERO

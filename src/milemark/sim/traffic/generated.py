@@ -45,7 +45,7 @@ def clear_mileage(world: World, spec: Spec, actor: Actor, i: int) -> None:
     actor.random = mixed(mixed(mixed(spec.seed) + (world.seed & WORD)) + i)
     actor.distance = ZERO
     actor.driven_ticks = actor.incidents = actor.lights_passed = actor.red_lights_run = 0
-    actor.was_stuck = False
+    actor.violations, actor.was_stuck = 0, False
 
 
 @device_function
@@ -98,7 +98,7 @@ def try_to_spawn(
             bodies[body.VX, a] = spawn.speed * spawn.cos
             bodies[body.VY, a] = spawn.speed * spawn.sin
             bodies[body.ACCELERATION, a] = bodies[body.YAW_RATE, a] = ZERO
-            bodies[body.CURVATURE, a] = bodies[body.HELD_BY, a] = ZERO
+            bodies[body.CURVATURE, a] = bodies[body.HELD_BY, a] = bodies[body.STOOD, a] = ZERO
             bodies[body.RECENCY, a] = ONE
             actor.active = True
             actor.last_arc = spawn.last_arc
@@ -123,7 +123,7 @@ def _has_mishap(part: Part, actor: Actor, seconds: float) -> bool:
 def with_mishaps(part: Part, actor: Actor, push: float, ticks: int) -> float:
     """A scripted car's acceleration action: `push`, unless it brakes hard or has stalled."""
     if _has_mishap(part, actor, f32(ticks) * DT):
-        return min(push, without_reversing(-actor.braking, actor.speed, ticks))
+        return min(push, without_reversing(-actor.braking, actor, ticks))
     return push
 
 

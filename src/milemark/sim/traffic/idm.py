@@ -46,15 +46,18 @@ def _behind(speed: float, gap: float, lead_speed: float) -> float:
 
 
 @device_function
-def without_reversing(acceleration: float, speed: float, ticks: int) -> float:
-    """The acceleration action that does this, but brakes no further than to a standstill."""
-    return acceleration_action(max(acceleration, -speed / (f32(ticks) * DT)))
+def without_reversing(acceleration: float, actor: Actor, ticks: int) -> float:
+    """The action for this acceleration along the route, which brakes only to a standstill."""
+    return acceleration_action(
+        max(acceleration, -task.pace_of(actor) / (f32(ticks) * DT)) * actor.way
+    )
 
 
 @device_function
 def _free_road(route: Array, actor: Actor, haste: float) -> float:
-    desired = min(actor.desired_speed * haste, task.field_at(route, actor.arc, BEND_SPEED))
-    speed = max(actor.speed, ZERO)
+    lawful = task.lawful_speed(route, actor, actor.arc)
+    desired = min(lawful * haste, task.field_at(route, actor.arc, BEND_SPEED))
+    speed = max(task.pace_of(actor), ZERO)
     return max(idm(ON_ROUTE, speed, max(desired, f32(0.01)), FAR, ZERO), -EASING_OFF)
 
 
@@ -63,7 +66,7 @@ def idm_acceleration(
     route: Array, actor: Actor, hazards: Array, phase: int, half_length: float, haste: float
 ) -> float:
     """The m/s2 of a driver who heeds signs, others, and the next light, which is in this phase."""
-    speed, acceleration = max(actor.speed, ZERO), _free_road(route, actor, haste)
+    speed, acceleration = max(task.pace_of(actor), ZERO), _free_road(route, actor, haste)
     gap = task.stopping_gap(phase, actor, half_length)
     if gap < NO_LINE:
         acceleration = min(acceleration, _behind(speed, gap + ON_ROUTE[2], ZERO))
@@ -101,5 +104,5 @@ def idm_actions(
             bodies[HALF_LENGTH, part.slot],
         )
         acceleration = idm_acceleration(route, actor, hazards, phase, half_length, part.haste)
-    push = without_reversing(acceleration, actor.speed, ticks)
+    push = without_reversing(acceleration, actor, ticks)
     return push, task.pursuit_steer(route, actor, bodies, part.slot, ticks)

@@ -10,7 +10,7 @@ from milemark.geometry.bodies import ABSENT, FIXED, MOVING
 from milemark.jit.compiler import ONE, ZERO, device_function, f32
 from milemark.jit.simd import Vec, broadcast, load, maximum, minimum, sqrt, store, where, width
 from milemark.sim.frames import DT
-from milemark.sim.memory.tables import Bank, Spec, World
+from milemark.sim.memory.tables import Bank, Pool, Spec, World
 
 # The share of each tick's own value in the running estimates. Logs are noisy.
 ACCELERATION_GAIN, YAW_RATE_GAIN = f32(0.35), f32(0.3)
@@ -19,6 +19,8 @@ MAX_YAW_RATE = f32(1.2)  # rad/s, likewise
 CURVE_METRES = f32(2.0)  # over which the curvature is averaged, at the least
 MOVING_SPEED = f32(0.5)  # m/s
 FADING, FAINTEST = f32(0.975), f32(1e-3)  # of the recency: in a tick, and its least
+LOST_TICKS = f32(10.0)  # after so long an absence, a body appears anew
+OLD = f32(1e4)  # ticks: the age of a body that was absent only briefly
 WARM_UP = 6  # ticks before a start from which the estimates are made
 
 
@@ -36,12 +38,14 @@ def load_bodies(iota: Vec, bank: Bank, spec: Spec, bodies: Array, b: int) -> Non
         size = load(iota, bank.sizes, (spec.first_size + field * spec.slots + b,))
         store(bodies, (body.HALF_LENGTH + field, b), size)
     store(bodies, (body.X, b), broadcast(iota, ABSENT))
+    store(bodies, (body.AGE, b), broadcast(iota, -LOST_TICKS))
     store(bodies, (body.REPLAYED, b), broadcast(iota, ZERO if spec.is_generated else ONE))
 
 
 @device_function
-def replay(iota: Vec, bank: Bank, spec: Spec, bodies: Array, tick: int, b: int) -> None:
+def replay(iota: Vec, bank: Bank, pool: Pool, w: int, tick: int, b: int) -> None:
     """Begin a tick for one vector of bodies: those that replay go where their logs are."""
+    spec, bodies = bank.specs[pool.worlds[w].spec], pool.bodies[w]
     body.remember_poses(iota, bodies, b)
     if not spec.is_generated:
         replayed = load(iota, bodies, (body.REPLAYED, b)) != ZERO
@@ -49,6 +53,10 @@ def replay(iota: Vec, bank: Bank, spec: Spec, bodies: Array, tick: int, b: int) 
         for field in range(MOVING):
             logged = load(iota, bank.log, (now + field * spec.slots,))
             store(bodies, (field, b), where(replayed, logged, load(iota, bodies, (field, b))))
+        slot = pool.worlds[w].overridden - 1
+        if b <= slot < b + width(iota) and bodies[body.REPLAYED, slot] != ZERO:
+            for field in range(MOVING):
+                bodies[field, slot] = pool.overrides[w, tick, field]
 
 
 @device_function
@@ -66,12 +74,24 @@ def _track_path(iota: Vec, bodies: Array, b: int, continuous: Vec, turn: Vec, sp
     recency = where(speed > MOVING_SPEED, ONE, where(continuous, recency, ZERO))
     store(bodies, (body.CURVATURE, b), where(continuous, curvature, ZERO))
     store(bodies, (body.RECENCY, b), recency)
+    stood = load(iota, bodies, (body.STOOD, b)) + DT
+    store(bodies, (body.STOOD, b), where(speed > MOVING_SPEED, ZERO, stood))
+
+
+@device_function
+def _count_age(iota: Vec, bodies: Array, b: int, continuous: Vec) -> None:
+    age = load(iota, bodies, (body.AGE, b))
+    on_return = where((age < ZERO) & (age > -LOST_TICKS), OLD, ZERO)
+    is_there = load(iota, bodies, (body.X, b)) < ABSENT
+    aged = where(continuous, age + ONE, on_return)
+    store(bodies, (body.AGE, b), where(is_there, aged, minimum(age, ZERO) - ONE))
 
 
 @device_function
 def track_motion(iota: Vec, spec: Spec, bodies: Array, b: int) -> None:
     """End a tick for one vector of bodies: measure their moves, and update the estimates."""
     continuous, turn = body.measure_moves(iota, bodies, b)
+    _count_age(iota, bodies, b, continuous)
     if spec.has_routes:
         vx, vy = load(iota, bodies, (body.VX, b)), load(iota, bodies, (body.VY, b))
         speed = sqrt(vx * vx + vy * vy)
