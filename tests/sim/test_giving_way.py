@@ -209,6 +209,6 @@ def test_cars_that_block_each_other_are_taken_away_and_a_queue_is_not(
     sim = Simulator([world._replace(traffic=replace(world.traffic, car_spawns=spawns))], ROUTE)
     results = [sim.step(hold(sim)) for _ in range(12)]
     assert sum(result.terminated.sum() for result in results) == expected
-    cost = sum(result.reward_terms[:, -1].sum() for result in results)
+    cost = sum(result.reward_terms[:, -2].sum() for result in results)
     assert cost == -expected * ROUTE.route_reward.gridlock
     assert not sim.mileage().incidents.any()

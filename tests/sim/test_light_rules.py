@@ -34,11 +34,11 @@ def shown(log, agent=0, name="stop"):
 @pytest.mark.parametrize(
     ("way", "state", "location", "is_run"),
     [
-        (RIGHT, State.STOP, "", False),
-        (RIGHT, State.ARROW_STOP, "", True),
+        (RIGHT, State.STOP, "us-ma-boston", False),
+        (RIGHT, State.ARROW_STOP, "us-ma-boston", True),
         (RIGHT, State.STOP, "sg-one-north", True),
-        (LEFT, State.STOP, "", True),
-        (ON, State.STOP, "", True),
+        (LEFT, State.STOP, "us-ma-boston", True),
+        (ON, State.STOP, "us-ma-boston", True),
         (ON, State.FLASHING_STOP, "", False),
         (ON, State.CAUTION, "", False),
     ],

@@ -201,7 +201,9 @@ def lights_of(scene):
     for name, point, states in zip(signals.lane_id, signals.stop_point, signals.state, strict=True):
         lane = scene.map.polyline(scene.map.id.tolist().index(name)).astype(float)
         dx, dy, _ = lane[1] - lane[0]
-        lights.append((point[:2].astype(float), math.atan2(dy, dx), states))
+        lights.append(
+            (point[:2].astype(float), lane[0, 2] * scene.has_heights, math.atan2(dy, dx), states)
+        )
     return lights
 
 
@@ -285,9 +287,10 @@ class World:
 
     def _runs_red(self, me):
         """The lights must stand apart, on lanes that do not turn, with no red that turns green."""
-        for point, heading, states in self.signals:
+        for point, height, heading, states in self.signals:
             beyond, aside = rotate(me.body.xy - point, -heading)
             crosses = 0 <= beyond < rotate(me.body.move, -heading)[0] and abs(aside) < 1.8
+            crosses &= abs(height - me.body.bottom) < 3
             if crosses and math.cos(me.body.heading - heading) > 0.5 and states[self.tick] in RED:
                 return True
         return False
@@ -400,7 +403,9 @@ class World:
 
     def lights(self, me):
         body, radius, rows = me.body, self.config.radius, []
-        for point, heading, states in self.signals:
+        for point, height, heading, states in self.signals:
+            if abs(height - body.bottom) >= 3 + 0.1 * math.dist(point, body.xy):
+                continue
             place, way = body.local(point - body.xy), rotate((1, 0), heading - body.heading)
             state = states[self.tick]
             if state != SignalState.UNKNOWN and place[0] > 0 and way[0] > 0.5:
@@ -504,6 +509,6 @@ class OnRoute:
         arc, offset, _ = self.place(self.me.body.xy)
         if abs(offset) > 4.5:
             self.first.setdefault("off_route", self.tick)
-        for point, _, states in lights_of(self.scene):
+        for point, *_, states in lights_of(self.scene):
             if before < self.place(point)[0] <= arc and states[self.tick] in RED:
                 self.first.setdefault("red_light", self.tick)
