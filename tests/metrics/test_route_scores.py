@@ -9,7 +9,7 @@ import torch
 from milemark import SimConfig
 from milemark.drivers.built_in import baselines
 from milemark.filters.controlled import controlled_agents
-from milemark.metrics.braking import Braking, braking_pairs, braking_test, with_braking
+from milemark.metrics.braking import braking_pairs, braking_scores, braking_test, with_braking
 from milemark.metrics.endurance import (
     Endurance,
     drive_endurance,
@@ -18,6 +18,7 @@ from milemark.metrics.endurance import (
 )
 from milemark.scenarios.traffic import TrafficMap
 from milemark.sim.observation import SPEED
+from milemark.sim.results import Mileage
 from milemark.sim.spec import WorldSpec
 from support.logs import KERBS, LANES, car, scene
 from support.scoring import score
@@ -114,50 +115,110 @@ def test_the_leader_stops_on_its_path_after_its_braking_distance():
 def test_idm_stops_behind_a_braking_leader_and_the_blind_driver_hits_it():
     log = on_lanes(car(steps=61), car(20, steps=61))
     results = braking_test([WorldSpec(log, np.array([0, 1]))], baselines("route"), ROUTE)
-    assert (results["idm"], results["blind"]) == (Braking(1, 0, 0), Braking(1, 1, 1))
+    assert (results["idm"], results["blind"]) == ({"s/1": [False] * 2}, {"s/1": [True] * 2})
 
 
 def test_being_hit_by_the_replayed_car_behind_is_no_hit():
     log = on_lanes(car(steps=61), car(20, steps=61), car(-6, steps=61))
     results = braking_test([WorldSpec(log, np.array([0]))], {"parked": PARKED}, ROUTE)
-    assert results["parked"] == Braking(1, 0, 0)
+    assert results["parked"] == {"s/1": [False, False]}
 
 
-def worlds_of(*rows):
-    """Each row is a world's cars, metres, seconds, incidents, lights, reds run and stuck cars."""
-    return Endurance({"d": np.array(rows, float)}, lane_metres=1000, left_out_metres=250)
+def steering(curvature):
+    return lambda sim, _: torch.tensor([[0, curvature]]).expand(len(sim), 2)
+
+
+@pytest.mark.parametrize("edges", [KERBS, ()])
+def test_leaving_the_road_fails_the_braking_test(edges):
+    log = scene([car(steps=61), car(20, steps=61)], edges=edges, lanes=LANES)
+    results = braking_test([WorldSpec(log, np.array([0]))], {"lock": steering(1.0)}, ROUTE)
+    assert results["lock"] == {"s/1": [True, True]}
+
+
+def test_swerving_into_a_parked_car_fails_the_braking_test():
+    def swerves_and_stops(sim, obs):
+        return torch.tensor([[-0.8, 0.15]]) * (obs.ego[:, :1] > 0.01)
+
+    def fails(*others):
+        log = scene([car(steps=61), car(40, steps=61), *others], lanes=LANES)
+        return braking_test([WorldSpec(log, np.array([0]))], {"d": swerves_and_stops}, ROUTE)["d"]
+
+    assert fails() == {"s/1": [False, False]}
+    assert fails(car(12, 2.5, speed=0, steps=61)) == {"s/1": [True, True]}
+
+
+def test_with_no_pair_the_braking_test_is_unavailable():
+    assert braking_scores([]) == {"pairs": 0, "hits": None, "hits_at_6": None}
+    assert braking_scores([[False, True], [True, True]]) == {"pairs": 2, "hits": 1, "hits_at_6": 2}
+
+
+def worlds_of(count, driver="d", cars=10, **each):
+    """So many worlds, in each of which the cars' `Mileage` sums to `each`."""
+    columns = [cars, *(dict.fromkeys(Mileage._fields, 0) | each).values()]
+    sums = np.column_stack([np.broadcast_to(column, count) for column in columns]).astype(float)
+    return Endurance([f"m~traffic{n}" for n in range(count)], {driver: sums}, {"m": (1000, 250)})
 
 
 def test_endurance_figures_are_ratios_of_sums_over_all_worlds():
-    parts = [worlds_of([10, 9000, 600, 1, 30, 1, 0]), worlds_of([30, 1000, 1400, 3, 10, 0, 2])]
+    parts = [
+        worlds_of(10, metres=9000, seconds=600, incidents=1, lights_passed=30, red_lights_run=1),
+        worlds_of(
+            10, cars=30, metres=1000, seconds=1400, incidents=3, lights_passed=10, was_stuck=2
+        ),
+    ]
     scores = endurance_scores(parts, "d")
-    # A quarter of the resamples are one world twice.
-    assert scores.pop("km_per_incident_interval") == pytest.approx([1 / 3, 9])
+    low, high = scores.pop("km_per_incident_interval")
+    assert 1 < low == scores.pop("km_per_incident_lower_bound") < 2.5 < high < 6
     assert scores == {
-        "km": 10,
-        "incidents": 4,
+        "km": 100,
+        "incidents": 40,
         "km_per_incident": 2.5,
+        "creeps": False,
         "mean_speed": 5,
         "stuck": 0.05,
         "red_light": 0.025,
-        "lights_passed": 40,
-        "worlds": 2,
-        "cars": 40,
+        "lights_passed": 400,
+        "worlds": 20,
+        "cars": 400,
         "lanes_left_out": 0.25,
     }
     assert endurance_scores(parts, "another driver") is None
 
 
-def test_a_drive_without_incidents_or_lights_has_only_a_lower_bound():
-    scores = endurance_scores([worlds_of([10, 9000, 600, 0, 0, 0, 0])], "d")
-    assert (scores["km_per_incident"], scores["red_light"]) == (None, None)
-    assert scores["km_per_incident_interval"] == [3, None]  # the rule of three
+@pytest.mark.parametrize(
+    ("km", "incidents", "figure"),
+    [(700, 35, 20), (700, 34, None), (5000, 4, 1250), (4999, 4, None), (6000, 0, None)],
+)
+def test_km_per_incident_rests_on_35_incidents_or_5000_km(km, incidents, figure):
+    worlds = worlds_of(100, metres=km * 10, incidents=np.arange(100) < incidents)
+    scores = endurance_scores([worlds], "d")
+    low, high = scores["km_per_incident_interval"]
+    assert (scores["km_per_incident"], high is None) == (figure, figure is None)
+    assert 0 < low < km / max(incidents, 1)
+
+
+def test_an_incident_never_raises_the_lower_bound():
+    def bound(incidents):
+        worlds = worlds_of(4, metres=3000, incidents=np.arange(4) < incidents)
+        return endurance_scores([worlds], "d")["km_per_incident_lower_bound"]
+
+    # With no collision in 12 km there could be 3.69 of them, each of two incidents.
+    assert 12 / (2 * 3.69) >= bound(0) > bound(1) > bound(2) > 0
+
+
+@pytest.mark.parametrize("creeper", [{"metres": 3000, "was_stuck": 6}, {"metres": 1900}])
+def test_a_driver_that_creeps_without_incident_ranks_below_idm(creeper):
+    parts = [worlds_of(100, **creeper), worlds_of(100, "idm", metres=4000, incidents=2)]
+    own, idm = (endurance_scores(parts, name) for name in ("d", "idm"))
+    assert (own["creeps"], own["km_per_incident"], idm["creeps"]) == (True, None, False)
+    assert own["km_per_incident_lower_bound"] < idm["km_per_incident_lower_bound"]
 
 
 def test_parked_cars_are_stuck_and_racers_crash_where_idm_flows():
     traffic = TrafficMap(on_lanes(car()))
     drivers = {"idm": baselines("route")["idm"], "parked": PARKED, "racer": RACER}
-    driven = Endurance.on([traffic], drive_endurance(endurance_worlds(traffic, 2), drivers, ROUTE))
+    worlds = endurance_worlds(traffic, 2)
+    driven = Endurance.on([traffic], worlds, drive_endurance(worlds, drivers, ROUTE))
     idm, parked, racer = (endurance_scores([driven], name) for name in drivers)
     assert (idm["worlds"], idm["cars"]) == (2, 16)  # one for each 50 m of 400
     assert (idm["incidents"], idm["stuck"]) == (0, 0)

@@ -1,19 +1,26 @@
 """The evaluate stage's tags and reuse of baselines, and `milemark.evaluate`."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
 
 import milemark
 from milemark import EvaluateConfig, MilemarkError, SimConfig
+from milemark.drivers import batches
+from milemark.drivers.planners import PlannerDriver
+from milemark.metrics import braking, closed_loop, endurance
+from milemark.metrics.record import Record
 from milemark.metrics.rows import read_rows
 from milemark.pipeline import evaluation, evaluation_batch
+from milemark.scene import AgentKind
 from support.logs import KERBS, LANES, car, convoy, scenario, scene
 from support.protos import write_records
 from support.stages import Pipeline, contents, count
 
 NO_ENDURANCE = EvaluateConfig(endurance_worlds=0)
+ROUTE = SimConfig(task="route")
 
 
 def two_speeds(name, y=0.0):
@@ -118,10 +125,86 @@ def test_a_planner_is_reset_with_a_repeatable_seed_and_keeps_its_rows(tmp_path):
 
     log = scene([car(invalid=range(10, 31)), car(y=4)], edges=KERBS, lanes=LANES)
     first = drives(seed=0)
-    assert [ids for _, ids in first] == [[[1, 2]] * 3 + [[0, 2]] * 7] * 3  # one for each mode
+    together, alone = [[1, 2]] * 3 + [[0, 2]] * 7, [[[1]] * 3, [[2]] * 10]
+    assert [ids for _, ids in first] == [together, *alone, *alone]  # the three modes
     assert first == drives(seed=0)
     assert first[0][0] != drives(seed=1)[0][0]
     assert len(read_rows(tmp_path / "rows.parquet")) == 2 * 3 * 4
+
+
+def queue(name, cars=3, lanes=LANES):
+    return replace(scene([car(20 * n) for n in range(cars)], edges=KERBS, lanes=lanes), id=name)
+
+
+def test_one_call_of_a_planner_never_holds_two_worlds_of_one_scene(monkeypatch):
+    def planner(obs):
+        return torch.zeros(len(obs.ego), 2)
+
+    def spy(self, sim, obs):
+        calls.append([world.id[0] for world in sim.scenes])
+        return call(self, sim, obs)
+
+    calls, call = [], PlannerDriver.__call__
+    monkeypatch.setattr(PlannerDriver, "__call__", spy)
+    logs = [queue("a"), queue("b"), replace(queue("a, edited"), derived_from="a")]
+    scores = milemark.evaluate(logs, planner, ROUTE, settings=NO_ENDURANCE)
+    assert scores["braking"]["pairs"] == 6
+    assert {"".join(scenes) for scenes in calls} == {"ab", "a"}
+
+
+def test_batches_are_bounded_and_change_no_result(monkeypatch, tmp_path):
+    def evaluated():
+        settings = EvaluateConfig(endurance_worlds=3)
+        scores = milemark.evaluate(logs, "idm", settings=settings, rows=tmp_path / "rows")
+        return scores, read_rows(tmp_path / "rows").to_pylist()
+
+    def spy(worlds, *args, **options):
+        sizes.append((len(worlds), sum(len(w.scene.agents) * w.scene.steps for w in worlds)))
+        return milemark.Simulator(worlds, *args, **options)
+
+    logs, sizes = [queue("a", 5), queue("b", 2)], []
+    at_once = evaluated()
+    monkeypatch.setattr(batches, "MAX_AGENT_STEPS", 500)
+    for module in (closed_loop, braking, endurance):
+        monkeypatch.setattr(module, "Simulator", spy)
+    assert evaluated() == at_once
+    assert max(size for worlds, size in sizes if worlds > 1) <= 500
+
+
+@pytest.mark.parametrize("worlds", [1, 5, 11])
+def test_endurance_has_as_many_worlds_as_are_asked_for_though_some_maps_hold_none(worlds):
+    logs = [queue("a", 1), queue("b", 1), *(queue(name, 1, lanes=()) for name in "cde")]
+    scores = milemark.evaluate(logs, "idm", settings=EvaluateConfig(endurance_worlds=worlds))
+    assert (scores["endurance"]["worlds"], scores["agents"]) == (worlds, 5)
+
+
+@pytest.mark.parametrize("kind", [AgentKind.PEDESTRIAN, AgentKind.CYCLIST])
+def test_an_ego_that_is_no_vehicle_is_not_driven(kind):
+    log = queue("a", 1)
+    walker = replace(
+        log, id="w", ego=0, agents=replace(log.agents, kind=log.agents.kind * 0 + kind)
+    )
+    settings = EvaluateConfig(agents="ego", endurance_worlds=0)
+    assert milemark.evaluate([log, walker], "idm", settings=settings)["agents"] == 1
+
+
+def test_single_tracks_are_selected_and_the_rows_record_what_was_asked(pipeline):
+    run = pipeline("evaluate.tracks=[v/2]", "sim.start_step=3").run()
+    assert run.counts["evaluate"] == {
+        "scene": count(4, 1, {"training_split": 2, "id_not_chosen": 1}),
+        "track": count(2, 1, {"id_not_chosen": 1}),
+    }
+    record = Record.read(run.outputs / "evaluate/agents.parquet")
+    assert (record.slice, record.conditions["sim.start_step"]) == ({"evaluate.tracks": ["v/2"]}, 3)
+    metrics = run.summaries["evaluate"].metrics
+    assert (metrics["braking.pairs"], "braking.hits" in metrics) == (0, False)
+    assert metrics["idm.endurance.km_per_incident_lower_bound"] > 0
+
+
+def test_a_selected_track_that_is_not_there_is_named():
+    settings = EvaluateConfig(tracks=("a/1", "a/9"), endurance_worlds=0)
+    with pytest.raises(MilemarkError, match=r"evaluate\.tracks names 'a/9'"):
+        milemark.evaluate([queue("a"), queue("b")], "idm", settings=settings)
 
 
 @pytest.mark.parametrize(

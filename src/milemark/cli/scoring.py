@@ -28,8 +28,6 @@ _ALWAYS_USED = (
     "cache.max_failed_share",
     "filter.scenes",
     "evaluate",
-    "sim.start_step",
-    "sim.on_contact",
 )
 _USED_BY_BUILDERS = (
     "cache.history_steps",
@@ -56,7 +54,11 @@ def _overridden(base: Section, given: Section, section: str, overrides: Sequence
 
 def _why_unused(name: str, subject: "DriverSpec") -> str | None:
     """Return why a setting would have no effect on this driver's scores, if it would have none."""
+    from milemark.metrics.record import sim_conditions
+
     if any(f"{name}.".startswith(f"{used}.") for used in _ALWAYS_USED):
+        return None
+    if name in sim_conditions(subject.sim) and name != "sim.task":
         return None
     if name == "seed" and subject.features is not None:
         return None

@@ -1,17 +1,24 @@
-"""The braking test: the car ahead brakes to a stop. Does its follower hit it?"""
+"""The braking test: the car ahead brakes to a stop. Does its follower stop safely?"""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.drivers.built_in import Driver, drive
+from milemark.drivers.batches import world_batches
+from milemark.drivers.built_in import Driver
+from milemark.drivers.rollouts import record_rollouts
 from milemark.filters.controlled import controlled_agents
-from milemark.scene import TIME_STEP, Scene, heading32, wrap_angle
+from milemark.metrics.judging import Judge
+from milemark.metrics.outcomes import happened
+from milemark.scene import TIME_STEP, Scene, heading32, track_id, wrap_angle
+from milemark.scene.rollouts import Rollouts
+from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.bank import MapBank
+from milemark.sim.memory.packing import Packer
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
 
@@ -23,12 +30,10 @@ ANGLE = np.radians(14)
 BEYOND = 1000.0  # metres that the leader's path goes on straight
 
 
-class Braking(NamedTuple):
-    """How many pairs were tested, and how many followers hit their leader at each of RATES."""
-
-    pairs: int = 0
-    hits: int = 0
-    hits_at_6: int = 0
+def braking_scores(failures: Collection[Sequence[bool]]) -> dict[str, int | None]:
+    """Count the pairs, and those that failed at each of RATES. With no pair, that is None."""
+    hits, hits_at_6 = map(sum, zip(*failures, strict=True)) if failures else (None, None)
+    return {"pairs": len(failures), "hits": hits, "hits_at_6": hits_at_6}
 
 
 def braking_pairs(scene: Scene, start: int) -> Iterator[tuple[int, int]]:
@@ -89,38 +94,67 @@ def _with_only(scene: Scene, kept: Array) -> Scene:
     return replace(scene, agents=alone)
 
 
+class _Trial(NamedTuple):
+    scene: Scene
+    follower: int
+    leader: int
+    rate: int  # an index into RATES
+    is_alone: bool
+
+    @property
+    def track(self) -> str:
+        return track_id(self.scene.id, self.scene.agents.id[self.follower])
+
+    def world(self, start: int) -> WorldSpec:
+        scene = with_braking(self.scene, self.leader, start, RATES[self.rate])
+        if self.is_alone:
+            scene = _with_only(scene, np.array([self.follower, self.leader]))
+        return WorldSpec(scene, np.array([self.follower]))
+
+
+def _has_failed(scene: Scene, rollouts: Rollouts, leader: int) -> bool:
+    """Return whether the follower hit its leader, caused any other contact, or left the road."""
+    episode = rollouts.episodes
+    if happened(episode, "offroad")[0] or happened(episode, "off_route")[0]:
+        return True
+    if not happened(episode, "collision")[0]:
+        return False
+    if episode["hit_agent"][0] == leader:
+        return True
+    rows = Judge([scene], [rollouts], {}).judge("follower", "braking", [rollouts]).rows
+    return bool(rows["at_fault_collision"][0].as_py())
+
+
 def braking_test(
     worlds: Sequence[WorldSpec],
     drivers: Mapping[str, Driver],
     config: SimConfig,
     device: str = "cpu",
-    bank: MapBank | None = None,
-) -> dict[str, Braking]:
+    packer: Packer | None = None,
+    apart: bool = False,
+) -> dict[str, dict[str, list[bool]]]:
     """Test each driver as the follower of every pair whose follower is one of these worlds' agents.
 
-    A hit counts in either of two drives. In one everyone else replays, and a car from behind, which
-    does not brake, may end it early. So in the other the pair is alone.
+    Returns, by driver and by the follower's track id, whether it failed at each of RATES. A failure
+    counts in either of two drives. In one everyone else replays, and a car from behind, which does
+    not brake, may end it early. So in the other the pair is alone. `apart` is `world_batches`'.
     """
-    start = config.start_step
-    pairs = [
-        (world.scene, np.array(pair))
+    trials = [
+        _Trial(world.scene, follower, leader, rate, is_alone)
         for world in worlds
-        for pair in braking_pairs(world.scene, start)
-        if pair[0] in world.agents
+        for follower, leader in braking_pairs(world.scene, config.start_step)
+        if follower in world.agents
+        for rate in range(len(RATES))
+        for is_alone in (False, True)
     ]
-    if not (pairs and drivers):
-        return dict.fromkeys(drivers, Braking())
-    braked = [
-        (with_braking(scene, pair[1], start, rate), pair) for rate in RATES for scene, pair in pairs
-    ]
-    trials = braked + [(_with_only(scene, pair), pair) for scene, pair in braked]
-    specs = [WorldSpec(scene, pair[:1]) for scene, pair in trials]
-    leaders = np.array([pair[1] for _, pair in trials])
-    settings = replace(config, on_contact="remove", traffic="replay")
-    sim = Simulator(specs, settings, device, record=True, bank=bank)  # planners read the record
-    results = {}
-    for name, driver in drivers.items():
-        drive(sim, driver)
-        hit = (sim.events().hit_agent == leaders).reshape(2, len(RATES), len(pairs)).any(axis=0)
-        results[name] = Braking(len(pairs), *hit.sum(axis=1).tolist())
-    return results
+    failed = {name: {trial.track: [False] * len(RATES) for trial in trials} for name in drivers}
+    settings, packer = replace(config, on_contact="remove", traffic="replay"), packer or Packer()
+    for batch in world_batches([trial.scene for trial in trials], apart=apart):
+        chosen, bank = [trials[index] for index in batch], MapBank(torch_device(device), packer)
+        specs = [trial.world(config.start_step) for trial in chosen]
+        sim = Simulator(specs, settings, device, record=True, bank=bank)
+        for name, driver in drivers.items():
+            drives = record_rollouts(sim, driver, faults_end=True)
+            for trial, spec, own in zip(chosen, specs, drives, strict=True):
+                failed[name][trial.track][trial.rate] |= _has_failed(spec.scene, own, trial.leader)
+    return failed

@@ -1,18 +1,54 @@
 """Driving some scenes in closed loop, in each mode."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from milemark.base.arrays import starts
+from milemark.drivers.batches import world_batches
 from milemark.drivers.built_in import Driver
 from milemark.drivers.rollouts import record_rollouts
 from milemark.geometry.bodies import moving_fields
 from milemark.metrics.rows import IDM, LEARNED_TRAFFIC, LOG_REPLAY, SELF_PLAY
+from milemark.scene import Scene
 from milemark.scene.rollouts import Rollouts
+from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
 from milemark.sim.launcher import TrafficPolicy
 from milemark.sim.memory.bank import MapBank
+from milemark.sim.memory.packing import Packer
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
+
+
+def _joined(parts: Sequence[Rollouts]) -> Rollouts:
+    """Return one scene's rollouts from those of its consecutive runs of worlds."""
+    if len(parts) == 1:
+        return parts[0]
+    episodes = np.concatenate([part.episodes for part in parts])
+    first_world = starts([part.episodes["world"].max() + 1 for part in parts])[:-1]
+    episodes["world"] += np.repeat(first_world, [len(part.episodes) for part in parts])
+    # The episodes' own tracks come first.
+    pieces = [(part, slice(len(part.episodes))) for part in parts]
+    pieces += [(part, slice(len(part.episodes), None)) for part in parts]
+    tracks = [part.tracks[own] for part, own in pieces]
+    renumbered = [
+        np.add(own, (first, 0)) for own, first in zip(tracks, [*first_world] * 2, strict=True)
+    ]
+    decisions = max(part.actions.shape[1] for part in parts)
+    actions = [
+        np.pad(p.actions, [(0, 0), (0, decisions - p.actions.shape[1]), (0, 0)]) for p in parts
+    ]
+    return parts[0]._replace(
+        episodes=episodes,
+        route_fits=tuple(fit for part in parts for fit in part.route_fits),
+        actions=np.concatenate(actions),
+        tracks=np.concatenate(renumbered, dtype=np.int32),
+        states=np.concatenate([part.states[own] for part, own in pieces]),
+        valid=np.concatenate([part.valid[own] for part, own in pieces]),
+    )
 
 
 def drive_modes(
@@ -20,13 +56,15 @@ def drive_modes(
     drivers: Mapping[str, Driver],
     config: SimConfig,
     device: str = "cpu",
-    bank: MapBank | None = None,
+    packer: Packer | None = None,
     traffic_policy: TrafficPolicy | None = None,
+    apart: bool = False,
 ) -> dict[tuple[str, str], list[Rollouts]]:
     """Drive each world's agents together, and then each alone among each kind of traffic.
 
     Returns each scene's rollouts, by driver and mode. An agent that is alone drives on after a
     fault, which the closed-loop score needs. In self-play that would change the others' drives.
+    `apart` is that of `world_batches`, for a user's planner.
     """
     alone = [WorldSpec(spec.scene, agent[None]) for spec in together for agent in spec.agents]
     onward = replace(config, on_contact="ignore", traffic="replay")
@@ -35,17 +73,25 @@ def drive_modes(
         LOG_REPLAY: (alone, onward, None),
         IDM: (alone, replace(onward, traffic="idm"), None),
     }
-    logs = [moving_fields(spec.scene) for spec in together]
-    rollouts = {}
     learned = {LEARNED_TRAFFIC: (alone, onward, traffic_policy)} if traffic_policy else {}
+    logs = {spec.scene: moving_fields(spec.scene) for spec in together}
+    packer = packer or Packer()
+    rollouts = {}
     for mode, (specs, settings, traffic) in (modes | learned).items():
-        sim = Simulator(specs, settings, device, record=True, traffic=traffic, bank=bank)
-        bank = sim.bank
-        for name, driver in drivers.items():
-            rollouts[name, mode] = record_rollouts(
-                sim,
-                driver,
-                faults_end=config.on_contact != "ignore",
-                logs=None if mode in (SELF_PLAY, LOG_REPLAY) else logs,
-            )
+        parts: dict[tuple[str, Scene], list[Rollouts]] = defaultdict(list)
+        for batch in world_batches([spec.scene for spec in specs], apart=apart):
+            worlds, bank = [specs[index] for index in batch], MapBank(torch_device(device), packer)
+            sim = Simulator(worlds, settings, device, record=True, traffic=traffic, bank=bank)
+            scenes = list(dict.fromkeys(sim.scenes))
+            for name, driver in drivers.items():
+                recorded = record_rollouts(
+                    sim,
+                    driver,
+                    faults_end=config.on_contact != "ignore",
+                    logs=None if mode in (SELF_PLAY, LOG_REPLAY) else [logs[s] for s in scenes],
+                )
+                for scene, own in zip(scenes, recorded, strict=True):
+                    parts[name, scene].append(own)
+        for name in drivers:
+            rollouts[name, mode] = [_joined(parts.pop((name, scene))) for scene in logs]
     return rollouts

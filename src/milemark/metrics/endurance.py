@@ -9,13 +9,16 @@ import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.base.hashing import seed_of
+from milemark.drivers.batches import world_batches
 from milemark.drivers.built_in import Driver, start_drive
-from milemark.metrics.resampling import resampling_weights
+from milemark.metrics.resampling import event_rate_interval
 from milemark.scenarios.config import TrafficConfig
-from milemark.scenarios.traffic import NoTraffic, TrafficMap
+from milemark.scenarios.traffic import GENERATED, NoTraffic, TrafficMap
 from milemark.scene import TIME_STEP
+from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.bank import MapBank
+from milemark.sim.memory.packing import Packer
 from milemark.sim.results import Mileage
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
@@ -31,26 +34,39 @@ TRAFFIC = TrafficConfig(
     jitter=0,
     clear_gridlocks=False,
 )
-NONE_SEEN = 3.0  # the most incidents, at 95%, that a drive without any could have been due
+# A figure for km per incident rests on either of these. With less there is only a lower bound.
+MIN_INCIDENTS, MIN_KM = 35, 5000.0
+INCIDENTS_PER_COLLISION = 2  # one for each car
+# A driver creeps if a larger share of its cars is stuck, or it covers a smaller share of IDM's km.
+MAX_STUCK, MIN_DISTANCE = 0.5, 0.5
+MIN_MAPS = 10  # from so many on, intervals resample maps, since one map's worlds are alike
 
 
 class Endurance(NamedTuple):
     """What some worlds came to."""
 
-    sums: dict[str, Array]  # by driver, [worlds, 7]: the cars, and the sums of their `Mileage`
-    lane_metres: float  # of the maps
-    left_out_metres: float
+    worlds: list[str]  # their ids
+    sums: dict[str, Array]  # by driver, a row for each world: its cars, and their summed `Mileage`
+    metres: dict[str, tuple[float, float]]  # by map id: of all its lanes, and of those left out
 
     @classmethod
-    def on(cls, maps: Sequence[TrafficMap], sums: dict[str, Array]) -> "Endurance":
-        metres = sum(traffic.survey.metres for traffic in maps)
-        return cls(sums, metres, metres - sum(traffic.survey.drivable_metres for traffic in maps))
+    def on(
+        cls, maps: Sequence[TrafficMap], specs: Sequence[WorldSpec], sums: dict[str, Array]
+    ) -> "Endurance":
+        surveys = {traffic.scene.id: traffic.survey for traffic in maps}
+        metres = {name: (s.metres, s.metres - s.drivable_metres) for name, s in surveys.items()}
+        return cls([spec.scene.id for spec in specs], sums, metres)
 
 
-def endurance_worlds(traffic: TrafficMap, count: int) -> list[WorldSpec]:
-    """Up to so many worlds on one map, around each of its junctions in turn."""
+def map_of(world_id: str) -> str:
+    """Return the id of the scene on whose map a world was generated."""
+    return world_id.rpartition(GENERATED)[0]
+
+
+def endurance_worlds(traffic: TrafficMap, count: int, first: int = 0) -> list[WorldSpec]:
+    """Return up to `count` of a map's worlds, from number `first`, around each junction in turn."""
     specs, centres = [], len(traffic.centres)
-    for number in range(count if centres else 0):
+    for number in range(first, first + count) if centres else ():
         seed = seed_of("endurance", traffic.scene.id, number) % 2**31
         try:
             specs.append(traffic.world(TRAFFIC, seed, centre=number % centres))
@@ -64,50 +80,77 @@ def drive_endurance(
     drivers: Mapping[str, Driver],
     config: SimConfig,
     device: str = "cpu",
-    bank: MapBank | None = None,
+    packer: Packer | None = None,
 ) -> dict[str, Array]:
-    """Let each driver drive every car of these worlds. Return `Endurance.sums`."""
-    sums = {}
-    if specs and drivers:
-        settings = replace(config, on_contact="remove", start_step=0)
-        sim = Simulator(specs, settings, device, bank=bank)
+    """Let each driver drive every car of these worlds. Return `Endurance.sums`.
+
+    Generated cars have no log to give away, so worlds of one map may share a planner's call.
+    """
+    settings = replace(config, on_contact="remove", start_step=0)
+    sums: dict[str, list[Array]] = {}
+    for batch in world_batches([spec.scene for spec in specs]):
+        bank = MapBank(torch_device(device), packer)
+        sim = Simulator([specs[index] for index in batch], settings, device, bank=bank)
         for name, driver in drivers.items():
             obs = start_drive(sim, driver)
             for _ in range(math.ceil(SECONDS / (config.action_repeat * TIME_STEP) - 1e-9)):
                 obs = sim.step(driver(sim, obs), restart=True).obs
-            columns = [np.ones(len(sim)), *sim.mileage()]
-            sums[name] = np.column_stack([np.bincount(sim.world, column) for column in columns])
-    return sums
+            columns = [np.bincount(sim.world, own) for own in (np.ones(len(sim)), *sim.mileage())]
+            sums.setdefault(name, []).append(np.column_stack(columns))
+    return {name: np.concatenate(parts) for name, parts in sums.items()}
+
+
+def by_world(parts: Sequence[Endurance], driver: str) -> tuple[list[str], Array, Mileage]:
+    """Return the ids of the worlds that a driver drove, and each one's cars and summed mileage."""
+    own = [part for part in parts if driver in part.sums]
+    none = np.zeros((0, 1 + len(Mileage._fields)))
+    cars, *columns = np.concatenate([none, *(part.sums[driver] for part in own)]).T
+    return [world for part in own for world in part.worlds], cars, Mileage(*columns)
+
+
+def independent_units(worlds: Sequence[str]) -> Array:
+    """Return, for each world id, the number of the unit that it is resampled with."""
+    maps, numbers = np.unique([map_of(world) for world in worlds], return_inverse=True)
+    return numbers if len(maps) >= MIN_MAPS else np.arange(len(worlds))
+
+
+def creeps(stuck_share: float, metres: float, others_metres: float) -> bool:
+    """Return whether a driver avoids incidents by hardly driving, beside another on its worlds."""
+    return bool(stuck_share > MAX_STUCK or metres < MIN_DISTANCE * others_metres)
 
 
 def endurance_scores(parts: Sequence[Endurance], driver: str) -> dict[str, Any] | None:
-    """One driver's figures, with an interval from resampling worlds; None if it drove in none."""
-    worlds = [part.sums[driver] for part in parts if driver in part.sums]
+    """Return one driver's figures, as docs/scores.md defines them; None if it drove in no world."""
+    worlds, cars, mileage = by_world(parts, driver)
     if not worlds:
         return None
-    cars, *columns = (resampling_weights(sum(map(len, worlds))) @ np.concatenate(worlds)).T
-    resampled = Mileage(*columns)  # the first of each is the sample itself
-    total = Mileage(*(column[0] for column in columns))
-    km, incidents = total.metres / 1000, int(total.incidents)
-    most, least = np.percentile(
-        resampled.incidents[1:] / resampled.metres[1:].clip(1) * 1000, [97.5, 2.5]
+    total = Mileage(*(column.sum() for column in mileage))
+    km, incidents = float(total.metres / 1000), int(total.incidents)
+    stuck = float(total.was_stuck / cars.sum())
+    is_creeping = creeps(stuck, km * 1000, by_world(parts, "idm")[2].metres.sum())
+    units = independent_units(worlds)
+    least, most = event_rate_interval(
+        np.bincount(units, mileage.incidents),
+        np.bincount(units, mileage.metres / 1000),
+        INCIDENTS_PER_COLLISION,
     )
-    left_out = sum(part.left_out_metres for part in parts)
+    bound = 0.0 if is_creeping else 1 / most
+    has_figure = not is_creeping and incidents > 0 and (incidents >= MIN_INCIDENTS or km >= MIN_KM)
+    lanes, left_out = np.sum([*{k: v for p in parts for k, v in p.metres.items()}.values()], axis=0)
     return {
-        "km": float(km),
+        "km": km,
         "incidents": incidents,
-        "km_per_incident": float(km / incidents) if incidents else None,
-        "km_per_incident_interval": [
-            float(1 / most if incidents else km / NONE_SEEN),
-            float(1 / least) if least else None,
-        ],
+        "km_per_incident": km / incidents if has_figure else None,
+        "km_per_incident_lower_bound": bound,
+        "km_per_incident_interval": [bound, 1 / least if has_figure and least else None],
+        "creeps": is_creeping,
         "mean_speed": float(total.metres / max(total.seconds, TIME_STEP)),
-        "stuck": float(total.was_stuck / cars[0]),
+        "stuck": stuck,
         "red_light": float(total.red_lights_run / total.lights_passed)
         if total.lights_passed
         else None,
         "lights_passed": int(total.lights_passed),
-        "worlds": sum(map(len, worlds)),
-        "cars": round(cars[0]),
-        "lanes_left_out": left_out / sum(part.lane_metres for part in parts),
+        "worlds": len(worlds),
+        "cars": round(cars.sum()),
+        "lanes_left_out": float(left_out / lanes),
     }

@@ -8,6 +8,9 @@ from milemark.base.arrays import Array
 
 RESAMPLES = 500
 _CACHED_UP_TO = 500  # items
+DRAWS = 2000
+TAIL = 0.025
+_BLOCK = 256
 
 
 def _draw(count: int) -> Array:
@@ -63,3 +66,48 @@ def estimates(sums: Array) -> tuple[list[float | None], list[list[float] | None]
     means = [float(mean) if count else None for mean, count in zip(samples[0], scenes, strict=True)]
     pairs = zip(intervals_of(samples), scenes, strict=True)
     return means, [interval if count > 1 else None for interval, count in pairs]
+
+
+@lru_cache(maxsize=16)
+def _weights(block: int) -> Array:
+    return np.random.default_rng(block).standard_exponential((_BLOCK, DRAWS), np.float32).T
+
+
+def resampled_sums(values: Array, resamples: int = DRAWS) -> Array:
+    """Return sums [resamples, ...] of `values` [scenes, ...], with random weights of mean 1."""
+    sums = np.zeros((resamples, *values.shape[1:]))
+    for block, first in enumerate(range(0, len(values), _BLOCK), 1):
+        own = values[first : first + _BLOCK].astype(np.float64)
+        sums += np.tensordot(_weights(block)[:resamples, : len(own)], own, 1)
+    return sums
+
+
+def _ratio_intervals(
+    totals: Array, sizes: Array, lowest: Array, highest: Array, extra_size: Array | float
+) -> Array:
+    """Return the intervals [F, 2] of sum(totals) / sum(sizes), both [scenes, F].
+
+    The imagined scene has `extra_size`, and the total `lowest` or `highest`, each [F].
+    """
+    weight = _weights(0)[:, :1]
+    total = resampled_sums(totals)
+    size = (resampled_sums(sizes) + weight * extra_size).clip(1e-12)
+    low = np.quantile((total + weight * lowest) / size, TAIL, axis=0)
+    high = np.quantile((total + weight * highest) / size, 1 - TAIL, axis=0)
+    return np.column_stack([low, high])
+
+
+def event_rate_interval(events: Array, exposure: Array, clump: int) -> tuple[float, float]:
+    """Return the 95% interval of events per exposure, from those [units] of independent units.
+
+    Events come `clump` at a time, or as many as any unit had above its due.
+    """
+    if exposure.sum() <= 0:
+        return 0.0, np.inf
+    rate = events.sum() / exposure.sum()
+    unseen = np.array([max(clump, (events - rate * exposure).max())])
+    ends = _ratio_intervals(events[:, None], exposure[:, None], 0 * unseen, unseen, 0.0)[0]
+    # Few units may agree by chance, so it is never narrower than for as many independent clumps.
+    clumps = np.random.default_rng(0).standard_gamma(events.sum() / clump + [[0], [1]], (2, 20_000))
+    least, most = np.quantile(clumps, [TAIL, 1 - TAIL], axis=1).diagonal() * clump / exposure.sum()
+    return float(min(ends[0], least)), float(max(ends[1], most))

@@ -16,7 +16,6 @@ import pyarrow as pa
 from milemark.base.arrays import Array
 from milemark.base.files import remove_tree, write_whole
 from milemark.base.hashing import file_hash, value_hash
-from milemark.metrics.braking import Braking
 from milemark.metrics.judging import Judged
 from milemark.metrics.scores import BINS, RANGES
 from milemark.pipeline.fingerprint import fingerprint
@@ -35,14 +34,14 @@ class DriverResult:
 
     modes: dict[str, Judged] = field(default_factory=dict)
     rollouts: list[pa.Table] = field(default_factory=list)  # of ROLLOUTS, for each mode
-    braking: Braking = field(default_factory=Braking)
+    braking: dict[str, list[bool]] = field(default_factory=dict)  # as `braking_test` gives it
     endurance: Array = field(default_factory=lambda: np.zeros(0))  # as in `Endurance.sums`
 
 
 class _Stored(msgspec.Struct):
     modes: dict[str, tuple[bytes, bytes]]
     rollouts: list[bytes]
-    braking: Braking
+    braking: dict[str, list[bool]]
     endurance: list[list[float]]
 
 
@@ -81,12 +80,25 @@ def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(4)
 
 
+def scoring_code() -> str:
+    """Return a hash of the code that drives and judges a batch."""
+    return fingerprint(Path(__file__).with_name("evaluation_batch.py"), Path.cwd())
+
+
+def stored_content(batch: Sequence["Assignment"]) -> list[object]:
+    """Return all that stored scenes' assignments depend on. A shard is named by its content."""
+    jobs: list[object] = []
+    for ref, *job in batch:
+        assert isinstance(ref, SceneRef)
+        jobs.append([ref.id, ref.shard.name, ref.place, *job])
+    return jobs
+
+
 class BaselineStore:
     """The entries that this code has made in `root`. Those of other code are removed."""
 
     def __init__(self, root: Path) -> None:
-        code = fingerprint(Path(__file__).with_name("evaluation_batch.py"), Path.cwd())
-        self._folder = root / f"{VERSION}-{code[:16]}"
+        self._folder = root / f"{VERSION}-{scoring_code()[:16]}"
         for other in root.glob("*-*"):
             if other != self._folder:
                 remove_tree(other)
@@ -94,11 +106,8 @@ class BaselineStore:
     def key(
         self, batch: Sequence["Assignment"], config: SimConfig, traffic: Path | None, *rest: object
     ) -> str:
-        """Return an entry's name. A shard is named by its content."""
-        jobs = []
-        for ref, *job in batch:
-            assert isinstance(ref, SceneRef)
-            jobs.append([ref.id, ref.shard.name, ref.place, *job])
+        """Return an entry's name."""
+        jobs = stored_content(batch)
         return value_hash([jobs, asdict(config), traffic and file_hash(traffic), rest])[:32]
 
     def get(self, key: str) -> dict[str, DriverResult] | None:

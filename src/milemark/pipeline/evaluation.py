@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from milemark.base.files import write_json
-from milemark.base.hashing import rank_of
+from milemark.base.hashing import rank_of, value_hash
 from milemark.base.progress import Progress, say
 from milemark.execution.executor import Executor, worker_count
 from milemark.filters.splits import Split
@@ -21,18 +21,18 @@ from milemark.ledger.reasons import Reason, Unit
 from milemark.ledger.validity import measure, merge
 from milemark.metrics.outcomes import AgentOutcome
 from milemark.metrics.rows import AGENTS_FILE, OUTCOMES, SELF_PLAY, read_rows
-from milemark.pipeline.baseline_store import BaselineStore, DriverResult
+from milemark.pipeline.baseline_store import (
+    BaselineStore,
+    DriverResult,
+    scoring_code,
+    stored_content,
+)
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.evaluation_batch import Assignment, drive_stored_batch
-from milemark.pipeline.evaluation_totals import (
-    NO_ENDURANCE,
-    SCENES_PER_TASK,
-    Totals,
-    rows_of,
-    share_endurance,
-)
+from milemark.pipeline.evaluation_totals import NO_ENDURANCE, SCENES_PER_TASK, Totals, rows_of
 from milemark.pipeline.output import Output, batched
+from milemark.scene import track_id
 from milemark.sim.backends.devices import choose_device
 from milemark.store.rollouts import ROLLOUTS, ROLLOUTS_FILE
 from milemark.store.scenes import SceneStore
@@ -54,19 +54,26 @@ def evaluation_device(scenes: int, weights: int) -> str:
     return "cpu" if is_auto and not is_large else choose_device()
 
 
-def _untagged(offered: list[Selected], tags_file: Path, config: EvaluateConfig) -> set[str]:
-    """Return the scenes in which nobody who might be driven has one of `config.track_tags`."""
-    if not config.track_tags:
-        return set()
+def _outside_slice(
+    offered: list[Selected], tags_file: Path, config: EvaluateConfig
+) -> dict[str, tuple[Reason, str]]:
+    """Return the scenes in which the slice has nobody who might be driven, each with its loss."""
+    if not config.slice.settings():
+        return {}
     tags = read_tags(tags_file, [row.scene for row in offered])
-    return {
-        row.scene
-        for row in offered
-        if not any(
-            set(tags[row.scene].get(agent, ())) & set(config.track_tags)
-            for agent in (tags[row.scene] if config.agents == "ego" else row.controlled)
-        )
-    }
+    losses = {}
+    for row in offered:
+        prefix = track_id(row.scene, "")
+        named = [track.removeprefix(prefix) for track in config.tracks if track.startswith(prefix)]
+        able = (named or tags[row.scene]) if config.agents == "ego" else row.controlled
+        if config.tracks and not named:
+            losses[row.scene] = (Reason.ID_NOT_CHOSEN, "it has none of evaluate.tracks")
+        elif config.track_tags and all(
+            config.slice.loss(prefix + agent, tags[row.scene].get(agent, ())) for agent in able
+        ):
+            detail = "no agent to drive has one of evaluate.track_tags"
+            losses[row.scene] = (Reason.TAG_NOT_CHOSEN, detail)
+    return losses
 
 
 def _sample(
@@ -79,15 +86,15 @@ def _sample(
         return is_idle, rank_of("evaluate", row.scene)
 
     offered = [row for row in read_selection(selection) if row.split is not Split.TRAIN]
-    untagged = _untagged(offered, tags_file, config)
-    ranked = sorted((row for row in offered if row.scene not in untagged), key=rank)
+    outside = _outside_slice(offered, tags_file, config)
+    ranked = sorted((row for row in offered if row.scene not in outside), key=rank)
     taken = {row.scene for row in ranked[: config.max_scenes]}
     sampled = []
     for row in read_selection(selection):
         if row.split is Split.TRAIN:
             loss = (Reason.TRAINING_SPLIT, "it is for training")
-        elif row.scene in untagged:
-            loss = (Reason.TAG_NOT_CHOSEN, "no agent to drive has one of evaluate.track_tags")
+        elif row.scene in outside:
+            loss = outside[row.scene]
         elif row.scene not in taken:
             loss = (Reason.NOT_SAMPLED, f"evaluate.max_scenes is {config.max_scenes:,}")
         else:
@@ -102,28 +109,16 @@ def _sample(
 
 
 def _assignments(
-    store: SceneStore,
-    sampled: list[Selected],
-    tags_file: Path,
-    subject: DriverSpec,
-    config: EvaluateConfig,
-    out: Output,
+    store: SceneStore, sampled: list[Selected], tags_file: Path, config: EvaluateConfig
 ) -> list[Assignment]:
-    total = config.endurance_worlds if subject.sim.task == "route" else 0
-    if total and subject.needs_a_log:
-        out.notes.append(NO_ENDURANCE)
-        total = 0
-    worlds = share_endurance([(row.scene, row.is_map) for row in sampled], total)
-    agents = {
-        row.scene: None if config.agents == "ego" and not row.is_map else row.controlled
-        for row in sampled
-    }
-    busy = [scene for scene, ids in agents.items() if ids != [] or scene in worlds]
-    tags = read_tags(tags_file, busy)
-    return [
-        Assignment(ref, agents[ref.id], tags[ref.id], worlds.get(ref.id, 0))
-        for ref in store.find(busy)
-    ]
+    rows = {row.scene: row for row in sampled}
+    tags = read_tags(tags_file, list(rows))
+    jobs = []
+    for ref in store.find(list(rows)):
+        row = rows[ref.id]
+        agents = None if config.agents == "ego" and not row.is_map else row.controlled
+        jobs.append(Assignment(ref, agents, tags[ref.id], row.is_map))
+    return jobs
 
 
 def _account_tracks(own: DriverResult, out: Output) -> None:
@@ -145,12 +140,10 @@ def _drive_all(
     store: BaselineStore | None,
     out: Output,
 ) -> Totals:
-    batches = list(batched(work, SCENES_PER_TASK))
     device = evaluation_device(len(work), subject.weights())
-    totals, reused = Totals(subject), 0
-    progress = Progress("evaluate", len(work), "scenes")
+    totals, reused = Totals(subject, config), set()
     drive = partial(
-        drive_stored_batch, subject=subject, wanted=config.track_tags, device=device, store=store
+        drive_stored_batch, subject=subject, wanted=config.slice, device=device, store=store
     )
     with (
         Executor(len(work) // SCENES_PER_WORKER, here=device != "cpu") as executor,
@@ -163,17 +156,22 @@ def _drive_all(
             write_statistics=["scene"],
         ) as rollouts,
     ):
-        for batch, driven in zip(batches, executor.map(drive, batches), strict=True):
-            totals.add(driven)
-            out.ledger.extend(driven.undriven)
-            _account_tracks(driven.results[subject.name], out)
-            if tables := [table for own in driven.results.values() for table in own.rollouts]:
-                rows.write_table(rows_of(driven))
-                rollouts.write_table(pa.concat_tables(tables))
-            reused += len(batch) * driven.reused
-            progress.advance(len(batch))
+        for number, jobs in enumerate(totals.rounds(work)):
+            batches = list(batched(jobs, SCENES_PER_TASK))
+            progress = Progress("evaluate", len(jobs), "more maps" if number else "scenes")
+            for batch, driven in zip(batches, executor.map(drive, batches), strict=True):
+                totals.add(driven)
+                out.ledger.extend(driven.undriven)
+                _account_tracks(driven.results[subject.name], out)
+                if tables := [table for own in driven.results.values() for table in own.rollouts]:
+                    rows.write_table(rows_of(driven))
+                    rollouts.write_table(pa.concat_tables(tables))
+                reused |= {job.scene.id for job in batch if driven.reused}
+                progress.advance(len(batch))
+        course = value_hash([stored_content(work), config.endurance_worlds, scoring_code()])
+        rows.add_key_value_metadata(totals.record(course).metadata())
     if reused:
-        say(f"evaluate: the baselines' drives of {reused:,} scenes are reused")
+        say(f"evaluate: the baselines' drives of {len(reused):,} scenes are reused")
     return totals
 
 
@@ -200,6 +198,7 @@ def _log_metrics(scores: dict[str, Any], out: Output) -> None:
         "log_replay.at_fault_collision",
         "braking.hits",
         "endurance.km_per_incident",
+        "endurance.km_per_incident_lower_bound",
     )
 
 
@@ -233,7 +232,9 @@ def evaluate(
     out.ledger.expect(Unit.TRACK, 0)
     sampled = _sample(selection, tags_file, dict(zip(*filtered.values(), strict=True)), config, out)
     store = SceneStore(scenes_folder)
-    work = _assignments(store, sampled, tags_file, subject, config, out)
+    work = _assignments(store, sampled, tags_file, config)
+    if config.endurance_worlds and subject.sim.task == "route" and subject.needs_a_log:
+        out.notes.append(NO_ENDURANCE)
     kept = BaselineStore(baselines_folder) if baselines_folder else None
     totals = _drive_all(work, subject, config, kept, out)
     assumed = store.index["id"].filter(store.index["assumed_sizes"]).to_pylist()

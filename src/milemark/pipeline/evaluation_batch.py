@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 
 from milemark.drivers.built_in import Driver, baselines
+from milemark.filters.controlled import is_vehicle
 from milemark.learn.inputs import only_read
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason, Unit
@@ -17,13 +18,13 @@ from milemark.metrics.closed_loop import drive_modes
 from milemark.metrics.endurance import Endurance, drive_endurance, endurance_worlds
 from milemark.metrics.judging import Judge, against_baselines
 from milemark.pipeline.baseline_store import BaselineStore, DriverResult
+from milemark.pipeline.config import Slice
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.held_out import was_trained_on
 from milemark.scenarios.traffic import TrafficMap
 from milemark.scene import Scene, track_id
-from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import GoalReward, RouteReward, SimConfig
-from milemark.sim.memory.bank import MapBank
+from milemark.sim.memory.packing import Packer
 from milemark.sim.spec import WorldSpec, can_start, has_far_to_go
 from milemark.store.rollouts import ROLLOUTS, encode_rollouts
 from milemark.store.scenes import SceneRef
@@ -36,19 +37,21 @@ class Assignment(NamedTuple):
     scene: SceneRef | Scene
     agents: list[str] | None  # None for the ego
     tags: SceneTags
-    endurance_worlds: int
+    is_map: bool  # it has lanes, and no agents
+    endurance_worlds: int = 0
+    first_world: int = 0  # the number of the first of those among its map's
 
 
 class Driven(NamedTuple):
     results: dict[str, DriverResult]  # by driver, the subject first
     undriven: list[Row]
-    trained_on: int  # scenes that were driven, and are in one of the driver's training groups
+    trained_on: set[str]  # scenes that were driven, and are in one of the driver's training groups
     endurance: Endurance
     reused: bool  # the baselines' results are those of an earlier evaluation
 
 
 def _cast(
-    scene: Scene, job: Assignment, config: SimConfig, wanted: tuple[str, ...]
+    scene: Scene, job: Assignment, config: SimConfig, wanted: Slice
 ) -> tuple[WorldSpec, list[Row]]:
     """Return who can be driven, and the ledger rows of those who cannot or are not wanted."""
     start = config.start_step
@@ -64,17 +67,20 @@ def _cast(
     if config.task == "route":  # it is driven only for as long as its log goes on
         there = there & (scene.agents.last_valid_step() > start)
     able = there if job.agents is None else has_far_to_go(scene, start)
+    vehicles = is_vehicle(scene.agents)
     driven, rows = [], []
     for agent, name in zip(agents.tolist(), scene.agents.id[agents].tolist(), strict=True):
-        if wanted and set(wanted).isdisjoint(job.tags.get(name, ())):
-            loss = (Reason.TAG_NOT_CHOSEN, "it has none of evaluate.track_tags")
-        elif not able[agent]:
+        track = track_id(scene.id, name)
+        loss = wanted.loss(track, job.tags.get(name, ()))
+        if not (loss or vehicles.keep[agent]):
+            loss = (vehicles.reason, f"{vehicles.detail(agent)}, and drivers are for vehicles")
+        if not (loss or able[agent]):
             reason = Reason.GOAL_TOO_NEAR if there[agent] else Reason.ABSENT_AT_START
             loss = (reason, f"at step {start}, which is sim.start_step")
+        if loss:
+            rows.append(Row(Unit.TRACK, track, scene.id, *loss))
         else:
             driven.append(agent)
-            continue
-        rows.append(Row(Unit.TRACK, track_id(scene.id, name), scene.id, *loss))
     return WorldSpec(scene, np.array(driven, np.int64)), rows
 
 
@@ -82,9 +88,9 @@ class _Course:
     """A batch's worlds, through which one set of drivers after another is sent."""
 
     def __init__(
-        self, batch: list[Assignment], subject: DriverSpec, wanted: tuple[str, ...], device: str
+        self, batch: list[Assignment], subject: DriverSpec, wanted: Slice, device: str
     ) -> None:
-        self._device, self._bank = device, MapBank(torch_device(device))
+        self._device, self._packer = device, Packer()
         self._traffic = subject.traffic_policy(device)
         self._judge: Judge | None = None
         self._tags: dict[str, list[str]] = {}
@@ -101,17 +107,20 @@ class _Course:
             self._tags |= {track_id(scene.id, agent): tags for agent, tags in job.tags.items()}
             specs = []
             if job.endurance_worlds:
-                self.maps.append(TrafficMap(scene, self._bank.packer))
-                specs = endurance_worlds(self.maps[-1], job.endurance_worlds)
+                self.maps.append(TrafficMap(scene, self._packer))
+                specs = endurance_worlds(self.maps[-1], job.endurance_worlds, job.first_world)
             self.generated += specs
             self.played += [scene] if specs or len(world.agents) else []
 
-    def drive(self, drivers: Mapping[str, Driver], config: SimConfig) -> dict[str, DriverResult]:
+    def drive(
+        self, drivers: Mapping[str, Driver], config: SimConfig, apart: bool = False
+    ) -> dict[str, DriverResult]:
+        """`apart` keeps the worlds of one scene out of one call, as a user's planner needs."""
         results = {name: DriverResult() for name in drivers}
-        where = (self._device, self._bank)
+        where = (self._device, self._packer)
         scenes = [world.scene for world in self.worlds]
         if scenes:
-            drives = drive_modes(self.worlds, drivers, config, *where, self._traffic)
+            drives = drive_modes(self.worlds, drivers, config, *where, self._traffic, apart)
             for (name, mode), rollouts in drives.items():
                 self._judge = self._judge or Judge(scenes, rollouts, self._tags)
                 results[name].modes[mode] = self._judge.judge(name, mode, rollouts)
@@ -123,8 +132,8 @@ class _Course:
                 blobs = [encode_rollouts(own) for own in rollouts]
                 results[name].rollouts.append(pa.table([*labels, blobs], schema=ROLLOUTS))
         if config.task == "route":
-            for name, counts in braking_test(self.worlds, drivers, config, *where).items():
-                results[name].braking = counts
+            for name, failed in braking_test(self.worlds, drivers, config, *where, apart).items():
+                results[name].braking = failed
             # The expert has no log to follow there.
             able = {name: driver for name, driver in drivers.items() if name != "expert"}
             for name, sums in drive_endurance(self.generated, able, config, *where).items():
@@ -140,11 +149,11 @@ def _baseline_sim(config: SimConfig) -> SimConfig:
 def drive_batch(
     batch: list[Assignment],
     subject: DriverSpec,
-    wanted: tuple[str, ...] = (),
+    wanted: Slice,
     device: str = "cpu",
     store: BaselineStore | None = None,
 ) -> Driven:
-    """Drive the agents that have one of the tags `wanted`, or all if there are none."""
+    """Drive the batch's agents that are `wanted`, by the subject and by the baselines."""
     course = _Course(batch, subject, wanted, device)
     config = _baseline_sim(subject.sim)
     key = store.key(batch, config, subject.traffic, wanted, device) if store else ""
@@ -157,8 +166,8 @@ def drive_batch(
     if subject.name in results:
         results = {subject.name: results[subject.name]} | results
     else:
-        own = course.drive({subject.name: subject.driver(device)}, subject.needed_sim())
-        results = own | results
+        own, is_planner = {subject.name: subject.driver(device)}, subject.features is not None
+        results = course.drive(own, subject.needed_sim(), apart=is_planner) | results
     for result in results.values() if config.task == "route" else ():
         for mode, judged in result.modes.items():
             expert, blind = (results[name].modes[mode].rows for name in ("expert", "blind"))
@@ -166,14 +175,15 @@ def drive_batch(
 
     sums = {name: own.endurance for name, own in results.items() if len(own.endurance)}
     groups = subject.training_groups()
-    trained_on = sum(was_trained_on(scene, groups) for scene in course.played) if groups else 0
-    return Driven(results, course.undriven, trained_on, Endurance.on(course.maps, sums), reused)
+    trained_on = {s.id for s in course.played if groups and was_trained_on(s, groups)}
+    endurance = Endurance.on(course.maps, course.generated, sums)
+    return Driven(results, course.undriven, trained_on, endurance, reused)
 
 
 def drive_stored_batch(
     batch: list[Assignment],
     subject: DriverSpec,
-    wanted: tuple[str, ...],
+    wanted: Slice,
     device: str,
     store: BaselineStore | None,
 ) -> Driven:

@@ -10,16 +10,15 @@ import pyarrow as pa
 
 from milemark.base.errors import MilemarkError
 from milemark.base.hashing import rank_of
-from milemark.base.tables import write_table
 from milemark.features.config import FeatureConfig
 from milemark.filters.controlled import controlled_agents
 from milemark.filters.tagging import track_tags
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.evaluation_batch import Assignment, drive_batch
-from milemark.pipeline.evaluation_totals import SCENES_PER_TASK, Totals, rows_of, share_endurance
+from milemark.pipeline.evaluation_totals import SCENES_PER_TASK, Totals, rows_of
 from milemark.pipeline.output import batched
-from milemark.scene import TIME_STEP, MapKind, Scene
+from milemark.scene import TIME_STEP, MapKind, Scene, track_id
 from milemark.scene.resample import resample
 from milemark.sim.config import SimConfig
 
@@ -28,14 +27,14 @@ def _is_map(scene: Scene) -> bool:
     return not len(scene.agents) and MapKind.LANE in scene.map.kind
 
 
-def _assignment(scene: Scene, settings: EvaluateConfig, endurance_worlds: int) -> Assignment:
+def _assignment(scene: Scene, settings: EvaluateConfig) -> Assignment:
     names = scene.agents.id
     is_ego = settings.agents == "ego" and not _is_map(scene)
     return Assignment(
         scene=scene,
         agents=None if is_ego else names[controlled_agents(scene)].tolist(),
         tags={str(names[agent]): tags for agent, tags in track_tags(scene).items()},
-        endurance_worlds=endurance_worlds,
+        is_map=_is_map(scene),
     )
 
 
@@ -61,26 +60,28 @@ def evaluate(
     for name, count in Counter(scene.id for scene in given).most_common(1):
         if count > 1:
             raise MilemarkError(f"{count} scenes have the id {name!r}. Give each its own.")
+    if settings.tracks:
+        given = [
+            scene
+            for scene in given
+            if any(track_id(scene.id, agent) in settings.tracks for agent in scene.agents.id)
+        ]
     sampled = sorted(given, key=lambda scene: rank_of("evaluate", scene.id))[: settings.max_scenes]
     sampled.sort(key=lambda scene: scene.id)
-    has_endurance = subject.sim.task == "route" and not subject.needs_a_log
-    worlds = share_endurance(
-        [(scene.id, _is_map(scene)) for scene in sampled], settings.endurance_worlds * has_endurance
-    )
-    jobs = [_assignment(scene, settings, worlds.get(scene.id, 0)) for scene in sampled]
-    totals, tables = Totals(subject), []
-    busy = (job for job in jobs if job.agents != [] or job.endurance_worlds)
-    for batch in batched(busy, SCENES_PER_TASK):
-        driven = drive_batch(batch, subject, settings.track_tags)
-        totals.add(driven)
-        tables.append(rows_of(driven))
+    jobs = [_assignment(scene, settings) for scene in sampled]
+    totals, tables = Totals(subject, settings), []
+    for busy in totals.rounds(jobs):
+        for batch in batched(busy, SCENES_PER_TASK):
+            driven = drive_batch(batch, subject, settings.slice)
+            totals.add(driven)
+            tables.append(rows_of(driven))
     assumed = sum(s.assumed_sizes for s, job in zip(sampled, jobs, strict=True) if job.agents != [])
     scores = totals.scores(len(sampled), assumed)
     if not (scores["agents"] or (all(map(_is_map, sampled)) and scores.get("endurance"))):
         raise MilemarkError(
             f"There is nobody to drive in these {len(sampled):,} scenes. Check start_step and "
-            "track_tags, and that they have controlled agents."
+            "track_tags, and that they have controlled vehicles."
         )
     if rows:
-        write_table(Path(rows), pa.concat_tables(tables))
+        totals.record().write(Path(rows), pa.concat_tables(tables))
     return scores
