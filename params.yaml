@@ -155,6 +155,7 @@ evaluate:
   agents: controlled        # who is driven: controlled, or ego (the ego alone, even standing)
   endurance_worlds: 100     # of generated traffic, on the route task; 0 leaves endurance out
   track_tags: []            # drive only the agents with one of these tags; empty for all
+  tracks: []                # drive only these, each as SCENE/AGENT; empty for all
   report_failures: 40       # that the report can play, the worst first
 
 promote:                    # what a held-out policy needs in log replay to become MLflow's champion
