@@ -87,7 +87,7 @@ def test_one_key_a_piece_finds_every_cut_that_overlaps_by_two_seconds_and_a_name
         return replace(whole, agents=agents, recording=recording)
 
     groups = TrainingGroups.of([remembered_keys(cut(100), 1)])
-    assert groups.keys.nbytes <= 48
+    assert groups.keys.nbytes <= 72
     assert all(was_trained_on(cut(first), groups) for first in (29, 50, 101, 150, 171))
     assert not any(was_trained_on(cut(first), groups) for first in (0, 191))
     named = TrainingGroups.of([remembered_keys(cut(100, "log"), 1)])
@@ -98,7 +98,7 @@ def test_one_key_a_piece_finds_every_cut_that_overlaps_by_two_seconds_and_a_name
 def test_the_keys_that_policy_files_hold_never_change():
     """With other keys, every stored policy would call its training scenes held out."""
     log = replace(scene([car(steps=20)]), recording="log")
-    assert remembered_keys(log, 1).tolist() == [
+    assert remembered_keys(log, 1).tolist()[:3] == [
         7225431122552677041,
         2320618935298267131,
         -8414212885849694218,

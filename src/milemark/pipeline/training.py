@@ -47,6 +47,11 @@ def training_corpus(scenes_folder: Path, selection: Path, maps: Collection[str] 
     )
 
 
+def _mapped(maps: Path) -> set[str]:
+    """Return the scenes on whose maps training generates traffic."""
+    return set(read_maps(maps, ["scene"])["scene"].to_pylist())
+
+
 def training_job(
     episodes_folder: Path,
     scenes_folder: Path,
@@ -55,8 +60,7 @@ def training_job(
     config: TrainConfig,
     seed: int,
 ) -> TrainJob:
-    mapped = set(read_maps(maps, ["scene"])["scene"].to_pylist())
-    corpus = training_corpus(scenes_folder, selection, mapped)
+    corpus = training_corpus(scenes_folder, selection, _mapped(maps))
     return TrainJob(EpisodeStore(episodes_folder), corpus, config, seed)
 
 
@@ -86,7 +90,7 @@ def train(
     for group in trainer.blank_groups:
         out.notes.append(describe_blank(group, trainer.policy.sim))
         say(f"train: {out.notes[-1]}")
-    trainer.policy.training_groups = training_groups(scenes_folder, selection)
+    trainer.policy.training_groups = training_groups(scenes_folder, selection, _mapped(maps))
     if trainer.state.served:
         say(
             f"train: going on from a checkpoint, after cloning and {trainer.state.decisions:,} "

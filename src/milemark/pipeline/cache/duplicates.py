@@ -1,10 +1,13 @@
 """Telling copies of a scene from different scenes that share an id."""
 
 import hashlib
+import re
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from milemark.base.arrays import Array
 from milemark.base.shards import read_blob
 from milemark.scene import Scene
 from milemark.store.scenes import SceneRef
@@ -27,13 +30,45 @@ class DedupResult(NamedTuple):
     original: Copy | None  # the copy that stays, if this one does not
 
 
-def same_tracks(a: Scene, b: Scene) -> bool:
-    if a.missions or b.missions or a.scripts or b.scripts:
-        return False  # their tracks do not say what happens, so only equal bytes are a copy
+def without_suffix(name: str) -> str:
+    """Return a cached scene's id as its source has it."""
+    return re.sub(r"~[0-9a-f]{8}$", "", name)
+
+
+def _same_places(a: Scene, here: Array, b: Scene, there: Array) -> bool:
+    """Tell whether points [n, 2 or 3] of two scenes lie together."""
+    return here.shape == there.shape and bool(
+        np.all(np.abs(here[:, :2] + a.origin[:2] - there[:, :2] - b.origin[:2]) <= TOLERANCE + 1e-4)
+    )
+
+
+def _same_tracks(a: Scene, b: Scene) -> bool:
     if a.chosen != b.chosen or not np.array_equal(a.agents.valid, b.agents.valid):
         return False
-    here, there = (s.agents.position[s.agents.valid][:, :2] + s.origin[:2] for s in (a, b))
-    return bool(np.all(np.abs(here - there) <= TOLERANCE + 1e-4))
+    return _same_places(a, a.agents.position[a.agents.valid], b, b.agents.position[b.agents.valid])
+
+
+def _same_surroundings(a: Scene, b: Scene) -> bool:
+    exact = attrgetter(
+        *("agents.kind", "map.kind", "map.start", "map.links", "map.speed_limit", "map.sign_lanes"),
+        *("signals.lane_id", "signals.state"),
+    )
+    return (
+        all(map(np.array_equal, exact(a), exact(b)))
+        and np.allclose(a.agents.size, b.agents.size, rtol=0, atol=TOLERANCE)
+        and _same_places(a, a.map.points, b, b.map.points)
+    )
+
+
+def is_copy(a: Scene, b: Scene) -> bool:
+    """Tell whether two scenes whose stored bytes differ are the same.
+
+    Each format keeps other parts of a map, so between formats the tracks alone decide, if there are
+    any. Missions and scripts come from one writer, whose copies have the same bytes.
+    """
+    if any(scene.missions or scene.scripts for scene in (a, b)) or not _same_tracks(a, b):
+        return False
+    return (a.format != b.format and bool(a.agents.valid.any())) or _same_surroundings(a, b)
 
 
 def rule_on(copies: list[Copy]) -> dict[tuple[str, int], DedupResult]:
@@ -45,7 +80,7 @@ def rule_on(copies: list[Copy]) -> dict[tuple[str, int], DedupResult]:
         match = kept.get(content)
         if match is None and kept:
             scene = copy.ref.load()
-            match = next((k for k in kept.values() if same_tracks(scene, k[1].ref.load())), None)
+            match = next((k for k in kept.values() if is_copy(scene, k[1].ref.load())), None)
         if match:
             rulings[copy.file, copy.record] = DedupResult(*match)
         else:

@@ -26,6 +26,7 @@ class SceneFacts(msgspec.Struct):
     future_steps: int | None
     notes: tuple[Note, ...]
     group_keys: bytes
+    derived_from: str
     validity: Validity
 
 
@@ -85,5 +86,6 @@ def facts_of(scene: Scene) -> SceneFacts:
         future_steps=_future_steps(scene),
         notes=scene.notes,
         group_keys=group_keys(scene).tobytes(),
+        derived_from=scene.derived_from,
         validity=_validity(scene),
     )

@@ -145,14 +145,18 @@ def _account(corpus: _Corpus, config: CacheConfig, out: Output) -> _Accounted:
                 used.add(log.file)
         for scene in kept:
             notes.add(scene.id, scene.facts.notes)
-        grouper.add([scene.facts.group_keys for scene in kept])
+        grouper.add(
+            [scene.id for scene in kept],
+            [scene.facts.derived_from for scene in kept],
+            [scene.facts.group_keys for scene in kept],
+        )
         scenes.append(pa.Table.from_pylist([scene.index_row(shard.name) for scene in kept], INDEX))
         if corpus.features and kept:
             built = corpus.features.result(corpus.refs(bucket))
             rows = [row for scene in kept for row in accounts.account(scene, built)]
             features.append(pa.Table.from_pylist(rows, FEATURE_INDEX))
     index = pa.concat_tables(scenes)
-    groups = pa.array(grouper.groups(index["id"].to_pylist()), pa.string())
+    groups = pa.array(grouper.groups(), pa.string())
     index = index.set_column(INDEX.get_field_index("group"), "group", groups)
     by_anchor = pa.concat_tables(features).sort_by([("scene", "ascending"), ("step", "ascending")])
     return _Accounted(index.sort_by("id"), by_anchor, used, accounts.failed_scenes, ruined, notes)
