@@ -13,6 +13,7 @@ class Unit(StrEnum):
     TRACK = "track"
     EPISODE = "episode"
     STEP = "step"
+    ROLLOUT = "rollout"
 
 
 class Outcome(StrEnum):
@@ -98,3 +99,18 @@ class Reason(StrEnum):
     HELD_OUT = "held_out"
     TRAINING_SPLIT = "training_split"
     NOT_SAMPLED = "not_sampled"
+
+    # Tracks and rollouts in which the search finds no counted failure
+    FAILS_UNEDITED = "fails_unedited"
+    NO_FAILURE_FOUND = "no_failure_found"
+    NO_CRASH = "no_crash"
+    OTHER_FAULT = "other_fault"
+    SHIFT_TEST = "shift_test"
+    IMPLAUSIBLE_EDIT = "implausible_edit"
+    HITS_ANOTHER_FIRST = "hits_another_first"
+    DRIVER_TOO_SLOW = "driver_too_slow"
+    NOT_AT_FRONT = "not_at_front"
+    ALARM_TOO_EARLY = "alarm_too_early"
+    UNAVOIDABLE = "unavoidable"
+    NOT_REPLAYED = "not_replayed"
+    SAME_FAMILY = "same_family"

@@ -50,6 +50,19 @@ REASON_WORDS = {
     "held_out": "kept aside for scoring",
     "training_split": "used for training",
     "not_sampled": "beyond the budget",
+    "fails_unedited": "fails without any edit",
+    "no_failure_found": "no failure was found",
+    "no_crash": "no crash",
+    "other_fault": "another fault came first",
+    "shift_test": "a crash tried 0.1 s earlier or later",
+    "implausible_edit": "an implausible edit",
+    "hits_another_first": "the other hits someone else first",
+    "driver_too_slow": "the driver hardly moved",
+    "not_at_front": "not hit with the front",
+    "alarm_too_early": "in danger from the start",
+    "unavoidable": "could not be avoided",
+    "not_replayed": "does not replay",
+    "same_family": "like one that was kept",
 }
 
 
