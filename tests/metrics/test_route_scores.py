@@ -225,3 +225,10 @@ def test_parked_cars_are_stuck_and_racers_crash_where_idm_flows():
     assert idm["km"] == pytest.approx(16 * 60 * idm["mean_speed"] / 1000, rel=0.2)
     assert parked["stuck"] > 0.7
     assert racer["incidents"] > 0
+
+
+def test_a_standing_drivers_progress_counts_as_2_m():
+    mover = car(speed=0)
+    mover.position[:, 0], mover.velocity[:, 0] = np.arange(31) ** 2 / 100, np.arange(31) / 5
+    row = own_row(on_lanes(mover), pushing(torch.zeros_like))
+    assert (row["outcome"], row["progress"]) == ("too_slow", pytest.approx(2 / 9, abs=0.01))

@@ -104,6 +104,7 @@ MANOEUVRES = {
     "reverses from rest": (0, lambda t: -0.15 * t**2),
     "waits and reverses": (0, lambda t: -0.3 * (t - 2).clip(0) ** 2),
     "goes on reversing": (-2, lambda t: -2 * t),
+    "creeps back": (0, lambda t: -0.18 * t),
     "stops and reverses": (2, lambda t: 2 * t - 0.35 * t**2),
     "backs up and goes": (-2, lambda t: 0.35 * t**2 - 2 * t),
 }

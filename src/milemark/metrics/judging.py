@@ -11,10 +11,17 @@ from milemark.base.arrays import Array, owners, starts
 from milemark.filters.controlled import GOAL_RADIUS
 from milemark.geometry.bodies import ABSENT
 from milemark.metrics.nuplan_metrics import Conduct, Surroundings
-from milemark.metrics.outcomes import endings, happened, route_progress, what_was_hit
+from milemark.metrics.outcomes import endings, happened, what_was_hit
 from milemark.metrics.rows import OUTCOMES
 from milemark.metrics.scores import histograms
-from milemark.metrics.terms import Motion, closed_loop_score, progress_along, rate_of, score_terms
+from milemark.metrics.terms import (
+    Motion,
+    closed_loop_score,
+    progress_along,
+    progress_ratio,
+    rate_of,
+    score_terms,
+)
 from milemark.scene import TIME_STEP, MapKind, RoadMap, Scene, SignalState, track_id, wrap_angle
 from milemark.scene.rollouts import NEVER, Rollouts, X
 from milemark.scene.stop_lines import STOP_SIGN, stop_lines
@@ -132,7 +139,7 @@ class Judge:
     def _progress(self, motion: Motion, episodes: Array) -> Array:
         """A drive that a contact cut short is held against the human's until then."""
         if self._task == "route":
-            return route_progress(episodes)
+            return progress_ratio(episodes["route_distance"], episodes["logged_distance"])
         rows, last = np.arange(len(episodes)), episodes["last_step"] - self._start
         until = np.where(episodes["cut_short"], last, len(self._ticks))
         paths = self._path[rows[:, None], np.minimum(self._ticks, until[:, None])]

@@ -16,7 +16,7 @@ SPEED_PREVIEW = 4  # ticks
 POSITION_GAIN = f32(2.5)  # m/s2 for each metre behind the path
 MIN_LOOKAHEAD = f32(2.5)  # metres
 LOOKAHEAD_TIME = f32(0.3)  # seconds, beyond the time to the next decision
-REVERSING = f32(-0.2)  # m/s
+CREEPING, REVERSING = f32(0.2), f32(-0.05)  # m/s
 SEARCH_BACK = 10  # ticks: how far behind its log an agent may be and still find its place
 
 
@@ -55,7 +55,9 @@ def track(
     slower = f32(SPEED_PREVIEW) / f32(preview)  # rare decisions need gentler feedback to be stable
     acceleration = (wanted - speed) / (f32(preview) * DT) + POSITION_GAIN * slower * slower * behind
     lookahead = max(MIN_LOOKAHEAD, abs(speed) * (LOOKAHEAD_TIME + f32(repeat) * DT))
-    way = -ONE if speed < REVERSING else ONE
+    # Near a standstill, the path says which way the car is about to go.
+    is_reversing = speed < ZERO if abs(speed) > CREEPING else wanted < REVERSING
+    way = -ONE if is_reversing else ONE
     ahead, left = aim_point(paths, max(now - SEARCH_BACK, first), last, bodies, a, lookahead, way)
     return acceleration_action(acceleration), steer_action(ahead, left, ZERO, speed)
 
