@@ -13,6 +13,13 @@ ARTIFACTS = ("policy.safetensors", "report.html", "scores.json", "agents.parquet
 LOST_FILE = "lost.csv"
 MOST_LOST = 100_000  # rows of dropped items, and as many of failed ones
 _COLUMNS = ["unit", "id", "outcome", "reason", "detail"]
+# The start of a formula; or all of a number, a date or a time, such as the id 12e45 or 0012.
+_NOT_TEXT = r"^(\s*[=+\-@]|[\t\r']|\s*[0-9.][0-9.,:/eE+\- ]*$)"
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Put an apostrophe before each value that a spreadsheet would run, or read as a number."""
+    return pc.replace_substring_regex(column.cast(pa.string()), _NOT_TEXT, r"'\0")
 
 
 def _lost_rows(ledger: Path) -> bytes:
@@ -27,7 +34,8 @@ def _lost_rows(ledger: Path) -> bytes:
                     # A Python value in a comparison would have PyArrow import pandas.
                     more = pa.table(batch.filter(pc.starts_with(batch["outcome"], outcome)))
                     found[outcome] = pa.concat_tables([rows, more]).slice(0, MOST_LOST)
-    pyarrow.csv.write_csv(pa.concat_tables(found.values()), sink)
+    lost = pa.concat_tables(found.values())
+    pyarrow.csv.write_csv(pa.table(list(map(_as_text, lost.columns)), _COLUMNS), sink)
     return sink.getvalue().to_pybytes()
 
 
