@@ -162,6 +162,21 @@ def test_commonroad_has_signs_lights_static_obstacles_and_no_wall_at_slivers_or_
     assert milemark.Simulator([scene]).scenes[0].steps == 31
 
 
+def test_unknown_words_in_either_format_are_noted(tmp_path):
+    text = COMMONROAD.replace(">green<", ">blue<").replace(">red<", ">Red<")
+    scene = read_xml(
+        tmp_path, text.replace("<successor", "<laneletType>tram</laneletType><successor")
+    )
+    assert scene.signals.state[0, :2].tolist() == [SignalState.STOP, SignalState.UNKNOWN]
+    noted = {(note.kind, note.detail) for note in scene.notes}
+    assert {("unknown_light_state", "'blue'"), ("unknown_map_type", "'tram'")} <= noted
+    log = write_argoverse2(tmp_path / "av")
+    (road,) = log.parent.glob("*.json")
+    road.write_text(road.read_text().replace('"id": 1', '"id": 1, "lane_type": "TRAM"'))
+    (scene,) = milemark.read(log)
+    assert ("unknown_map_type", 1, "'TRAM'") in scene.notes
+
+
 @pytest.mark.parametrize(
     ("text", "reason", "detail"),
     [

@@ -194,3 +194,11 @@ def test_logs_go_through_the_pipeline_with_their_map_read_once(root, tmp_path, m
     assert run.counts["filter"]["track"] == count(9, 6, {"not_a_vehicle": 3})
     assert run.counts["evaluate"]["scene"]["kept"] in (1, 2)
     assert run.summaries["evaluate"].metrics["expert.self_play.success"] == 1
+
+
+@pytest.mark.parametrize(("word", "state", "is_noted"), [("RED", 4, False), ("blue", 0, True)])
+def test_a_lights_status_is_read_in_any_case_or_noted(root, word, state, is_noted):
+    statement = f"update traffic_light_status set status = '{word}'"
+    (scene,) = read(change(write_log(root / "a.db", frames=60), statement))
+    assert set(scene.signals.state[scene.signals.valid].tolist()) == {state}
+    assert any(note.detail == repr(word) for note in scene.notes) is is_noted

@@ -144,7 +144,7 @@ def token(kind, number):
 def write_log(path, *, frames=400, number=1, yaw=0.0, route="10 30", missing=()):
     """At 20 Hz the ego's rear axle goes east from x = 10 at 8 m/s.
 
-    A car leads; a cone stands by.
+    A car leads, at another gap for each `number`; a cone stands by.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(path)) as database, database:
@@ -193,7 +193,7 @@ def write_log(path, *, frames=400, number=1, yaw=0.0, route="10 30", missing=())
             insert(
                 "lidar_box",
                 track_token=token(3, 0),
-                x=x + 20,
+                x=x + 20 + (number - 1) / 2,
                 y=NORTH + 4 + number / 50,
                 length=4.6,
                 width=1.9,

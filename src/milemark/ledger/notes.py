@@ -31,6 +31,7 @@ class NoteKind(StrEnum):
     UNKNOWN_MAP_TYPE = "unknown_map_type"
     UNREAD_SPEED_LIMIT = "unread_speed_limit"
     HEIGHTS_DISAGREE = "heights_disagree"
+    UNKNOWN_LIGHT_STATE = "unknown_light_state"
     LIGHT_MOVED = "light_moved"
     LIGHT_WITHOUT_LANE = "light_without_lane"
 

@@ -10,13 +10,21 @@ import msgspec
 import numpy as np
 
 from milemark.base.arrays import Array, starts
+from milemark.ledger.notes import Note
 from milemark.ledger.reasons import Reason
 from milemark.readers.assemble import RawTracks, assemble, light_table
 from milemark.readers.config import HeadingUnit
-from milemark.readers.kinds import WAYMO_KINDS, agent_kinds, plain
+from milemark.readers.kinds import WAYMO_KINDS, agent_kinds, light_states, plain
 from milemark.readers.listing import Listing, LogFile
 from milemark.readers.prediction import with_prediction
-from milemark.readers.problems import MAX_SCENE_BYTES, MAX_STATES, BadInput, check_limit, malformed
+from milemark.readers.problems import (
+    JSON_MARKS,
+    MAX_SCENE_BYTES,
+    MAX_STATES,
+    BadInput,
+    check_limit,
+    malformed,
+)
 from milemark.readers.protocol import Reader
 from milemark.readers.waymo_example import POINT_TYPES
 from milemark.scene import (
@@ -25,7 +33,6 @@ from milemark.scene import (
     RoadMap,
     Scene,
     Signals,
-    SignalState,
     wrap_angle,
 )
 
@@ -33,7 +40,6 @@ FORMAT = "gpudrive-json"
 EGO_SIZE = (5.286, 2.332)  # Waymo's own car, which is the last object where nothing names it
 CURRENT_STEP = 10  # as in the Waymo records that these files are made from
 _MAP_KINDS = {kind.name.lower(): kind for kind in MapKind}
-_SIGNAL_STATES = {state.name.lower(): state for state in SignalState}
 _SCENE_START = re.compile(rb'\W*"(name|scenario_id|objects|roads|tl_states|metadata)"\s*:')
 _SCENE_KEY = re.compile(rb'"(goalPosition|tl_states|scenario_id|roads|heading)"\s*:')
 
@@ -201,8 +207,8 @@ def _road(roads: list[_Road]) -> tuple[RoadMap, bool]:
     return road_map, has_z
 
 
-def _signals(lights: dict[str, _Light], steps: int) -> Signals:
-    numbers: list[tuple[int, int, int]] = []
+def _signals(lights: dict[str, _Light], steps: int) -> tuple[Signals, tuple[Note, ...]]:
+    numbers: list[tuple[int, int]] = []
     points: list[tuple[Number, Number, Number]] = []
     for lane, light in lights.items():
         times = range(len(light.state)) if light.time_index is None else light.time_index
@@ -211,11 +217,12 @@ def _signals(lights: dict[str, _Light], steps: int) -> Signals:
             raise malformed(f"the lists of traffic light {lane!r} differ in length")
         if not re.fullmatch(r"-?[0-9]{1,19}", lane):
             raise malformed(f"a traffic light's lane id, {lane!r}, is not a number")
-        states = [_SIGNAL_STATES.get(plain(state), SignalState.UNKNOWN) for state in light.state]
-        numbers += [(int(lane), step, state) for step, state in zip(times, states, strict=True)]
+        numbers += [(int(lane), step) for step in times]
         points += zip(light.x, light.y, heights, strict=True)
-    lane_id, step, state = np.array(numbers, np.int64).reshape(-1, 3).T
-    return light_table(lane_id, step, state, np.array(points, np.float64).reshape(-1, 3), steps)
+    lane_id, step = np.array(numbers, np.int64).reshape(-1, 2).T
+    state, notes = light_states([name for light in lights.values() for name in light.state])
+    point = np.array(points, np.float64).reshape(-1, 3)
+    return light_table(lane_id, step, state, point, steps), notes
 
 
 def _ego(file: _File) -> int | None:
@@ -239,7 +246,7 @@ def decode(content: bytes, headings: HeadingUnit) -> Scene:
         kind, notes = agent_kinds([item.type for item in file.objects], WAYMO_KINDS)
         tracks, agents_have_z = _tracks(file.objects, kind, steps, headings)
         road, map_has_z = _road(file.roads)
-        signals = _signals(lights, steps)
+        signals, light_notes = _signals(lights, steps)
     except UnicodeDecodeError as error:
         raise malformed(f"its text is not UTF-8: {error}") from error
     except (msgspec.ValidationError, OverflowError) as error:
@@ -260,7 +267,9 @@ def decode(content: bytes, headings: HeadingUnit) -> Scene:
     )
     difficulty = {entry.track_index: entry.difficulty for entry in entries}
     of_interest = map(str, metadata.objects_of_interest or ())
-    return with_prediction(scene.with_notes(notes), CURRENT_STEP, difficulty, of_interest)
+    return with_prediction(
+        scene.with_notes(notes + light_notes), CURRENT_STEP, difficulty, of_interest
+    )
 
 
 class JsonReader(Reader):
@@ -276,8 +285,8 @@ class JsonReader(Reader):
         return log.path.stat().st_size <= MAX_SCENE_BYTES or bool(_SCENE_START.match(log.head))
 
     def list_scenes(self, log: LogFile) -> Listing:
-        check_is_scene(log.content())
+        check_is_scene(log.markup(JSON_MARKS))
         return super().list_scenes(log)
 
     def read(self, log: LogFile) -> Scene:
-        return decode(log.content(), self._headings)
+        return decode(log.markup(JSON_MARKS), self._headings)

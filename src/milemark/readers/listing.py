@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from milemark.ledger.reasons import Reason
-from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, check_limit, malformed
+from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, check_limit, check_nodes, malformed
 from milemark.scene import Scene
 
 HEAD_BYTES = 4096
@@ -61,6 +61,12 @@ class LogFile:
         except GZIP_ERRORS as error:
             raise malformed(f"its gzip stream is damaged: {error}") from error
         check_limit(len(content), MAX_SCENE_BYTES, "or more bytes once unpacked")
+        return content
+
+    def markup(self, marks: bytes) -> bytes:
+        """Return the content of a JSON or XML file, if it is safe to parse. See `check_nodes`."""
+        content = self.content()
+        check_nodes(content, marks, self.checked_size())
         return content
 
 

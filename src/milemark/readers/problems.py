@@ -9,6 +9,12 @@ from milemark.readers.text import escaped
 
 MAX_SCENE_BYTES = 256 * 2**20
 MAX_UNPACKED_BYTES = 16 * 2**30  # of a gzip file
+# A parser takes up to 250 bytes for each JSON value or XML node, however few the file spends on it.
+MAX_NODES = 12_000_000
+NODES_PER_BYTE = 10  # of the file as stored. Real ones have about one, once packed
+FREE_NODES = 2_000_000  # that any file may have, however small
+JSON_MARKS = b"{[,"  # every value but the outermost follows one of these
+XML_MARKS = b"<=&"  # every tag, attribute and entity has one
 MAX_FIELDS = 10_000_000  # protobuf fields at one level of a record
 MAX_STATES = 2_000_000  # agents, or lights, times steps
 MAX_LOG_ROWS = 30_000_000  # frames in a nuPlan log, or scenes in a file
@@ -49,3 +55,11 @@ def malformed(detail: str) -> BadInput:
 def check_limit(amount: float, limit: int, what: str) -> None:
     if amount > limit:
         raise BadInput(Reason.TOO_LARGE, f"it has {amount:,.0f} {what}; the limit is {limit:,}")
+
+
+def check_nodes(text: bytes, marks: bytes, stored_bytes: int) -> None:
+    """Refuse JSON or XML that would fill the memory if it were parsed, by counting its `marks`."""
+    limit = min(max(NODES_PER_BYTE * stored_bytes, FREE_NODES), MAX_NODES)
+    if len(text) > limit:
+        what = f"values or elements in a file of {stored_bytes:,} bytes"
+        check_limit(sum(map(text.count, marks)), limit, what)

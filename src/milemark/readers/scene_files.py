@@ -20,7 +20,7 @@ from milemark.base.errors import MilemarkError, describe_error
 from milemark.base.files import write_whole
 from milemark.base.hashing import value_hash
 from milemark.readers.listing import LogFile
-from milemark.readers.problems import BadInput, malformed, parsing
+from milemark.readers.problems import JSON_MARKS, BadInput, check_nodes, malformed, parsing
 from milemark.readers.protocol import Reader
 from milemark.readers.scene_checks import check_scene
 from milemark.scene import Scene, Trigger
@@ -116,4 +116,7 @@ class SceneFileReader(Reader):
         return log.head.startswith(opening, _HEADER_SIZE.size) or self.promises(log.path.name)
 
     def read(self, log: LogFile) -> Scene:
-        return _decode(log.content())
+        content = log.content()
+        header_end = _HEADER_SIZE.size + int.from_bytes(content[: _HEADER_SIZE.size], "little")
+        check_nodes(content[:header_end], JSON_MARKS, log.checked_size())
+        return _decode(content)

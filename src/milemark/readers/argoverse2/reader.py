@@ -116,7 +116,7 @@ class Argoverse2Reader(Reader):
     def read(self, log: LogFile) -> Scene:
         table = _read_states(log.path)
         tracks, notes = _tracks(table, self._sizes)
-        lines, area = read_map(self.list_scenes(log).companions[0])
+        lines, area, map_notes = read_map(self.list_scenes(log).companions[0])
         scene = assemble(
             scene_id=table["scenario_id"][0].as_py(),
             format_name=self.name,
@@ -128,5 +128,5 @@ class Argoverse2Reader(Reader):
             has_heights=False,
         )
         scene = replace(scene, assumed_sizes=True, location=table["city"][0].as_py())
-        scene = with_ego_centred(scene.with_notes(notes))
+        scene = with_ego_centred(scene.with_notes(notes + map_notes))
         return area.mark_off_map(_with_prediction(scene, tracks.id, table))

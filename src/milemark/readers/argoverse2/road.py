@@ -1,15 +1,20 @@
 """The JSON map of an Argoverse 2 scenario."""
 
 import codecs
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from milemark.base.arrays import Array
+from milemark.ledger.notes import Note
 from milemark.readers.areas import DrivableArea, open_ends, polygons
+from milemark.readers.kinds import unknown_map_types
+from milemark.readers.listing import LogFile
 from milemark.readers.polylines import Polyline
-from milemark.readers.problems import MAX_SCENE_BYTES, check_limit, malformed, parsing
+from milemark.readers.problems import JSON_MARKS, MAX_SCENE_BYTES, check_limit, malformed, parsing
 from milemark.scene import LaneType, MapKind
 
 _MARKS = {
@@ -20,6 +25,10 @@ _MARKS = {
     "DOUBLE_DASH_YELLOW": 5,
     "SOLID_YELLOW": 6,
     "DOUBLE_SOLID_YELLOW": 7,
+}
+_KNOWN_TYPES = {  # of lanes and marks. A mark beyond the table above has no subtype
+    *("VEHICLE", "BIKE", "BUS", "", *_MARKS, "NONE", "UNKNOWN", "SOLID_BLUE", "DOUBLE_DASH_WHITE"),
+    *("DASH_SOLID_WHITE", "DASH_SOLID_YELLOW", "SOLID_DASH_WHITE", "SOLID_DASH_YELLOW"),
 }
 
 
@@ -70,10 +79,11 @@ def _neighbour(lane: _Lane, other: _Lane | None) -> list[int]:
     return [other.id] if own @ theirs > 0 else []
 
 
-def read_map(path: Path) -> tuple[list[Polyline], DrivableArea]:
+def read_map(path: Path) -> tuple[list[Polyline], DrivableArea, tuple[Note, ...]]:
     check_limit(path.stat().st_size, MAX_SCENE_BYTES, "bytes of map")
+    text = LogFile(path).markup(JSON_MARKS)
     with parsing(f"its map, {path.name}", msgspec.DecodeError, UnicodeDecodeError):
-        content = msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=_Map)
+        content = msgspec.json.decode(text.removeprefix(codecs.BOM_UTF8), type=_Map)
     lanes = sorted(content.lane_segments.values(), key=lambda lane: lane.id)
     by_id: dict[int | None, _Lane] = {lane.id: lane for lane in lanes}
     lines = []
@@ -107,4 +117,5 @@ def read_map(path: Path) -> tuple[list[Polyline], DrivableArea]:
     area = DrivableArea(
         polygons([_xy(area.area_boundary) for _, area in sorted(content.drivable_areas.items())])
     )
-    return lines + area.edges(ends), area
+    types = map(attrgetter("lane_type", "left_lane_mark_type", "right_lane_mark_type"), lanes)
+    return lines + area.edges(ends), area, unknown_map_types(chain(*types), _KNOWN_TYPES)

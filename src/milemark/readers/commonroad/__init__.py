@@ -5,12 +5,12 @@ from dataclasses import replace
 from milemark.ledger.reasons import Reason
 from milemark.readers import xml_files
 from milemark.readers.assemble import assemble
-from milemark.readers.commonroad.lanelets import read_lanelets
+from milemark.readers.commonroad.lanelets import read_lanelets, unknown_types
 from milemark.readers.commonroad.obstacles import read_obstacles
-from milemark.readers.commonroad.signs import read_lights, read_signs
+from milemark.readers.commonroad.signs import read_lights, read_signs, unknown_colours
 from milemark.readers.listing import LogFile
 from milemark.readers.polylines import road_map
-from milemark.readers.problems import malformed, parsing
+from milemark.readers.problems import XML_MARKS, malformed, parsing
 from milemark.readers.protocol import Reader
 from milemark.scene import Scene, TrackFault
 
@@ -25,7 +25,7 @@ class CommonRoadReader(Reader):
         return xml_files.has_root(log, "commonRoad")
 
     def read(self, log: LogFile) -> Scene:
-        root = xml_files.parse(log.content(), "commonRoad")
+        root = xml_files.parse(log.markup(XML_MARKS), "commonRoad")
         if (version := root.get("commonRoadVersion")) not in VERSIONS:
             raise malformed(f"it is CommonRoad {version}; Milemark reads {' and '.join(VERSIONS)}")
         with parsing("its timeStepSize", ValueError):
@@ -53,7 +53,9 @@ class CommonRoadReader(Reader):
         )
         tags = {*root.get("tags", "").split(), *(tag.tag for tag in root.findall("scenarioTags/*"))}
         scene = replace(
-            scene.with_notes(obstacles.notes + signs.notes),
+            scene.with_notes(
+                obstacles.notes + signs.notes + unknown_types(root) + unknown_colours(root)
+            ),
             faults=(*scene.faults, *unread),
             location=name.removeprefix("C-").partition("-")[0],
             tags=tuple(sorted(tags)),

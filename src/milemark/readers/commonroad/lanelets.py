@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from milemark.base.arrays import Array
+from milemark.ledger.notes import Note
 from milemark.readers.areas import DrivableArea, open_ends, polygons
 from milemark.readers.commonroad.elements import id_of, points, refs, whole_number, word
 from milemark.readers.commonroad.signs import Signs, speed_of
+from milemark.readers.kinds import unknown_map_types
 from milemark.readers.polylines import Polyline
 from milemark.readers.problems import malformed
-from milemark.readers.xml_files import Element
+from milemark.readers.xml_files import Element, texts_at
 from milemark.scene import LaneType, MapKind
 
 AT_THE_END = 3.0  # metres: a stop line this near a lanelet's end is for the lanes beyond
@@ -22,6 +24,21 @@ _TYPES = {  # the first that a lanelet has counts
     "urban": LaneType.STREET,
     "country": LaneType.STREET,
 }
+_KNOWN_WORDS = {  # lanelets' types, their lines, and the directions of lights
+    *(*_TYPES, "sidewalk", "crosswalk", "busLane", "busStop", "exitRamp", "mainCarriageWay"),
+    *("accessRamp", "shoulder", "driveWay", "intersection", "border", "parking", "restricted"),
+    *(*_MARKS, "solid_solid", "dashed_dashed", "solid_dashed", "dashed_solid", "curb"),
+    *("lowered_curb", "no_marking", "restricted_area", "unknown", ""),
+    *("all", "left", "straight", "right", "leftStraight", "straightRight", "leftRight"),
+}
+_WORDS = [
+    texts_at(path)
+    for path in ("lanelet/laneletType", "lanelet/*/lineMarking", "trafficLight/direction")
+]
+
+
+def unknown_types(root: Element) -> tuple[Note, ...]:
+    return unknown_map_types((text.strip() for at in _WORDS for text in at(root)), _KNOWN_WORDS)
 
 
 def _beside(lanelet: Element, tag: str) -> list[int]:

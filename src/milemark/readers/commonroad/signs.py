@@ -9,11 +9,11 @@ from milemark.base.arrays import Array
 from milemark.ledger.notes import Note, NoteKind
 from milemark.readers.assemble import no_lights
 from milemark.readers.commonroad.elements import id_of, refs, whole_number, word
-from milemark.readers.kinds import unknown_names
+from milemark.readers.kinds import light_states, unknown_names
 from milemark.readers.problems import MAX_STATES, check_limit
 from milemark.readers.units import KMH, MPH
 from milemark.readers.xml_files import Element
-from milemark.scene import Link, MapKind, RoadMap, Signals, SignalState
+from milemark.scene import Link, MapKind, RoadMap, Signals
 
 _RHO = "\N{GREEK CAPITAL LETTER RHO}"
 # A country's signs for a speed limit, and for "stop". Those not listed use Germany's.
@@ -32,12 +32,6 @@ _SPEED_SIGNS = {sign for limits, _ in _SIGNS.values() for sign in limits}
 _STOP_SIGNS = {stop for _, stop in _SIGNS.values()}
 _SPEED = re.compile(r"([0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)\s*([a-z/]*)")
 _UNITS = {"": 1.0, "m/s": 1.0, "mps": 1.0, "kmh": KMH, "km/h": KMH, "kph": KMH, "mph": MPH}
-_COLOURS = {
-    "red": SignalState.STOP,
-    "redYellow": SignalState.STOP,
-    "yellow": SignalState.CAUTION,
-    "green": SignalState.GO,
-}
 _TURNS = ("Left", "Straight", "Right")
 
 
@@ -78,8 +72,13 @@ def _cycle(light: Element, steps: int) -> Array:
     if not phases or ends[-1] <= 0 or word(light, "active") == "false":
         return np.zeros(steps, np.uint8)
     offset = whole_number(light.findtext("cycle/timeOffset", "0"), "a timeOffset")
-    colours = np.array([_COLOURS.get(word(phase, "color"), 0) for phase in phases], np.uint8)
+    colours, _ = light_states([word(phase, "color") for phase in phases])
     return colours[np.searchsorted(ends, (np.arange(steps) - offset) % ends[-1], "right")]
+
+
+def unknown_colours(root: Element) -> tuple[Note, ...]:
+    phases = root.findall("trafficLight/cycle/cycleElement")
+    return light_states([word(phase, "color") for phase in phases])[1]
 
 
 def read_lights(root: Element, road: RoadMap, steps: int) -> Signals:

@@ -10,10 +10,10 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.ledger.notes import Note
 from milemark.readers.assemble import RawTracks, light_table, tracks_from_rows
-from milemark.readers.kinds import agent_kinds, plain
+from milemark.readers.kinds import agent_kinds, light_states, plain
 from milemark.readers.nuplan.windows import NO_FRAME, Clock
 from milemark.readers.problems import MAX_STATES, check_limit, malformed
-from milemark.scene import AgentKind, MapKind, RoadMap, Signals, SignalState
+from milemark.scene import AgentKind, MapKind, RoadMap, Signals
 
 EGO_SIZE = (5.176, 2.297, 1.777)
 AXLE_TO_CENTRE = 1.461  # the ego's logged position is its rear axle
@@ -24,7 +24,6 @@ _KINDS = {
     "pedestrian": AgentKind.PEDESTRIAN,
     **dict.fromkeys(_FIXED, AgentKind.OTHER),
 }
-_COLOURS = {"green": SignalState.GO, "yellow": SignalState.CAUTION, "red": SignalState.STOP}
 
 Steps = Mapping[bytes, int]  # a window's steps, by their frames' tokens
 
@@ -98,17 +97,20 @@ def read_tracks(database: sqlite3.Connection, steps: Steps, length: int) -> Wind
     return WindowTracks(tracks, np.array([plain(name) in _FIXED for name in categories]), notes)
 
 
-def read_lights(database: sqlite3.Connection, steps: Steps, length: int, road: RoadMap) -> Signals:
+def read_lights(
+    database: sqlite3.Connection, steps: Steps, length: int, road: RoadMap
+) -> tuple[Signals, tuple[Note, ...]]:
     """A light stands where its lane connector begins. Those beyond the scene's map are left out."""
     index = {road.id[lane]: lane for lane in np.flatnonzero(road.kind == MapKind.LANE)}
     query = "select lidar_pc_token, lane_connector_id, status from lights where lidar_pc_token"
     rows = [
-        (steps[token], index[connector], _COLOURS.get(status, SignalState.UNKNOWN))
+        (steps[token], index[connector], str(status))
         for token, connector, status in _rows(database, query, steps)
         if connector in index
     ]
-    step, lane, state = np.array(rows, int).reshape(-1, 3).T
-    return light_table(road.id[lane], step, state, road.points[road.start[lane]], length)
+    step, lane = np.array([row[:2] for row in rows], int).reshape(-1, 2).T
+    state, notes = light_states([row[2] for row in rows])
+    return light_table(road.id[lane], step, state, road.points[road.start[lane]], length), notes
 
 
 def read_route(database: sqlite3.Connection, frame: bytes) -> set[int]:

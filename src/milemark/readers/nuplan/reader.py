@@ -92,6 +92,7 @@ class NuplanReader(Reader):
         path = tracks.position[: tracks.valid[0].sum(), :2]
         route = tables.read_route(database, clock.tokens[anchor])
         road = road_map(city.around(path[np.isfinite(path).all(axis=1)], config.map_margin, route))
+        signals, light_notes = tables.read_lights(database, steps, len(frames), road)
         scene = assemble(
             scene_id=clock.tokens[anchor].hex(),
             format_name=self.name,
@@ -99,12 +100,12 @@ class NuplanReader(Reader):
             ego=0,
             tracks=tracks,
             road=road,
-            signals=tables.read_lights(database, steps, len(frames), road),
+            signals=signals,
             has_heights=False,
         )
         last = anchor if config.is_anchored else int(frames.max())
         scene = replace(
-            scene.with_notes(notes),
+            scene.with_notes(notes + light_notes),
             tags=tuple(sorted({tag for frame, tag in clock.tags if anchor <= frame <= last})),
             current_time_index=anchor_step if config.is_anchored else None,
         )

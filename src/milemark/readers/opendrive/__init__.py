@@ -9,10 +9,10 @@ from milemark.readers.listing import LogFile
 from milemark.readers.opendrive.edges import road_edges
 from milemark.readers.opendrive.joints import joints
 from milemark.readers.opendrive.lanes import LaneGraph
-from milemark.readers.opendrive.markings import painted_lines, stop_signs
+from milemark.readers.opendrive.markings import painted_lines, stop_signs, unknown_types
 from milemark.readers.opendrive.strips import read_roads
 from milemark.readers.polylines import road_map
-from milemark.readers.problems import malformed
+from milemark.readers.problems import XML_MARKS, malformed
 from milemark.readers.protocol import Reader
 from milemark.readers.sources import printable
 from milemark.scene import TIME_STEP, Scene
@@ -41,7 +41,7 @@ def decode(content: bytes, name: str) -> Scene:
         signals=no_lights(1),
         has_heights=True,
     )
-    return replace(scene, location=name).with_notes(graph.notes)
+    return replace(scene, location=name).with_notes(graph.notes + unknown_types(root))
 
 
 class OpenDriveReader(Reader):
@@ -57,4 +57,4 @@ class OpenDriveReader(Reader):
         return self.promises(log.path.name) or xml_files.has_root(log, "OpenDRIVE")
 
     def read(self, log: LogFile) -> Scene:
-        return decode(log.content(), self.name_key(log.path.name))
+        return decode(log.markup(XML_MARKS), self.name_key(log.path.name))

@@ -29,7 +29,7 @@ class Strip:
 
     @property
     def type(self) -> str:
-        return self.element.get("type", "none").lower()
+        return self.element.get("type", "none").strip().lower()
 
     @property
     def centre(self) -> Array:

@@ -65,6 +65,8 @@ def _scene(description: dict[str, Any]) -> Scene:
     tracks, track_notes = read_tracks(description["tracks"], max(len(times), 1))
     road, road_notes, map_has_z = read_road(description["map_features"] or {}, dataset)
     steps = tracks.valid.shape[1]
+    lights = description.get("dynamic_map_states") or {}
+    signals, light_notes = read_lights(lights, road, steps, dataset)
     # In the oldest files, the so-called index is the ego's id.
     ego = text(metadata.get("sdc_id", metadata.get("sdc_track_index")))
     scene = assemble(
@@ -74,10 +76,12 @@ def _scene(description: dict[str, Any]) -> Scene:
         ego=tracks.id.index(ego) if ego in tracks.id else None,
         tracks=tracks,
         road=road,
-        signals=read_lights(description.get("dynamic_map_states") or {}, road, steps, dataset),
+        signals=signals,
         has_heights=map_has_z and bool(tracks.position[:, 2].any()),
     )
-    scene = _with_metadata(scene.with_notes(track_notes + road_notes), dataset, metadata)
+    scene = _with_metadata(
+        scene.with_notes(track_notes + road_notes + light_notes), dataset, metadata
+    )
     if dataset in _LOGGED_AT_REAR_AXLE:
         scene = with_ego_centred(scene)
     if dataset == "nuplan":
