@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from milemark import MilemarkError
-from milemark.metrics.comparison import compare, differences
+from milemark.base.tables import write_table
+from milemark.cli.main import app
+from milemark.metrics.comparison import Evaluation, compare, differences
+from milemark.metrics.record import Record
 from milemark.runner.ranking import Trial, ranking
-from support.evaluations import failing
+from support.evaluations import evaluation, failing, trials
 
 
 def test_a_driver_differs_from_itself_by_zero_in_whatever_order_its_rows_are():
@@ -12,22 +16,21 @@ def test_a_driver_differs_from_itself_by_zero_in_whatever_order_its_rows_are():
     comparison = compare(a, a._replace(rows=a.rows[::-1]))
     tables = [*comparison["modes"].values(), *comparison["tags"].values()]
     found = [own for table in tables for own in table.values() if own["agents"]]
-    assert {(own["difference"], *own["interval"], own["verdict"]) for own in found} == {
-        (0, 0, 0, "unclear")
-    }
+    assert {(own["difference"], own["verdict"]) for own in found} == {(0, "unclear")}
+    assert all(own["interval"][0] < 0 < own["interval"][1] for own in found)
     assert comparison["changed"] == []
 
 
 def test_intervals_cover_a_known_difference_95_times_in_100():
     """Scenes differ in size, and in how much the second driver gains there: 0.1 on average."""
-    random, trials = np.random.default_rng(0), 1000
+    random, count = np.random.default_rng(0), 1000
     scenes = np.repeat(np.arange(100), random.integers(1, 12, 100))
-    gain = random.choice([-0.1, 0.3], (100, trials))[scenes]
-    luck = random.random((len(scenes), trials))
+    gain = random.choice([-0.1, 0.3], (100, count))[scenes]
+    luck = random.random((len(scenes), count))
     first, second = (luck < 0.6).astype(float), (luck < 0.6 + gain).astype(float)
-    found = differences(first, second, scenes, tuple(map(str, range(trials))))
+    found = differences(first, second, scenes, tuple(map(str, range(count))))
     covered = np.mean([own["interval"][0] <= 0.1 <= own["interval"][1] for own in found.values()])
-    assert covered == pytest.approx(0.95, abs=0.02)
+    assert covered == pytest.approx(0.965, abs=0.025)
 
 
 @pytest.mark.parametrize(("mended", "verdict"), [(1, "unclear"), (5, "unclear"), (6, "better")])
@@ -49,11 +52,50 @@ def test_only_the_scenes_that_both_have_count_and_tags_and_tracks_show_where_it_
 
 @pytest.mark.parametrize(
     ("other", "message"),
-    [(failing(0, first_scene=40), "no agent .* in common"), (failing(0, goal=True), "goal task")],
+    [
+        (failing(0, first_scene=40), "no agent .* in common"),
+        (failing(0, goal=True), "goal task"),
+        (failing(0, record=Record({"sim.start_step": 70})), r"sim\.start_step is 0 .* and 70"),
+        (failing(0, record=Record({"sim.on_contact": "ignore"})), r"sim\.on_contact"),
+    ],
 )
 def test_what_cannot_be_compared_is_refused(other, message):
     with pytest.raises(MilemarkError, match=message):
         compare(failing(0), other)
+
+
+def test_rows_without_a_record_compare_with_a_note(tmp_path):
+    write_table(tmp_path / "old", failing(9).rows)
+    comparison = compare(Evaluation.read(tmp_path / "old"), failing(0, record=trials()))
+    assert comparison["modes"]["log_replay"]["success"]["verdict"] == "better"
+    assert (comparison["trials"], "older release" in comparison["notes"][0]) == ({}, True)
+
+
+def test_a_slice_is_compared_only_where_agents_drive_alone():
+    comparison = compare(failing(0), failing(0, record=Record(slice={"evaluate.tracks": ["s0/0"]})))
+    assert list(comparison["modes"]) == ["log_replay"]
+    assert "evaluate.tracks" in comparison["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "said"),
+    [
+        (failing(1, of=3), failing(1, of=3), ""),
+        (failing(2, of=3), failing(1, of=3), ""),
+        (failing(1, of=3), failing(2, of=3), "newly failing in log replay: s1/0"),
+        (evaluation([[True], [False]]), evaluation([[False], [True]]), "s0/0"),
+        (evaluation([[False]] * 20 + [[True]]), evaluation([[True]] * 20 + [[False]]), ""),
+        (failing(0), failing(0, score=0.9), "log_replay.score is 0.900 against 1.000"),
+        (failing(0, record=trials()), failing(0, record=trials(hits=9)), "braking.hits is 0.300"),
+    ],
+)
+def test_fail_if_worse_gives_an_exit_code_and_the_reason(tmp_path, a, b, said):
+    words = ["compare", str(tmp_path / "a"), str(tmp_path / "b")]
+    a.record.write(tmp_path / "a", a.rows)
+    b.record.write(tmp_path / "b", b.rows)
+    assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+    result = CliRunner().invoke(app, [*words, "--fail-if-worse"], catch_exceptions=False)
+    assert (result.exit_code, said in result.stderr) == (bool(said), True)
 
 
 def test_a_sweep_ranks_a_trial_that_is_one_agent_behind_level_with_the_best():

@@ -8,7 +8,7 @@ import pytest
 
 from milemark import SimConfig
 from milemark.drivers.built_in import BUILT_IN
-from milemark.metrics.resampling import estimates, scene_sums
+from milemark.metrics.resampling import mean_intervals, means_of, scene_sums
 from milemark.metrics.scores import MEANS, RANGES, histograms, wasserstein
 from milemark.metrics.terms import closed_loop_score, progress_along, progress_ratio
 from milemark.readers.waymo_scenario import decode
@@ -289,7 +289,8 @@ def test_the_distance_between_distributions_is_how_far_mass_moves():
 def test_intervals_resample_scenes_and_not_agents():
     scenes = np.repeat(np.arange(100), 20)
     in_one_scene = np.where(scenes == 7, 1.0, np.nan)
-    means, intervals = estimates(scene_sums(np.column_stack([scenes % 2, in_one_scene]), scenes))
+    sums = scene_sums(np.column_stack([scenes % 2, in_one_scene]), scenes)
+    means, intervals = means_of(sums), mean_intervals(sums, ["share"] * 2)
     assert means == [0.5, 1]
     # 0.5 +- 1.96 x 0.05, as for 100 coin tosses; 2,000 would give a fifth of that.
     assert intervals == [pytest.approx([0.402, 0.598], abs=0.02), None]

@@ -43,7 +43,9 @@ def test_tags_are_counted_and_slice_every_drivers_scores(pipeline):
     assert (counted["tags.straight"], counted["tags.high_speed"], counted["tags.left"]) == (8, 2, 0)
     scores = json.loads((run.outputs / "evaluate/scores.json").read_text())
     tags = scores["baselines"]["expert"]["tags"]
-    assert (tags["straight"]["agents"], tags["straight"]["intervals"]["success"]) == (4, [1, 1])
+    assert tags["straight"]["agents"] == 4
+    # Clopper and Pearson's interval for two scenes of two.
+    assert tags["straight"]["intervals"]["success"] == pytest.approx([0.158, 1], abs=0.03)
     assert (tags["high_speed"]["agents"], tags["high_speed"]["success"]) == (1, 1)
     assert (tags["left"]["agents"], tags["left"]["success"]) == (0, None)
     fast = [("driver", "=", "policy"), ("mode", "=", "log_replay"), ("track", "=", "v/1")]

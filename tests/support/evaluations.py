@@ -4,10 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from milemark.metrics.comparison import Evaluation
+from milemark.metrics.record import Record, Trials
 from milemark.metrics.rows import OUTCOMES
 
 
-def evaluation(succeeds, first_scene=0, label="e", **columns):
+def evaluation(succeeds, first_scene=0, label="e", record=None, **columns):
     """`succeeds` is bool [scenes, agents]. The first agent of each scene turns left."""
     rows = [
         {
@@ -25,7 +26,14 @@ def evaluation(succeeds, first_scene=0, label="e", **columns):
         for mode in ("self_play", "log_replay")
         for (scene, agent), success in np.ndenumerate(succeeds)
     ]
-    return Evaluation(label, pa.Table.from_pylist(rows, OUTCOMES))
+    return Evaluation(label, pa.Table.from_pylist(rows, OUTCOMES), record or Record(course="same"))
+
+
+def trials(hits=0, metres=5000, incidents=1, stuck=0):
+    """A record of 30 braking pairs, of which so many fail, and of 20 like worlds of 10 cars."""
+    braking = {f"s{n}/0": [n < hits] * 2 for n in range(30)}
+    endurance = {f"m~traffic{n}": (10, metres, incidents, stuck) for n in range(20)}
+    return Record(course="same", trials={"policy": Trials(braking, endurance)})
 
 
 def failing(scenes, of=40, agents=3, **options):

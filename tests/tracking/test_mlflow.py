@@ -8,8 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 from milemark import MilemarkError
-from milemark.base.tables import write_table
 from milemark.cli.main import app
+from milemark.metrics.comparison import Evaluation
+from milemark.metrics.record import Record
+from milemark.pipeline import standalone
 from milemark.runner.artifacts import keep_artifacts
 from milemark.settings.params import load_params
 from milemark.store.workspace import Workspace
@@ -18,6 +20,7 @@ from milemark.tracking.publish import publish
 from milemark.tracking.records import Journal, Owner, StageRecord, Status, Summary, load, now
 from support.evaluations import failing
 
+MODEL = "milemark-policy"
 CHAMPION = "models:/milemark-policy@champion"
 
 
@@ -25,9 +28,10 @@ def output_of(*words):
     return CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False).stdout
 
 
-def publish_run(workspace, number, rows, held_out=True):
+def publish_run(workspace, number, rows, held_out=True, agents=120):
     """Record the workspace's outputs as a run of a policy of its own, which drove as `rows` say."""
     params = load_params(workspace.params)
+    params["promote"]["min_agents"] = 1
     journal = Journal.begin(workspace.state, "milemark", Owner(0, 0), params)
     policy = {"outputs/train/policy.safetensors": f"policy{number}"}
     for position, stage in enumerate(("survey", "filter", "train", "evaluate")):
@@ -37,10 +41,10 @@ def publish_run(workspace, number, rows, held_out=True):
         if stage == "train":
             summary.outputs |= policy
         if stage == "evaluate":
-            write_table(journal.artifacts(stage) / "agents.parquet", rows.rows)
+            rows.record.write(journal.artifacts(stage) / "agents.parquet", rows.rows)
             summary.inputs |= policy
             summary.outputs["outputs/evaluate/agents.parquet"] = f"rows{number}"
-            summary.metrics |= {"held_out": held_out, "agents": 120, "log_replay.success": 0.9}
+            summary.metrics |= {"held_out": held_out, "agents": agents, "log_replay.success": 0.9}
             summary.metrics["log_replay.at_fault_collision"] = 0.01
         journal.save_stage(StageRecord(stage, position, Status.FINISHED, now(), summary=summary))
     run = journal.run()
@@ -72,12 +76,72 @@ def in_the_workspace(history, monkeypatch):
 
 def test_the_champion_is_the_best_held_out_version_and_not_the_newest(history):
     _, runs, client = history
-    said = ["not held out", "Version 2 is the champion", "Version 3 is the champion", "(version 3)"]
+    said = [
+        "not held out",
+        "Version 2 is the champion",
+        "Version 3 is the champion",
+        "beside version 3",
+    ]
     assert [words in decision for words, (_, decision) in zip(said, runs, strict=True)] == [
         True
     ] * 4
     champion = client.get_model_version_by_alias("milemark-policy", "champion")
     assert (int(champion.version), champion.tags["log_replay.success"]) == (3, "0.9")
+
+
+def test_each_version_says_what_happened_to_it_and_on_which_figures(history):
+    said = [history[2].get_model_version(MODEL, n).tags["milemark.promotion"] for n in "234"]
+    assert said[0].startswith("Version 2 was replaced by version 3")
+    assert all("log_replay.success 0.983 against 0.917" in text for text in said[:2])
+    assert "is not promoted" in said[2] and "0.975 against 0.983" in said[2]
+
+
+@pytest.fixture
+def registry(route_run, tmp_path):
+    """A workspace with no model yet, and a function that gives its champion's tags."""
+    workspace = Workspace(shutil.copytree(route_run.workspace.root, tmp_path / "w"))
+
+    def champions_tags():
+        client = mlflow.MlflowClient(*[mlflow_uri(workspace.state)] * 2)
+        return client.get_model_version_by_alias(MODEL, "champion").tags
+
+    return workspace, champions_tags
+
+
+def test_neither_a_slice_nor_an_easier_task_changes_the_champion(registry):
+    workspace, champions_tags = registry
+    publish_run(workspace, 1, failing(10))
+    before, left = champions_tags(), Record(slice={"evaluate.track_tags": ["left"]})
+    assert "evaluate.track_tags" in publish_run(workspace, 1, failing(0, record=left))[1]
+    publish_run(workspace, 1, failing(0, of=2), agents=6)
+    short = Record({"sim.start_step": 70}, course="same")
+    refusal = publish_run(workspace, 2, failing(0, record=short))[1]
+    assert "not promoted" in refusal and "sim.start_step is 0 for version 1 and 70" in refusal
+    assert champions_tags() == before
+
+
+def test_the_champion_is_driven_once_more_on_scenes_that_it_was_not_scored_on(
+    registry, monkeypatch
+):
+    def spy(*arguments):
+        drives.append(arguments)
+        return evaluate(*arguments)
+
+    drives, evaluate = [], standalone.evaluate_in_workspace
+    monkeypatch.setattr(standalone, "evaluate_in_workspace", spy)
+    workspace = registry[0]
+    real = Evaluation.read(workspace.outputs / "evaluate/agents.parquet")  # of the same weights
+    elsewhere = Record(real.record.conditions, course="other scenes")
+    publish_run(workspace, 1, failing(0, record=elsewhere))
+    refusal = publish_run(workspace, 2, with_outcome(real, "too_slow"))[1]
+    assert "log_replay.success is 0.000 against" in refusal
+    assert "Version 3 is the champion" in publish_run(workspace, 3, real)[1]
+    assert len(drives) == 1
+
+
+def with_outcome(own, outcome):
+    column = own.rows.schema.get_field_index("outcome")
+    return own._replace(rows=own.rows.set_column(column, "outcome", [[outcome] * len(own.rows)]))
 
 
 def test_a_run_has_a_name_an_origin_its_data_and_its_scores_first(history):

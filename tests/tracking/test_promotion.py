@@ -1,8 +1,8 @@
 import pytest
 
 from milemark.settings.promotion import PromoteConfig
-from milemark.tracking.promotion import falls_behind, misses_threshold
-from support.evaluations import failing
+from milemark.tracking.promotion import challenge, misses_threshold
+from support.evaluations import failing, trials
 
 ENOUGH = {
     "held_out": True,
@@ -37,5 +37,22 @@ def test_each_threshold_refuses_and_is_named(change, why):
     ],
 )
 def test_a_policy_must_be_no_worse_than_the_champion_on_enough_of_the_same_agents(candidate, why):
-    assert falls_behind(failing(2), failing(2), PromoteConfig()) is None
-    assert why in falls_behind(failing(2), candidate, PromoteConfig())
+    assert challenge(failing(2), failing(2), PromoteConfig())[0]
+    has_won, said = challenge(failing(2), candidate, PromoteConfig())
+    assert (has_won, why in said) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("own", "has_won", "why"),
+    [
+        (trials(), True, "success 1.000 against 0.983"),
+        (trials(hits=1, incidents=0), True, "braking.hits 0.033 against 0.000"),
+        (trials(hits=8), False, "braking.hits is 0.267 against 0.000"),
+        (trials(incidents=3), False, "incidents_per_100_km is 60.000 against 20.000"),
+        (trials(stuck=2), False, "endurance.stuck is 0.200 against 0.000"),
+        (trials(metres=2000, incidents=0), False, "it creeps"),
+    ],
+)
+def test_a_higher_success_does_not_excuse_worse_braking_or_endurance(own, has_won, why):
+    found = challenge(failing(2, record=trials()), failing(0, record=own), PromoteConfig())
+    assert (found[0], why in found[1]) == (has_won, True), found

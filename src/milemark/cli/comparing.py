@@ -5,14 +5,14 @@ from typing import Any
 
 from milemark.cli.funnel import table
 from milemark.metrics.comparison import UNCLEAR
-from milemark.viz.figures import FIGURES, OUTCOME_WORDS
+from milemark.viz.figures import FIGURES, OUTCOME_WORDS, TRIAL_FIGURES
 
-SHOWN = ("success", "at_fault_collision", "offroad", "progress", "ade", "score")
+SHOWN = ("success", "score", "at_fault_collision", "offroad", "progress", "ade")
 _HEADINGS = ["agents", "A", "B", "B - A", "95% interval", "B is"]
 
 
 def _cells(name: str, figures: Mapping[str, Any]) -> list[str]:
-    figure = FIGURES[name]
+    figure = (FIGURES | TRIAL_FIGURES)[name]
     signed = figure._replace(form=f"+{figure.form.lstrip('+')}")
     return [
         f"{figures['agents']:,}",
@@ -47,7 +47,18 @@ def summary_lines(comparison: Mapping[str, Any]) -> list[str]:
             rows.append(
                 ["" if number else mode.replace("_", " "), label, *_cells(name, figures[name])]
             )
-    return [*lines, "", *table(rows, left=2), "A blank verdict means no clear difference."]
+    lines += [*(f"Note: {note}" for note in comparison["notes"]), "", *table(rows, left=2)]
+    trials = [
+        [name.partition(".")[0], TRIAL_FIGURES[name].label, *_cells(name, own)]
+        for name, own in comparison["trials"].items()
+    ]
+    if trials:
+        lines += ["", *table([["trial", "figure", "pairs or worlds", *_HEADINGS[1:]], *trials], 2)]
+    for side in "".join(own.get("creeps", "") for own in comparison["trials"].values()):
+        lines.append(
+            f"{side.upper()} creeps in endurance, so having few incidents earns it nothing."
+        )
+    return [*lines, "A blank verdict means no clear difference."]
 
 
 def describe(comparison: Mapping[str, Any]) -> list[str]:

@@ -128,6 +128,12 @@ def _route_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[
             f"Endurance: {endurance['cars']:,} cars in {endurance['worlds']:,} worlds; "
             f"{endurance['lanes_left_out']:.0%} of the lane length is left out as not drivable."
         )
+        if any(
+            own["endurance"] and not own["endurance"]["km_per_incident"] for own in drivers.values()
+        ):
+            lines.append(
+                'With under 35 incidents and 5,000 km there is only a lower bound: "over".'
+            )
     return lines
 
 

@@ -237,16 +237,23 @@ def evaluate(
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help=EVALUATION_HELP)],
     b: Annotated[str, typer.Argument(metavar="B", help="Likewise. Differences are B less A.")],
+    fail_if_worse: Annotated[
+        bool,
+        typer.Option("--fail-if-worse", help="Exit with 1 if B is clearly worse, or newly fails."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare two runs or evaluations agent by agent, on the scenes that both have."""
     from milemark.cli.comparing import describe
-    from milemark.metrics.comparison import compare
+    from milemark.metrics.comparison import compare, regressions
     from milemark.runner.evaluations import open_evaluations
     from milemark.store.workspace import Workspace
 
     comparison = compare(*open_evaluations(Workspace(Path.cwd()), a, b))
     _print([json.dumps(comparison, indent=2)] if as_json else describe(comparison))
+    if fail_if_worse and (found := regressions(comparison)):
+        print(f"{b} is worse than {a}:", *found, sep="\n  ", file=sys.stderr)
+        raise typer.Exit(1)
 
 
 @app.command()

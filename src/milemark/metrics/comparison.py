@@ -10,22 +10,31 @@ import pyarrow.compute as pc
 from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.filters.tags import TAGS
+from milemark.metrics.endurance_rules import creeps, independent_units
 from milemark.metrics.outcomes import VIOLATIONS
-from milemark.metrics.resampling import estimates, scene_sums
+from milemark.metrics.record import Record, Trials, check_conditions
+from milemark.metrics.resampling import (
+    MIN_CHANGED_SCENES,
+    Range,
+    mean_intervals,
+    means_of,
+    scene_sums,
+)
 from milemark.metrics.rows import (
     LOG_REPLAY,
     OUTCOMES,
+    SELF_PLAY,
     figures_of,
     read_rows,
     scene_numbers,
     tag_flags,
 )
-from milemark.metrics.scores import MEANS
+from milemark.metrics.scores import MEANS, UNBOUNDED
 
 VERSION = 1  # of a comparison as JSON
 BETTER, WORSE, UNCLEAR = "better", "worse", "unclear"
-# With fewer scenes that differ, even a sweep of them all comes by chance over 5% of the time.
-MIN_CHANGED_SCENES = 6
+HITS = ("braking.hits", "braking.hits_at_6")  # as shares of the pairs
+INCIDENTS, STUCK = "endurance.incidents_per_100_km", "endurance.stuck"
 LOWER_IS_BETTER = (
     "collision",
     "at_fault_collision",
@@ -37,15 +46,19 @@ LOWER_IS_BETTER = (
     "ade_successful",
     "arrival",
     "acceleration",
+    *HITS,
+    INCIDENTS,
+    STUCK,
 )
 BASELINES = ("expert", "pursuit", "constant-velocity", "idm", "blind")
 
 
 class Evaluation(NamedTuple):
-    """One driver's rows."""
+    """One driver's rows, and what its evaluation recorded beside them."""
 
     label: str
     rows: pa.Table
+    record: Record | None = None
 
     @classmethod
     def read(cls, path: Path, label: str = "", driver: str | None = None) -> "Evaluation":
@@ -62,7 +75,15 @@ class Evaluation(NamedTuple):
         driver = driver or min(drivers, key=lambda name: name in BASELINES)
         if driver not in drivers:
             raise MilemarkError(f"{label} has the drivers {', '.join(drivers)}, and not {driver}.")
-        return cls(label, rows.filter(pc.equal(rows["driver"], driver)))
+        return cls(label, rows.filter(pc.equal(rows["driver"], driver)), Record.read(path))
+
+    @property
+    def driver(self) -> str:
+        return str(self.rows["driver"][0].as_py())
+
+    @property
+    def trials(self) -> Trials:
+        return self.record.trials.get(self.driver, Trials()) if self.record else Trials()
 
     @property
     def task(self) -> str:
@@ -80,8 +101,9 @@ def differences(first: Array, second: Array, scenes: Array, names: tuple[str, ..
     change = second - first
     unknown = change * 0  # NaN where either is
     sums = scene_sums(np.hstack([change, first + unknown, second + unknown]), scenes)
-    means, intervals = estimates(sums)
-    count = len(names)
+    count, means = len(names), means_of(sums)
+    ranges: list[Range] = ["any" if name in (*UNBOUNDED, INCIDENTS) else "change" for name in names]
+    intervals = mean_intervals(sums[..., :count], ranges)
     changed = np.count_nonzero(sums[:, 0, :count], axis=0)
     table = {}
     for k, name in enumerate(names):
@@ -120,17 +142,65 @@ def _most_changed(first: pa.Table, second: pa.Table, most: int) -> list[dict[str
     ]
 
 
+def _failures(rows: pa.Table) -> Array:
+    """Return bool [rows, 2]: whether each drive is no success, and whether it is at fault."""
+    return figures_of(rows, ("success", "at_fault_collision")) == (0, 1)
+
+
+def _newly_failing(first: pa.Table, second: pa.Table) -> list[str]:
+    is_new = (_failures(second) & ~_failures(first)).any(axis=1)
+    return list(first["track"].filter(is_new).to_pylist())
+
+
+def _braking(a: Trials, b: Trials) -> dict[str, Any]:
+    tracks = sorted(a.braking.keys() & b.braking.keys())
+    if not tracks:
+        return {}
+    first, second = (np.array([own.braking[track] for track in tracks], float) for own in (a, b))
+    scenes = np.unique([track.rpartition("/")[0] for track in tracks], return_inverse=True)[1]
+    order = np.argsort(scenes, kind="stable")
+    return dict(differences(first[order], second[order], scenes[order], HITS))
+
+
+def _endurance(a: Trials, b: Trials) -> dict[str, Any]:
+    """Compare on the worlds that both drove. A driver that creeps is never the safer one."""
+    worlds = sorted(a.endurance.keys() & b.endurance.keys())
+    if not worlds:
+        return {}
+    units = independent_units(worlds)
+    order = np.argsort(units, kind="stable")
+    sides, distances = [], []
+    for own in (a, b):
+        cars, metres, incidents, stuck = np.array([own.endurance[w] for w in worlds])[order].T
+        sides.append(np.column_stack([incidents / max(metres.mean(), 1) * 1e5, stuck / cars]))
+        distances.append(metres.sum())
+    table = dict(differences(sides[0], sides[1], units[order], (INCIDENTS, STUCK)))
+    a_creeps = creeps(table[STUCK]["a"], distances[0], distances[1])
+    b_creeps = creeps(table[STUCK]["b"], distances[1], distances[0])
+    if a_creeps or b_creeps:
+        verdict = UNCLEAR if a_creeps == b_creeps else BETTER if a_creeps else WORSE
+        table[INCIDENTS] |= {"verdict": verdict, "creeps": "a" * a_creeps + "b" * b_creeps}
+    return table
+
+
+def check_alike(a: Evaluation, b: Evaluation) -> None:
+    """Refuse two evaluations that asked different things of their drivers."""
+    if a.task != b.task:
+        raise MilemarkError(
+            f"{a.label} is of the {a.task} task and {b.label} of the {b.task} task (sim.task), so "
+            "their successes mean different things."
+        )
+    if a.record and b.record:
+        check_conditions(a.record.conditions, b.record.conditions, a.label, b.label)
+
+
 def _size(rows: pa.Table) -> dict[str, int]:
     return {"scenes": len(rows["scene"].unique()), "agents": len(rows["track"].unique())}
 
 
 def compare(a: Evaluation, b: Evaluation, most_changed: int = 10) -> dict[str, Any]:
-    """Return B's figures less A's: in each mode, and in log replay by tag and by track."""
-    if a.task != b.task:
-        raise MilemarkError(
-            f"{a.label} is of the {a.task} task and {b.label} of the {b.task} task, so their "
-            "successes mean different things."
-        )
+    """Return B's figures less A's: by mode, in the trials, and in log replay by tag and track."""
+    check_alike(a, b)
     names = MEANS[a.task]
     first, second = _paired(a.in_mode(LOG_REPLAY), b.in_mode(LOG_REPLAY))
     if not len(first):
@@ -140,14 +210,24 @@ def compare(a: Evaluation, b: Evaluation, most_changed: int = 10) -> dict[str, A
         sides = (figures_of(first, names), figures_of(second, names))
         return differences(*sides, scene_numbers(first), names)
 
-    modes = (mode for mode in a.rows["mode"].unique().to_pylist() if len(b.in_mode(mode)))
+    modes = [mode for mode in a.rows["mode"].unique().to_pylist() if len(b.in_mode(mode))]
+    notes = [
+        f"{own.label} is of an older release: it does not record its settings, and its scores "
+        "may be defined otherwise."
+        for own in (a, b)
+        if own.record is None
+    ]
+    if a.record and b.record and a.record.slice != b.record.slice:
+        modes = [mode for mode in modes if mode != SELF_PLAY]
+        settings = " and ".join(sorted(a.record.slice | b.record.slice))
+        notes.append(f"Self-play is left out: by {settings}, different agents drove together.")
     has_tag = tag_flags(first["tags"]) | tag_flags(second["tags"])  # older rows have none
     return {
         "version": VERSION,
         "task": a.task,
         **_size(first),
         **{
-            side: {"name": own.label, "driver": own.rows["driver"][0].as_py(), **_size(own.rows)}
+            side: {"name": own.label, "driver": own.driver, **_size(own.rows)}
             for side, own in (("a", a), ("b", b))
         },
         "modes": {mode: compared(*_paired(a.in_mode(mode), b.in_mode(mode))) for mode in modes},
@@ -156,5 +236,37 @@ def compare(a: Evaluation, b: Evaluation, most_changed: int = 10) -> dict[str, A
             for tag, mask in zip(TAGS, has_tag.T, strict=True)
             if mask.any()
         },
+        "trials": _braking(a.trials, b.trials) | _endurance(a.trials, b.trials),
         "changed": _most_changed(first, second, most_changed),
+        "newly_failing": _newly_failing(first, second),
+        "notes": notes,
     }
+
+
+def clearly_worse(comparison: dict[str, Any], names: tuple[str, ...]) -> list[str]:
+    """Say in which of these figures of any mode, and in which trials, B is clearly worse."""
+    found = [
+        f"{mode}.{name} is {own['b']:.3f} against {own['a']:.3f}"
+        for mode, figures in comparison["modes"].items()
+        for name, own in figures.items()
+        if name in names and own["verdict"] == WORSE
+    ]
+    for name, own in comparison["trials"].items():
+        if own["verdict"] == WORSE:
+            figures = f"{name} is {own['b']:.3f} against {own['a']:.3f}"
+            found.append("in endurance it creeps" if own.get("creeps") else figures)
+    return found
+
+
+def regressions(comparison: dict[str, Any]) -> list[str]:
+    """Say why B is a regression from A. The list is empty if it is none.
+
+    A small suite makes no interval clear, so any track that newly fails in log replay counts too,
+    unless B's success there is clearly better on the whole.
+    """
+    found = clearly_worse(comparison, ("success", "at_fault_collision", "score"))
+    tracks = comparison["newly_failing"]
+    if tracks and comparison["modes"][LOG_REPLAY]["success"]["verdict"] != BETTER:
+        more = f" and {len(tracks) - 5:,} more" if len(tracks) > 5 else ""
+        found.append(f"newly failing in log replay: {', '.join(tracks[:5])}{more}")
+    return found

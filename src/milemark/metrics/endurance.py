@@ -11,9 +11,10 @@ from milemark.base.arrays import Array
 from milemark.base.hashing import seed_of
 from milemark.drivers.batches import world_batches
 from milemark.drivers.built_in import Driver, start_drive
+from milemark.metrics.endurance_rules import creeps, independent_units
 from milemark.metrics.resampling import event_rate_interval
 from milemark.scenarios.config import TrafficConfig
-from milemark.scenarios.traffic import GENERATED, NoTraffic, TrafficMap
+from milemark.scenarios.traffic import NoTraffic, TrafficMap
 from milemark.scene import TIME_STEP
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
@@ -37,9 +38,6 @@ TRAFFIC = TrafficConfig(
 # A figure for km per incident rests on either of these. With less there is only a lower bound.
 MIN_INCIDENTS, MIN_KM = 35, 5000.0
 INCIDENTS_PER_COLLISION = 2  # one for each car
-# A driver creeps if a larger share of its cars is stuck, or it covers a smaller share of IDM's km.
-MAX_STUCK, MIN_DISTANCE = 0.5, 0.5
-MIN_MAPS = 10  # from so many on, intervals resample maps, since one map's worlds are alike
 
 
 class Endurance(NamedTuple):
@@ -56,11 +54,6 @@ class Endurance(NamedTuple):
         surveys = {traffic.scene.id: traffic.survey for traffic in maps}
         metres = {name: (s.metres, s.metres - s.drivable_metres) for name, s in surveys.items()}
         return cls([spec.scene.id for spec in specs], sums, metres)
-
-
-def map_of(world_id: str) -> str:
-    """Return the id of the scene on whose map a world was generated."""
-    return world_id.rpartition(GENERATED)[0]
 
 
 def endurance_worlds(traffic: TrafficMap, count: int, first: int = 0) -> list[WorldSpec]:
@@ -106,17 +99,6 @@ def by_world(parts: Sequence[Endurance], driver: str) -> tuple[list[str], Array,
     none = np.zeros((0, 1 + len(Mileage._fields)))
     cars, *columns = np.concatenate([none, *(part.sums[driver] for part in own)]).T
     return [world for part in own for world in part.worlds], cars, Mileage(*columns)
-
-
-def independent_units(worlds: Sequence[str]) -> Array:
-    """Return, for each world id, the number of the unit that it is resampled with."""
-    maps, numbers = np.unique([map_of(world) for world in worlds], return_inverse=True)
-    return numbers if len(maps) >= MIN_MAPS else np.arange(len(worlds))
-
-
-def creeps(stuck_share: float, metres: float, others_metres: float) -> bool:
-    """Return whether a driver avoids incidents by hardly driving, beside another on its worlds."""
-    return bool(stuck_share > MAX_STUCK or metres < MIN_DISTANCE * others_metres)
 
 
 def endurance_scores(parts: Sequence[Endurance], driver: str) -> dict[str, Any] | None:

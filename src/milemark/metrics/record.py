@@ -67,12 +67,22 @@ class Record(msgspec.Struct):
 def unlike_conditions(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """Return the conditions that differ, with both values.
 
-    A setting of `sim` that is newer than one of the evaluations had its default there.
+    A setting of `sim` that is newer than one of the evaluations had its default there. Any other
+    that only one has, such as `--traffic`, adds a mode and changes none of those that they share.
     """
     defaults = sim_conditions(SimConfig())
     first, second = defaults | dict(a), defaults | dict(b)
     return {
         name: (value, second[name])
         for name, value in first.items()
-        if name in second and value != second[name]
+        if second.get(name, value) != value
     }
+
+
+def check_conditions(
+    a: Mapping[str, Any], b: Mapping[str, Any], a_label: str, b_label: str
+) -> None:
+    """Refuse conditions that differ, by their settings' names."""
+    if unlike := unlike_conditions(a, b):
+        named = (f"{k} is {x} for {a_label} and {y} for {b_label}" for k, (x, y) in unlike.items())
+        raise MilemarkError(f"The drivers were asked different things: {'; '.join(named)}.")

@@ -1,79 +1,37 @@
-"""Means over agents, with 95% intervals from resampling their scenes."""
+"""Means and rates with 95% intervals, from a Bayesian bootstrap over scenes.
 
+A plain bootstrap knows only the values that it has seen, so its intervals are far too narrow with
+few scenes or few events, and have no width at a rate of 0. Here each end of an interval is taken
+with one more, imagined scene that pulls that way (Gaffke's bound). With one agent in each scene, a
+rate's interval is then exactly Clopper and Pearson's.
+"""
+
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 
 from milemark.base.arrays import Array
 
-RESAMPLES = 500
-_CACHED_UP_TO = 500  # items
-DRAWS = 2000
-TAIL = 0.025
-_BLOCK = 256
+RESAMPLES = 2000
+TAIL = 0.025  # the chance that is left beyond each end
+MIN_SCENES = 5  # for an interval of a figure that has no upper limit, such as a distance
+# With fewer scenes that differ, even a sweep of them all comes by chance over 5% of the time.
+MIN_CHANGED_SCENES = 6
+_BLOCK = 256  # scenes whose weights are drawn at once
 
-
-def _draw(count: int) -> Array:
-    picks = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
-    picks += np.arange(RESAMPLES)[:, None] * count
-    draws = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
-    return np.vstack([np.ones(count), draws])
-
-
-_cached_draw = lru_cache(maxsize=32)(_draw)
-
-
-def resampling_weights(count: int) -> Array:
-    """Return how often each of `count` items is in a sample, [1 + RESAMPLES, count].
-
-    The first sample is all of them, and the rest are draws with replacement.
-    """
-    return _cached_draw(count) if count <= _CACHED_UP_TO else _draw(count)
-
-
-def scene_sums(values: Array, scenes: Array) -> Array:
-    """Return the sum and the number of the known `values` [agents, F] by scene, [S, 2, F].
-
-    `scenes` [agents] is sorted.
-    """
-    known = ~np.isnan(values)
-    parts = np.stack([np.where(known, values, 0), known], axis=1)
-    return np.add.reduceat(parts, np.flatnonzero(np.diff(scenes, prepend=-1)), axis=0)
-
-
-def resampled_means(sums: Array) -> Array:
-    """Return the means [1 + RESAMPLES, F] of `scene_sums`. One over no agent is NaN."""
-    total, count = np.tensordot(resampling_weights(len(sums)), sums, 1).transpose(1, 0, 2)
-    return total / np.where(count, count, np.nan)
-
-
-def intervals_of(samples: Array) -> list[list[float] | None]:
-    """Return the 95% interval of each column of samples [1 + RESAMPLES, F], or None."""
-    ordered = np.sort(samples[1:], axis=0)  # NaN comes last
-    known = (~np.isnan(ordered)).sum(axis=0)
-    places = np.rint(np.outer([0.025, 0.975], np.maximum(known - 1, 0))).astype(int)
-    ends = np.take_along_axis(ordered, places, axis=0).T.tolist()
-    return [pair if count else None for pair, count in zip(ends, known, strict=True)]
-
-
-def estimates(sums: Array) -> tuple[list[float | None], list[list[float] | None]]:
-    """Return each figure's mean and interval from `scene_sums`, or None where there is none.
-
-    A figure whose agents are all in one scene has no interval.
-    """
-    samples = resampled_means(sums)
-    scenes = np.count_nonzero(sums[:, 1], axis=0)
-    means = [float(mean) if count else None for mean, count in zip(samples[0], scenes, strict=True)]
-    pairs = zip(intervals_of(samples), scenes, strict=True)
-    return means, [interval if count > 1 else None for interval, count in pairs]
+# What is known of a figure's values: they lie from 0 to 1, they are differences of two such, they
+# are not negative, or nothing is known.
+Range = Literal["share", "change", "amount", "any"]
 
 
 @lru_cache(maxsize=16)
 def _weights(block: int) -> Array:
-    return np.random.default_rng(block).standard_exponential((_BLOCK, DRAWS), np.float32).T
+    return np.random.default_rng(block).standard_exponential((_BLOCK, RESAMPLES), np.float32).T
 
 
-def resampled_sums(values: Array, resamples: int = DRAWS) -> Array:
+def resampled_sums(values: Array, resamples: int = RESAMPLES) -> Array:
     """Return sums [resamples, ...] of `values` [scenes, ...], with random weights of mean 1."""
     sums = np.zeros((resamples, *values.shape[1:]))
     for block, first in enumerate(range(0, len(values), _BLOCK), 1):
@@ -83,7 +41,11 @@ def resampled_sums(values: Array, resamples: int = DRAWS) -> Array:
 
 
 def _ratio_intervals(
-    totals: Array, sizes: Array, lowest: Array, highest: Array, extra_size: Array | float
+    totals: Array,
+    sizes: Array,
+    lowest: Array | float,
+    highest: Array | float,
+    extra_size: Array | float,
 ) -> Array:
     """Return the intervals [F, 2] of sum(totals) / sum(sizes), both [scenes, F].
 
@@ -97,17 +59,54 @@ def _ratio_intervals(
     return np.column_stack([low, high])
 
 
+def scene_sums(values: Array, scenes: Array) -> Array:
+    """Return the sum and the number of the known `values` [agents, F] by scene, [S, 2, F].
+
+    `scenes` [agents] is sorted.
+    """
+    known = ~np.isnan(values)
+    parts = np.stack([np.where(known, values, 0), known], axis=1)
+    return np.add.reduceat(parts, np.flatnonzero(np.diff(scenes, prepend=-1)), axis=0)
+
+
+def means_of(sums: Array) -> list[float | None]:
+    """Return each figure's mean over agents from `scene_sums`, or None if no agent has it."""
+    return [total / count if count else None for total, count in sums.sum(axis=0).T.tolist()]
+
+
+def mean_intervals(sums: Array, ranges: Sequence[Range]) -> list[list[float] | None]:
+    """Return the 95% interval of each mean of `scene_sums`, or None if too few scenes have it."""
+    totals, counts = sums[:, 0], sums[:, 1]
+    scenes, agents = np.count_nonzero(counts, axis=0), counts.sum(axis=0).clip(1)
+    size = np.square(counts).sum(axis=0) / agents  # of the scene that a random agent is in
+    is_share, is_change, is_amount = np.equal.outer(["share", "change", "amount"], ranges)
+    # Without limits, the imagined scene lies beyond the furthest real one: far, if there are few.
+    mean = totals.sum(axis=0) / agents
+    reach = (1 + 3 * MIN_SCENES / scenes.clip(1)) * np.abs(totals - mean * counts).max(axis=0)
+    lowest, highest = mean * size - reach, mean * size + reach
+    # All of its agents change, until enough scenes show how much a scene does.
+    is_known = np.count_nonzero(totals, axis=0) >= MIN_CHANGED_SCENES
+    change = np.where(is_known, np.abs(totals).max(axis=0), size)
+    lowest = np.select([is_share, is_change], [0 * size, -change], lowest)
+    highest = np.select([is_share, is_change], [size, change], highest)
+    ends = _ratio_intervals(totals, counts, lowest, highest, size)
+    ends[is_share | is_change] = ends[is_share | is_change].clip(-1, 1).round(12)
+    ends[is_amount] = ends[is_amount].clip(0)
+    has_one = scenes >= np.where(is_share | is_change, 2, MIN_SCENES)
+    return [pair if has else None for pair, has in zip(ends.tolist(), has_one, strict=True)]
+
+
 def event_rate_interval(events: Array, exposure: Array, clump: int) -> tuple[float, float]:
     """Return the 95% interval of events per exposure, from those [units] of independent units.
 
-    Events come `clump` at a time, or as many as any unit had above its due.
+    Events come `clump` at a time. The imagined unit has none, or as many as the worst real one.
     """
     if exposure.sum() <= 0:
         return 0.0, np.inf
-    rate = events.sum() / exposure.sum()
-    unseen = np.array([max(clump, (events - rate * exposure).max())])
-    ends = _ratio_intervals(events[:, None], exposure[:, None], 0 * unseen, unseen, 0.0)[0]
+    units, worst = (events[:, None], exposure[:, None]), max(clump, events.max())
+    low = _ratio_intervals(*units, 0.0, 0.0, exposure.mean())[0, 0]
+    high = _ratio_intervals(*units, worst, worst, 0.0)[0, 1]
     # Few units may agree by chance, so it is never narrower than for as many independent clumps.
     clumps = np.random.default_rng(0).standard_gamma(events.sum() / clump + [[0], [1]], (2, 20_000))
     least, most = np.quantile(clumps, [TAIL, 1 - TAIL], axis=1).diagonal() * clump / exposure.sum()
-    return float(min(ends[0], least)), float(max(ends[1], most))
+    return float(min(low, least)), float(max(high, most))

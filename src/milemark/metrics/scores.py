@@ -9,7 +9,14 @@ import pyarrow as pa
 from milemark.base.arrays import Array
 from milemark.filters.tags import TAGS
 from milemark.metrics.outcomes import VIOLATIONS
-from milemark.metrics.resampling import estimates, intervals_of, resampling_weights, scene_sums
+from milemark.metrics.resampling import (
+    MIN_SCENES,
+    Range,
+    mean_intervals,
+    means_of,
+    resampled_sums,
+    scene_sums,
+)
 from milemark.metrics.rows import LOG_REPLAY, TERMS, figures_of, scene_numbers, tag_flags
 
 _SHARED = ("collision", "at_fault_collision", "offroad", "red_light", "ade", "ade_successful")
@@ -17,6 +24,11 @@ _LAST = ("log_artefact", "acceleration", "score", *TERMS)
 MEANS = {
     "goal": ("success", "goal", *_SHARED, "arrival", *_LAST),
     "route": ("success", "success_turning", "success_hard", *_SHARED, *VIOLATIONS, *_LAST),
+}
+# The means that are not shares from 0 to 1.
+UNBOUNDED: dict[str, Range] = {
+    **dict.fromkeys(("ade", "ade_successful", "acceleration"), "amount"),
+    "arrival": "any",
 }
 BINS = 100
 # The ends of the histograms, in m/s and m/s2. Values beyond them count in the outer bins.
@@ -34,15 +46,38 @@ def histograms(quantities: dict[str, Array], scenes: Array) -> Array:
     return np.stack([table.reshape(count, BINS) for table in tables], axis=1, dtype=np.int32)
 
 
+def _area(gaps: Array) -> Array:
+    widths = np.array([high - low for low, high in RANGES.values()]) / BINS
+    return np.abs(gaps).sum(axis=-1) * widths
+
+
+def _gaps(counts: Array) -> Array:
+    """Return the differences [..., RANGES, BINS] between two sets' cumulative distributions."""
+    below = counts.cumsum(axis=-1, dtype=np.float64)
+    below /= np.where(below[..., -1:], below[..., -1:], np.nan)
+    return below[..., 0, :, :] - below[..., 1, :, :]
+
+
 def wasserstein(counts: Array) -> Array:
     """Return the distances [..., RANGES] between two sets of histograms [..., 2, RANGES, BINS].
 
     It is NaN where either is empty.
     """
-    below = counts.cumsum(axis=-1, dtype=np.float64)
-    below /= np.where(below[..., -1:], below[..., -1:], np.nan)
-    widths = np.array([high - low for low, high in RANGES.values()]) / BINS
-    return np.abs(below[..., 0, :, :] - below[..., 1, :, :]).sum(axis=-1) * widths
+    return _area(_gaps(counts))
+
+
+def wasserstein_intervals(counts: Array) -> Array:
+    """Return 95% intervals [RANGES, 2] of the distances of scenes' histograms [S, 2, RANGES, BINS].
+
+    Noise only ever adds to a small distance, so resampling the distance itself would never reach 0.
+    By the triangle inequality, its error is at most the area of the error in the gaps.
+    """
+    scenes, whole = len(counts), counts.sum(axis=0)
+    if scenes < MIN_SCENES:
+        return np.full((len(RANGES), 2), np.nan)
+    errors = _area(_gaps(resampled_sums(counts, 500)) - _gaps(whole))
+    margin = np.quantile(errors, 0.95, axis=0) * (1 + MIN_SCENES / scenes)  # few understate it
+    return (wasserstein(whole)[:, None] + np.outer(margin, [-1, 1])).clip(0)
 
 
 class Scoreboard:
@@ -67,22 +102,24 @@ class Scoreboard:
     def _means(self, parts: list[Array]) -> tuple[dict[str, Any], list[int]]:
         """Return the means with their "intervals", and the number of agents behind each."""
         sums = np.concatenate(parts or [np.zeros((1, 2, len(self._names)))])
-        means, intervals = (dict(zip(self._names, part, strict=True)) for part in estimates(sums))
+        ranges = [UNBOUNDED.get(name, "share") for name in self._names]
+        means: dict[str, Any] = dict(zip(self._names, means_of(sums), strict=True))
+        intervals = dict(zip(self._names, mean_intervals(sums, ranges), strict=True))
         return means | {"intervals": intervals}, sums[:, 1].sum(axis=0).astype(int).tolist()
 
     def by_mode(self) -> dict[str, dict[str, Any]]:
-        """A mean over no agent is None, never 0; so is the interval of a single scene."""
+        """A mean over no agent is None, never 0; so is the interval of too few scenes."""
         table = {}
         for mode, parts in self._sums.items():
             scores, agents = self._means(parts)
             intervals = scores.pop("intervals")
             counts = np.concatenate(self._histograms[mode])
-            distances = wasserstein(np.tensordot(resampling_weights(len(counts)), counts, 1))
+            distances = wasserstein(counts.sum(axis=0))
             for name, value, ends in zip(
-                RANGES, distances[0], intervals_of(distances), strict=True
+                RANGES, distances, wasserstein_intervals(counts), strict=True
             ):
                 scores[f"{name}_distance"] = None if np.isnan(value) else float(value)
-                intervals[f"{name}_distance"] = ends if len(counts) > 1 else None
+                intervals[f"{name}_distance"] = None if np.isnan(ends).any() else ends.tolist()
             by_name = dict(zip(self._names, agents, strict=True))
             table[mode] = scores | {"intervals": intervals, "agents": by_name}
         return table

@@ -177,7 +177,7 @@ def _drive_all(
 
 def _log_metrics(scores: dict[str, Any], out: Output) -> None:
     """Log all of the subject's figures, its success by tag, and the baselines' key figures."""
-    key = (*key_figures(scores["task"]), "at_fault_collision", "score")
+    key = (*key_figures(scores["task"]), "at_fault_collision")
     for driver, own in ({scores["driver"]: scores} | scores["baselines"]).items():
         prefix = "" if driver == scores["driver"] else f"{driver}."
         for part in (*MODES, "braking", "endurance"):

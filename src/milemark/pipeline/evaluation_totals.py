@@ -9,7 +9,8 @@ import pyarrow as pa
 from milemark.base.hashing import file_hash, rank_of
 from milemark.drivers.built_in import baselines
 from milemark.metrics.braking import braking_scores
-from milemark.metrics.endurance import Endurance, by_world, endurance_scores, map_of
+from milemark.metrics.endurance import Endurance, by_world, endurance_scores
+from milemark.metrics.endurance_rules import map_of
 from milemark.metrics.record import Record, Trials, sim_conditions
 from milemark.metrics.rows import IDM, LOG_REPLAY, OUTCOMES, SELF_PLAY
 from milemark.metrics.scores import Scoreboard

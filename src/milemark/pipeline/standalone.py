@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from milemark.base.files import remove_tree
 from milemark.filters.config import FilterConfig, SceneChoice
+from milemark.ledger.accounting import LEDGER_FILE
 from milemark.ledger.reasons import Unit
+from milemark.metrics.rows import AGENTS_FILE
 from milemark.pipeline import evaluation, filtering, survey
 from milemark.pipeline.cache import stage as cache
 from milemark.pipeline.cache.config import CacheConfig
@@ -19,7 +21,7 @@ from milemark.readers.storage.urls import Source
 from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.selection import SELECTION_FILE
 from milemark.store.tags import TAGS_FILE
-from milemark.store.workspace import objects_folder
+from milemark.store.workspace import Workspace, objects_folder
 
 
 class Evaluated(NamedTuple):
@@ -78,3 +80,22 @@ def evaluate_logs(
         "failures": [row._asdict() for out in stages.values() for row in out.ledger.failures],
     }
     return Evaluated(scores, stages)
+
+
+def evaluate_in_workspace(
+    workspace: Workspace, subject: DriverSpec, config: EvaluateConfig, folder: Path
+) -> Path:
+    """Score a driver on a workspace's validation scenes, in a new folder. Return its rows' file."""
+    filtered = workspace.outputs / "filter"
+    with Output.create("evaluate", folder).audited(evaluation.reopen) as out:
+        evaluation.evaluate(
+            scenes_folder=workspace.outputs / "cache" / SCENES_FOLDER,
+            selection=filtered / SELECTION_FILE,
+            tags_file=filtered / TAGS_FILE,
+            filter_ledger=filtered / LEDGER_FILE,
+            subject=subject,
+            config=config,
+            out=out,
+            baselines_folder=workspace.baselines,
+        )
+    return folder / AGENTS_FILE

@@ -95,7 +95,11 @@ DRIVING = Template(
     settings=Settings,
     marker=None,
     demo_writer="milemark.scenarios.demo.logs:write_demo",
-    headlines=("self_play.success", "endurance.km_per_incident"),
+    headlines=(
+        "self_play.success",
+        "endurance.km_per_incident",
+        "endurance.km_per_incident_lower_bound",
+    ),
     lineage={
         "policy": "train/policy.safetensors",
         "episodes": "rollout/episodes",

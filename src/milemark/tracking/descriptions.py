@@ -19,8 +19,9 @@ HEADLINES = {
     "log_replay.success": ("Success in log replay", ".1%"),
     "log_replay.at_fault_collision": ("At fault in log replay", ".1%"),
     "log_replay.score": ("Closed-loop score in log replay", ".3f"),
-    "braking.hits": ("Hits in the braking test", ".0f"),
+    "braking.hits": ("Failures in the braking test", ".0f"),
     "endurance.km_per_incident": ("Km per incident", ".1f"),
+    "endurance.km_per_incident_lower_bound": ("Km per incident, at least", ".1f"),
     "accuracy": ("Accuracy", ".1%"),
     "error": ("Error", ".4g"),
 }

@@ -13,6 +13,7 @@ import msgspec
 from milemark.base.errors import MilemarkError
 from milemark.base.files import write_whole
 from milemark.metrics.rows import AGENTS_FILE
+from milemark.pipeline.config import EvaluateConfig
 from milemark.settings.params import convert, leaves
 from milemark.settings.promotion import PromoteConfig
 from milemark.tracking import descriptions
@@ -29,7 +30,7 @@ from milemark.tracking.records import (
     count_metrics,
     now,
 )
-from milemark.tracking.registry import POLICY_PATH, Registry, hash_tag
+from milemark.tracking.registry import POLICY_PATH, Registry, Scored, hash_tag
 from milemark.viz.stamp import stamped
 
 _ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
@@ -225,13 +226,14 @@ class MlflowLog:
         version = self.registry.version_of(record.summary.inputs.get(POLICY_PATH, ""))
         if version is None:  # it was trained elsewhere
             return
-        sizes = {name: metrics[name] for name in ("agents", "held_out") if name in metrics}
-        text = "\n".join(descriptions.scores_text(metrics))
-        self.registry.describe(version, child, descriptions.headlines(metrics) | sizes, text)
         rows = journal.artifacts(record.stage) / AGENTS_FILE
-        if rows.exists():  # traces have none
-            config = convert(PromoteConfig, run.params.get("promote", {}), "promote")
-            journal.save_promotion(self.registry.promote(version, metrics, rows, config))
+        if not rows.exists():  # traces have none, and are never promoted
+            self.registry.describe(version, child, metrics)
+            return
+        settings = convert(EvaluateConfig, run.params.get("evaluate", {}), "evaluate")
+        config = convert(PromoteConfig, run.params.get("promote", {}), "promote")
+        scored = Scored(child, metrics, rows, settings)
+        journal.save_promotion(self.registry.promote(version, scored, config))
 
     def _log_data(self, parent: str, run: RunRecord, stages: Mapping[str, StageRecord]) -> None:
         outputs = stages["survey"].summary.outputs if "survey" in stages else {}

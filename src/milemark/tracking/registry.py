@@ -3,21 +3,29 @@
 import re
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from milemark.base.errors import MilemarkError
+from milemark.base.progress import say
 from milemark.metrics.comparison import Evaluation
+from milemark.metrics.record import Record, check_conditions, sim_conditions, unlike_conditions
 from milemark.metrics.rows import AGENTS_FILE
+from milemark.pipeline.config import EvaluateConfig
 from milemark.settings.promotion import PromoteConfig
+from milemark.store.workspace import Workspace
+from milemark.tracking.descriptions import HEADLINES, headlines, scores_text
 from milemark.tracking.experiments import is_in_other_workspace, run_file
 from milemark.tracking.mlflow_library import mlflow
-from milemark.tracking.promotion import falls_behind, misses_threshold
+from milemark.tracking.promotion import challenge, incomparable, meets_thresholds, misses_threshold
 
 MODEL_NAME = "milemark-policy"
 CHAMPION = "champion"
 POLICY_PATH = "outputs/train/policy.safetensors"
 _EVALUATION_TAG = "milemark.evaluation"  # the MLflow run that holds a version's rows
+_DRIVEN_AGAIN_TAG = "milemark.driven_again"  # the run that holds its rows on a challenger's scenes
+_PROMOTION_TAG = "milemark.promotion"
 _MODEL_URI = re.compile(r"models:/([\w.-]+)(?:@([\w-]+)|/([0-9]+))")
 # Milemark is on no package index, so it is not listed: whoever loads the model installs it.
 _MODEL_NEEDS = ["numpy", "safetensors", "torch"]
@@ -25,6 +33,19 @@ _MODEL_NEEDS = ["numpy", "safetensors", "torch"]
 
 def hash_tag(path: str) -> str:
     return f"hash.{path.removeprefix('outputs/')}"
+
+
+def _label(champion: str) -> str:
+    return f"version {champion}"
+
+
+class Scored(NamedTuple):
+    """What the evaluate stage found of a policy."""
+
+    run_id: str  # in MLflow
+    metrics: Mapping[str, float]
+    rows: Path
+    config: EvaluateConfig
 
 
 class Registry:
@@ -69,42 +90,113 @@ class Registry:
         versions = self._client.search_model_versions(query)
         return str(max(versions, key=preference).version) if versions else None
 
-    def describe(self, version: str, run_id: str, scores: Mapping[str, float], text: str) -> None:
-        """Put the scores of the evaluation `run_id` on a version."""
-        tags = {name: f"{value:.4g}" for name, value in scores.items()} | {_EVALUATION_TAG: run_id}
-        for name, value in tags.items():
-            self._client.set_model_version_tag(MODEL_NAME, version, name, value)
-        self._client.update_model_version(MODEL_NAME, version, text)
+    def _tags(self, version: str) -> dict[str, str]:
+        return dict(self._client.get_model_version(MODEL_NAME, version).tags)
 
-    def _behind_champion(self, champion: str, rows: Path, config: PromoteConfig) -> str | None:
-        label = f"the champion (version {champion})"
-        run_id = self._client.get_model_version(MODEL_NAME, champion).tags.get(_EVALUATION_TAG)
+    def _set_tag(self, version: str, name: str, value: str) -> None:
+        self._client.set_model_version_tag(MODEL_NAME, version, name, value)
+
+    def describe(self, version: str, run_id: str, metrics: Mapping[str, float]) -> None:
+        """Put the scores of the evaluation `run_id` on a version, in the place of any earlier."""
+        sizes = ("agents", "held_out")
+        tags = {name: f"{value:.4g}" for name, value in headlines(metrics).items()}
+        tags |= {name: f"{metrics[name]:.0f}" for name in sizes if name in metrics}
+        for name in self._tags(version).keys() & {*HEADLINES, *sizes} - tags.keys():
+            self._client.delete_model_version_tag(MODEL_NAME, version, name)
+        for name, value in (tags | {_EVALUATION_TAG: run_id}).items():
+            self._set_tag(version, name, value)
+        self._client.update_model_version(MODEL_NAME, version, "\n".join(scores_text(metrics)))
+
+    def _kept_rows(self, champion: str, folder: Path) -> list[Evaluation]:
+        """Return the champion's own evaluation and that on a challenger's scenes, if in reach."""
+        tags, found = self._tags(champion), []
+        places = {_EVALUATION_TAG: AGENTS_FILE, _DRIVEN_AGAIN_TAG: f"{CHAMPION}/{AGENTS_FILE}"}
+        for tag, path in places.items():
+            if tag in tags and (
+                file := run_file(self._client, self._state, tags[tag], path, folder)
+            ):
+                with suppress(MilemarkError):  # it drove no logged agent
+                    found.append(Evaluation.read(file, _label(champion)))
+        return found
+
+    def _champions_rows(
+        self, champion: str, scored: Scored, own: Record, folder: Path
+    ) -> Evaluation:
+        """Return the champion's evaluation on a candidate's scenes, driving it again if need be."""
+        for kept in self._kept_rows(champion, folder):
+            if kept.record:
+                check_conditions(kept.record.conditions, own.conditions, kept.label, "it")
+                if kept.record.course == own.course:
+                    return kept
+
+        from milemark.pipeline.driver_spec import DriverSpec  # imports PyTorch, which takes seconds
+        from milemark.pipeline.standalone import evaluate_in_workspace
+
+        subject = DriverSpec.trained(self.fetch(f"models:/{MODEL_NAME}/{champion}", folder))
+        check_conditions(sim_conditions(subject.sim), own.conditions, _label(champion), "it")
+        say(f"promotion: driving {_label(champion)} again, on this run's validation scenes")
+        workspace = Workspace(self._state.parent)
+        rows = evaluate_in_workspace(workspace, subject, scored.config, folder / "evaluate")
+        driven = Evaluation.read(rows, _label(champion))
+        if not driven.record or driven.record.course != own.course:
+            raise MilemarkError(
+                "The workspace's scenes or Milemark's code have changed since it was scored, so "
+                "run it again with --force evaluate."
+            )
+        self._client.log_artifact(scored.run_id, str(rows), CHAMPION)
+        self._set_tag(champion, _DRIVEN_AGAIN_TAG, scored.run_id)
+        return driven
+
+    def _verdict(
+        self, champion: str | None, scored: Scored, own: Record, config: PromoteConfig
+    ) -> tuple[bool, str]:
+        """Return whether a policy has earned the champion's place, and why."""
+        if missed := misses_threshold(scored.metrics, config):
+            return False, missed
+        if champion is None:
+            return True, meets_thresholds(scored.metrics)
         with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary)
-            theirs = run_id and run_file(self._client, self._state, run_id, AGENTS_FILE, folder)
-            if not theirs:
-                return (
-                    f"{label} has no evaluation within reach to be compared with. To start anew, "
-                    f"delete the alias {CHAMPION} in MLflow"
-                )
-            return falls_behind(Evaluation.read(theirs, label), Evaluation.read(rows, "it"), config)
+            try:
+                theirs = self._champions_rows(champion, scored, own, Path(temporary))
+            except MilemarkError as error:
+                return False, incomparable(error)
+        return challenge(theirs, Evaluation.read(scored.rows, "it"), config)
 
-    def promote(
-        self, version: str, metrics: Mapping[str, float], rows: Path, config: PromoteConfig
-    ) -> str:
-        """Make a version the champion if it has earned that. Return what was decided, and why."""
+    def _is_only_a_look(self, champion: str, scored: Scored, own: Record) -> bool:
+        """Return whether an evaluation of the champion is smaller than its own, or unlike it."""
+        if scored.metrics["agents"] < float(self._tags(champion).get("agents", 0)):
+            return True
+        with tempfile.TemporaryDirectory() as temporary:
+            kept = self._kept_rows(champion, Path(temporary))
+        return any(
+            k.record and unlike_conditions(k.record.conditions, own.conditions) for k in kept
+        )
+
+    def promote(self, version: str, scored: Scored, config: PromoteConfig) -> str:
+        """Put scores on a version, and make it the champion if it has earned that.
+
+        Returns what was decided, and why. A look at a slice changes nothing in the registry.
+        """
+        own = Record.read(scored.rows) or Record()
+        if own.slice:
+            settings = " and ".join(own.slice)
+            return f"Version {version} is not judged for promotion: {settings} chose only a slice."
         champion = self._aliases(MODEL_NAME).get(CHAMPION)
-        refusal = None
-        if champion != version:
-            refusal = misses_threshold(metrics, config)
-            if champion and not refusal:
-                refusal = self._behind_champion(champion, rows, config)
-        if refusal:
-            decision = f"Version {version} of {MODEL_NAME} is not promoted: {refusal}."
-        else:
+        crowned = f"Version {version} is the champion: models:/{MODEL_NAME}@{CHAMPION}"
+        if champion == version:
+            if not self._is_only_a_look(champion, scored, own):
+                self.describe(version, scored.run_id, scored.metrics)
+            return crowned
+        self.describe(version, scored.run_id, scored.metrics)
+        has_won, why = self._verdict(champion, scored, own, config)
+        decision = f"Version {version} of {MODEL_NAME} is not promoted: {why}."
+        if has_won:
+            decision = f"{crowned}\nIt was promoted because {why}."
             self._client.set_registered_model_alias(MODEL_NAME, CHAMPION, version)
-            decision = f"Version {version} is the champion: models:/{MODEL_NAME}@{CHAMPION}"
-        self._client.set_model_version_tag(MODEL_NAME, version, "milemark.promotion", decision)
+            if champion:
+                fate = f"Version {champion} was replaced by version {version}, because {why}."
+                self._set_tag(champion, _PROMOTION_TAG, fate)
+        self._set_tag(version, _PROMOTION_TAG, decision)
         return decision
 
     def _named_version(self, uri: str) -> Any:

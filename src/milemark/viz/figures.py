@@ -1,5 +1,6 @@
 """How each score is labelled and written, on the page and in the terminal."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -62,10 +63,17 @@ FIGURES = {
     "speed_limit": Figure("+ speed limit", ".3f"),
     "comfort": Figure("+ comfort", ".3f"),
 }
+TRIAL_FIGURES = {  # of a comparison
+    "braking.hits": Figure("pairs that fail at 3 m/s2", ".1%"),
+    "braking.hits_at_6": Figure("pairs that fail at 6 m/s2", ".1%"),
+    "endurance.incidents_per_100_km": Figure("incidents per 100 km", ",.1f"),
+    "endurance.stuck": Figure("stuck", ".1%"),
+}
 _KEY_FIGURES = {
-    "goal": ("success", "collision", "offroad", "ade", "acceleration", "score"),
+    "goal": ("success", "score", "collision", "offroad", "ade", "acceleration"),
     "route": (
         "success",
+        "score",
         "success_turning",
         "success_hard",
         "at_fault_collision",
@@ -74,9 +82,10 @@ _KEY_FIGURES = {
     ),
 }
 TRIAL_COLUMNS = (
-    "hits at 3 m/s2",
+    "fails at 3 m/s2",
     "at 6 m/s2",
     "km",
+    "incidents",
     "km per incident",
     "95% interval",
     "m/s",
@@ -91,8 +100,11 @@ def key_figures(task: str) -> tuple[str, ...]:
 
 
 def km_per_incident(endurance: Mapping[str, Any]) -> str:
+    """Return the figure, or its lower bound where it rests on too little."""
+    if endurance.get("creeps"):
+        return "none: creeps"
     if endurance["km_per_incident"] is None:
-        return "no incident"
+        return f"over {math.floor(10 * endurance['km_per_incident_interval'][0]) / 10:,.1f}"
     return f"{endurance['km_per_incident']:,.1f}"
 
 
@@ -107,8 +119,9 @@ def trial_cells(scores: Mapping[str, Any]) -> list[str]:
     return [
         *cells,
         f"{endurance['km']:,.0f}",
+        f"{endurance['incidents']:,}",
         km_per_incident(endurance),
-        f"over {low:,.1f}" if high is None else f"{low:,.1f} to {high:,.1f}",
+        "-" if high is None else f"{low:,.1f} to {high:,.1f}",
         f"{endurance['mean_speed']:.1f}",
         "-" if endurance["red_light"] is None else f"{endurance['red_light']:.2%}",
         f"{endurance['stuck']:.1%}",
