@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from milemark.readers.custom import build_scene
     from milemark.readers.logs import read
     from milemark.readers.scene_files import write
+    from milemark.scenarios.authoring.curves import Curve
+    from milemark.scenarios.authoring.futures import sample_futures
+    from milemark.scenarios.authoring.roads import Road
+    from milemark.scenarios.authoring.scenario import Scenario
+    from milemark.scenarios.authoring.sweeps import Uniform, sweep
     from milemark.scenarios.config import TrafficConfig
     from milemark.scenarios.traffic import generate_traffic
     from milemark.scene import Scene
@@ -22,20 +27,26 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 __all__ = [
+    "Curve",
     "EvaluateConfig",
     "FeatureConfig",
     "FeatureDataset",
     "MilemarkError",
+    "Road",
+    "Scenario",
     "Scene",
     "SimConfig",
     "Simulator",
     "TrafficConfig",
+    "Uniform",
     "WorldSpec",
     "build_scene",
     "evaluate",
     "generate_traffic",
     "load_policy",
     "read",
+    "sample_futures",
+    "sweep",
     "write",
 ]
 
@@ -56,6 +67,12 @@ _HOMES = {
     "load_policy": "milemark.learn.policy",
     "read": "milemark.readers.logs",
     "write": "milemark.readers.scene_files",
+    "Curve": "milemark.scenarios.authoring.curves",
+    "Road": "milemark.scenarios.authoring.roads",
+    "Scenario": "milemark.scenarios.authoring.scenario",
+    "Uniform": "milemark.scenarios.authoring.sweeps",
+    "sweep": "milemark.scenarios.authoring.sweeps",
+    "sample_futures": "milemark.scenarios.authoring.futures",
 }
 
 

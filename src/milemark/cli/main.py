@@ -234,6 +234,27 @@ def evaluate(
 
 
 @app.command()
+def exam(
+    policy: Annotated[str, typer.Option(metavar="P", help=POLICY_HELP)],
+    families: Annotated[
+        list[str] | None,
+        typer.Option("--family", metavar="NAME", help="Only this one, with its failed cases."),
+    ] = None,
+    overrides: Overrides = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the cases, drives and pictures here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Drive the standard scenarios: leads, cut-ins, junctions, pedestrians and blocked lanes."""
+    from milemark.cli.examining import describe, run_exam
+
+    report = run_exam(policy, overrides or [], families or [], output)
+    lines = describe(report, output, each_case=bool(families))
+    _print([json.dumps(report, indent=2)] if as_json else lines)
+
+
+@app.command()
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help=EVALUATION_HELP)],
     b: Annotated[str, typer.Argument(metavar="B", help="Likewise. Differences are B less A.")],

@@ -32,8 +32,8 @@ def has_mission(scene: Scene) -> Array:
 
 
 def named_to_drive(scene: Scene) -> Array:
-    """Return bool [A]: who has a mission or is chosen. In a plain log, nobody is."""
-    return has_mission(scene) | _mask(scene, scene.chosen)
+    """Return bool [A]: who is chosen, or else who has a mission. In a plain log, nobody."""
+    return _mask(scene, scene.chosen) if scene.chosen else has_mission(scene)
 
 
 def is_chosen(scene: Scene) -> Verdict:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 
 from milemark.drivers.built_in import Driver, baselines
-from milemark.filters.controlled import is_vehicle
+from milemark.filters.controlled import has_mission, is_vehicle
 from milemark.learn.inputs import only_read
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason, Unit
@@ -64,8 +64,8 @@ def _cast(
         row = Row(Unit.TRACK, track, scene.id, Reason.ABSENT_AT_START, "the scene has no ego")
         return WorldSpec(scene, np.zeros(0, np.int64)), [row]
     there = can_start(scene, start)
-    if config.task == "route":  # it is driven only for as long as its log goes on
-        there = there & (scene.agents.last_valid_step() > start)
+    if config.task == "route":  # it is driven only for as long as its log, or its mission, goes on
+        there = there & ((scene.agents.last_valid_step() > start) | has_mission(scene))
     able = there if job.agents is None else has_far_to_go(scene, start)
     vehicles = is_vehicle(scene.agents)
     driven, rows = [], []

@@ -83,7 +83,7 @@ def light_table(lane_id: Array, step: Array, state: Array, point: Array, steps: 
 
 def no_lights(steps: int) -> Signals:
     nothing = np.zeros(0, np.int64)
-    return light_table(nothing, nothing, nothing, np.zeros((0, 3)), steps)
+    return light_table(nothing, nothing, nothing, np.zeros((0, 3), np.float32), steps)
 
 
 def _origin(tracks: RawTracks, road: RoadMap) -> Array:

@@ -208,7 +208,7 @@ class Scene:
     objects_of_interest: tuple[int, ...] = ()  # indices of agents that interact
     missions: tuple[Mission, ...] = ()  # if there are any, theirs are the controlled agents
     scripts: tuple[Script, ...] = ()
-    chosen: tuple[int, ...] = ()  # likewise: the logged agents to drive, whatever their logs touch
+    chosen: tuple[int, ...] = ()  # if there are any, only these are, whatever their logs touch
     derived_from: str = ""  # the id of the scene that this one was made from
 
     @property

@@ -1,0 +1,1 @@
+"""Scenarios that need no log: curves, roads, road users with triggers, and sweeps."""
