@@ -1,12 +1,27 @@
 # The only definition of the pipeline. `milemark run`, `dvc repro` and the Prefect flow all follow it.
 # outputs/survey/<stage>.code is a fingerprint of that stage's script, its imports and its settings.
+# DVC deletes a stage's outs before it runs, so they name only what the stage writes.
 stages:
   survey:
     cmd: python stages/survey.py
     always_changed: true
-    outs:
-      - outputs/survey:
-          persist: true  # DVC would empty it before the survey can look for files of yours
+    outs:  # they persist, so that a survey which fails leaves the last one
+      - outputs/survey/files.parquet: {persist: true}
+      - outputs/survey/sources.json: {persist: true}
+      - outputs/survey/cache.code: {persist: true}
+      - outputs/survey/cache.source: {persist: true}
+      - outputs/survey/filter.code: {persist: true}
+      - outputs/survey/filter.source: {persist: true}
+      - outputs/survey/rollout.code: {persist: true}
+      - outputs/survey/rollout.source: {persist: true}
+      - outputs/survey/train.code: {persist: true}
+      - outputs/survey/train.source: {persist: true}
+      - outputs/survey/evaluate.code: {persist: true}
+      - outputs/survey/evaluate.source: {persist: true}
+      - outputs/survey/ledger.parquet: {persist: true}
+      - outputs/survey/account.json: {persist: true}
+      - outputs/survey/metrics.json: {persist: true}
+      - outputs/survey/summary.json: {persist: true}
   cache:
     cmd: python stages/cache.py
     deps:
@@ -15,7 +30,13 @@ stages:
       - outputs/survey/ledger.parquet
     params: [cache]
     outs:
-      - outputs/cache
+      - outputs/cache/scenes
+      - outputs/cache/features
+      - outputs/cache/files.parquet
+      - outputs/cache/ledger.parquet
+      - outputs/cache/account.json
+      - outputs/cache/metrics.json
+      - outputs/cache/summary.json
   filter:
     cmd: python stages/filter.py
     deps:
@@ -24,7 +45,12 @@ stages:
       - outputs/cache/ledger.parquet
     params: [filter]
     outs:
-      - outputs/filter
+      - outputs/filter/selection.parquet
+      - outputs/filter/tags.parquet
+      - outputs/filter/ledger.parquet
+      - outputs/filter/account.json
+      - outputs/filter/metrics.json
+      - outputs/filter/summary.json
   rollout:
     cmd: python stages/rollout.py
     deps:
@@ -34,7 +60,12 @@ stages:
       - outputs/filter/ledger.parquet
     params: [seed, sim, rollout]
     outs:
-      - outputs/rollout
+      - outputs/rollout/episodes
+      - outputs/rollout/maps.parquet
+      - outputs/rollout/ledger.parquet
+      - outputs/rollout/account.json
+      - outputs/rollout/metrics.json
+      - outputs/rollout/summary.json
   train:
     cmd: python stages/train.py
     deps:
@@ -46,7 +77,14 @@ stages:
       - outputs/rollout/maps.parquet
     params: [seed, train]
     outs:
-      - outputs/train
+      - outputs/train/policy.safetensors
+      - outputs/train/learned_from.parquet
+      - outputs/train/cloning.csv
+      - outputs/train/ppo.csv
+      - outputs/train/ledger.parquet
+      - outputs/train/account.json
+      - outputs/train/metrics.json
+      - outputs/train/summary.json
   evaluate:
     cmd: python stages/evaluate.py
     deps:
@@ -64,7 +102,14 @@ stages:
       - outputs/train/account.json
     params: [evaluate]
     outs:
-      - outputs/evaluate
+      - outputs/evaluate/scores.json
+      - outputs/evaluate/agents.parquet
+      - outputs/evaluate/rollouts.parquet
+      - outputs/evaluate/report.html
+      - outputs/evaluate/ledger.parquet
+      - outputs/evaluate/account.json
+      - outputs/evaluate/metrics.json
+      - outputs/evaluate/summary.json
 
 metrics:
   - outputs/cache/metrics.json

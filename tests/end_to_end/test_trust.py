@@ -12,7 +12,8 @@ from milemark.cli.explain import explain
 from milemark.cli.rendering import render
 from milemark.pipeline.output import batched
 from milemark.runner.create import create_workspace
-from milemark.runner.dvc_store import DvcStore
+from milemark.runner.dvc_store import DvcStore, dvc
+from milemark.runner.graph import read_graph
 from milemark.runner.history import last_run
 from milemark.runner.launch import launch, open_run
 from milemark.runner.put_back import put_back
@@ -24,7 +25,7 @@ from milemark.store.workspace import Workspace
 from support.commands import command, ledger, milemark, query, stages_that_ran
 from support.logs import street
 from support.protos import write_records
-from support.stages import contents
+from support.stages import contents, mismatched_outs
 
 pytestmark = pytest.mark.xdist_group("trust")
 SEQUENCES = int(os.environ.get("SEQUENCES", 1))  # raise it for a longer hunt
@@ -145,27 +146,53 @@ def cached_settings(folder):
     return json.loads((folder / "outputs/cache/summary.json").read_text())["settings"]["cache"]
 
 
-def test_logs_and_other_files_under_outputs_are_refused_and_stay(tmp_path):
+def test_logs_and_another_projects_files_under_outputs_are_refused_and_stay(tmp_path):
     write_records(tmp_path / "outputs/train/a.tfrecord", street("a"))
-    (tmp_path / "outputs/train/policy.safetensors").write_text("of another project")
+    (policy := tmp_path / "outputs/train/policy.safetensors").write_text("of another project")
+    with pytest.raises(MilemarkError, match=r"did not write .*policy\.safetensors"):
+        create_workspace(tmp_path)
+    policy.unlink()
     (tmp_path / "link").symlink_to("outputs/train")
     workspace = create_workspace(tmp_path)
     before = contents(workspace.outputs), workspace.params.read_bytes()
     for source in ("outputs/train", "link"):
         with pytest.raises(MilemarkError, match=rf"The source .*{source} is in .*outputs"):
             run(tmp_path, sources=[source])
-    with pytest.raises(MilemarkError, match=r"did not write .*a\.tfrecord, nor 1 more"):
-        run(tmp_path)
     assert (contents(workspace.outputs), workspace.params.read_bytes()) == before
 
 
-@pytest.mark.parametrize("name", ["survey/notes.txt", "cache/scenes/notes.txt"])
-def test_a_file_of_the_users_among_the_outputs_stops_a_bare_dvc_too(folder, name):
-    (folder / "outputs" / name).write_text("mine")
-    assert f"did not write {folder}/outputs/{name}" in (
-        command("dvc", "repro", cwd=folder, ok=False).stderr
-    )
-    assert (folder / "outputs" / name).read_text() == "mine"
+def test_the_users_files_in_the_stages_folders_outlast_a_bare_dvc(folder):
+    (mine := folder / "outputs/filter/notes.txt").write_text("mine")
+    (folder / "outputs/filter/tags.parquet").unlink()
+    command("dvc", "repro", "--force", "-s", "filter", cwd=folder)
+    assert (folder / "outputs/filter/tags.parquet").exists()
+    assert mine.read_text() == "mine"
+
+
+def test_a_file_of_the_users_among_the_shards_stops_the_run(folder):
+    (folder / "outputs/cache/scenes/notes.txt").write_text("mine")
+    with pytest.raises(MilemarkError, match=r"did not write .*scenes/notes\.txt"):
+        run(folder, force=["cache"])
+    assert (folder / "outputs/cache/scenes/notes.txt").read_text() == "mine"
+
+
+def test_a_pulled_cache_that_dvc_knows_as_one_folder_still_stands_in_for_its_logs(folder):
+    """Until 0.2.0, a stage's one out was its folder."""
+    graph = folder / "dvc.yaml"
+    present = graph.read_text()
+    outs = "".join(f"      - {out}\n" for out in read_graph(Workspace(folder))["cache"].outs)
+    graph.write_text(present.replace(outs, "      - outputs/cache\n"))
+    dvc(Workspace(folder), "commit", "--force", "cache")
+    graph.write_text(present)
+    (mine := folder / "outputs/survey/notes.txt").write_text("mine")
+    cache = contents(folder / "outputs/cache")
+    shutil.rmtree(folder / "logs")
+    assert run(folder) == []
+    assert (contents(folder / "outputs/cache"), mine.read_text()) == (cache, "mine")
+
+
+def test_the_outs_of_the_traces_pipeline_are_just_what_its_stages_write(trained):
+    assert mismatched_outs(Workspace(trained)) == set()
 
 
 def test_settings_edited_and_a_file_saved_during_a_stage_are_not_lost(folder):
@@ -176,7 +203,7 @@ def test_settings_edited_and_a_file_saved_during_a_stage_are_not_lost(folder):
     )
     run(folder, "filter", overrides=["cache.anchor_step=5"])
     assert cached_settings(folder)["anchor_step"] == 5
-    assert (folder / "outputs/filter.kept/notes.txt").read_text() == "mine"
+    assert (folder / "outputs/filter/notes.txt").read_text() == "mine"
     assert run(folder) == ["cache"]
     assert FeatureDataset(folder, "all")[0]["step"] == 6
 
@@ -433,7 +460,7 @@ def test_a_sweep_in_a_new_workspace_leaves_no_trials_outputs(tmp_path):
             started.repro(["cache"], print)
         (workspace.outputs / "cache/mine.txt").write_text("mine")
     assert workspace.params.read_bytes() == saved
-    assert sorted(path.name for path in workspace.outputs.iterdir()) == ["cache.kept", "survey"]
+    assert contents(workspace.outputs / "cache") == {"mine.txt": b"mine"}
     assert DvcStore(workspace).locked_stages() == ["survey"]
 
 

@@ -19,7 +19,7 @@ from milemark.tf.episodes import export_episodes
 from support.frozen import frozen_files
 from support.logs import car, scenario, scene, street
 from support.protos import SequenceExample, payloads, write_records
-from support.stages import Pipeline
+from support.stages import Pipeline, mismatched_outs
 
 POLICY = "outputs/train/policy.safetensors"
 
@@ -42,6 +42,10 @@ def score(tmp_path, monkeypatch):
         return score_logs([logs], str(policy), list(overrides), None, Wanted())
 
     return score
+
+
+def test_the_outs_of_dvc_yaml_are_just_what_the_stages_write(trained):
+    assert mismatched_outs(trained.workspace) == set()
 
 
 def later_cut(message, name, first):

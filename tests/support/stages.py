@@ -71,6 +71,12 @@ def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
+def mismatched_outs(workspace):
+    """The paths in the stages' folders that are no outs of dvc.yaml, and the absent outs."""
+    declared = {out for spec in read_graph(workspace).values() for out in spec.outs}
+    return declared ^ {str(p.relative_to(workspace.root)) for p in workspace.outputs.glob("*/*")}
+
+
 def rewrite(path, content):
     """Outputs may be hard links, which must not be written through."""
     path.unlink()

@@ -11,11 +11,11 @@ from milemark.base.files import remove_tree
 from milemark.pipeline.survey import is_as_surveyed
 from milemark.readers.sources import check_exists, is_absent
 from milemark.readers.storage.urls import Source
-from milemark.runner.dvc_store import dvc
+from milemark.runner.dvc_store import DvcStore, dvc
 from milemark.runner.graph import read_graph
 from milemark.runner.stage_code import stage_code, surveyed_hashes
 from milemark.settings.schema import is_sampled, source_paths
-from milemark.store.outputs import SUMMARY_FILE, is_intact
+from milemark.store.outputs import SUMMARY_FILE, has_output, is_intact
 from milemark.store.workspace import Workspace
 from milemark.tracking.records import Summary, load
 
@@ -54,15 +54,17 @@ def keep_survey(
     Whatever would make DVC run the cache again is refused, for DVC would first delete it.
     """
     survey = workspace.outputs / "survey"
-    if not (workspace.outputs / "cache").exists():
+    if not has_output(workspace.outputs / "cache"):
         check_exists(missing)
-    if not survey.exists():  # a bare `dvc repro` has failed for want of the logs
+    if not has_output(survey):  # a bare `dvc repro` has failed for want of the logs
         dvc(workspace, "checkout", "--force", "survey")
     if obstacle := _obstacle(workspace, params, forced):
         raise MilemarkError(
             f"The source {missing} does not exist, and the cache cannot stand in for "
             f"it: {obstacle}."
         )
+    if DvcStore(workspace).locked_outs("cache").keys() != set(read_graph(workspace)["cache"].outs):
+        dvc(workspace, "commit", "--force", "cache")  # an earlier release named them otherwise
     kept = workspace.state / "last_survey"
     remove_tree(kept)
     return shutil.copytree(survey, kept, copy_function=shutil.copyfile)

@@ -8,11 +8,13 @@ from configobj import ConfigObj
 
 from milemark.base.errors import MilemarkError
 from milemark.base.files import write_whole
+from milemark.runner.graph import read_graph
 from milemark.runner.pipeline_files import Update, copy_template, edited_files, template_home
 from milemark.settings.params import load_params, save_params
 from milemark.settings.saved import params_as_written
 from milemark.settings.schema import assign, checked, fill_in
 from milemark.settings.templates import DRIVING, Template, template_named, template_of
+from milemark.store.outputs import read_lineage
 from milemark.store.workspace import Workspace
 
 _IGNORED = {
@@ -86,6 +88,17 @@ def _write_params(workspace: Workspace, template: Template) -> None:
     save_params(workspace.params, params)
 
 
+def _refuse_others_outputs(workspace: Workspace, template: Template) -> None:
+    """Refuse a folder in which another project has a file where a stage would write one."""
+    for stage, spec in read_graph(Workspace(template_home() / template.folder)).items():
+        for path in (workspace.root / out for out in spec.outs):
+            if path.exists() and read_lineage(workspace.outputs / stage) is None:
+                raise MilemarkError(
+                    f"Milemark did not write {path}, and a run would replace it. Move it, or "
+                    "choose another folder."
+                )
+
+
 def init_workspace(
     folder: Path, kind: str | None = None, *, replace_edited: bool = False
 ) -> tuple[Workspace, Update]:
@@ -98,6 +111,8 @@ def init_workspace(
             f"{workspace.root / foreign[0]} exists and differs from Milemark's. Choose another "
             "folder, or replace it with `milemark init --update`, which keeps yours beside it."
         )
+    if not is_ours:
+        _refuse_others_outputs(workspace, template)
     update = copy_template(workspace, template, add_missing=True, replace_edited=replace_edited)
     if not workspace.params.exists():
         _write_params(workspace, template)

@@ -67,9 +67,9 @@ def find_damage(workspace: Workspace, stages: Iterable[str]) -> list[Damage]:
     return [d for stage in stages for d in _stage_damage(workspace.outputs / stage, store, hasher)]
 
 
-def purge_damaged(workspace: Workspace, store: DvcStore | None = None) -> list[Damage]:
+def purge_damaged(workspace: Workspace) -> list[Damage]:
     """Delete every bad copy of an output. DVC trusts its cache, and would put one back for ever."""
-    store = store or DvcStore(workspace)
+    store = DvcStore(workspace)
     hasher = _Hasher(workspace.verified)
     folders = [workspace.outputs / stage for stage in read_graph(workspace)]
     found = [damage for folder in folders for damage in _stage_damage(folder, store, hasher)]

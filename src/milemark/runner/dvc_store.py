@@ -3,9 +3,9 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from configobj import ConfigObj
 from milemark.base.errors import MilemarkError, SettingError
 from milemark.base.files import remove_tree
 from milemark.settings.params import parse_yaml, save_params
+from milemark.store.outputs import SUMMARY_FILE
 from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import OFFLINE
 
@@ -75,20 +76,25 @@ class DvcStore:
     def object(self, md5: str) -> Path:
         return self.cache / "files" / "md5" / md5[:2] / md5[2:]
 
-    def listing(self, stage: str) -> Listing:
-        """Return the files that dvc.lock has for a stage's folder, or none if that is not known."""
-        for out in self._lock.get("stages", {}).get(stage, {}).get("outs", []):
-            if out.get("path") == f"outputs/{stage}" and "md5" in out:
-                return _read_listing(self.object(out["md5"]))
-        return {}
+    def locked_outs(self, stage: str) -> dict[str, str]:
+        """Return the MD5 that dvc.lock has for each of a stage's outs, by path."""
+        outs = self._lock.get("stages", {}).get(stage, {}).get("outs", [])
+        return {out.get("path", ""): out["md5"] for out in outs if "md5" in out}
 
-    def all_listings(self) -> Iterator[Listing]:
-        return map(_read_listing, self.cache.glob("files/md5/*/*.dir"))
+    def listing(self, stage: str) -> Listing:
+        """Return the files that dvc.lock has in a stage's folder, as far as they are known."""
+        files = {}
+        for path, md5 in self.locked_outs(stage).items():
+            within = _read_listing(self.object(md5)) if md5.endswith(".dir") else {"": md5}
+            files |= {f"{path}/{name}".rstrip("/"): own for name, own in within.items()}
+        folder = f"outputs/{stage}/"
+        return {p.removeprefix(folder): md5 for p, md5 in files.items() if p.startswith(folder)}
 
     def forget(self, stage: str) -> None:
         """Make DVC run a stage again, in place of skipping it or restoring any earlier output."""
+        own_out = re.compile(rf"path: outputs/{re.escape(stage)}(/{SUMMARY_FILE})?\n".encode())
         for past_run in list(self.cache.glob("runs/*/*/*")):
-            if past_run.exists() and f"path: outputs/{stage}\n".encode() in past_run.read_bytes():
+            if past_run.exists() and own_out.search(past_run.read_bytes()):
                 remove_tree(past_run.parent)  # all of one key; DVC fails on an empty folder
         if self._lock.get("stages", {}).pop(stage, None):
             save_params(self._workspace.dvc_lock, self._lock)

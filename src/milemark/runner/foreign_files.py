@@ -1,70 +1,37 @@
-"""Files in the stages' folders that Milemark did not write. DVC would delete them with the rest."""
+"""Refusing to work where a run would replace files that Milemark did not write."""
 
 import re
 from collections.abc import Iterable
-from itertools import count
 from pathlib import Path
 
 from milemark.base.errors import MilemarkError
-from milemark.base.hashing import tree_hash
-from milemark.base.progress import say
 from milemark.base.shards import SUFFIX
 from milemark.readers.storage.urls import Source
-from milemark.runner.dvc_store import DvcStore, md5_of
 from milemark.runner.graph import read_graph
-from milemark.store.outputs import SUMMARY_FILE, read_lineage
+from milemark.store.outputs import read_lineage, written_paths
 from milemark.store.workspace import Workspace
 
-# What DVC and `write_whole` leave if they are killed while they write a file.
-_LEFTOVER = re.compile(r"\.[\w-]{22}\.tmp|\..+\.\d+\.part")
-_STORE_FILES = (SUFFIX, "/index.parquet", "/manifest.json")  # all that a folder of shards holds
+# All that a folder of shards holds, and what DVC leaves if it is killed while it writes a file.
+_STORE_FILE = re.compile(rf".*\{SUFFIX}|index\.parquet|manifest\.json|\.[\w-]{{22}}\.tmp")
 
 
-def _not_in_summary(folder: Path, names: set[str]) -> set[str]:
-    """Return those of a folder's files that its summary does not account for."""
-    lineage = read_lineage(folder)
-    if lineage is None:
-        return names
-    names = names - {SUMMARY_FILE}
-    for output, digest in lineage.outputs.items():
-        path = folder / Path(output).name
-        within = {name for name in names if name.startswith(f"{path.name}/")}
-        names -= {path.name}
-        names -= {name for name in within if name.endswith(_STORE_FILES)}
-        if within & names and tree_hash(path) == digest:
-            names -= within
-    return names
+def refuse_files_in_folder_outs(workspace: Workspace) -> None:
+    """Refuse a file of the user's in an out that is a folder, since DVC deletes that whole.
 
-
-def _foreign_in(folder: Path, store: DvcStore) -> list[Path]:
-    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    names = {p.relative_to(folder).as_posix() for p in paths if not _LEFTOVER.fullmatch(p.name)}
-    if names:
-        names -= store.listing(folder.name).keys()
-    if names:  # the stage ended, but DVC has not recorded it
-        names = _not_in_summary(folder, names)
-    for listing in store.all_listings() if names else ():  # DVC was killed as it restored these
-        same_names = (name for name in names & listing.keys() if (folder / name).is_file())
-        names -= {name for name in same_names if md5_of(folder / name) == listing[name]}
-    return [folder / name for name in sorted(names)]
-
-
-def foreign_files(workspace: Workspace, store: DvcStore) -> list[Path]:
-    found = []
+    Those are the folders of shards, and the stages' own in an edited dvc.yaml of up to 0.2.0.
+    """
     for stage, spec in read_graph(workspace).items():
-        folder = workspace.outputs / stage
-        if spec.is_milemarks:
-            found += [folder] if folder.is_file() else _foreign_in(folder, store)
-    return found
-
-
-def refuse_foreign_files(workspace: Workspace, store: DvcStore) -> None:
-    if found := foreign_files(workspace, store):
-        others = f", nor {len(found) - 1:,} more there" if len(found) > 1 else ""
-        raise MilemarkError(
-            f"Milemark did not write {found[0]}{others}, and a run empties the stages' folders. "
-            "Move your files out of them, and run again."
-        )
+        own = workspace.outputs / stage
+        if not (spec.is_milemarks and read_lineage(own)):
+            continue
+        written = written_paths(own)
+        for out in {own, *written} & {workspace.root / path for path in spec.outs}:
+            for path in sorted(out.glob("*")):
+                if not (path in written or _STORE_FILE.fullmatch(path.name)):
+                    raise MilemarkError(
+                        f"Milemark did not write {path}, and a run replaces all of {out}. "
+                        "Move it out of there, and run again."
+                    )
 
 
 def refuse_sources_in_outputs(workspace: Workspace, sources: Iterable[Source]) -> None:
@@ -75,15 +42,3 @@ def refuse_sources_in_outputs(workspace: Workspace, sources: Iterable[Source]) -
                 f"The source {source} is in {workspace.outputs}, where runs replace what they "
                 "find. Move it elsewhere."
             )
-
-
-def rescue_foreign_files(workspace: Workspace) -> None:
-    """Move what the user has put in a stage's folder during the run to `<stage>.kept`."""
-    for path in foreign_files(workspace, DvcStore(workspace)):
-        stage, *within = path.relative_to(workspace.outputs).parts
-        folders = (f"{stage}.kept{number if number > 1 else ''}" for number in count(1))
-        places = (workspace.outputs.joinpath(folder, *within) for folder in folders)
-        place = next(place for place in places if not place.exists())
-        place.parent.mkdir(parents=True, exist_ok=True)
-        path.rename(place)
-        say(f"{path} is yours, and this run may empty its folder. It is now {place}")

@@ -13,6 +13,7 @@ from milemark.runner import runs
 from milemark.runner.create import configure_dvc, git_tracks
 from milemark.runner.dvc_store import dvc
 from milemark.runner.older_outputs import policy_is_older
+from milemark.store.outputs import has_output
 from milemark.store.workspace import Workspace
 
 
@@ -44,11 +45,11 @@ def collect_garbage(workspace: Workspace) -> None:
             )
         history = ["--all-commits", "--all-experiments"] if _has_commits(workspace.root) else []
         dvc(workspace, "gc", "--workspace", "--force", *history)
-        if (workspace.outputs / "cache").exists():
+        if has_output(workspace.outputs / "cache"):
             prune(
                 workspace.work, {path.name for path in workspace.outputs.glob(f"cache/*/*{SUFFIX}")}
             )
-        if (workspace.outputs / "train").exists() and not policy_is_older(workspace):
+        if has_output(workspace.outputs / "train") and not policy_is_older(workspace):
             remove_tree(workspace.checkpoints)
         Copies(workspace.objects).tidy(wanted=())
         for name in ("unfinished", "demo", "baselines"):

@@ -17,6 +17,7 @@ class StageSpec:
     position: int
     inputs: dict[str, str]  # the paths that it reads from other stages, and those stages
     params: list[str]  # the top-level keys of params.yaml that it reads
+    outs: list[str]  # the paths that DVC deletes before it runs, and keeps copies of
 
     @property
     def is_milemarks(self) -> bool:
@@ -54,7 +55,13 @@ def _parse_graph(path: Path, text: str) -> dict[str, StageSpec]:
         }
     order = TopologicalSorter({name: deps.values() for name, deps in inputs.items()})
     return {
-        name: StageSpec(name, position, inputs[name], _names(stages[name].get("params", [])))
+        name: StageSpec(
+            name,
+            position,
+            inputs[name],
+            params=_names(stages[name].get("params", [])),
+            outs=_names(stages[name].get("outs", [])),
+        )
         for position, name in enumerate(order.static_order())
     }
 

@@ -31,7 +31,7 @@ from milemark.runner.processes import REUSE_VARIABLE
 from milemark.runner.request import NewSettings, Request
 from milemark.settings.saved import describe_temporary, undo_temporary
 from milemark.settings.schema import plain
-from milemark.store.outputs import is_intact
+from milemark.store.outputs import has_output, is_intact
 from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import OFFLINE
 from milemark.tracking.publish import check_reachable, publish, send, warm_up
@@ -145,7 +145,7 @@ class Launch:
             )
             forward.start()
             try:
-                if not (self.workspace.outputs / self.stages[-1]).exists():
+                if not has_output(self.workspace.outputs / self.stages[-1]):
                     # There will be news, and DVC starts on one core.
                     publisher.submit(warm_up, self.workspace.state).result()
                 while forward.is_alive():

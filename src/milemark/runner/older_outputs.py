@@ -1,16 +1,36 @@
 """Outputs that outlive their run: the last good policy, and the note that marks them as older."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from milemark.base.files import remove_tree, write_whole
-from milemark.store.outputs import SUMMARY_FILE, is_intact, read_lineage
+from milemark.store.outputs import is_intact, read_lineage, written_paths
 from milemark.store.workspace import Workspace
 
 POLICY_STAGE = "train"
 
 
+def remove_output(folder: Path, also: Sequence[Path] = ()) -> None:
+    """Remove what a stage wrote in its folder, and `also`. The folder goes only if it is empty."""
+    for path in [*written_paths(folder), *also]:
+        if path.is_dir():
+            remove_tree(path)
+        else:
+            path.unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _copy_output(folder: Path, target: Path) -> None:
+    """Copy what a stage wrote. Its summary comes last, since that marks the output as there."""
+    for path in reversed(written_paths(folder)):
+        for file in filter(Path.is_file, [path, *path.rglob("*")]):
+            write_whole(target / file.relative_to(folder), file.read_bytes())
+
+
 def keep_last_policy(workspace: Workspace) -> None:
-    """Copy the policy's folder to where DVC, which deletes it before training, does not reach."""
+    """Copy the policy's files to where DVC, which deletes them before training, does not reach."""
     folder = workspace.outputs / POLICY_STAGE
     copy = workspace.last_policy
     lineage = read_lineage(folder)
@@ -18,21 +38,16 @@ def keep_last_policy(workspace: Workspace) -> None:
         return
     if is_intact(folder):
         remove_tree(copy)
-        for file in folder.rglob("*"):
-            if file.is_file():
-                write_whole(copy / file.relative_to(folder), file.read_bytes())
+        _copy_output(folder, copy)
 
 
 def put_back_last_policy(workspace: Workspace) -> bool:
-    """Restore the policy's folder if it is gone or incomplete. Return whether it was."""
+    """Restore the policy's files if any is gone or damaged. Return whether one was."""
     folder = workspace.outputs / POLICY_STAGE
     copy = workspace.last_policy
     if is_intact(folder) or not is_intact(copy):
         return False
-    files = (file for file in copy.rglob("*") if file.is_file())
-    # The summary first, because it is what shows that the others are Milemark's.
-    for file in sorted(files, key=lambda file: file.name != SUMMARY_FILE):
-        write_whole(folder / file.relative_to(copy), file.read_bytes())
+    _copy_output(copy, folder)
     return True
 
 

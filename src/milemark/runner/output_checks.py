@@ -3,15 +3,14 @@
 from milemark.base.files import remove_tree
 from milemark.runner.dvc_repair import purge_damaged
 from milemark.runner.dvc_store import DvcStore
-from milemark.runner.foreign_files import refuse_foreign_files
+from milemark.runner.foreign_files import refuse_files_in_folder_outs
 from milemark.runner.older_outputs import keep_last_policy
 from milemark.store.workspace import Workspace
 
 
 def prepare_outputs(workspace: Workspace) -> None:
-    store = DvcStore(workspace)
-    refuse_foreign_files(workspace, store)
-    purge_damaged(workspace, store)
+    refuse_files_in_folder_outs(workspace)
+    purge_damaged(workspace)
     keep_last_policy(workspace)
 
 

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from milemark.base.files import remove_tree, write_whole
 from milemark.runner.dvc_repair import recover_dvc
 from milemark.runner.dvc_store import DvcStore, dvc
-from milemark.runner.foreign_files import rescue_foreign_files
 from milemark.runner.graph import read_graph
 from milemark.runner.launch import Tell, open_run
-from milemark.runner.older_outputs import POLICY_STAGE
+from milemark.runner.older_outputs import POLICY_STAGE, remove_output
 from milemark.runner.request import Request
 from milemark.settings.saved import settings_restored
 from milemark.store.outputs import Lineage, read_lineage
@@ -25,11 +24,10 @@ def _lineages(workspace: Workspace) -> dict[str, Lineage | None]:
 def _check_out(workspace: Workspace, lock: bytes | None, before: dict[str, Lineage | None]) -> None:
     """Put back an earlier dvc.lock, and from DVC's cache the outputs that have changed since."""
     recover_dvc(workspace)
-    rescue_foreign_files(workspace)
     now = _lineages(workspace)
     same = [stage for stage, lineage in now.items() if lineage == before.get(stage)]
     for stage in now.keys() - same:
-        remove_tree(workspace.outputs / stage)
+        remove_output(workspace.outputs / stage)
     if POLICY_STAGE not in same:
         remove_tree(workspace.last_policy)  # a trial's, which a failed run would bring back
     if lock is None:

@@ -9,7 +9,7 @@ from milemark.runner.graph import read_graph
 from milemark.runner.older_outputs import mark_older, put_back_last_policy
 from milemark.runner.processes import is_alive
 from milemark.settings.params import load_params
-from milemark.store.outputs import SUMMARY_FILE
+from milemark.store.outputs import SUMMARY_FILE, has_output
 from milemark.store.workspace import Workspace
 from milemark.tracking.records import (
     Journal,
@@ -41,11 +41,11 @@ class RunView:
         }
 
     def older_stages(self) -> list[str]:
-        """List the stages whose folder is there, but is no output of this run."""
+        """List the stages that have an output, but none of this run."""
         return [
             name
             for name, record in self.stages.items()
-            if not (record and record.has_output) and (self.workspace.outputs / name).exists()
+            if not (record and record.has_output) and has_output(self.workspace.outputs / name)
         ]
 
     def output(self, stage: str, name: str) -> Path:
@@ -149,6 +149,6 @@ def failure_message(workspace: Workspace, stage: str, error: object) -> str:
     message = describe_error(error)
     if not isinstance(error, MilemarkError):
         message = f"{stage} failed: {message}"
-    if stage != "evaluate" and (workspace.outputs / "train").exists():
+    if stage != "evaluate" and has_output(workspace.outputs / "train"):
         message += "\nThe policy in outputs/train is older: an earlier run made it."
     return message

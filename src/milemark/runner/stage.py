@@ -25,14 +25,18 @@ from milemark.pipeline.output import Output, Reopen
 from milemark.runner import processes, runs
 from milemark.runner.artifacts import keep_artifacts
 from milemark.runner.dvc_repair import find_damage
-from milemark.runner.foreign_files import rescue_foreign_files
 from milemark.runner.graph import StageSpec, read_graph
-from milemark.runner.older_outputs import POLICY_STAGE, mark_older, put_back_last_policy
+from milemark.runner.older_outputs import (
+    POLICY_STAGE,
+    mark_older,
+    put_back_last_policy,
+    remove_output,
+)
 from milemark.runner.output_checks import prepare_outputs
 from milemark.runner.stage_code import code_as_surveyed
 from milemark.settings.params import convert, load_params
 from milemark.settings.schema import checked
-from milemark.store.outputs import SUMMARY_FILE, read_lineage
+from milemark.store.outputs import SUMMARY_FILE, read_lineage, written_paths
 from milemark.store.workspace import Workspace
 from milemark.tracking import records
 from milemark.tracking.records import Journal, StageRecord, Status, Summary
@@ -117,7 +121,7 @@ def _summarise(out: Output, summary: Summary) -> None:
 
 
 def _deliver(workspace: Workspace, out: Output, summary: Summary) -> None:
-    """Move the finished output into place in one step."""
+    """Move the finished output into place, beside any files of the user's."""
     kept = {f"{unit}s": count["kept"] for unit, count in summary.counts.items()}
     shown = [name for name in out.headlines or out.metrics if name in out.metrics]
     write_json(out.folder / METRICS_FILE, kept | {name: out.metrics[name] for name in shown})
@@ -128,10 +132,12 @@ def _deliver(workspace: Workspace, out: Output, summary: Summary) -> None:
     records.save(out.folder / SUMMARY_FILE, summary)
     sync_tree(out.folder)
     folder = workspace.outputs / out.stage
-    workspace.outputs.mkdir(exist_ok=True)
-    if folder.exists():
-        shutil.move(folder, out.folder.with_name("replaced"))
-    shutil.move(out.folder, folder)
+    names = [path.name for path in written_paths(out.folder)]
+    remove_output(folder, also=[folder / name for name in names])
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in reversed(names):  # the summary last: it marks the output as there
+        shutil.move(out.folder / name, folder / name)
+    sync(folder)
     sync(workspace.outputs)
 
 
@@ -153,7 +159,7 @@ def perform(
     failed_ledger = workspace.failed_ledger(spec.name)
     remove_tree(aside)
     if spec.name not in _KEPT_IF_FAILED:
-        remove_tree(workspace.outputs / spec.name)
+        remove_output(workspace.outputs / spec.name)
     failed_ledger.unlink(missing_ok=True)
     out = Output.create(spec.name, aside / spec.name)
 
@@ -200,7 +206,6 @@ def _guarded(work: Callable[[StageRun], None]) -> Callable[[StageRun], None]:
             work(run)
             check_code()
         _check_settings_unchanged(run)
-        rescue_foreign_files(workspace)
 
     return guarded
 

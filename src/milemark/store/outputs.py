@@ -31,6 +31,18 @@ def read_lineage(folder: Path) -> Lineage | None:
         return None
 
 
+def has_output(folder: Path) -> bool:
+    """Tell whether a stage's output is in its folder, which may also hold the user's files."""
+    return (folder / SUMMARY_FILE).exists()
+
+
+def written_paths(folder: Path) -> list[Path]:
+    """Return the summary in a stage's folder, and then the files and folders that it names."""
+    lineage = read_lineage(folder)
+    names = [Path(path).name for path in lineage.outputs] if lineage else []
+    return [folder / name for name in (SUMMARY_FILE, *names)]
+
+
 def is_intact(folder: Path) -> bool:
     """Tell whether all that a stage wrote is in its folder, unchanged. This reads every byte."""
     lineage = read_lineage(folder)
