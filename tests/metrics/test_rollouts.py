@@ -5,6 +5,7 @@ import pytest
 
 from milemark import SimConfig
 from milemark.drivers.built_in import BUILT_IN
+from milemark.metrics import closed_loop
 from milemark.metrics.closed_loop import drive_modes
 from milemark.metrics.judging import Judge
 from milemark.metrics.rows import TERMS, read_rows
@@ -43,6 +44,19 @@ def test_storing_loses_nothing_and_keeps_only_the_tracks_that_leave_their_logs()
     assert x[0, -1] - x[0, 0] == pytest.approx(10**2 / (2 * 6), abs=0.2)  # braking at 6 m/s2
     assert x[1, -1] < x[0, -1] - 4
     assert reactive.actions[0, 0].tolist() == [-1, 0]
+
+
+def test_in_a_crowded_scene_each_world_keeps_the_reactive_tracks_nearest_its_agent(monkeypatch):
+    def tracks():
+        world = WorldSpec(log, np.array([0, 2]))
+        drives = drive_modes([world], {"d": lambda sim, _: hold(sim)}, SimConfig())
+        return drives["d", "idm"][0].tracks.tolist()
+
+    log = scene([car(x, steps=91) for x in (0, -60, -15, -45, -30)])
+    assert len(tracks()) == 2 + 4 + 3  # all who are behind them have to brake
+    monkeypatch.setattr(closed_loop, "MAX_STATES", 2 * 2 * 91)
+    monkeypatch.setattr(closed_loop, "MIN_OTHERS", 1)
+    assert tracks() == [[0, 0], [1, 2], [0, 2], [0, 4], [1, 3], [1, 4]]
 
 
 def test_a_driver_is_asked_once_for_each_decision_of_each_mode():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from milemark.jit.simd import padded
 from milemark.scene import Scene
 
-MAX_AGENT_STEPS = 2**21  # in one batch. A recording simulator holds 28 bytes for each
+MAX_AGENT_STEPS = 2**20  # in one batch. A recording simulator holds 28 bytes for each
 
 
 def world_batches(scenes: Sequence[Scene], *, apart: bool = False) -> list[list[int]]:

@@ -13,7 +13,7 @@ from milemark.drivers.rollouts import record_rollouts
 from milemark.geometry.bodies import moving_fields
 from milemark.metrics.rows import IDM, LEARNED_TRAFFIC, LOG_REPLAY, SELF_PLAY
 from milemark.scene import Scene
-from milemark.scene.rollouts import Rollouts
+from milemark.scene.rollouts import Rollouts, X, Y
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
 from milemark.sim.launcher import TrafficPolicy
@@ -21,6 +21,28 @@ from milemark.sim.memory.bank import MapBank
 from milemark.sim.memory.packing import Packer
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
+
+# Among reactive traffic each of a scene's agents has its own version of all the others' tracks. One
+# driver's rollouts of a scene hold about so many states, at 28 bytes each, and at least MIN_OTHERS
+# tracks a world. With 91 steps, that leaves none out up to 250 agents.
+MAX_STATES = 6_000_000
+MIN_OTHERS = 16
+
+
+def _with_nearest_others(rollouts: Rollouts, most: int) -> Rollouts:
+    """Keep, in each world of one agent, only the `most` other tracks that come nearest to it."""
+    count = len(rollouts.episodes)
+    world = rollouts.tracks[count:, 0]
+    if np.bincount(world, minlength=1).max() <= most:
+        return rollouts
+    x, y = (rollouts.states[count:, :, axis] - rollouts.states[world, :, axis] for axis in (X, Y))
+    gaps = np.where(rollouts.valid[count:] & rollouts.valid[world], np.hypot(x, y), np.inf)
+    order = np.lexsort((gaps.min(axis=1), world))
+    rank = np.arange(len(order)) - np.searchsorted(world[order], world[order])
+    kept = np.concatenate([np.arange(count), count + np.sort(order[rank < most])])
+    return rollouts._replace(
+        tracks=rollouts.tracks[kept], states=rollouts.states[kept], valid=rollouts.valid[kept]
+    )
 
 
 def _joined(parts: Sequence[Rollouts]) -> Rollouts:
@@ -75,6 +97,10 @@ def drive_modes(
     }
     learned = {LEARNED_TRAFFIC: (alone, onward, traffic_policy)} if traffic_policy else {}
     logs = {spec.scene: moving_fields(spec.scene) for spec in together}
+    most_others = {
+        spec.scene: max(MAX_STATES // (len(spec.agents) * spec.scene.steps), MIN_OTHERS)
+        for spec in together
+    }
     packer = packer or Packer()
     rollouts = {}
     for mode, (specs, settings, traffic) in (modes | learned).items():
@@ -91,7 +117,8 @@ def drive_modes(
                     logs=None if mode in (SELF_PLAY, LOG_REPLAY) else [logs[s] for s in scenes],
                 )
                 for scene, own in zip(scenes, recorded, strict=True):
-                    parts[name, scene].append(own)
+                    kept = _with_nearest_others(own, most_others[scene])
+                    parts[name, scene].append(kept)
         for name in drivers:
             rollouts[name, mode] = [_joined(parts.pop((name, scene))) for scene in logs]
     return rollouts

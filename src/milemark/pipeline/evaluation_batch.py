@@ -121,7 +121,8 @@ class _Course:
         scenes = [world.scene for world in self.worlds]
         if scenes:
             drives = drive_modes(self.worlds, drivers, config, *where, self._traffic, apart)
-            for (name, mode), rollouts in drives.items():
+            for name, mode in list(drives):
+                rollouts = drives.pop((name, mode))  # a crowded scene's are large
                 self._judge = self._judge or Judge(scenes, rollouts, self._tags)
                 results[name].modes[mode] = self._judge.judge(name, mode, rollouts)
                 labels = [
