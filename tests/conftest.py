@@ -49,13 +49,13 @@ def demo_scenes(demo_folder):
 @pytest.fixture(scope="session")
 def route_run(tmp_path_factory):
     """A finished run of the route task, on `logs` beside it. Tests must not change it."""
-    from support.logs import LANES, convoy, street
+    from support.logs import LANES, UNSEEN_LANES, convoy, street
     from support.protos import write_records
     from support.stages import Pipeline
 
     folder = tmp_path_factory.mktemp("route")
     logs = write_records(folder / "logs/a.tfrecord", street("a", lanes=LANES), convoy("b", 9))
-    held = write_records(folder / "logs/v.tfrecord", convoy("convoy"))
+    held = write_records(folder / "logs/v.tfrecord", convoy("convoy", lanes=UNSEEN_LANES))
     return Pipeline(folder / "w", [logs], [held], ["train.cloning.updates=50"]).run()
 
 

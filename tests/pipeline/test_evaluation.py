@@ -15,7 +15,7 @@ from milemark.metrics.record import Record
 from milemark.metrics.rows import read_rows
 from milemark.pipeline import evaluation, evaluation_batch
 from milemark.scene import AgentKind
-from support.logs import KERBS, LANES, car, convoy, scenario, scene
+from support.logs import KERBS, LANES, UNSEEN_LANES, car, convoy, scenario, scene
 from support.protos import write_records
 from support.stages import Pipeline, contents, count
 
@@ -23,15 +23,17 @@ NO_ENDURANCE = EvaluateConfig(endurance_worlds=0)
 ROUTE = SimConfig(task="route")
 
 
-def two_speeds(name, y=0.0):
-    return scenario(name, [car(y=y, speed=25), car(y=y + 4)], edges=KERBS, lanes=LANES)
+def two_speeds(name, y=0.0, lanes=LANES):
+    return scenario(name, [car(y=y, speed=25), car(y=y + 4)], edges=KERBS, lanes=lanes)
 
 
 @pytest.fixture
 def pipeline(tmp_path):
     def make(*settings):
         logs = write_records(tmp_path / "a.tfrecord", two_speeds("a", 0.3), convoy("b", 9))
-        held = write_records(tmp_path / "v.tfrecord", two_speeds("v"), convoy("w"))
+        held = write_records(
+            tmp_path / "v.tfrecord", two_speeds("v", lanes=UNSEEN_LANES), convoy("w")
+        )
         return Pipeline(tmp_path / "w", [logs], [held], settings)
 
     return make

@@ -7,18 +7,23 @@ import numpy as np
 import pytest
 import torch
 
-from milemark import MilemarkError, SimConfig, Simulator, load_policy
+from milemark import MilemarkError, SimConfig, Simulator, evaluate, load_policy
 from milemark.cli.evaluating import Wanted, describe, score_logs
 from milemark.drivers.recording import record_expert
 from milemark.learn.training_groups import TrainingGroups
 from milemark.ledger.accounting import BalanceError
+from milemark.metrics.endurance_rules import map_of
+from milemark.metrics.record import Record
 from milemark.pipeline import demonstrations
+from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.held_out import remembered_keys, was_trained_on
+from milemark.readers import waymo_scenario
 from milemark.store.episodes import Episodes
 from milemark.tf.episodes import export_episodes
 from support.frozen import frozen_files
-from support.logs import car, scenario, scene, street
+from support.logs import KERBS, car, scenario, scene, street
 from support.protos import SequenceExample, payloads, write_records
+from support.roads import lane, road_scene
 from support.stages import Pipeline, mismatched_outs
 
 POLICY = "outputs/train/policy.safetensors"
@@ -78,6 +83,43 @@ def test_held_out_is_null_for_a_policy_that_does_not_record_its_training(score, 
     scores = score(frozen_files("driving", tmp_path) / POLICY, [street("a")])
     assert scores["held_out"] is None
     assert "(not known to be held out)" in "\n".join(describe(scores))
+
+
+def test_a_policy_file_of_version_2_tells_what_it_saw_and_claims_no_more(trained):
+    policy = load_policy(trained.workspace.root / POLICY)
+    policy.training_groups = TrainingGroups(policy.training_groups.keys)
+    for name, held_out in (("a", False), ("w", None)):
+        log = waymo_scenario.decode(street(name).SerializeToString())
+        assert evaluate([log], policy)["held_out"] is held_out
+
+
+def test_endurance_leaves_out_the_roads_of_training_for_all_drivers_and_says_so(tmp_path, score):
+    def log(name, speed, length):
+        lanes = [[(-50, y), (length, y)] for y in (0, 4)]
+        return scenario(name, [car(speed=speed)], edges=KERBS, lanes=lanes)
+
+    logs = write_records(tmp_path / "t.tfrecord", log("t", 9, 150))
+    held = write_records(tmp_path / "v.tfrecord", log("seen", 10, 150), log("new", 11, 140))
+    run = Pipeline(tmp_path / "w", [logs], [held], ["evaluate.endurance_worlds=2"]).run()
+    scores = json.loads((run.outputs / "evaluate/scores.json").read_text())
+    assert (scores["held_out"], scores["agents"]) == (True, 2)
+    roads = {"maps": 2, "left_out": 1, "share_left_out": 0.5, "held_out": True}
+    assert scores["endurance_roads"] == roads
+    assert run.summaries["evaluate"].metrics["endurance_roads.share_left_out"] == 0.5
+    assert "leaves out 1 of 2 maps (50%)" in (run.outputs / "evaluate/report.html").read_text()
+    trials = Record.read(run.outputs / "evaluate/agents.parquet").trials
+    for driver in ("policy", "idm"):
+        assert [map_of(world) for world in trials[driver].endurance] == ["new"] * 2
+
+    policy = run.workspace.root / POLICY
+    scores = score(policy, [log("seen", 10, 150)])
+    assert scores["endurance"] is scores["baselines"]["idm"]["endurance"] is None
+    assert "leaves out 1 of 1 maps (100%)" in "\n".join(describe(scores))
+
+    lanes = [lane(n, [(-49, y), (151, y)]) for n, y in enumerate((0, 4))]
+    scores = evaluate([road_scene([], lanes)], policy, settings=EvaluateConfig(endurance_worlds=1))
+    assert scores["held_out"] is scores["endurance_roads"]["held_out"] is False
+    assert scores["endurance"]["worlds"] == 1
 
 
 def test_one_key_a_piece_finds_every_cut_that_overlaps_by_two_seconds_and_a_named_recording():

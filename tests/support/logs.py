@@ -102,6 +102,7 @@ def json_scene(name, movers, *, edges=(), dialect="D", fill=-10000.0):
 
 KERBS = ([(-50, -6), (150, -6)], [(150, 10), (-50, 10)])
 LANES = ([(-50, 0), (150, 0)], [(-50, 4), (150, 4)])
+UNSEEN_LANES = ([(-50, 0), (149, 0)], [(-50, 4), (149, 4)])  # to a policy trained on those
 
 
 def street(name, steps=31, **options):
@@ -117,7 +118,7 @@ def street(name, steps=31, **options):
     return scenario(name, movers, edges=KERBS, **options)
 
 
-def convoy(name, speed=10.0, steps=61):
+def convoy(name, speed=10.0, steps=61, lanes=LANES):
     """A car follows another at 20 m, in the right one of two lanes."""
     movers = [car(x, speed=speed, steps=steps) for x in (0, 20)]
-    return scenario(name, movers, edges=KERBS, lanes=LANES)
+    return scenario(name, movers, edges=KERBS, lanes=lanes)

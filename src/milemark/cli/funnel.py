@@ -19,6 +19,7 @@ from milemark.viz.figures import (
     SCORES_FILE,
     TRIAL_COLUMNS,
     key_figures,
+    seen_roads,
     trial_cells,
 )
 
@@ -123,6 +124,8 @@ def _route_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[
     rows = [[driver, *trial_cells(own)] for driver, own in drivers.items()]
     lines += ["", "The braking test, and endurance in generated traffic"]
     lines += table([["driver", *TRIAL_COLUMNS], *rows], left=1)
+    if roads := seen_roads(scores.get("endurance_roads")):
+        lines.append(roads)
     if endurance := scores["endurance"]:
         lines.append(
             f"Endurance: {endurance['cars']:,} cars in {endurance['worlds']:,} worlds; "
@@ -132,7 +135,7 @@ def _route_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[
             own["endurance"] and not own["endurance"]["km_per_incident"] for own in drivers.values()
         ):
             lines.append(
-                'With under 35 incidents and 5,000 km there is only a lower bound: "over".'
+                '"over" is a lower bound: a figure takes 35 incidents or 5,000 km, on unseen roads.'
             )
     return lines
 

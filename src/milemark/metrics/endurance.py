@@ -101,8 +101,13 @@ def by_world(parts: Sequence[Endurance], driver: str) -> tuple[list[str], Array,
     return [world for part in own for world in part.worlds], cars, Mileage(*columns)
 
 
-def endurance_scores(parts: Sequence[Endurance], driver: str) -> dict[str, Any] | None:
-    """Return one driver's figures, as docs/scores.md defines them; None if it drove in no world."""
+def endurance_scores(
+    parts: Sequence[Endurance], driver: str, may_know_roads: bool = False
+) -> dict[str, Any] | None:
+    """Return one driver's figures, as docs/scores.md defines them; None if it drove in no world.
+
+    A driver that may have been trained on these roads gets no figure for km per incident.
+    """
     worlds, cars, mileage = by_world(parts, driver)
     if not worlds:
         return None
@@ -117,7 +122,8 @@ def endurance_scores(parts: Sequence[Endurance], driver: str) -> dict[str, Any] 
         INCIDENTS_PER_COLLISION,
     )
     bound = 0.0 if is_creeping else 1 / most
-    has_figure = not is_creeping and incidents > 0 and (incidents >= MIN_INCIDENTS or km >= MIN_KM)
+    is_enough = incidents > 0 and (incidents >= MIN_INCIDENTS or km >= MIN_KM)
+    has_figure = is_enough and not (is_creeping or may_know_roads)
     lanes, left_out = np.sum([*{k: v for p in parts for k, v in p.metres.items()}.values()], axis=0)
     return {
         "km": km,

@@ -189,6 +189,10 @@ def _log_metrics(scores: dict[str, Any], out: Output) -> None:
         if figures["agents"]:
             out.metrics[f"tags.{tag}.success"] = figures["success"]
     out.metrics |= {f"routes.{fit}": count for fit, count in scores.get("routes", {}).items()}
+    roads = scores.get("endurance_roads") or {}
+    out.metrics |= {
+        f"endurance_roads.{k}": value for k, value in roads.items() if value is not None
+    }
     for name in ("scenes", "agents", "held_out", "assumed_sizes"):
         if scores[name] is not None:
             out.metrics[name] = scores[name]

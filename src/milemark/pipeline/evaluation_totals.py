@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from milemark.base.hashing import file_hash, rank_of
 from milemark.drivers.built_in import baselines
+from milemark.learn.training_groups import TrainingGroups
 from milemark.metrics.braking import braking_scores
 from milemark.metrics.endurance import Endurance, by_world, endurance_scores
 from milemark.metrics.endurance_rules import map_of
@@ -17,7 +18,10 @@ from milemark.metrics.scores import Scoreboard
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.evaluation_batch import Assignment, Driven
+from milemark.pipeline.held_out import has_seen_roads
 from milemark.routes.builder import Fit
+from milemark.scene import MapKind
+from milemark.store.scenes import SceneRef
 
 VERSION = 4  # of the scores
 SCENES_PER_TASK = 16
@@ -43,6 +47,37 @@ def _even_shares(names: Sequence[str], total: int) -> dict[str, int]:
     }
 
 
+class Roads(NamedTuple):
+    """Which of the scenes' maps endurance may use. They are the same for the baselines."""
+
+    offered: list[str]
+    left_out: int  # because the subject was trained on their roads
+    held_out: bool | None  # whether the offered ones are new to it; None if that is not known
+
+    @classmethod
+    def choose(cls, jobs: Sequence[Assignment], groups: TrainingGroups | None) -> "Roads":
+        """Leave out the maps that training saw, unless there would be nothing to score."""
+        if groups is None:
+            return cls([job.scene.id for job in jobs], 0, None)
+        scenes = (
+            job.scene.load() if isinstance(job.scene, SceneRef) else job.scene for job in jobs
+        )
+        seen = {s.id: has_seen_roads(s, groups) for s in scenes if MapKind.LANE in s.map.kind}
+        new = [name for name, is_seen in seen.items() if not is_seen]
+        if not new and all(job.agents == [] for job in jobs):
+            return cls(list(seen), 0, held_out=False)
+        return cls(new, len(seen) - len(new), None if groups.roads is None else True)
+
+    def scores(self) -> dict[str, Any]:
+        maps = len(self.offered) + self.left_out
+        return {
+            "maps": maps,
+            "left_out": self.left_out,
+            "share_left_out": self.left_out / maps,
+            "held_out": self.held_out if self.offered else None,
+        }
+
+
 def rows_of(driven: Driven) -> pa.Table:
     """Return a batch's rows for all drivers and modes, the subject's first."""
     tables = [own.rows for result in driven.results.values() for own in result.modes.values()]
@@ -57,6 +92,8 @@ class Totals:
         self._boards: dict[str, Scoreboard] = defaultdict(lambda: Scoreboard(subject.sim.task))
         self._braking: dict[str, dict[str, list[bool]]] = defaultdict(dict)
         self._endurance: list[Endurance] = []
+        self._groups = subject.training_groups()
+        self._roads = Roads([], 0, None)
         self._routes: Counter[str | None] = Counter()  # of all agents
         self._trained_on: set[str] = set()  # driven scenes
         self._named_tracks: set[str] = set()  # those of evaluate.tracks that were driven
@@ -69,7 +106,10 @@ class Totals:
         """
         has_endurance = self._subject.sim.task == "route" and not self._subject.needs_a_log
         total = self._config.endurance_worlds * has_endurance
-        order = {job.scene.id: (not job.is_map, rank_of("endurance", job.scene.id)) for job in jobs}
+        if total:
+            self._roads = Roads.choose(jobs, self._groups)
+        bare = {job.scene.id for job in jobs if job.is_map}
+        order = {k: (k not in bare, rank_of("endurance", k)) for k in self._roads.offered}
         asked: Counter[str] = Counter()
         made: Counter[str] = Counter()
         while True:
@@ -120,14 +160,18 @@ class Totals:
         scores["tags"] = board.by_tag()
         if self._subject.sim.task == "route":
             scores["braking"] = braking_scores(self._braking[name].values())
-            scores["endurance"] = endurance_scores(self._endurance, name)
+            is_trained = name == self._subject.name and self._groups is not None
+            may_know_roads = is_trained and not self._roads.held_out
+            scores["endurance"] = endurance_scores(self._endurance, name, may_know_roads)
         return scores
 
     def scores(self, scenes: int, assumed_sizes: int) -> dict[str, Any]:
         """`assumed_sizes` counts the driven scenes whose contacts are approximate."""
         self._config.slice.check_driven(self._named_tracks)
         subject, task = self._subject, self._subject.sim.task
-        knows_training = subject.training_groups() is not None
+        # An earlier policy file misses a scene that was moved, so it can only tell what it saw.
+        groups = self._groups
+        knows_training = bool(self._trained_on) or (groups is not None and groups.roads is not None)
         others = {name: self._of_driver(name) for name in baselines(task)}
         scores = {
             "version": VERSION,
@@ -145,4 +189,6 @@ class Totals:
         }
         if task == "route":
             scores["routes"] = {fit.value: self._routes[fit.value] for fit in Fit}
+            has_maps = groups is not None and (self._roads.offered or self._roads.left_out)
+            scores["endurance_roads"] = self._roads.scores() if has_maps else None
         return scores

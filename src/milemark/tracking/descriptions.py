@@ -103,6 +103,8 @@ def scores_text(metrics: Mapping[str, float]) -> list[str]:
     if "agents" in metrics:
         size = f" {metrics['agents']:,.0f} agents in {metrics['scenes']:,.0f} scenes."
     is_held_out = None if "held_out" not in metrics else bool(metrics["held_out"])
+    if (share := metrics.get("endurance_roads.share_left_out")) is not None:
+        size += f" Endurance leaves out {share:.0%} of the maps, for roads seen in training."
     return [*_table(rows), "", held_out[is_held_out] + size, ""]
 
 

@@ -99,6 +99,23 @@ def key_figures(task: str) -> tuple[str, ...]:
     return _KEY_FIGURES[task]
 
 
+def seen_roads(roads: Mapping[str, Any] | None) -> str:
+    """Say what endurance left out, or could not, because the driver was trained on its roads."""
+    if not roads:
+        return ""
+    left_out = (
+        f"Endurance leaves out {roads['left_out']:,.0f} of {roads['maps']:,.0f} maps "
+        f"({roads['share_left_out']:.0%}), which share a road with the training scenes."
+    )
+    if roads["left_out"] == roads["maps"]:
+        return f"{left_out} To score it, add maps or logs of other roads."
+    if roads.get("held_out") is None:
+        return f"{left_out} The policy file does not record its roads, so others may too."
+    return (
+        left_out if roads["held_out"] else "Endurance is on roads that the policy was trained on."
+    )
+
+
 def km_per_incident(endurance: Mapping[str, Any]) -> str:
     """Return the figure, or its lower bound where it rests on too little."""
     if endurance.get("creeps"):

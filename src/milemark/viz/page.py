@@ -14,7 +14,14 @@ from markupsafe import Markup
 
 from milemark.filters.tags import TAGS
 from milemark.viz import charts
-from milemark.viz.figures import FIGURES, MODES, TRIAL_COLUMNS, km_per_incident, trial_cells
+from milemark.viz.figures import (
+    FIGURES,
+    MODES,
+    TRIAL_COLUMNS,
+    km_per_incident,
+    seen_roads,
+    trial_cells,
+)
 from milemark.viz.reason_words import reason_in_words
 from milemark.viz.stamp import STAMP_PLACE
 
@@ -63,6 +70,7 @@ def render_page(
         trial_columns=TRIAL_COLUMNS,
         trial_cells=trial_cells,
         km_per_incident=km_per_incident,
+        seen_roads=seen_roads,
         reason_in_words=reason_in_words,
         validity={stage: _fields(account["validity"]) for stage, account in accounts.items()},
         charts={name: chart for name, points in curves if (chart := charts.chart_of(points))},
