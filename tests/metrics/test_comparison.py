@@ -71,6 +71,19 @@ def test_rows_without_a_record_compare_with_a_note(tmp_path):
     assert (comparison["trials"], "older release" in comparison["notes"][0]) == ({}, True)
 
 
+def test_one_crowded_scene_does_not_hide_a_gain_in_all_of_them():
+    scenes = np.repeat(np.arange(10), [30, *[3] * 9])
+    found = differences(np.zeros((57, 1)), np.ones((57, 1)), scenes, ("success",))
+    assert found["success"]["verdict"] == "better"
+
+
+def test_a_careful_driver_does_not_creep_beside_a_racer():
+    racer, careful = (failing(0, record=own) for own in (trials(0, 12_000, 30), trials()))
+    assert (
+        compare(racer, careful)["trials"]["endurance.incidents_per_100_km"]["verdict"] == "better"
+    )
+
+
 def test_a_slice_is_compared_only_where_agents_drive_alone():
     comparison = compare(failing(0), failing(0, record=Record(slice={"evaluate.tracks": ["s0/0"]})))
     assert list(comparison["modes"]) == ["log_replay"]

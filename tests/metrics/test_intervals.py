@@ -17,8 +17,8 @@ def coverage(intervals, truth):
 
 
 def scenes_of(random, count):
-    """Each agent's scene. Scenes have 1 to 11 agents."""
-    return np.repeat(np.arange(count), random.integers(1, 12, count))
+    """Each agent's scene. Scenes have 7 agents on average, and a few have dozens."""
+    return np.repeat(np.arange(count), random.geometric(1 / 7, count))
 
 
 def chances(random, scenes, shared):

@@ -33,7 +33,8 @@ def trials(hits=0, metres=5000, incidents=1, stuck=0):
     """A record of 30 braking pairs, of which so many fail, and of 20 like worlds of 10 cars."""
     braking = {f"s{n}/0": [n < hits] * 2 for n in range(30)}
     endurance = {f"m~traffic{n}": (10, metres, incidents, stuck) for n in range(20)}
-    return Record(course="same", trials={"policy": Trials(braking, endurance)})
+    idm = Trials({}, dict.fromkeys(endurance, (10, 5000, 2, 1)))
+    return Record(course="same", trials={"policy": Trials(braking, endurance), "idm": idm})
 
 
 def failing(scenes, of=40, agents=3, **options):

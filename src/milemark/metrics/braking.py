@@ -157,4 +157,5 @@ def braking_test(
             drives = record_rollouts(sim, driver, faults_end=True)
             for trial, spec, own in zip(chosen, specs, drives, strict=True):
                 failed[name][trial.track][trial.rate] |= _has_failed(spec.scene, own, trial.leader)
+        del sim, specs, bank  # or two batches are in memory while the next is built
     return failed

@@ -81,9 +81,9 @@ class Evaluation(NamedTuple):
     def driver(self) -> str:
         return str(self.rows["driver"][0].as_py())
 
-    @property
-    def trials(self) -> Trials:
-        return self.record.trials.get(self.driver, Trials()) if self.record else Trials()
+    def trials(self, driver: str = "") -> Trials:
+        """Return this driver's results beyond its rows, or those of a baseline beside it."""
+        return (self.record or Record()).trials.get(driver or self.driver, Trials())
 
     @property
     def task(self) -> str:
@@ -162,7 +162,7 @@ def _braking(a: Trials, b: Trials) -> dict[str, Any]:
     return dict(differences(first[order], second[order], scenes[order], HITS))
 
 
-def _endurance(a: Trials, b: Trials) -> dict[str, Any]:
+def _endurance(a: Trials, b: Trials, idm: Trials) -> dict[str, Any]:
     """Compare on the worlds that both drove. A driver that creeps is never the safer one."""
     worlds = sorted(a.endurance.keys() & b.endurance.keys())
     if not worlds:
@@ -175,8 +175,9 @@ def _endurance(a: Trials, b: Trials) -> dict[str, Any]:
         sides.append(np.column_stack([incidents / max(metres.mean(), 1) * 1e5, stuck / cars]))
         distances.append(metres.sum())
     table = dict(differences(sides[0], sides[1], units[order], (INCIDENTS, STUCK)))
-    a_creeps = creeps(table[STUCK]["a"], distances[0], distances[1])
-    b_creeps = creeps(table[STUCK]["b"], distances[1], distances[0])
+    idm_metres = sum(idm.endurance[world][1] for world in worlds if world in idm.endurance)
+    a_creeps = creeps(table[STUCK]["a"], distances[0], idm_metres)
+    b_creeps = creeps(table[STUCK]["b"], distances[1], idm_metres)
     if a_creeps or b_creeps:
         verdict = UNCLEAR if a_creeps == b_creeps else BETTER if a_creeps else WORSE
         table[INCIDENTS] |= {"verdict": verdict, "creeps": "a" * a_creeps + "b" * b_creeps}
@@ -236,7 +237,8 @@ def compare(a: Evaluation, b: Evaluation, most_changed: int = 10) -> dict[str, A
             for tag, mask in zip(TAGS, has_tag.T, strict=True)
             if mask.any()
         },
-        "trials": _braking(a.trials, b.trials) | _endurance(a.trials, b.trials),
+        "trials": _braking(a.trials(), b.trials())
+        | _endurance(a.trials(), b.trials(), a.trials("idm")),
         "changed": _most_changed(first, second, most_changed),
         "newly_failing": _newly_failing(first, second),
         "notes": notes,

@@ -6,7 +6,7 @@ import numpy as np
 
 from milemark.base.arrays import Array
 
-# A driver creeps if a larger share of its cars is stuck, or it covers less of another's distance.
+# A driver creeps if a larger share of its cars is stuck, or it covers a smaller share of IDM's km.
 MAX_STUCK, MIN_DISTANCE = 0.5, 0.5
 MIN_MAPS = 10  # from so many on, intervals resample maps, since one map's worlds are alike
 
@@ -22,6 +22,6 @@ def independent_units(worlds: Sequence[str]) -> Array:
     return numbers if len(maps) >= MIN_MAPS else np.arange(len(worlds))
 
 
-def creeps(stuck_share: float, metres: float, others_metres: float) -> bool:
-    """Return whether a driver avoids incidents by hardly driving, beside another on its worlds."""
-    return bool(stuck_share > MAX_STUCK or metres < MIN_DISTANCE * others_metres)
+def creeps(stuck_share: float, metres: float, idm_metres: float) -> bool:
+    """Return whether a driver avoids incidents by hardly driving, beside IDM on the same worlds."""
+    return bool(stuck_share > MAX_STUCK or metres < MIN_DISTANCE * idm_metres)
