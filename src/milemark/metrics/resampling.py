@@ -84,15 +84,18 @@ def mean_intervals(sums: Array, ranges: Sequence[Range]) -> list[list[float] | N
     mean = totals.sum(axis=0) / agents
     reach = (1 + 3 * MIN_SCENES / scenes.clip(1)) * np.abs(totals - mean * counts).max(axis=0)
     lowest, highest = mean * size - reach, mean * size + reach
-    # In a difference, all of its agents change. Once enough scenes differ, it goes against their
-    # trend only as far as a typical one changed, or as the furthest that went that way.
-    changed = np.count_nonzero(totals, axis=0)
+    # In a difference, all of its agents change, or as many as in any real one. But once enough
+    # scenes differ, it goes against their trend only as far as a typical one changed, or twice as
+    # far as any went that way. Otherwise one crowded scene would hide a gain in every scene.
+    changed, largest = np.count_nonzero(totals, axis=0), np.abs(totals).max(axis=0)
+    whole = np.maximum(size, largest)
     typical = np.sqrt(np.square(totals).sum(axis=0) / changed.clip(1))
-    is_known, is_up = changed >= MIN_CHANGED_SCENES, mean > 0
-    fall = np.maximum.reduce([typical, -totals.min(axis=0), size * ~(is_known & is_up)])
-    rise = np.maximum.reduce([typical, totals.max(axis=0), size * ~(is_known & ~is_up)])
-    lowest = np.select([is_share, is_change], [0 * size, -fall], lowest)
-    highest = np.select([is_share, is_change], [size, rise], highest)
+    against = (2 * (-np.sign(mean) * totals).max(axis=0)).clip(typical, largest)
+    against = np.where(changed >= MIN_CHANGED_SCENES, against, whole)
+    lowest = np.select(
+        [is_share, is_change], [0 * size, -np.where(mean > 0, against, whole)], lowest
+    )
+    highest = np.select([is_share, is_change], [size, np.where(mean < 0, against, whole)], highest)
     ends = _ratio_intervals(totals, counts, lowest, highest, size)
     ends[is_share | is_change] = ends[is_share | is_change].clip(-1, 1).round(12)
     ends[is_amount] = ends[is_amount].clip(0)
