@@ -16,7 +16,7 @@ from milemark.cli.main import app
 from milemark.cli.viewing import open_viewer
 from milemark.learn.config import NetworkConfig
 from milemark.learn.policy import Policy, save_policy
-from support.logs import convoy
+from support.logs import UNSEEN_LANES, convoy
 from support.protos import write_records
 from support.towns import write_town
 
@@ -31,7 +31,7 @@ def output_of(*words):
 def logs(tmp_path, monkeypatch):
     """In a folder that is no workspace."""
     monkeypatch.chdir(tmp_path)
-    return write_records(tmp_path / "a.tfrecord", convoy("convoy"))
+    return write_records(tmp_path / "a.tfrecord", convoy("convoy", lanes=UNSEEN_LANES))
 
 
 def write_policy(path, task, push):
