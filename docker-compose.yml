@@ -45,12 +45,12 @@ services:
   mlflow:
     <<: *milemark
     command: >-
-      mlflow server --host 0.0.0.0 --port 5000 --workers 1 --artifacts-destination /artifacts
-      --backend-store-uri postgresql+psycopg://milemark@postgres:5432/mlflow
-      --allowed-hosts mlflow:5000,localhost:5000,127.0.0.1:5000
+      python -m milemark.runner.serve mlflow --host 0.0.0.0 --port 5000
+      --artifacts /artifacts --proxy-artifacts
     environment:
       PGPASSWORD: *password
-      MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
+      MILEMARK_ALLOWED_HOSTS: mlflow
+      MLFLOW_BACKEND_STORE_URI: postgresql+psycopg://milemark@postgres:5432/mlflow
     volumes:
       - artifacts:/artifacts
     ports:
@@ -63,11 +63,11 @@ services:
 
   prefect:
     <<: *milemark
-    command: prefect server start --host 0.0.0.0 --port 4200
+    command: python -m milemark.runner.serve prefect --host 0.0.0.0 --port 4200
     environment:
       PGPASSWORD: *password
+      MILEMARK_ALLOWED_HOSTS: prefect
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://milemark@postgres:5432/prefect
-      # By default any web page that a user opens could start a process through the worker.
       PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS: http://127.0.0.1:4200,http://localhost:4200
       PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
       PREFECT_UI_STATIC_DIRECTORY: /home/milemark/ui

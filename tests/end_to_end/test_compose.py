@@ -9,7 +9,16 @@ from ruamel.yaml import YAML
 
 from support.commands import command, environment, wait_for
 from support.real_data import ROOT
-from support.servers import PASSWORD, allows_origin, answers, free_port, post, postgres, running
+from support.servers import (
+    PASSWORD,
+    allows_origin,
+    answers,
+    check_own_origin_only,
+    free_port,
+    post,
+    postgres,
+    running,
+)
 
 COMPOSE = ROOT / "docker-compose.yml"
 
@@ -58,6 +67,8 @@ def test_the_services_start_pass_their_health_checks_and_run_a_deployment(tmp_pa
         api = services["worker"]["environment"]["PREFECT_API_URL"]
         assert allows_origin(api, api.removesuffix("/api"))
         assert not allows_origin(api, "http://127.0.0.1:1")
+        mlflow = services["worker"]["environment"]["MLFLOW_TRACKING_URI"]
+        check_own_origin_only(api.removesuffix("/api"), mlflow, ("prefect", "mlflow"))
         start = ["deployment", "run", "pipeline/default", "--watch", "--watch-interval=1"]
         start += ["--param=until=cache", '--param=overrides=["demo.scenes=2"]']
         command("prefect", *start, cwd=workspace, env=home | {"PREFECT_API_URL": api})

@@ -3,8 +3,6 @@
 import json
 import signal
 import socket
-import urllib.error
-import urllib.request
 from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
@@ -17,7 +15,16 @@ from milemark.runner.request import NewSettings, Request
 from milemark.store.workspace import Workspace
 from support.browser import open_page
 from support.commands import BIN, TINY, all_ended, command, environment, ledger, milemark, wait_for
-from support.servers import PASSWORD, allows_origin, answers, free_port, post, postgres, running
+from support.servers import (
+    PASSWORD,
+    allows_origin,
+    answers,
+    check_own_origin_only,
+    free_port,
+    post,
+    postgres,
+    running,
+)
 
 pytestmark = pytest.mark.xdist_group("up")
 STAGES = ["survey", "cache", "filter", "rollout", "train", "evaluate"]
@@ -45,7 +52,10 @@ def team(tmp_path_factory):
         watch = ["deployment", "run", "pipeline/default", "--watch", "--watch-interval=1"]
         overrides = '--param=overrides=["seed=3"]'
         command("prefect", *watch, overrides, cwd=folder, env=env | {"PREFECT_API_URL": api})
-        yield SimpleNamespace(folder=folder, server=server, env=env, api=api, up=up, log=log)
+        mlflow = f"http://127.0.0.1:{ports[1]}"
+        yield SimpleNamespace(
+            folder=folder, server=server, env=env, api=api, mlflow=mlflow, up=up, log=log
+        )
 
 
 def select(team, statement, database="milemark"):
@@ -94,16 +104,12 @@ def test_a_deployment_goes_from_trigger_to_a_registered_policy_with_equal_counts
     assert not list(team.folder.glob(".milemark/*.db"))
 
 
-def test_prefect_serves_pages_of_its_own_origin_only(team):
+def test_prefect_and_mlflow_serve_pages_of_their_own_origin_only(team):
     own = team.api.removesuffix("/api")
     assert allows_origin(team.api, own)
     assert allows_origin(team.api, own.replace("127.0.0.1", "localhost"))
     assert not allows_origin(team.api, "http://127.0.0.1:1")
-    # A browser sends plain text without asking first, so the server must not take it for JSON.
-    plain = {"Content-Type": "text/plain"}
-    request = urllib.request.Request(f"{team.api}/flows/", b'{"name": "other"}', plain)
-    with pytest.raises(urllib.error.HTTPError, match="422"):
-        urllib.request.urlopen(request, timeout=10)
+    check_own_origin_only(own, team.mlflow)
 
 
 def test_the_link_to_mlflow_leads_a_browser_to_the_counts_the_failures_and_the_report(
@@ -165,7 +171,9 @@ def test_a_run_waits_its_turn_outlasts_a_restart_of_the_server_and_has_no_earlie
         wait_for(lambda: "Waiting for another run" in str(post(f"{team.api}/logs/filter", own)))
         assert select(team, "select count(*) from runs") == runs
         services = psutil.Process(team.up.pid).children()
-        (server,) = [p for p in services if p.cmdline()[3:5] == ["prefect", "server"]]
+        (server,) = [
+            p for p in services if p.cmdline()[3:5] == ["milemark.runner.serve", "prefect"]
+        ]
         server.kill()
     wait_for(lambda: "started again" in team.log.read_text() and answers(f"{team.api}/health"))
     assert ending(team, run) == "COMPLETED"

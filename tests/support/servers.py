@@ -1,5 +1,6 @@
 """Throw-away servers on loopback."""
 
+import http.client
 import json
 import os
 import secrets
@@ -10,8 +11,9 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 import psycopg
@@ -61,6 +63,36 @@ def allows_origin(api, origin):
             return response.headers["Access-Control-Allow-Origin"] in (origin, "*")
     except urllib.error.HTTPError:
         return False
+
+
+def _status(url, body, headers):
+    """Send no header but these: a page's simple request has no Content-Type."""
+    address = urlsplit(url)
+    with closing(http.client.HTTPConnection(address.netloc, timeout=10)) as connection:
+        connection.request("POST" if body else "GET", address.path, body, headers)
+        return connection.getresponse().status
+
+
+def check_own_origin_only(prefect, mlflow, names=("localhost", "localhost")):
+    """Both servers, on loopback, serve their own pages and clients that call them by `names`."""
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    upgrade |= {"Sec-WebSocket-Key": "A" * 22 + "==", "Sec-WebSocket-Protocol": "prefect"}
+    for url, body, headers, success in (
+        (f"{prefect}/api/events/out", None, upgrade, 101),
+        (f"{prefect}/api/deployments/filter", b"{}", {"Content-Type": "application/json"}, 200),
+        (f"{prefect}/api/deployments/filter", b"{}", {}, None),
+        (f"{mlflow}/", None, {}, 200),
+        (f"{mlflow}/graphql", b'{"query": "{test}"}', {}, None),
+    ):
+        port = urlsplit(url).port
+        host = names[url.startswith(f"{mlflow}/")]
+        own = [{}, {"Origin": f"http://localhost:{port}"}, {"Host": f"{host}:{port}"}]
+        if success:
+            assert [_status(url, body, headers | more) for more in own] == [success] * 3, url
+        origins = ("http://other.example", "http://127.0.0.1:1", "null", "http://localhost:x")
+        foreign = [{"Origin": origin} for origin in origins] + [{"Host": f"other.example:{port}"}]
+        foreign += [{"Host": f"other.example:{port}", "Origin": f"http://other.example:{port}"}]
+        assert {_status(url, body, headers | more) for more in foreign} == {403}, url
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from milemark.tracking.addresses import OFFLINE, UI_VARIABLE, mlflow_uri
 from milemark.tracking.publish import check_reachable
 
 HOST = "127.0.0.1"
+SERVE = "milemark.runner.serve"
 POOL = "milemark"
 START_SECONDS = 180
 MAX_RESTARTS = 3  # of each service
@@ -139,11 +140,9 @@ def up(
     environment |= {
         "PATH": path_with_our_python(),
         "PREFECT_API_URL": f"{prefect}/api",
-        # By default any web page that the user opens could start a process through the worker.
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"{prefect},http://localhost:{prefect_port}",
         "PREFECT_UI_STATIC_DIRECTORY": str(workspace.state / "prefect" / "ui"),
-        "MLFLOW_BACKEND_STORE_URI": store,  # not an argument, which anyone could read
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_BACKEND_STORE_URI": store,
         UI_VARIABLE: without_passwords(ui),
     }
     with ExitStack() as stack:
@@ -151,17 +150,13 @@ def up(
         check_imports(workspace, workspace.root.glob("flows/*.py"))
         services = Services(workspace, environment, stack.enter_context(closing(Reaper())))
         check_reachable(workspace.state)
-        services.start(
-            "prefect", "prefect", "server", "start", "--host", HOST, "--port", str(prefect_port)
-        )
+        services.start("prefect", SERVE, "prefect", f"--port={prefect_port}")
         if ui != store:
             from milemark.tracking.mlflow_runs import MlflowLog
 
             MlflowLog(workspace.state)  # two processes that both create the store would crash
-            address = ["--host", HOST, "--port", str(mlflow_port)]
-            root = (workspace.state / "mlartifacts").as_uri()
-            artifacts = ["--no-serve-artifacts", "--default-artifact-root", root]
-            services.start("mlflow", "mlflow", "server", *address, "--workers", "1", *artifacts)
+            artifacts = f"--artifacts={workspace.state / 'mlartifacts'}"
+            services.start("mlflow", SERVE, "mlflow", f"--port={mlflow_port}", artifacts)
         services.wait_for(f"{prefect}/api/health")
         services.start("worker", "prefect", "worker", "start", "--pool", POOL, "--type", "process")
         services.wait_for(f"{prefect}/api/work_pools/{POOL}")
