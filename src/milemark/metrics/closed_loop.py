@@ -24,8 +24,8 @@ from milemark.sim.spec import WorldSpec
 
 # Among reactive traffic each of a scene's agents has its own version of all the others' tracks. One
 # driver's rollouts of a scene hold about so many states, at 28 bytes each, and at least MIN_OTHERS
-# tracks a world. With 91 steps, that leaves none out up to 250 agents.
-MAX_STATES = 6_000_000
+# tracks a world. With 91 steps, that leaves none out up to 165 agents.
+MAX_STATES = 2_500_000
 MIN_OTHERS = 16
 
 
