@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from milemark.sim.casting import require_vehicles
 from milemark.sim.config import Task
 from milemark.sim.observation import Observation
 from milemark.sim.simulator import Simulator
@@ -32,7 +33,12 @@ def baselines(task: Task) -> dict[str, Driver]:
 
 
 def start_drive(sim: Simulator, driver: Driver) -> Observation[Tensor]:
-    """Reset the simulator, and the driver if it has a `reset(sim)`."""
+    """Reset the simulator, and the driver if it has a `reset(sim)`.
+
+    The expert follows any agent's log. Every other driver is refused all but vehicles.
+    """
+    if driver is not BUILT_IN["expert"]:
+        require_vehicles(sim.specs, "this driver")
     obs = sim.reset()
     if reset := getattr(driver, "reset", None):
         reset(sim)

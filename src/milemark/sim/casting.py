@@ -7,12 +7,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from milemark.base.arrays import Array
-from milemark.scene import TIME_STEP, Scene
+from milemark.scene import TIME_STEP, AgentKind, Scene, track_id
 from milemark.scene.resample import resample
 from milemark.sim.config import SimConfig
 from milemark.sim.spec import SimulatorError, WorldSpec, checked_agents, default_agents
 
 Playable = Scene | WorldSpec
+
+
+def require_vehicles(specs: Sequence[WorldSpec], driver: str) -> None:
+    """Refuse worlds in which `driver`, as a message names it, would drive anything but vehicles."""
+    for scene, agents, _ in specs:
+        for agent in agents[scene.agents.kind[agents] != AgentKind.VEHICLE.value].tolist():
+            kind = AgentKind(scene.agents.kind[agent]).name.lower()
+            raise SimulatorError(
+                f"Track {track_id(scene.id, scene.agents.id[agent])} is of the kind {kind}, and "
+                f"{driver} is for vehicles. Only the expert and your own actions can move it."
+            )
 
 
 class Caster:
