@@ -326,20 +326,41 @@ def _policy_to_export(workspace: "Workspace") -> Path:
 @app.command()
 def export(
     what: Annotated[
-        str, typer.Argument(metavar="WHAT", help="episodes (TFRecords) or model (a SavedModel).")
+        str,
+        typer.Argument(
+            metavar="WHAT",
+            help="episodes (TFRecords), model (a SavedModel) or scenario (OpenSCENARIO).",
+        ),
     ],
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A folder that does not exist yet.")
+    item: Annotated[
+        str,
+        typer.Argument(
+            metavar="DIR|ID",
+            help="A new folder. For a scenario: the id of a scene or an exam case, or its file.",
+        ),
     ],
     split: Annotated[str, typer.Option(help="Of episodes: train, validation or all.")] = "all",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Of a scenario: .xosc")
+    ] = None,
+    source: Annotated[
+        str | None,
+        typer.Option("--source", metavar="SOURCE", help="Holds the scene. Default: the cache."),
+    ] = None,
 ) -> None:
-    """Write the filtered traces or simulator episodes, or the policy, for TensorFlow."""
+    """Write episodes or the policy for TensorFlow, or a scene as OpenSCENARIO and OpenDRIVE."""
     from milemark.base.files import written_aside
 
-    workspace = _workspace()
-    if what not in ("episodes", "model") or folder.exists():
+    if what == "scenario":
+        from milemark.cli.exporting import export_scene
+
+        _print(export_scene(item, source, output))
+        return
+    workspace, folder = _workspace(), Path(item)
+    if what not in ("episodes", "model") or folder.exists() or output or source:
         raise MilemarkError(
-            "Say `milemark export episodes DIR` or `milemark export model DIR`, with a new DIR."
+            "Say `milemark export episodes DIR` or `milemark export model DIR`, with a new DIR; "
+            "or `milemark export scenario ID -o FILE.xosc`."
         )
     with written_aside(folder) as aside:
         if what == "model":

@@ -14,7 +14,7 @@ from milemark.viz.shot import Shot
 SUFFIXES = (".svg", ".png", ".gif")
 
 
-def _find(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
+def cached_scene(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
     """Load a scene by its id, or by a track's id together with that agent's index."""
     (folder,) = checked_outputs(workspace.root, f"cache/{SCENES_FOLDER}")
     store = SceneStore(folder)
@@ -52,7 +52,7 @@ def render(
     workspace: Workspace, item: str, policy: str | None, output: Path | None, step: int | None
 ) -> str:
     """Write the picture, and return what to tell the user."""
-    scene, agents = _find(workspace, item)
+    scene, agents = cached_scene(workspace, item)
     if step is not None and not 0 <= step < scene.steps:
         raise MilemarkError(f"--step is {step}, but the scene's steps are 0 to {scene.steps - 1}.")
     output = output or Path(re.sub(r"[^\w.-]", "_", item) + ".svg")
