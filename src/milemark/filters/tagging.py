@@ -6,7 +6,7 @@ from milemark.base.arrays import Array
 from milemark.filters.lane_changes import LaneChange, lane_changes
 from milemark.filters.samples import SAMPLE_SECONDS, Samples
 from milemark.filters.tags import TAGS
-from milemark.scene import AgentKind, Agents, Scene, SignalState, wrap_angle
+from milemark.scene import AgentKind, Agents, Mission, Scene, SignalState, wrap_angle
 from milemark.scene.stop_lines import STOP_SIGN, StopLines, stop_lines
 
 MIN_TRAVEL = 2.0  # metres from its first position; a track that goes less far has no tag
@@ -158,8 +158,32 @@ def _lights_of(scene: Scene) -> StopLines:
     return StopLines(*(column[lines.signal != STOP_SIGN] for column in lines))
 
 
+def _turn_tags(turn: Array) -> dict[str, Array]:
+    is_u_turn = np.abs(turn) > U_TURN
+    return {
+        "straight": np.abs(turn) <= TURN,
+        "left": (turn > TURN) & ~is_u_turn,
+        "right": (turn < -TURN) & ~is_u_turn,
+        "u_turn": is_u_turn,
+    }
+
+
+def _mission_tags(mission: Mission) -> list[str]:
+    """Return the tag of the turn that a mission's path makes within its distance."""
+    moves = np.diff(mission.path, axis=0)
+    moves = moves[moves.any(axis=1)]
+    metres = np.hypot(*moves.T)
+    x, y = moves[metres.cumsum() - metres <= mission.distance].T
+    turn = wrap_angle(np.diff(np.arctan2(y, x))).sum()
+    return [name for name, has_it in _turn_tags(turn).items() if has_it]
+
+
 def track_tags(scene: Scene) -> dict[int, list[str]]:
     """Return the tags of each vehicle or cyclist that moves, by index, in the order of TAGS."""
+    return _log_tags(scene) | {mission.agent: _mission_tags(mission) for mission in scene.missions}
+
+
+def _log_tags(scene: Scene) -> dict[int, list[str]]:
     travel = _travel(scene.agents)
     movers = np.flatnonzero(travel > MIN_TRAVEL)
     if not len(movers):
@@ -180,12 +204,8 @@ def track_tags(scene: Scene) -> dict[int, list[str]]:
         for row in np.flatnonzero(unprotected):
             unprotected[row] = _crosses_oncoming(samples, chosen[row], not_turning_left)
         changes_lane = np.isin(chosen, [change.agent for change in changes])
-        is_u_turn = np.abs(turn[chosen]) > U_TURN
         found = {
-            "straight": np.abs(turn[chosen]) <= TURN,
-            "left": (turn[chosen] > TURN) & ~is_u_turn,
-            "right": (turn[chosen] < -TURN) & ~is_u_turn,
-            "u_turn": is_u_turn,
+            **_turn_tags(turn[chosen]),
             "unprotected_left": unprotected,
             "lane_change": changes_lane,
             "cut_in": _cut_in(samples, chosen, lead, gap, changes) & ~changes_lane,

@@ -11,6 +11,7 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.base.hashing import seed_of
+from milemark.filters.controlled import has_mission, named_to_drive
 from milemark.filters.tagging import TURN, heading_change
 from milemark.learn.config import TrainConfig
 from milemark.scenarios.augmentation import stretched
@@ -133,16 +134,19 @@ class WorldSampler:
                 last = scene.agents.last_valid_step()[agents]
                 latest = first + (last - first) * LATEST_START
                 able = last - first >= min(SHORTEST_EPISODE, (scene.steps - 1) // 2 or 1)
+                able |= has_mission(scene)[agents] & (start == 0)
                 for agent in agents[able].tolist():
                     self.packer.route_of(scene, agent)
             else:
-                able = has_far_to_go(scene, start)[agents]
+                able = (has_far_to_go(scene, start) & ~has_mission(scene))[agents]
+            is_a_test = named_to_drive(scene).any()  # it is played whole: its log is no safe start
+            latest = first if is_a_test else latest
             if able.any():
                 self.packer.pack_scene(scene)
                 spec = WorldSpec(scene, agents[able])
-                together.append(
-                    TrainingWorld(spec, int(first[able].min()), scene.steps * LATEST_START)
-                )
+                earliest = int(first[able].min())
+                until = earliest if is_a_test else scene.steps * LATEST_START
+                together.append(TrainingWorld(spec, earliest, until))
             turns = np.abs(heading_change(scene.agents, agents[able])) > TURN
             weights += np.where(turns, ppo.turning_weight, 1.0).tolist()
             for place in np.flatnonzero(able):

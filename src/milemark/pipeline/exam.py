@@ -31,7 +31,12 @@ NO_CERTIFICATION = (
     "These cases follow Euro NCAP, UN R157 and interPlan in outline only. "
     "This is no certification, and no rating by any of them."
 )
-CONDITIONS = {"task": "route", "start_step": 0, "on_contact": "remove", "traffic": "replay"}
+CONDITIONS: dict[str, Any] = {
+    "task": "route",
+    "start_step": 0,
+    "on_contact": "remove",
+    "traffic": "replay",
+}
 
 Outcomes = Mapping[str, Sequence[AgentOutcome]]  # by driver, the subject first; then by case
 
@@ -133,7 +138,7 @@ def sit_exam(
     proofs = witnesses(scenes, bank)
     results = {name: list(map(_result, cases, proofs, ended)) for name, ended in outcomes.items()}
     own = results.pop(subject.name)
-    report = _summary(own) | {
+    report: dict[str, Any] = _summary(own) | {
         "driver": subject.name,
         "baselines": {name: _summary(rows) for name, rows in results.items()},
         "exam_version": VERSION,

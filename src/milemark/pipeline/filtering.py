@@ -17,7 +17,7 @@ from milemark.base.progress import Progress
 from milemark.base.tables import write_table
 from milemark.execution.executor import Executor
 from milemark.filters.config import FilterConfig, SceneChoice
-from milemark.filters.controlled import named_without_clean_log, not_controlled
+from milemark.filters.controlled import named_to_drive, named_without_clean_log, not_controlled
 from milemark.filters.demonstrations import LONG_ENOUGH, RULES, measure_motion, unfit
 from milemark.filters.extra_tracks import extra_tracks
 from milemark.filters.scenes import not_selected, settings_behind, unmatched_names
@@ -35,7 +35,7 @@ from milemark.store.selection import SELECTION, SELECTION_FILE, read_selection
 from milemark.store.tags import TAGS_FILE, TRACK_TAGS, SceneTags
 
 SCENES_PER_TASK, SCENES_PER_WORKER = 32, 256
-_JUDGED = pa.schema([SELECTION.field(name) for name in ("controlled", "demonstrations", "is_map")])
+_JUDGED = pa.schema(list(SELECTION)[2:])  # all but the scene and its split
 
 
 class _Judged(NamedTuple):
@@ -49,6 +49,7 @@ class _Judged(NamedTuple):
     is_bare: bool  # it has lanes, and no agent
     validity: Validity
     tags: SceneTags
+    named: list[str]
 
 
 @dataclass
@@ -109,6 +110,7 @@ def _judge(ref: SceneRef, config: FilterConfig) -> _Judged:
         is_bare=not len(ids) and MapKind.LANE in scene.map.kind,
         validity=validity,
         tags={str(ids[agent]): names for agent, names in tags.items() if names},
+        named=ids[controlled & named_to_drive(scene)].tolist(),
     )
 
 
@@ -141,7 +143,7 @@ def _account_tracks(
             partial(_judge_all, config=config), batched(refs, SCENES_PER_TASK)
         ):
             rows = []
-            for scene, agents, losses, controlled, extra, is_bare, validity, tags in batch:
+            for scene, agents, losses, controlled, extra, is_bare, validity, tags, named in batch:
                 tagged.update(tag for agent in controlled for tag in tags.get(agent, ()))
                 merge(out.validity, validity)
                 side = next(next_sides)
@@ -155,7 +157,14 @@ def _account_tracks(
                     reason, detail = losses.get(index, (None, f"{kept}, and a demonstration"))
                     out.ledger.add(Row(Unit.TRACK, track_id(scene, agent), scene, reason, detail))
                 chosen = [agent for index, agent in enumerate(agents) if index not in losses]
-                rows.append({"controlled": controlled, "demonstrations": chosen, "is_map": is_map})
+                rows.append(
+                    {
+                        "controlled": controlled,
+                        "demonstrations": chosen,
+                        "is_map": is_map,
+                        "named": named,
+                    }
+                )
             tables.append(pa.Table.from_pylist(rows, _JUDGED))
             tag_writer.write_table(_tag_rows(batch))
             progress.advance(len(batch))
@@ -261,7 +270,12 @@ def _no_demonstration_advice(side: Side, config: FilterConfig) -> str:
     lines = []
     controlled = side.validity.get("controlled.valid_steps", FieldStats())
     longest = controlled.high or side.validity.get("valid_steps", FieldStats()).high
-    if longest and longest < config.min_steps:
+    if side.track_losses[Reason.NO_LOG] == controlled.valid > 0:
+        lines.append(
+            "Authored scenarios have no log to clone. Give some logs or maps beside them, or score "
+            "a driver on them with `milemark evaluate`."
+        )
+    elif longest and longest < config.min_steps:
         which = "controlled track" if controlled.high else "track"
         lines.append(
             f"The longest {which} has {LONG_ENOUGH.compare(longest, config)}. "

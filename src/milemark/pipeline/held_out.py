@@ -84,8 +84,7 @@ def training_groups(
     taught = [
         row.scene
         for row in read_selection(selection)
-        if row.split is not Split.VALIDATION
-        and (row.demonstrations or row.is_map or row.scene in maps)
+        if row.split is not Split.VALIDATION and (row.practised or row.is_map or row.scene in maps)
     ]
     index = store.index
     groups = index["group"].filter(pc.is_in(index["id"], pa.array(taught, pa.string())))

@@ -33,11 +33,11 @@ def _load(ref: SceneRef, agents: list[str]) -> tuple[Scene, Array]:
 
 
 def training_corpus(scenes_folder: Path, selection: Path, maps: Collection[str] = ()) -> Corpus:
-    """Gather the training scenes that have a demonstration, and those whose map is in `maps`."""
+    """Gather the training scenes that have an agent to drive, and those whose map is in `maps`."""
     driven = {
-        row.scene: row.demonstrations
+        row.scene: row.practised
         for row in read_selection(selection)
-        if row.split is not Split.VALIDATION and (row.demonstrations or row.scene in maps)
+        if row.split is not Split.VALIDATION and (row.practised or row.scene in maps)
     }
     refs = SceneStore(scenes_folder).find(list(driven))
     return Corpus(

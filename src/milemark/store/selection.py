@@ -9,7 +9,7 @@ import pyarrow as pa
 from milemark.base.tables import read_table, versioned
 from milemark.filters.splits import Split
 
-VERSION = 2
+VERSION = 3
 SELECTION_FILE = "selection.parquet"
 SELECTION = versioned(
     VERSION,
@@ -18,6 +18,7 @@ SELECTION = versioned(
     controlled=pa.list_(pa.string()),
     demonstrations=pa.list_(pa.string()),
     is_map=pa.bool_(),
+    named=pa.list_(pa.string()),
 )
 
 
@@ -27,13 +28,23 @@ class Selected(NamedTuple):
     controlled: list[str]
     demonstrations: list[str]
     is_map: bool  # it has lanes and no agents, and is used for generated traffic
+    named: list[str]  # the controlled agents that it chooses, or that have a mission
+
+    @property
+    def practised(self) -> list[str]:
+        """The agents that PPO drives. Unlike cloning, it needs no sound log of those named."""
+        return list(dict.fromkeys([*self.demonstrations, *self.named]))
 
 
 def _from_version_1(selection: pa.Table) -> pa.Table:
     return selection.append_column("is_map", pa.array([False] * len(selection), pa.bool_()))
 
 
-_MIGRATIONS = {1: _from_version_1}
+def _from_version_2(selection: pa.Table) -> pa.Table:
+    return selection.append_column("named", pa.array([[]] * len(selection), pa.list_(pa.string())))
+
+
+_MIGRATIONS = {1: _from_version_1, 2: _from_version_2}
 
 
 def scenes_of(path: Path, side: Split) -> pa.ChunkedArray:
@@ -45,7 +56,5 @@ def scenes_of(path: Path, side: Split) -> pa.ChunkedArray:
 def read_selection(path: Path) -> Iterator[Selected]:
     """Yield each selected scene, in order of id."""
     for batch in read_table(path, VERSION, _MIGRATIONS).to_batches(4096):
-        for scene, split, controlled, chosen, is_map in zip(
-            *batch.to_pydict().values(), strict=True
-        ):
-            yield Selected(scene, Split(split), controlled, chosen, is_map)
+        for scene, split, *agents in zip(*batch.to_pydict().values(), strict=True):
+            yield Selected(scene, Split(split), *agents)

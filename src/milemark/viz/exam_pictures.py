@@ -54,7 +54,8 @@ def draw_family(path: Path, title: str, summary: str, rows: Sequence[Row]) -> No
     passed = sum(row["outcome"] == "success" for row in counted)
     title += f": {passed} of {len(counted)} passed"
     left = MARGIN + 10 + max(round(font.getlength(", ".join(labels))) for labels in lines)
-    width = max(left + CELL_WIDTH * len(columns), MARGIN + round(large.getlength(title))) + MARGIN
+    cell = max(CELL_WIDTH, *(14 + round(font.getlength(text)) for c in columns for text in c))
+    width = max(left + cell * len(columns), MARGIN + round(large.getlength(title))) + MARGIN
     caption = textwrap.wrap(summary.replace("`", ""), (width - 2 * MARGIN) // 7)
     top = MARGIN + LINE * (2 + len(caption) + len(columns[0]))
     image = Image.new("RGB", (width, top + CELL_HEIGHT * len(lines) + MARGIN), BACKGROUND)
@@ -62,13 +63,13 @@ def draw_family(path: Path, title: str, summary: str, rows: Sequence[Row]) -> No
     draw.text((MARGIN, MARGIN), title, INK, large)
     draw.text((MARGIN, MARGIN + 1.3 * LINE), "\n".join(caption), FAINT, font)
     for k, labels in enumerate(columns):
-        place = (left + (k + 0.5) * CELL_WIDTH, top - 8)
+        place = (left + (k + 0.5) * cell, top - 8)
         draw.text(place, "\n".join(labels), INK, font, "md", align="center")
     for k, labels in enumerate(lines):
         draw.text((left - 10, top + (k + 0.5) * CELL_HEIGHT), ", ".join(labels), INK, font, "rm")
     for row, line, column in zip(rows, down, across, strict=True):
-        x, y = left + CELL_WIDTH * columns.index(column), top + CELL_HEIGHT * lines.index(line)
+        x, y = left + cell * columns.index(column), top + CELL_HEIGHT * lines.index(line)
         words, ink, colour = _look(row)
-        draw.rectangle((x + 1, y + 1, x + CELL_WIDTH - 2, y + CELL_HEIGHT - 2), colour)
-        draw.text((x + CELL_WIDTH / 2, y + CELL_HEIGHT / 2), words, ink, font, "mm")
+        draw.rectangle((x + 1, y + 1, x + cell - 2, y + CELL_HEIGHT - 2), colour)
+        draw.text((x + cell / 2, y + CELL_HEIGHT / 2), words, ink, font, "mm")
     image.save(path)

@@ -26,6 +26,18 @@ def require(name: str, value: float, low: float, high: float) -> float:
     return float(value)
 
 
+def _tangents(chords: Array, lengths: Array) -> Array:
+    """Return the direction at each point. It is exact on straights and on evenly drawn arcs."""
+    # The longer chord at a point weighs more, so that a straight stays straight up to a bend.
+    weighted = np.pad(chords * lengths[:, None], ((1, 1), (0, 0)))
+    tangents = unit(weighted[:-1] + weighted[1:])
+    for end, inner in ((0, 1), (-1, -2)) if len(chords) > 1 else ():
+        if lengths[end] < 4 * SPACING and math.isclose(lengths[end], lengths[inner], rel_tol=0.01):
+            chord = tangents[end]  # an arc's tangents at the two ends of a chord mirror each other
+            tangents[end] = 2 * (chord @ tangents[inner]) * chord - tangents[inner]
+    return tangents
+
+
 class Curve:
     """A polyline through `points` [n, 2 or 3], in its map's source coordinates.
 
@@ -47,10 +59,7 @@ class Curve:
         lengths = np.hypot(*chords.T)
         self.arcs = np.concatenate([[0], lengths.cumsum()])
         self.length = float(self.arcs[-1])
-        self._chords = chords / lengths[:, None]
-        # The shorter chord at a point weighs more, so that a straight stays so up to a bend.
-        weighted = np.pad(self._chords / lengths[:, None], ((1, 1), (0, 0)))
-        self._tangents = unit(weighted[:-1] + weighted[1:])
+        self._tangents = _tangents(chords, lengths)
 
     def __repr__(self) -> str:
         (x0, y0), (x1, y1) = self.points[[0, -1], :2]
@@ -137,8 +146,6 @@ def arc(start: ArrayLike, heading: float, radius: float, degrees: float) -> Curv
     length = require("radius", radius, 1, 100_000) * abs(turn)
     if length < 4 * SAME_POINT:
         raise ScenarioError(f"A bend of {degrees} degrees has no length.")
-    # A last point just before the end gives the arc its true heading there.
-    shares = [*np.linspace(0, 1, math.ceil(length / SPACING) + 1)[:-1], 1 - 2e-3 / length, 1]
-    angles = heading + turn * np.array(shares)
+    angles = heading + np.linspace(0, turn, math.ceil(length / SPACING) + 2)
     outward = np.column_stack([np.sin(angles), -np.cos(angles), np.zeros(len(angles))])
     return Curve(with_height(start) + math.copysign(radius, turn) * (outward - outward[0]))

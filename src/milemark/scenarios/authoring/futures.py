@@ -1,9 +1,13 @@
 """`sample_futures`: new routes and any duration for the agents of a logged scene."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.base.hashing import seed_of
+from milemark.drivers.batches import world_batches
+from milemark.drivers.built_in import BUILT_IN, drive
 from milemark.readers.assemble import no_lights
 from milemark.routes.lanes import LaneNetwork
 from milemark.scenarios.authoring.curves import ScenarioError, require
@@ -12,6 +16,8 @@ from milemark.scenarios.signal_plans import plan_signals
 from milemark.scenarios.traffic import TrafficMap
 from milemark.scene import AgentKind, Agents, Mission, Scene, Script, Signals, SignalState
 from milemark.scene.resample import resample
+from milemark.sim.config import SimConfig
+from milemark.sim.simulator import Simulator
 
 ON_LANE, ALIGNED = 1.5, 0.85  # metres from a lane's centre, and the cosine to it, of a car on it
 CENTRED = 0.8  # metres: a standing car that is further from the centre is parked
@@ -19,7 +25,7 @@ AS_NEAR = 0.3  # metres by which a lane may be further than the nearest, as at a
 LEVEL = 3.0  # metres of height between an agent's centre and its lane
 MOVING = 0.5  # m/s
 TOP_SPEED = 40.0  # m/s, for which a route is long enough
-LEAST_PACE = 1.0  # m/s that a mission must average, as far as half of its lanes allow
+SHARE_OF_IDM = 0.7  # of the distance that IDM covers, that a mission asks for
 SHORTEST_ROUTE = 10.0  # metres
 PLANS = 40  # drawn for a junction, of which the one most like its lights at present is kept
 SAME_LIGHT = 2.0  # metres between stop points
@@ -66,9 +72,7 @@ def _signals(
         entries = scene.map.points[scene.map.start[junction.entries], :2]
         entry, light = np.nonzero(np.linalg.norm(entries[:, None] - points, axis=2) < SAME_LIGHT)
         if len(light):
-            drawn = [
-                plan_signals(scene.map, network, [junction], steps, random) for _ in range(PLANS)
-            ]
+            drawn = [plan_signals(scene, network, [junction], steps, random) for _ in range(PLANS)]
             agreed = [(np.isin(p.state[entry, 0], _GO) == may_go[light]).sum() for p in drawn]
             plans.append(drawn[int(np.argmax(agreed))])
     joined = {name: np.concatenate([vars(plan)[name] for plan in plans]) for name in vars(plans[0])}
@@ -93,14 +97,28 @@ def _from_now(agents: Agents, present: Array, step: int, steps: int, stands: Arr
     )
 
 
+def _with_distances(futures: list[Scene]) -> list[Scene]:
+    """Set each mission's distance by IDM's drive, which stands in for the human's."""
+    config = SimConfig(task="route", on_contact="ignore", max_segments=0, rays=0)
+    done = []
+    for batch in world_batches(futures):
+        sim = Simulator([futures[index] for index in batch], config)
+        drive(sim, BUILT_IN["idm"])
+        covered = iter((SHARE_OF_IDM * sim.events().route_distance.clip(min=0)).tolist())
+        for scene in sim.scenes:
+            missions = (replace(m, distance=round(next(covered), 2)) for m in scene.missions)
+            done.append(replace(scene, missions=tuple(missions)))
+    return done
+
+
 def sample_futures(
     scene: Scene, count: int = 32, seconds: float = 20.0, *, step: int | None = None, seed: int = 0
 ) -> list[Scene]:
     """Return `count` scenes that go on from a logged one's `step`, and use nothing after it.
 
-    Each vehicle on a lane gets a mission along random successors. Others who move go straight on,
-    and the rest stand. Junctions with lit lights get a signal plan. `step` counts in 0.1 s, and is
-    by default the scene's present, or else its first step.
+    Each vehicle on a lane gets a mission along random successors, for 70% of the distance that IDM
+    covers there. Others who move go straight on, and the rest stand. Junctions with lit lights get
+    a signal plan. `step` counts in 0.1 s, and is by default the scene's present, or else 0.
 
         sample_futures(next(milemark.read("logs")), count=32, seconds=30)
     """
@@ -124,8 +142,8 @@ def sample_futures(
         missions = {}
         for index, points in starts.items():
             path = _route(network, points, TOP_SPEED * seconds, random)
-            if (length := float(np.hypot(*np.diff(path, axis=0).T).sum())) >= SHORTEST_ROUTE:
-                missions[index] = Mission(index, path, min(LEAST_PACE * seconds, length / 2))
+            if np.hypot(*np.diff(path, axis=0).T).sum() >= SHORTEST_ROUTE:
+                missions[index] = Mission(index, path, 0.0)
         if not missions:
             raise ScenarioError(f"No vehicle of {scene.id} is on a lane at step {step}.")
         unrouted = np.isin(np.arange(len(present)), list(missions), invert=True)
@@ -146,4 +164,4 @@ def sample_futures(
                 **{name: getattr(scene, name) for name in _KEPT},
             )
         )
-    return futures
+    return _with_distances(futures)

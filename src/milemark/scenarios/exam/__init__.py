@@ -55,7 +55,7 @@ FAMILIES = dict(
         _family(junctions.merge, speed=(40, 60, 80), platoon=(3, 6), gap=(3, 4.5, 6, 8)),
         _family(junctions.roundabout, radius=(14, 20, 26), leave=(2, 3), gap=(4, 6, 8)),
         _family(vulnerable.pedestrian, speed=_TOWN, side=("near", "far"), impact=(25, 50, 75)),
-        _family(vulnerable.hidden_pedestrian, speed=_TOWN, clearance=(1, 2), other=(5, 8, 12)),
+        _family(vulnerable.hidden_pedestrian, speed=_TOWN, other=(5, 8), clearance=(1, 2, 3)),
         _family(vulnerable.cyclist, speed=_TOWN, side=("near", "far"), other=(10, 15, 20)),
         _family(vulnerable.hidden_cyclist, speed=_TOWN, clearance=(4, 7), other=(10, 15, 20)),
         _family(

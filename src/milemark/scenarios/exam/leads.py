@@ -79,8 +79,9 @@ def head_on(speed: float, other: float, ttc: float, overlap: float) -> Scenario:
     """An oncoming car drifts over, to `overlap` % of the ego's width. The shoulder is wide."""
     road, closing = open_road(speed, shoulder=2.5), (speed + other) * KMH
     against, gap = road.lane(-1), closing * (ttc + 1.5)
+    behind = 300  # metres of road for the other to drive on along
     test = Scenario(road, seconds=15)
-    test.ego(road.lane(), at=START, speed=speed * KMH, distance=8 * speed * KMH)
-    car = test.add("car", against, at=against.length - ahead_by(gap), speed=other * KMH)
+    test.ego(road.lane(), at=START + behind, speed=speed * KMH, distance=8 * speed * KMH)
+    car = test.add("car", against, at=against.length - behind - ahead_by(gap), speed=other * KMH)
     car.when(gap=closing * ttc, offset=SIDE_GAP + CAR_WIDTH * overlap / 100, lateral_speed=1.5)
     return test
