@@ -83,7 +83,7 @@ class DvcStore:
 
     def listing(self, stage: str) -> Listing:
         """Return the files that dvc.lock has in a stage's folder, as far as they are known."""
-        files = {}
+        files: Listing = {}
         for path, md5 in self.locked_outs(stage).items():
             within = _read_listing(self.object(md5)) if md5.endswith(".dir") else {"": md5}
             files |= {f"{path}/{name}".rstrip("/"): own for name, own in within.items()}
