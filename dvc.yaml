@@ -105,6 +105,8 @@ stages:
       - outputs/evaluate/scores.json
       - outputs/evaluate/agents.parquet
       - outputs/evaluate/rollouts.parquet
+      - outputs/evaluate/clips.parquet
+      - outputs/evaluate/search
       - outputs/evaluate/report.html
       - outputs/evaluate/ledger.parquet
       - outputs/evaluate/account.json

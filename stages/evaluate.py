@@ -5,16 +5,19 @@ from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.driving_report import write_driving_report
 from milemark.pipeline.evaluation import evaluate, reopen
 from milemark.pipeline.reporting import read_accounts
+from milemark.pipeline.search import search_sample
 from milemark.runner.stage import StageRun, run_stage
+from milemark.viz.clips import SEARCH_FOLDER
 
 
 def work(run: StageRun) -> None:
     scenes = run.input("outputs/cache/scenes")
     subject = DriverSpec.trained(run.input("outputs/train/policy.safetensors"))
+    selection = run.input("outputs/filter/selection.parquet")
     config = run.setting("evaluate", EvaluateConfig)
     scores = evaluate(
         scenes_folder=scenes,
-        selection=run.input("outputs/filter/selection.parquet"),
+        selection=selection,
         tags_file=run.input("outputs/filter/tags.parquet"),
         filter_ledger=run.input("outputs/filter/ledger.parquet"),
         subject=subject,
@@ -22,7 +25,10 @@ def work(run: StageRun) -> None:
         out=run.out,
         baselines_folder=run.workspace.baselines,
     )
-    write_driving_report(read_accounts(run.accounts()), scores, scenes, subject, config, run.out)
+    folder = run.out.folder / SEARCH_FOLDER
+    found = search_sample(scenes, selection, subject, config.search_agents, folder)
+    accounts = read_accounts(run.accounts())
+    write_driving_report(accounts, scores, scenes, subject, config, run.out, found)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from milemark.learn.policy import load_policy
     from milemark.pipeline.config import EvaluateConfig
     from milemark.pipeline.in_memory import evaluate
+    from milemark.pipeline.search import search
     from milemark.readers.custom import build_scene
     from milemark.readers.logs import read
     from milemark.readers.scene_files import write
@@ -46,6 +47,7 @@ __all__ = [
     "load_policy",
     "read",
     "sample_futures",
+    "search",
     "sweep",
     "write",
 ]
@@ -63,6 +65,7 @@ _HOMES = {
     "FeatureConfig": "milemark.features.config",
     "EvaluateConfig": "milemark.pipeline.config",
     "evaluate": "milemark.pipeline.in_memory",
+    "search": "milemark.pipeline.search",
     "build_scene": "milemark.readers.custom",
     "load_policy": "milemark.learn.policy",
     "read": "milemark.readers.logs",

@@ -15,6 +15,7 @@ BIN = Path(sys.executable).parent
 TINY = ["demo.scenes=4", "train.cloning.updates=5", "rollout.episodes_per_track=1"]
 TINY += ["train.ppo.steps=1000", "train.ppo.scenes=4", "train.ppo.replay_worlds=4"]
 TINY += ["train.ppo.generated_worlds=2", "train.ppo.horizon=4", "evaluate.endurance_worlds=1"]
+TINY += ["evaluate.search_agents=0"]
 SET_TINY = [word for setting in TINY for word in ("--set", setting)]
 
 

@@ -71,7 +71,7 @@ def test_four_clicks_find_the_worst_unprotected_left_and_its_link_shows_it_again
         expect(caption).to_contain_text(MARKUP)
         expect(page.get_by_role("button", name="Play")).to_be_visible()
         page.get_by_label("Beside it").select_option("expert")
-        expect(page.locator(".caption").last).to_contain_text("expert: success")
+        expect(page.locator(".caption").nth(1)).to_contain_text("expert: success")
         page.wait_for_url("**/*beside=expert*")
         clock = page.locator("output").inner_text()
         assert f"at {clock.partition(',')[0]}" in caption.inner_text()

@@ -255,6 +255,27 @@ def exam(
 
 
 @app.command()
+def search(
+    sources: Sources,
+    policy: Annotated[str, typer.Option(metavar="P", help=POLICY_HELP)],
+    output: Annotated[
+        Path, typer.Option(metavar="DIR", help="A new folder, or that of a search to resume.")
+    ],
+    rollouts: Annotated[int, typer.Option(metavar="N", help="The budget of each agent.")] = 512,
+    random: Annotated[
+        bool, typer.Option("--random", help="Draw edits blindly, as a baseline for the search.")
+    ] = False,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Edit logs until a driver has crashes that it could have avoided, and keep them as scenes."""
+    from milemark.cli.searching import describe, search_logs
+
+    summary = search_logs(sources, policy, overrides or [], output, rollouts, random)
+    _print([json.dumps(summary, indent=2)] if as_json else describe(summary, output))
+
+
+@app.command()
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help=EVALUATION_HELP)],
     b: Annotated[str, typer.Argument(metavar="B", help="Likewise. Differences are B less A.")],
@@ -280,7 +301,7 @@ def compare(
 @app.command()
 def view(
     folder: Annotated[
-        Path, typer.Argument(metavar="[DIR]", help="A workspace, or what evaluate --output wrote.")
+        Path, typer.Argument(metavar="[DIR]", help="A workspace, or the --output of a command.")
     ] = Path(),
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Default: 8321, or any that is free.")

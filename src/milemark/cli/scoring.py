@@ -56,6 +56,8 @@ def _why_unused(name: str, subject: "DriverSpec") -> str | None:
     """Return why a setting would have no effect on this driver's scores, if it would have none."""
     from milemark.metrics.record import sim_conditions
 
+    if name == "evaluate.search_agents":
+        return "it is for `milemark run`; use `milemark search`"
     if any(f"{name}.".startswith(f"{used}.") for used in _ALWAYS_USED):
         return None
     if name in sim_conditions(subject.sim) and name != "sim.task":

@@ -11,15 +11,18 @@ from milemark.settings.templates import DRIVING, template_of
 from milemark.store.outputs import checked_outputs
 from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.workspace import Workspace
+from milemark.viz.clips import SEARCH_FILE
 from milemark.viz.figures import SCORES_FILE
-from milemark.viz.server import Viewer, ViewerServer
+from milemark.viz.server import ClipViewer, Viewer, ViewerServer
 
 DEFAULT_PORT = 8321
 
 
-def open_viewer(folder: Path) -> Viewer:
-    """`folder` is a workspace, or what `milemark evaluate --output` wrote."""
+def open_viewer(folder: Path) -> ClipViewer:
+    """`folder` is a workspace, or the --output of `milemark evaluate`, `exam` or `search`."""
     title = folder.resolve().name
+    if (folder / SEARCH_FILE).is_file():
+        return ClipViewer(folder, title)
     if (folder / "evaluate" / SCORES_FILE).is_file() and not Workspace(folder.parent).exists():
         return Viewer(folder, title, evaluated=True)
     workspace = Workspace.at(folder)
@@ -34,7 +37,7 @@ def open_viewer(folder: Path) -> Viewer:
     return Viewer(workspace.outputs, title, evaluated=True)
 
 
-def listen(viewer: Viewer, port: int | None) -> ViewerServer:
+def listen(viewer: ClipViewer, port: int | None) -> ViewerServer:
     """Without a port, take the usual one, so that links go on working, or else any."""
     if port is None:
         with suppress(OSError):

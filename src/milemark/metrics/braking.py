@@ -1,6 +1,6 @@
 """The braking test: the car ahead brakes to a stop. Does its follower stop safely?"""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -94,6 +94,13 @@ def _with_only(scene: Scene, kept: Array) -> Scene:
     return replace(scene, agents=alone)
 
 
+class BrakingFailure(NamedTuple):
+    scene: Scene  # in which the leader brakes
+    rollouts: Rollouts
+    leader: int
+    rate: float  # m/s2
+
+
 class _Trial(NamedTuple):
     scene: Scene
     follower: int
@@ -132,12 +139,14 @@ def braking_test(
     device: str = "cpu",
     packer: Packer | None = None,
     apart: bool = False,
+    watch: Callable[[str, BrakingFailure], None] | None = None,
 ) -> dict[str, dict[str, list[bool]]]:
     """Test each driver as the follower of every pair whose follower is one of these worlds' agents.
 
     Returns, by driver and by the follower's track id, whether it failed at each of RATES. A failure
     counts in either of two drives. In one everyone else replays, and a car from behind, which does
     not brake, may end it early. So in the other the pair is alone. `apart` is `world_batches`'.
+    `watch` is given the driver's name and each drive that fails.
     """
     trials = [
         _Trial(world.scene, follower, leader, rate, is_alone)
@@ -156,6 +165,11 @@ def braking_test(
         for name, driver in drivers.items():
             drives = record_rollouts(sim, driver, faults_end=True)
             for trial, spec, own in zip(chosen, specs, drives, strict=True):
-                failed[name][trial.track][trial.rate] |= _has_failed(spec.scene, own, trial.leader)
+                if _has_failed(spec.scene, own, trial.leader):
+                    failed[name][trial.track][trial.rate] = True
+                    if watch:
+                        watch(
+                            name, BrakingFailure(spec.scene, own, trial.leader, RATES[trial.rate])
+                        )
         del sim, specs, bank  # or two batches are in memory while the next is built
     return failed

@@ -1,11 +1,12 @@
 """Endurance: how far a driver gets between incidents, driving all of the generated traffic."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from milemark.base.arrays import Array
 from milemark.base.hashing import seed_of
@@ -40,6 +41,13 @@ MIN_INCIDENTS, MIN_KM = 35, 5000.0
 INCIDENTS_PER_COLLISION = 2  # one for each car
 
 
+class Incident(NamedTuple):
+    world: int
+    agent: int
+    step: int  # of the decision after which it happened
+    outcome: str
+
+
 class Endurance(NamedTuple):
     """What some worlds came to."""
 
@@ -68,26 +76,44 @@ def endurance_worlds(traffic: TrafficMap, count: int, first: int = 0) -> list[Wo
     return specs
 
 
+def _incidents(sim: Simulator, endings: Array) -> list[Incident]:
+    """`endings` [decisions, 3, N] say who collided, who left the road, and whose life ended."""
+    agents, ticks = sim.agent.tolist(), sim.config.action_repeat
+    outcomes = ("collision", "offroad", "off_route")
+    return [
+        Incident(int(sim.world[row]), agents[row], k * ticks, outcomes[endings[k, :, row].argmax()])
+        for k, row in np.argwhere(endings[:, 2]).tolist()
+    ]
+
+
 def drive_endurance(
     specs: Sequence[WorldSpec],
     drivers: Mapping[str, Driver],
     config: SimConfig,
     device: str = "cpu",
     packer: Packer | None = None,
+    watch: Callable[[str, Simulator, list[Incident]], None] | None = None,
 ) -> dict[str, Array]:
     """Let each driver drive every car of these worlds. Return `Endurance.sums`.
 
     Generated cars have no log to give away, so worlds of one map may share a planner's call.
+    `watch` is given a driver's name, the recorded drive and its incidents, when it is over.
     """
     settings = replace(config, on_contact="remove", start_step=0)
     sums: dict[str, list[Array]] = {}
     for batch in world_batches([spec.scene for spec in specs]):
         bank = MapBank(torch_device(device), packer)
-        sim = Simulator([specs[index] for index in batch], settings, device, bank=bank)
+        sim = Simulator(
+            [specs[index] for index in batch], settings, device, bank=bank, record=bool(watch)
+        )
         for name, driver in drivers.items():
-            obs = start_drive(sim, driver)
+            obs, endings = start_drive(sim, driver), []
             for _ in range(math.ceil(SECONDS / (config.action_repeat * TIME_STEP) - 1e-9)):
-                obs = sim.step(driver(sim, obs), restart=True).obs
+                result = sim.step(driver(sim, obs), restart=True)
+                obs = result.obs
+                endings.append(torch.stack([result.collision, result.offroad, result.terminated]))
+            if watch:
+                watch(name, sim, _incidents(sim, torch.stack(endings).cpu().numpy()))
             columns = [np.bincount(sim.world, own) for own in (np.ones(len(sim)), *sim.mileage())]
             sums.setdefault(name, []).append(np.column_stack(columns))
     return {name: np.concatenate(parts) for name, parts in sums.items()}

@@ -21,6 +21,7 @@ from milemark.metrics.scores import BINS, RANGES
 from milemark.pipeline.fingerprint import fingerprint
 from milemark.sim.config import SimConfig
 from milemark.store.scenes import SceneRef
+from milemark.viz.clips import Clip
 
 if TYPE_CHECKING:
     from milemark.pipeline.evaluation_batch import Assignment
@@ -36,6 +37,7 @@ class DriverResult:
     rollouts: list[pa.Table] = field(default_factory=list)  # of ROLLOUTS, for each mode
     braking: dict[str, list[bool]] = field(default_factory=dict)  # as `braking_test` gives it
     endurance: Array = field(default_factory=lambda: np.zeros(0))  # as in `Endurance.sums`
+    clips: list[Clip] = field(default_factory=list)
 
 
 class _Stored(msgspec.Struct):
@@ -43,6 +45,7 @@ class _Stored(msgspec.Struct):
     rollouts: list[bytes]
     braking: dict[str, list[bool]]
     endurance: list[list[float]]
+    clips: list[Clip]
 
 
 def _table_bytes(table: pa.Table) -> bytes:
@@ -62,7 +65,7 @@ def _stored(result: DriverResult) -> _Stored:
         for mode, (rows, motion) in result.modes.items()
     }
     rollouts = [_table_bytes(table) for table in result.rollouts]
-    return _Stored(modes, rollouts, result.braking, result.endurance.tolist())
+    return _Stored(modes, rollouts, result.braking, result.endurance.tolist(), result.clips)
 
 
 def _restored(stored: _Stored) -> DriverResult:
@@ -73,7 +76,7 @@ def _restored(stored: _Stored) -> DriverResult:
         for mode, (rows, motion) in stored.modes.items()
     }
     rollouts = [_table(content) for content in stored.rollouts]
-    return DriverResult(modes, rollouts, stored.braking, np.array(stored.endurance))
+    return DriverResult(modes, rollouts, stored.braking, np.array(stored.endurance), stored.clips)
 
 
 def _checksum(content: bytes) -> bytes:

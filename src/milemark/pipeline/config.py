@@ -59,10 +59,12 @@ class EvaluateConfig:
     track_tags: tuple[str, ...] = ()  # drive only the agents with one of these; empty for all
     tracks: tuple[str, ...] = ()  # drive only these, each as SCENE/AGENT; empty for all
     report_failures: int = 40  # that the report can play, the worst first
+    search_agents: int = 0  # that a run searches for avoidable crashes, for its report
 
     def __post_init__(self) -> None:
         check_tags("evaluate.track_tags", self.track_tags)
         check_range("evaluate.report_failures", self.report_failures, 0, 1000)
+        check_range("evaluate.search_agents", self.search_agents, 0, 1000)
         check_range("evaluate.endurance_worlds", self.endurance_worlds, 0, 10**5)
         check_range("evaluate.max_scenes", self.max_scenes, 1, 10**9)
 

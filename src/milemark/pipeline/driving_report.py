@@ -8,6 +8,7 @@ from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.output import Output
 from milemark.pipeline.reporting import write_report
+from milemark.viz.clips import BRAKING, FOUND, INCIDENTS, REPORT_CLIPS, TRAFFIC, Clips
 from milemark.viz.results import Results
 
 _INPUT_WORDS = {
@@ -38,8 +39,20 @@ def write_driving_report(
     subject: DriverSpec,
     config: EvaluateConfig,
     out: Output,
+    search: Mapping[str, Any] | None = None,
 ) -> None:
     """Write the report into the folder in which `evaluate` has left its rows and rollouts."""
     failures, failing = Results(scenes_folder, out.folder).failures(config.report_failures)
     told = [_INPUT_WORDS.get(name, name.replace("_", " ")) for name in subject.inputs()]
-    write_report(accounts, scores, out, told=told, failures=failures, failing=failing)
+    clips, most = Clips(out.folder), min(config.report_failures, REPORT_CLIPS)
+    write_report(
+        accounts,
+        scores,
+        out,
+        told=told,
+        failures=failures,
+        failing=failing,
+        search=search,
+        found=clips.sample([FOUND], most),
+        trials=clips.sample([BRAKING, INCIDENTS], most) + clips.sample([TRAFFIC], min(most, 1)),
+    )

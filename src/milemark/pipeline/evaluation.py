@@ -38,6 +38,7 @@ from milemark.store.rollouts import ROLLOUTS, ROLLOUTS_FILE
 from milemark.store.scenes import SceneStore
 from milemark.store.selection import Selected, read_selection
 from milemark.store.tags import read_tags
+from milemark.viz.clips import CLIPS_FILE, clip_writer
 from milemark.viz.figures import MODES, SCORES_FILE, key_figures
 
 SCENES_PER_WORKER = 24
@@ -121,6 +122,22 @@ def _assignments(
     return jobs
 
 
+def choose_work(
+    store: SceneStore,
+    selection: Path,
+    tags_file: Path,
+    filter_ledger: Path,
+    config: EvaluateConfig,
+    out: Output,
+) -> tuple[list[Selected], list[Assignment]]:
+    """Return the scenes to drive and who to drive in each. The ledger then expects those tracks."""
+    filtered = kept_rows(filter_ledger, Unit.SCENE).to_pydict()
+    out.ledger.expect(Unit.SCENE, len(filtered["id"]))
+    out.ledger.expect(Unit.TRACK, 0)
+    sampled = _sample(selection, tags_file, dict(zip(*filtered.values(), strict=True)), config, out)
+    return sampled, _assignments(store, sampled, tags_file, config)
+
+
 def _account_tracks(own: DriverResult, out: Output) -> None:
     results = defaultdict(list)
     for mode, (rows, _) in own.modes.items():
@@ -155,6 +172,7 @@ def _drive_all(
             use_dictionary=False,
             write_statistics=["scene"],
         ) as rollouts,
+        clip_writer(out.folder / CLIPS_FILE) as add_clips,
     ):
         for number, jobs in enumerate(totals.rounds(work)):
             batches = list(batched(jobs, SCENES_PER_TASK))
@@ -163,6 +181,7 @@ def _drive_all(
                 totals.add(driven)
                 out.ledger.extend(driven.undriven)
                 _account_tracks(driven.results[subject.name], out)
+                add_clips(driven.results[subject.name].clips)
                 if tables := [table for own in driven.results.values() for table in own.rollouts]:
                     rows.write_table(rows_of(driven))
                     rollouts.write_table(pa.concat_tables(tables))
@@ -231,12 +250,8 @@ def evaluate(
 
     The baselines' results are kept in `baselines_folder`, and taken from there if they can be.
     """
-    filtered = kept_rows(filter_ledger, Unit.SCENE).to_pydict()
-    out.ledger.expect(Unit.SCENE, len(filtered["id"]))
-    out.ledger.expect(Unit.TRACK, 0)
-    sampled = _sample(selection, tags_file, dict(zip(*filtered.values(), strict=True)), config, out)
     store = SceneStore(scenes_folder)
-    work = _assignments(store, sampled, tags_file, config)
+    sampled, work = choose_work(store, selection, tags_file, filter_ledger, config, out)
     if config.endurance_worlds and subject.sim.task == "route" and subject.needs_a_log:
         out.notes.append(NO_ENDURANCE)
     kept = BaselineStore(baselines_folder) if baselines_folder else None

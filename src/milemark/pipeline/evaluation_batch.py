@@ -21,6 +21,7 @@ from milemark.pipeline.baseline_store import BaselineStore, DriverResult
 from milemark.pipeline.config import Slice
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.held_out import was_trained_on
+from milemark.pipeline.trial_clips import TrialClips
 from milemark.scenarios.traffic import TrafficMap
 from milemark.scene import Scene, track_id
 from milemark.sim.config import GoalReward, RouteReward, SimConfig
@@ -50,7 +51,7 @@ class Driven(NamedTuple):
     reused: bool  # the baselines' results are those of an earlier evaluation
 
 
-def _cast(
+def cast(
     scene: Scene, job: Assignment, config: SimConfig, wanted: Slice
 ) -> tuple[WorldSpec, list[Row]]:
     """Return who can be driven, and the ledger rows of those who cannot or are not wanted."""
@@ -94,6 +95,7 @@ class _Course:
         self._traffic = subject.traffic_policy(device)
         self._judge: Judge | None = None
         self._tags: dict[str, list[str]] = {}
+        self._bare_worlds: list[str] = []
         self.worlds: list[WorldSpec] = []
         self.undriven: list[Row] = []
         self.maps: list[TrafficMap] = []
@@ -101,7 +103,7 @@ class _Course:
         self.played: list[Scene] = []
         for job in batch:
             scene = job.scene.load() if isinstance(job.scene, SceneRef) else job.scene
-            world, rows = _cast(scene, job, subject.sim, wanted)
+            world, rows = cast(scene, job, subject.sim, wanted)
             self.worlds += [world] if len(world.agents) else []
             self.undriven += rows
             self._tags |= {track_id(scene.id, agent): tags for agent, tags in job.tags.items()}
@@ -110,6 +112,8 @@ class _Course:
                 self.maps.append(TrafficMap(scene, self._packer))
                 specs = endurance_worlds(self.maps[-1], job.endurance_worlds, job.first_world)
             self.generated += specs
+            if job.is_map and not job.first_world:
+                self._bare_worlds += [spec.scene.id for spec in specs[:1]]
             self.played += [scene] if specs or len(world.agents) else []
 
     def drive(
@@ -133,12 +137,17 @@ class _Course:
                 blobs = [encode_rollouts(own) for own in rollouts]
                 results[name].rollouts.append(pa.table([*labels, blobs], schema=ROLLOUTS))
         if config.task == "route":
-            for name, failed in braking_test(self.worlds, drivers, config, *where, apart).items():
+            clips = TrialClips(self._bare_worlds)
+            braked = braking_test(self.worlds, drivers, config, *where, apart, clips.add_braking)
+            for name, failed in braked.items():
                 results[name].braking = failed
             # The expert has no log to follow there.
             able = {name: driver for name, driver in drivers.items() if name != "expert"}
-            for name, sums in drive_endurance(self.generated, able, config, *where).items():
+            endured = drive_endurance(self.generated, able, config, *where, clips.add_endurance)
+            for name, sums in endured.items():
                 results[name].endurance = sums
+            for name, own in clips.by_driver.items():
+                results[name].clips = list(own.values())
         return results
 
 

@@ -25,8 +25,9 @@ from milemark.scenarios.exam import FAMILIES, VERSION, Case, exam_cases
 from milemark.scene import TIME_STEP, Scene
 from milemark.sim.memory.bank import MapBank
 from milemark.sim.simulator import Simulator
+from milemark.viz.results import EXAM_FILE
 
-EXAM_FILE, CASES_FOLDER, PICTURES_FOLDER = "exam.json", "scenarios", "pictures"
+CASES_FOLDER, PICTURES_FOLDER = "scenarios", "pictures"
 NO_CERTIFICATION = (
     "These cases follow Euro NCAP, UN R157 and interPlan in outline only. "
     "This is no certification, and no rating by any of them."

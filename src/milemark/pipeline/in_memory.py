@@ -27,7 +27,7 @@ def _is_map(scene: Scene) -> bool:
     return not len(scene.agents) and MapKind.LANE in scene.map.kind
 
 
-def _assignment(scene: Scene, settings: EvaluateConfig) -> Assignment:
+def assignment_of(scene: Scene, settings: EvaluateConfig) -> Assignment:
     names = scene.agents.id
     is_ego = settings.agents == "ego" and not _is_map(scene)
     return Assignment(
@@ -36,6 +36,23 @@ def _assignment(scene: Scene, settings: EvaluateConfig) -> Assignment:
         tags={str(names[agent]): tags for agent, tags in track_tags(scene).items()},
         is_map=_is_map(scene),
     )
+
+
+def chosen_scenes(scenes: Iterable[Scene], settings: EvaluateConfig) -> list[Scene]:
+    """Return those that the settings choose, at the simulator's step and in order of id."""
+    given = [scene if scene.dt == TIME_STEP else resample(scene) for scene in scenes]
+    for name, count in Counter(scene.id for scene in given).most_common(1):
+        if count > 1:
+            raise MilemarkError(f"{count} scenes have the id {name!r}. Give each its own.")
+    if settings.tracks:
+        given = [
+            scene
+            for scene in given
+            if any(track_id(scene.id, agent) in settings.tracks for agent in scene.agents.id)
+        ]
+    sampled = sorted(given, key=lambda scene: rank_of("evaluate", scene.id))[: settings.max_scenes]
+    sampled.sort(key=lambda scene: scene.id)
+    return sampled
 
 
 def evaluate(
@@ -56,19 +73,8 @@ def evaluate(
     """
     settings = settings or EvaluateConfig()
     subject = DriverSpec.of(driver, config, features or FeatureConfig())._replace(seed=seed)
-    given = [scene if scene.dt == TIME_STEP else resample(scene) for scene in scenes]
-    for name, count in Counter(scene.id for scene in given).most_common(1):
-        if count > 1:
-            raise MilemarkError(f"{count} scenes have the id {name!r}. Give each its own.")
-    if settings.tracks:
-        given = [
-            scene
-            for scene in given
-            if any(track_id(scene.id, agent) in settings.tracks for agent in scene.agents.id)
-        ]
-    sampled = sorted(given, key=lambda scene: rank_of("evaluate", scene.id))[: settings.max_scenes]
-    sampled.sort(key=lambda scene: scene.id)
-    jobs = [_assignment(scene, settings) for scene in sampled]
+    sampled = chosen_scenes(scenes, settings)
+    jobs = [assignment_of(scene, settings) for scene in sampled]
     totals, tables = Totals(subject, settings), []
     for busy in totals.rounds(jobs):
         for batch in batched(busy, SCENES_PER_TASK):

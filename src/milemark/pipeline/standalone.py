@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from milemark.base.files import remove_tree
+from milemark.falsification.config import SearchConfig
 from milemark.filters.config import FilterConfig, SceneChoice
 from milemark.ledger.accounting import LEDGER_FILE
 from milemark.ledger.reasons import Unit
@@ -18,7 +19,7 @@ from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.output import Output
 from milemark.pipeline.surveyed import FILES_FILE
 from milemark.readers.storage.urls import Source
-from milemark.store.scenes import SCENES_FOLDER
+from milemark.store.scenes import SCENES_FOLDER, SceneStore
 from milemark.store.selection import SELECTION_FILE
 from milemark.store.tags import TAGS_FILE
 from milemark.store.workspace import Workspace, objects_folder
@@ -27,6 +28,49 @@ from milemark.store.workspace import Workspace, objects_folder
 class Evaluated(NamedTuple):
     scores: dict[str, Any]  # with each stage's counts under "ledger", and a sample of "failures"
     stages: dict[str, Output]
+
+
+def read_logs(
+    root: Path,
+    sources: Sequence[Source],
+    cache_config: CacheConfig,
+    choice: SceneChoice,
+    config: EvaluateConfig,
+    output: Path | None = None,
+) -> dict[str, Output]:
+    """Survey, cache and filter some logs in `root`, with every scene on the validation side.
+
+    Nothing is read from `root`, nor from a folder `output` that holds it.
+    """
+    names = ("survey", "cache", "filter")
+    stages = {name: Output.create(name, root / name) for name in names}
+    surveyed, cached, filtered = stages.values()
+    locations, scenes = root / "locations.json", cached.folder / SCENES_FOLDER
+    with surveyed.audited(survey.reopen):
+        survey.survey(
+            [], sources, locations, surveyed, {(output or root).resolve()}, bool(cache_config.limit)
+        )
+    with cached.audited(cache.reopen):
+        files, bare = surveyed.folder / FILES_FILE, replace(cache_config, features=())
+        cache.cache(files, surveyed.ledger.path, locations, root / "work", bare, cached)
+    remove_tree(root / "work")
+    remove_tree(objects_folder(locations))
+    with filtered.audited(filtering.reopen):
+        settings = FilterConfig(scenes=choice, also_learn_from=("maps",))
+        chosen = filtering.select(scenes, cached.ledger.path, settings, filtered)
+        if not chosen.evaluated and config.agents != "ego":
+            advice = filtering.no_agent_advice(chosen.validation, choice)
+            raise filtered.nothing_left(Unit.TRACK, f"There is nothing to score.\n{advice}")
+    return stages
+
+
+def accounts_of(stages: dict[str, Output]) -> dict[str, Any]:
+    """Return the stages' counts, their notes, and a sample of the faults in their input."""
+    return {
+        "ledger": {name: out.ledger.as_json() for name, out in stages.items()},
+        "notes": [note for out in stages.values() for note in out.notes],
+        "failures": [row._asdict() for out in stages.values() for row in out.ledger.failures],
+    }
 
 
 def evaluate_logs(
@@ -41,23 +85,9 @@ def evaluate_logs(
     with_report: bool = False,
 ) -> Evaluated:
     """Leave each stage's output in `root`, as a workspace has them in `outputs`."""
-    names = ("survey", "cache", "filter", "evaluate")
-    stages = {name: Output.create(name, root / name) for name in names}
-    surveyed, cached, filtered, scored = stages.values()
-    locations, scenes = root / "locations.json", cached.folder / SCENES_FOLDER
-    with surveyed.audited(survey.reopen):
-        survey.survey([], sources, locations, surveyed, {root.resolve()}, bool(cache_config.limit))
-    with cached.audited(cache.reopen):
-        files, bare = surveyed.folder / FILES_FILE, replace(cache_config, features=())
-        cache.cache(files, surveyed.ledger.path, locations, root / "work", bare, cached)
-    remove_tree(root / "work")
-    remove_tree(objects_folder(locations))
-    with filtered.audited(filtering.reopen):
-        settings = FilterConfig(scenes=choice, also_learn_from=("maps",))
-        chosen = filtering.select(scenes, cached.ledger.path, settings, filtered)
-        if not chosen.evaluated and config.agents != "ego":
-            advice = filtering.no_agent_advice(chosen.validation, choice)
-            raise filtered.nothing_left(Unit.TRACK, f"There is nothing to score.\n{advice}")
+    stages = read_logs(root, sources, cache_config, choice, config)
+    filtered, scenes = stages["filter"], stages["cache"].folder / SCENES_FOLDER
+    scored = stages["evaluate"] = Output.create("evaluate", root / "evaluate")
     with scored.audited(evaluation.reopen):
         scores = evaluation.evaluate(
             scenes_folder=scenes,
@@ -74,12 +104,35 @@ def evaluate_logs(
 
         accounts = {name: out.account() for name, out in stages.items()}
         write_driving_report(accounts, scores, scenes, subject, config, scored)
-    scores |= {
-        "ledger": {name: out.ledger.as_json() for name, out in stages.items()},
-        "notes": [note for out in stages.values() for note in out.notes],
-        "failures": [row._asdict() for out in stages.values() for row in out.ledger.failures],
-    }
+    scores |= accounts_of(stages)
     return Evaluated(scores, stages)
+
+
+def search_sources(
+    work: Path,
+    sources: Sequence[Source],
+    subject: DriverSpec,
+    cache_config: CacheConfig,
+    choice: SceneChoice,
+    config: EvaluateConfig,
+    budget: SearchConfig,
+) -> tuple[Path, dict[str, Any]]:
+    """Search some logs in the folder `work`, which may hold the finished tasks of an earlier try.
+
+    Returns the folder of the results, and their summary with each stage's counts.
+    """
+    from milemark.pipeline import search
+
+    root = work / "stages"
+    remove_tree(root)
+    stages = read_logs(root, sources, cache_config, choice, config, output=work.parent)
+    filtered, store = stages["filter"], SceneStore(stages["cache"].folder / SCENES_FOLDER)
+    out = stages["search"] = Output.create("search", root / "search")
+    with out.audited(search.reopen):
+        inputs = (filtered.folder / SELECTION_FILE, filtered.folder / TAGS_FILE)
+        _, jobs = evaluation.choose_work(store, *inputs, filtered.ledger.path, config, out)
+        summary = search.search_stored(jobs, subject, budget, config.slice, work / "tasks", out)
+    return out.folder, summary | accounts_of(stages)
 
 
 def evaluate_in_workspace(

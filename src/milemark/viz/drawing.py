@@ -57,11 +57,12 @@ def _agent(scene: Scene, agent: int, colour: str, film: _Film) -> str:
     held = logged[
         np.abs(logged - film.keys[:, None]).argmin(axis=1)
     ]  # so that nothing flies in from 0
-    outline = style.OUTLINE * np.maximum(agents.size[agent, :2], style.SMALLEST_BOX)
+    size = np.maximum(agents.size[agent, :2], style.SMALLEST_BOX)
+    outline = f"M{_pairs(style.OUTLINE * size)}zM{_pairs(style.NOSE[::-1] * size)}z"  # a hole
     shown = [str(int(valid)) for valid in agents.valid[agent, film.keys]]
     title = f"<title>{escape(str(agents.id[agent]))}</title>"
     box = (
-        f'<path d="M{_pairs(outline)}z" fill="{colour}" '
+        f'<path d="{outline}" fill="{colour}" '
         f'opacity="{shown[0]}">{title}{film.switch("opacity", shown)}</path>'
     )
     angles = [f"{angle:.0f}" for angle in np.degrees(np.unwrap(agents.heading[agent, held]))]

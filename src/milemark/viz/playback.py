@@ -27,7 +27,7 @@ def _line(xy: Array) -> list[list[int]]:
     return [_changes(values, 100) for values in xy.T]
 
 
-def _path(agents: Agents, agent: int) -> dict[str, Any]:
+def path_of(agents: Agents, agent: int) -> dict[str, Any]:
     """Return a track in centimetres and hundredths. Where it is absent, its values stand still."""
     valid = agents.valid[agent]
     held = np.maximum(np.maximum.accumulate(valid * np.arange(len(valid))), valid.argmax())
@@ -77,7 +77,7 @@ def _drives(
                 "start": rollouts.start,
                 "end": rollouts.world_end(world),
                 "repeat": rollouts.action_repeat,
-                "paths": {agent: _path(played, agent) for agent in moved},
+                "paths": {agent: path_of(played, agent) for agent in moved},
                 "episodes": [
                     _episode(scene, rollouts, number, by_track[driver, track])
                     for number, track in zip(own, tracks, strict=True)
@@ -100,17 +100,31 @@ def playback(
     the agent's log is included, and whoever is hit.
     """
     agents = scene.agents
-    low, high = np.full(2, -np.inf), np.full(2, np.inf)
-    drives, route = [], None
-    if focus is not None and agents.valid[focus].any():
-        drives = _drives(scene, focus, by_driver, rows)
-        places = [agents.position[focus, agents.valid[focus], :2]]
-        for own in by_driver.values():
-            is_own = own.valid & (own.tracks[:, 1:] == focus)
-            places.append(own.states[is_own][:, :2])
-        low, high = np.vstack(places).min(axis=0) - reach, np.vstack(places).max(axis=0) + reach
-        if drives and any(own.task == "route" for own in by_driver.values()):
-            route = _line(LoggedRoutes(scene).of(focus).line(-1, ROUTE_SHOWN))
+    if focus is None or not agents.valid[focus].any():
+        return player_data(scene, focus, [], None, None)
+    drives, route = _drives(scene, focus, by_driver, rows), None
+    places = [agents.position[focus, agents.valid[focus], :2]]
+    for own in by_driver.values():
+        places.append(own.states[own.valid & (own.tracks[:, 1:] == focus)][:, :2])
+    if drives and any(own.task == "route" for own in by_driver.values()):
+        route = LoggedRoutes(scene).of(focus).line(-1, ROUTE_SHOWN)
+    return player_data(scene, focus, drives, route, box_around(np.vstack(places), reach))
+
+
+def box_around(places: Array, reach: float) -> tuple[Array, Array]:
+    return places.min(axis=0) - reach, places.max(axis=0) + reach
+
+
+def player_data(
+    scene: Scene,
+    focus: int | None,
+    drives: list[dict[str, Any]],
+    route: Array | None,
+    box: tuple[Array, Array] | None,
+) -> dict[str, Any]:
+    """Return what the player reads: the drives, a route [n, 2], and all that reaches into a box."""
+    agents = scene.agents
+    low, high = box or (np.full(2, -np.inf), np.full(2, np.inf))
     xy = agents.position[..., :2]
     shown = np.any(((xy >= low) & (xy <= high)).all(axis=2) & agents.valid, axis=1)
     for drive in drives:
@@ -121,7 +135,7 @@ def playback(
         "steps": scene.steps,
         "dt": scene.dt,
         "focus": focus if focus is not None and shown[focus] else None,
-        "route": route,
+        "route": None if route is None else _line(route),
         "drives": drives,
         "layers": [
             {"colour": colour, "width": width, "lines": [_line(xy) for xy in lines[kind]]}
@@ -138,7 +152,7 @@ def playback(
                 "kind": AgentKind(agents.kind[agent]).name.lower(),
                 "colour": style.AGENTS[agents.kind[agent]],
                 "size": agents.size[agent, :2].astype(float).round(2).tolist(),
-                "path": _path(agents, agent),
+                "path": path_of(agents, agent),
             }
             for agent in np.flatnonzero(shown).tolist()
         },

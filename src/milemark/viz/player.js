@@ -4,11 +4,13 @@
 
 const COLOURS = {
   background: "#fafbfc", driven: "#1f6fd0", fellow: "#7fb0ea", failed: "#d4351c", hit: "#f08c00",
-  route: "#1f6fd055", ghost: "#1f2328", other: "#1a7f37", text: "#1f2328", grid: "#d1d9e0",
+  route: "#1f6fd055", ghost: "#1f2328", other: "#1a7f37", third: "#8250df", text: "#1f2328", grid: "#d1d9e0",
 };
-const OUTLINE = [[-1, -1], [0.7, -1], [1, 0], [0.7, 1], [-1, 1]];
-const FIRST_VIEW = 64; // metres across
+const OUTLINE = [[-1, -1], [1, -1], [1, 1], [-1, 1]];
+const NOSE = [[0.45, -0.65], [0.85, 0], [0.45, 0.65]]; // drawn within the box, to show its front
+const [FIRST_VIEW, CLOSE_VIEW] = [64, 30]; // metres across
 const LOG = "log";
+const ALL = "*"; // beside a clip's first drive: its others
 
 /** Makes an element. Children that are strings become text. */
 function element(tag, properties = {}, ...children) {
@@ -60,7 +62,7 @@ class Drive {
     const moved = Object.entries(drive?.paths ?? {}).map(([agent, path]) => [agent, new Track(path)]);
     this.tracks = { ...logs, ...Object.fromEntries(moved) };
     this.own = this.episodes.find((episode) => episode.agent === data.focus);
-    this.actions = this.own?.actions.map(fromChanges);
+    this.actions = this.own?.actions?.map(fromChanges);
     this.edge = this.own?.edge && toPath2D([this.own.edge]);
   }
 }
@@ -83,16 +85,20 @@ function stroke(context, shape, colour, width, dashes = []) {
   context.stroke(shape);
 }
 
-function boxOf(pose, size) {
-  const [length, width] = size.map((metres) => Math.max(metres, 0.8) / 2);
+function boxOf(pose, size, outline = OUTLINE) {
+  const [length, width] = size.map((metres) => Math.max(metres, 0.6) / 2);
   const [cos, sin] = [Math.cos(pose.heading), Math.sin(pose.heading)];
   const shape = new Path2D();
-  for (const [along, left] of OUTLINE) {
+  for (const [along, left] of outline) {
     const [dx, dy] = [along * length, left * width];
     shape.lineTo(pose.x + dx * cos - dy * sin, pose.y + dx * sin + dy * cos);
   }
   shape.closePath();
   return shape;
+}
+
+function turned(x, y, angle) {
+  return [x * Math.cos(angle) - y * Math.sin(angle), x * Math.sin(angle) + y * Math.cos(angle)];
 }
 
 function discOf(x, y, radius) {
@@ -113,7 +119,7 @@ class Player {
     this.root = root;
     this.onChange = onChange;
     this.playing = false;
-    this.panels = [0, 1].map(() => {
+    this.panels = [0, 1, 2].map(() => {
       const [canvas, caption] = [element("canvas"), element("div", { className: "caption" })];
       const stage = element("div", { className: "stage" }, canvas);
       this.#listenTo(canvas);
@@ -162,7 +168,8 @@ class Player {
       if (!canvas.hasPointerCapture(event.pointerId) || !(event.movementX || event.movementY)) return;
       const metres = this.metres / Math.min(canvas.clientWidth, canvas.clientHeight);
       this.switches.follow.checked = false;
-      this.centre = { x: this.centre.x - event.movementX * metres, y: this.centre.y + event.movementY * metres };
+      const [dx, dy] = turned(-event.movementX * metres, event.movementY * metres, -this.turn);
+      this.centre = { x: this.centre.x + dx, y: this.centre.y + dy };
       this.draw();
     };
   }
@@ -183,18 +190,29 @@ class Player {
   }
 
   /** Shows a scene as `driver` drove it. Without a `step` it starts to play. */
-  load(data, driver, { step = "", beside = this.beside.value, zoom } = {}) {
+  load(data, driver, state = {}) {
+    let { step = "", beside = this.beside.value, zoom } = state;
+    const wasTogether = [...this.beside.options].some((option) => option.value === ALL);
     this.data = data;
     this.layers = data.layers.map((layer) => ({ ...layer, shape: toPath2D(layer.lines) }));
     this.route = data.route && toPath2D([data.route]);
     this.logs = Object.fromEntries(Object.entries(data.agents).map(([agent, own]) => [agent, new Track(own.path)]));
-    const all = [...data.drives, null].map((drive) => new Drive(data, this.logs, drive));
-    const first = all.find((drive) => drive.driver === driver) ?? all.at(-1);
+    const all = [...data.drives, ...(data.isClip ? [] : [null])].map((drive) => new Drive(data, this.logs, drive));
+    const first = data.isClip ? all[0] : all.find((drive) => drive.driver === driver) ?? all.at(-1);
     this.drives = [first, ...all.filter((drive) => drive !== first)];
-    setOptions(this.beside, [["", "nothing"], ...this.drives.slice(1).map((drive) => [drive.driver, drive.driver])], beside);
+    const others = this.drives.slice(1).map((drive) => [drive.driver, drive.driver]);
+    const together = data.isClip && others.length > 1 ? [[ALL, others.map(([name]) => name).join(" and ")]] : [];
+    if (together.length && !wasTogether) beside = state.beside || ALL;
+    setOptions(this.beside, [["", "nothing"], ...others, ...together], beside);
+    this.beside.parentElement.hidden = !others.length;
+    this.switches.ghost.parentElement.hidden = Boolean(data.isClip);
     const someLine = data.layers.flatMap((layer) => layer.lines)[0] ?? [[0], [0]];
     this.centre = Object.values(this.logs)[0]?.at(0) ?? { x: someLine[0][0] / 100, y: someLine[1][0] / 100 };
-    this.metres = +zoom > 0 ? +zoom : FIRST_VIEW;
+    this.metres = together.length ? CLOSE_VIEW : FIRST_VIEW;
+    if (data.focus == null && data.isClip) this.#takeInEveryone();
+    if (+zoom > 0) this.metres = +zoom;
+    // Three panels are tall and narrow, so the map is turned until the agent drives up them.
+    this.turn = together.length ? Math.PI / 2 - first.tracks[data.focus].heading[first.own.step] : 0;
     this.switches.follow.checked = true;
     this.scrubber.max = data.steps - 1;
     const own = first.own;
@@ -203,6 +221,16 @@ class Player {
     this.time = first.start;
     if (step === "" || !Number.isFinite(+step)) this.play();
     else this.seek(+step);
+  }
+
+  #takeInEveryone() {
+    const ranges = ["x", "y"].map((axis) => {
+      const values = Object.values(this.logs).map((track) => track[axis][0]);
+      return [Math.min(...values), Math.max(...values)];
+    });
+    const [x, y] = ranges.map(([low, high]) => (low + high) / 2);
+    this.centre = { x, y };
+    this.metres = Math.max(FIRST_VIEW, ...ranges.map(([low, high]) => 1.1 * (high - low)));
   }
 
   seek(step) {
@@ -230,7 +258,7 @@ class Player {
   }
 
   #shown() {
-    return this.drives.filter((drive, number) => !number || drive.driver === this.beside.value);
+    return this.drives.filter((drive, number) => !number || [drive.driver, ALL].includes(this.beside.value));
   }
 
   draw() {
@@ -240,13 +268,15 @@ class Player {
     this.scrubber.value = this.time;
     this.clock.value = `${(this.time * this.data.dt).toFixed(1)} s, step ${Math.floor(this.time)}`;
     this.panels.forEach((panel, number) => (panel.root.hidden = !shown[number]));
+    this.root.classList.toggle("three", shown.length > 2);
     shown.forEach((drive, number) => this.#caption(this.panels[number].caption, drive));
     shown.forEach((drive, number) => this.#drawWorld(this.panels[number].canvas, drive));
     this.#drawTraces(shown);
   }
 
   #name(agent) {
-    return `${this.data.agents[agent].kind} ${this.data.agents[agent].id}`;
+    const { kind, id } = this.data.agents[agent];
+    return id === `added-${kind}` ? `the added ${kind}` : `${kind} ${id}`;
   }
 
   #caption(caption, drive) {
@@ -258,28 +288,33 @@ class Player {
     if (own) {
       words = own.hit == null ? own.words : `${own.words} with ${this.#name(own.hit)}`;
       if (own.failed) words += ` at ${(own.step * dt).toFixed(1)} s`;
-      if (own.hit != null) words += own.atFault ? ", at fault" : ", not at fault";
+      if (own.hit != null && "atFault" in own) words += own.atFault ? ", at fault" : ", not at fault";
     }
-    const who = focus == null ? scene : `${this.#name(focus)} in ${scene}`;
+    const marks = Object.entries(drive.marks ?? {}).map(([name, step]) => `${name} at ${(step * dt).toFixed(1)} s`);
+    let who = focus == null ? scene : `${this.#name(focus)} in ${scene}`;
+    if (this.data.isClip && this.drives.length > 1) who = marks.join(", ") || "the scene without the edit";
     caption.replaceChildren(
       element("b", {}, `${drive.driver}: `), element("span", { className: own?.failed ? "failed" : "" }, words),
-      element("br"), element("small", {}, own ? `${who}; score ${own.score.toFixed(2)}` : who));
+      element("br"), element("small", {}, own?.score != null ? `${who}; score ${own.score.toFixed(2)}` : who));
   }
 
   #colourOf(agent, drive, time) {
     const episode = drive.episodes.find((own) => own.agent === agent);
     if (episode?.failed && time >= episode.step) return COLOURS.failed;
     if (agent === this.data.focus) return COLOURS.driven;
-    if (agent === drive.own?.hit) return COLOURS.hit;
+    if (agent === drive.own?.hit || agent === this.data.other) return COLOURS.hit;
+    if (this.data.isClip && this.data.focus == null) return COLOURS.driven;
     return episode ? COLOURS.fellow : this.data.agents[agent].colour;
   }
 
   #drawWorld(canvas, drive) {
     const { context, width, height } = prepared(canvas);
-    const { agents, focus, lights, lightColours } = this.data;
+    const { agents, focus, other, lights, lightColours } = this.data;
+    const hasGhosts = this.switches.ghost.checked && !this.data.isClip;
     const time = Math.min(this.time, drive.end);
     const follows = this.switches.follow.checked && focus != null;
-    const centre = follows ? drive.tracks[focus].at(time) : this.centre;
+    const followed = this.turn ? this.drives[0] : drive; // a clip's panels show the same place
+    const centre = follows ? followed.tracks[focus].at(Math.min(time, followed.end)) : this.centre;
     if (drive === this.drives[0]) this.centre = centre;
     const scale = Math.min(width, height) / this.metres;
     const fill = (shape, colour) => {
@@ -289,16 +324,24 @@ class Player {
     context.fillStyle = COLOURS.background;
     context.fillRect(0, 0, width, height);
     context.save();
-    context.transform(scale, 0, 0, -scale, width / 2 - centre.x * scale, height / 2 + centre.y * scale);
+    context.transform(scale, 0, 0, -scale, width / 2, height / 2);
+    context.rotate(this.turn);
+    context.translate(-centre.x, -centre.y);
+    const seen = (pose) => turned(pose.x - centre.x, pose.y - centre.y, this.turn);
     for (const layer of this.layers) stroke(context, layer.shape, layer.colour, Math.max(layer.width * 0.8, 0.7 / scale));
     stroke(context, this.layers[0].shape, "#fff", 1 / scale, [4 / scale, 6 / scale]); // the lanes' centres
     if (drive.edge) stroke(context, drive.edge, COLOURS.hit, 0.4);
     if (this.route) stroke(context, this.route, COLOURS.route, 0.9);
     if (focus != null) {
       const log = this.logs[focus];
-      if (drive.own && !this.route) stroke(context, discOf(log.x.at(-1), log.y.at(-1), 2), COLOURS.route, 0.4);
-      if (this.switches.ghost.checked) stroke(context, trailOf(log, Infinity), COLOURS.ghost, 1 / scale, [2 / scale, 4 / scale]);
+      if (drive.own && !this.route && !this.data.isClip) stroke(context, discOf(log.x.at(-1), log.y.at(-1), 2), COLOURS.route, 0.4);
+      if (hasGhosts) stroke(context, trailOf(log, Infinity), COLOURS.ghost, 1 / scale, [2 / scale, 4 / scale]);
       stroke(context, trailOf(drive.tracks[focus], time), COLOURS.driven, 2 / scale);
+    }
+    if (other in agents) stroke(context, trailOf(drive.tracks[other], time), COLOURS.hit, 2 / scale);
+    const alarm = drive.marks?.alarm;
+    for (const agent of alarm <= time ? [focus, other] : []) { // where both were when the alarm began
+      stroke(context, boxOf(drive.tracks[agent].at(alarm), agents[agent].size), agent === focus ? COLOURS.driven : COLOURS.hit, 1 / scale, [3 / scale, 3 / scale]);
     }
     for (const light of lights) fill(discOf(...light.xy, 0.7), lightColours[light.states[Math.floor(time)]]);
 
@@ -307,18 +350,19 @@ class Player {
       const agent = +key;
       const pose = drive.tracks[agent].at(time);
       const logged = this.logs[agent].at(time);
-      if (this.switches.ghost.checked && drive.tracks[agent] !== this.logs[agent] && logged.present) {
+      if (hasGhosts && drive.tracks[agent] !== this.logs[agent] && logged.present) {
         stroke(context, boxOf(logged, size), agent === focus ? COLOURS.ghost : "#8c959f", 1 / scale, [3 / scale, 3 / scale]);
       }
       const hasFailed = agent === focus && drive.own?.failed && time >= drive.own.step;
       if (!pose.present && !hasFailed) continue;
       context.globalAlpha = 0.88;
       fill(boxOf(pose, size), this.#colourOf(agent, drive, time));
+      fill(boxOf(pose, size, NOSE), "#ffffffb0");
       context.globalAlpha = 1;
       if (agent === drive.own?.hit) {
         const text = `${time < drive.own.step ? "will hit" : "hit"}: ${this.#name(agent)}`;
-        const lift = (size[0] / 2) * scale + 10; // clear of its box, on the side away from the driver
-        labels.push([pose, text, pose.y < centre.y ? lift : -lift]);
+        const lift = (Math.max(size[0], 2) / 2) * scale + 10; // clear of its box, on the side away from the driver
+        labels.push([pose, text, seen(pose)[1] < 0 ? lift : -lift]);
       } else if (this.switches.labels.checked) {
         labels.push([pose, id, 0]);
       }
@@ -326,7 +370,8 @@ class Player {
     context.restore();
     Object.assign(context, { textAlign: "center", fillStyle: COLOURS.text, strokeStyle: "#fff", lineWidth: 3 });
     for (const [pose, text, down] of labels) {
-      const place = [width / 2 + (pose.x - centre.x) * scale, height / 2 - (pose.y - centre.y) * scale + 4 + down];
+      const [right, up] = seen(pose);
+      const place = [width / 2 + right * scale, height / 2 - up * scale + 4 + down];
       context.strokeText(text, ...place);
       context.fillText(text, ...place);
     }
@@ -343,19 +388,22 @@ class Player {
     const speedOf = (track, end) => track.speed.map((speed, step) => [step, speed]).filter(([step]) => track.valid[step] && step <= end);
     const actionOf = (drive, which) => (drive.actions?.[which] ?? []).flatMap((action, k) =>
       [k, k + 1].map((edge) => [Math.min(drive.start + edge * drive.repeat, drive.own.last), action]));
-    const colours = [COLOURS.driven, COLOURS.other];
+    const colours = [COLOURS.driven, COLOURS.other, COLOURS.third];
+    const { isClip, other } = this.data;
+    const dotted = isClip ? shown[0].tracks[other ?? shown[0].own.hit] : this.logs[focus];
     const speeds = [
-      [speedOf(this.logs[focus], steps), COLOURS.ghost, [2, 3]],
+      [dotted ? speedOf(dotted, steps) : [], isClip ? COLOURS.hit : COLOURS.ghost, [2, 3]],
       ...shown.map((drive, number) => [speedOf(drive.tracks[focus], drive.end), colours[number]]),
     ];
     const all = speeds.flatMap(([points]) => points.map(([, speed]) => speed));
     const actions = (which) => shown.map((drive, number) => [actionOf(drive, which), colours[number]]);
     const charts = [
-      ["Speed, m/s (log dotted)", Math.floor(Math.min(0, ...all) + 0.1), Math.ceil(Math.max(1, ...all)), speeds],
+      [isClip ? `Speed, m/s${dotted ? " (the other's dotted)" : ""}` : "Speed, m/s (log dotted)", Math.floor(Math.min(0, ...all) + 0.1), Math.ceil(Math.max(1, ...all)), speeds],
       ["Acceleration action", -1, 1, actions(0)],
       ["Steering action, left up", -1, 1, actions(1)],
-    ];
-    this.traceBoxes = charts.map((_, number) => [(number * width) / 3 + 22, width / 3 - 34]);
+    ].slice(0, isClip ? 1 : 3); // a clip holds no actions
+    const share = width / charts.length;
+    this.traceBoxes = charts.map((_, number) => [number * share + 22, share - 34]);
     charts.forEach(([title, low, high, series], number) => {
       const [left, wide] = this.traceBoxes[number];
       const [top, bottom] = [20, height - 16];
@@ -367,14 +415,17 @@ class Player {
       for (const level of [low, 0, high]) stroke(context, lineOf([[0, level], [steps - 1, level]]), COLOURS.grid, 1);
       const own = shown[0].own;
       if (own?.failed) stroke(context, lineOf([[own.step, low], [own.step, high]]), COLOURS.failed, 1);
+      const marks = Object.assign({}, ...shown.map((drive) => drive.marks));
+      for (const step of Object.values(marks)) stroke(context, lineOf([[step, low], [step, high]]), COLOURS.hit, 1);
       for (const [points, colour, dashes] of series) stroke(context, lineOf(points), colour, 1.5, dashes);
       stroke(context, lineOf([[this.time, low], [this.time, high]]), COLOURS.text, 1);
       const write = (text, x, y, textAlign, fillStyle = "#59636e") => Object.assign(context, { textAlign, fillStyle }).fillText(text, x, y);
       write(title, left, 11, "left");
+      for (const [name, step] of Object.entries(marks)) write(name, left + (step / (steps - 1)) * wide + 3, bottom - 3, "left");
       write(high, left - 4, top + 4, "right");
       write(low, left - 4, bottom + 3, "right");
       write(`${((steps - 1) * this.data.dt).toFixed(0)} s`, left + wide, height - 3, "right");
-      if (!number && shown.length > 1) shown.forEach((drive, k) => write(drive.driver, left + (k * wide) / 2, height - 3, "left", colours[k]));
+      if (!number && shown.length > 1) shown.forEach((drive, k) => write(drive.driver, left + k * Math.min(wide / 2, 80), height - 3, "left", colours[k]));
     });
   }
 

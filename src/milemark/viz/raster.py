@@ -65,8 +65,10 @@ class _Canvas:
         for agent, colour in colours.items():
             x, y, heading = poses[agent, :3]
             cos, sin = np.cos(heading), np.sin(heading)
-            box = style.OUTLINE * np.maximum(self._scene.agents.size[agent, :2], style.SMALLEST_BOX)
-            draw.polygon(self._pixels(box @ np.array([[cos, sin], [-sin, cos]]) + (x, y)), colour)
+            size = np.maximum(self._scene.agents.size[agent, :2], style.SMALLEST_BOX)
+            for shape, fill in ((style.OUTLINE, colour), (style.NOSE, style.BACKGROUND)):
+                corners = shape * size @ np.array([[cos, sin], [-sin, cos]]) + (x, y)
+                draw.polygon(self._pixels(corners), fill)
         return image.reduce(OVERSAMPLING)
 
 

@@ -1,30 +1,31 @@
 
-// The report's list of failures. The address ends in the moment that is shown.
-const failures = JSON.parse(document.getElementById("failure-data").textContent);
-const failureRows = [...document.querySelectorAll(".failures tbody tr")];
-let shownFailure = 0;
+// The report's lists of drives, each with its player. The address ends in the moment that is shown.
+const linked = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 let isTouched = false;
 
-const reportPlayer = new Player(document.getElementById("player"), () => {
-  if (!isTouched || window.origin === "null" && location.protocol !== "file:") return; // in MLflow's frame
-  history.replaceState(null, "", `#${new URLSearchParams({ failure: shownFailure + 1, ...reportPlayer.state })}`);
-});
-
-function showFailure(number, state) {
-  shownFailure = number;
-  failureRows.forEach((row, other) => (row.ariaCurrent = String(other === number)));
-  reportPlayer.load(failures.drives[number], failures.driver, state);
-}
-
-failureRows.forEach((row, number) => {
-  row.onclick = () => showFailure(number);
-  row.onkeydown = (event) => event.key === "Enter" && showFailure(number);
-});
-const linked = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-if (failureRows[linked.failure - 1]) {
-  showFailure(linked.failure - 1, linked);
-  reportPlayer.root.scrollIntoView();
-} else {
-  showFailure(0, { step: failureRows[0].dataset.step });
+for (const section of document.querySelectorAll(".failures")) {
+  const { name } = section.dataset;
+  const { driver, drives } = JSON.parse(document.getElementById(`${name}-data`).textContent);
+  const rows = [...section.querySelectorAll("tbody tr")];
+  let shown = 0;
+  const player = new Player(section.lastElementChild, () => {
+    if (!isTouched || window.origin === "null" && location.protocol !== "file:") return; // in MLflow's frame
+    history.replaceState(null, "", `#${new URLSearchParams({ [name]: shown + 1, ...player.state })}`);
+  });
+  const show = (number, state) => {
+    shown = number;
+    rows.forEach((row, other) => (row.ariaCurrent = String(other === number)));
+    player.load(drives[number], driver, state);
+  };
+  rows.forEach((row, number) => {
+    row.onclick = () => show(number);
+    row.onkeydown = (event) => event.key === "Enter" && show(number);
+  });
+  if (rows[linked[name] - 1]) {
+    show(linked[name] - 1, linked);
+    player.root.scrollIntoView();
+  } else {
+    show(0, { step: rows[0].dataset.step });
+  }
 }
 isTouched = true;

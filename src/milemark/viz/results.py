@@ -16,6 +16,7 @@ from milemark.store.scenes import SceneStore
 from milemark.viz.figures import OUTCOME_WORDS, SCORES_FILE
 from milemark.viz.playback import ROW_COLUMNS, playback
 
+EXAM_FILE = "exam.json"  # beside the stages' folders, in an exam's output
 _CONTACTS = ("collision", "offroad")
 REPORT_REACH = 45.0  # metres around a failure that the report holds
 

@@ -9,14 +9,14 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from milemark.base.errors import MilemarkError
-from milemark.filters.tags import TAGS
 from milemark.ledger.accounting import LEDGER_FILE
 from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.tags import TAGS_FILE
+from milemark.viz.clips import FOUND, KINDS, Clips
 from milemark.viz.figures import MODES, OUTCOME_WORDS
 from milemark.viz.reason_words import reason_in_words
-from milemark.viz.results import Results
-from milemark.viz.track_table import Query, TrackTable
+from milemark.viz.results import EXAM_FILE, Results
+from milemark.viz.track_table import Query, TrackTable, clips_page
 
 HOST = "127.0.0.1"
 _OWN_NAMES = (HOST, "localhost")  # at any port, so that an SSH tunnel works
@@ -34,17 +34,46 @@ _HEADERS = {
 }
 
 
-class Viewer:
+def _query(given: Mapping[str, str]) -> Query:
+    page = given.get("page", "0") or "0"
+    if not (page.isascii() and page.isdecimal() and len(page) < 9):
+        raise MilemarkError(f"The page is {page!r}, but must be a whole number.")
+    texts = {name: given[name] for name in Query._fields[:-1] if name in given}
+    return Query(**texts, page=int(page))
+
+
+class ClipViewer:
+    """Answers the page's queries from the clips in a folder, such as a search's."""
+
+    def __init__(self, folder: Path, title: str) -> None:
+        self._title, self._clips = title, Clips(folder)
+
+    def summary(self, _: Mapping[str, str]) -> dict[str, Any]:
+        empty: dict[str, Any] = {name: {} for name in ("modes", "tags", "outcomes", "reasons")}
+        kinds = self._clips.kinds() or {FOUND: KINDS[FOUND]}
+        return empty | {"title": self._title, "task": None, "drivers": [], "clips": kinds}
+
+    def tracks(self, given: Mapping[str, str]) -> dict[str, Any]:
+        query = _query(given)
+        return clips_page(self._clips.rows.get(query.mode, []), query)
+
+    def scene(self, given: Mapping[str, str]) -> Any:
+        return self._clips.data(given.get("mode", ""), given.get("scene", ""))
+
+
+class Viewer(ClipViewer):
     """Answers the page's queries from a folder of stages' outputs."""
 
     def __init__(self, outputs: Path, title: str, *, evaluated: bool) -> None:
         stages = ("cache", "filter", *["evaluate"] * evaluated)
-        self._title = title
+        super().__init__(outputs / "evaluate" if evaluated else outputs, title)
         self._ledgers = {stage: outputs / stage / LEDGER_FILE for stage in stages}
         self._opened = self._file_ids()
         evaluation = outputs / "evaluate" if evaluated else None
         self._results = Results(outputs / "cache" / SCENES_FOLDER, evaluation)
         self._table = TrackTable(self._results, self._ledgers, outputs / "filter" / TAGS_FILE)
+        if (outputs / EXAM_FILE).is_file():
+            self._table.tag_by_family(json.loads((outputs / EXAM_FILE).read_bytes())["results"])
 
     def _file_ids(self) -> list[object]:
         """A stage that runs again writes a new folder."""
@@ -60,7 +89,8 @@ class Viewer:
             "task": scores.get("task", "goal") if scores else None,
             "drivers": list(drivers),
             "modes": {mode: title for mode, title in MODES.items() if scores.get(mode)},
-            "tags": TAGS,
+            "clips": self._clips.kinds(),
+            "tags": self._table.tags,
             "outcomes": {name: words for name, words in OUTCOME_WORDS.items() if name in outcomes},
             "reasons": {
                 name: {"count": count, "words": reason_in_words(name)}
@@ -69,17 +99,15 @@ class Viewer:
         }
 
     def tracks(self, given: Mapping[str, str]) -> dict[str, Any]:
-        page = given.get("page", "0")
-        if not (page.isascii() and page.isdecimal() and len(page) < 9):
-            raise MilemarkError(f"The page is {page!r}, but must be a whole number.")
-        texts = {name: given[name] for name in Query._fields[:-1] if name in given}
-        return self._table.page(Query(**texts, page=int(page)))
+        return (
+            super().tracks(given) if given.get("mode") in KINDS else self._table.page(_query(given))
+        )
 
     def scene(self, given: Mapping[str, str]) -> Any:
         if self._file_ids() != self._opened:
             raise MilemarkError("A run has replaced these outputs. Start `milemark view` again.")
         scene, agent, mode = (given.get(name, "") for name in ("scene", "agent", "mode"))
-        return self._results.playback(scene, agent, mode)
+        return super().scene(given) if mode in KINDS else self._results.playback(scene, agent, mode)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -127,7 +155,7 @@ class _Handler(BaseHTTPRequestHandler):
 class ViewerServer(ThreadingHTTPServer):
     """Listens on loopback. Port 0 takes any that is free."""
 
-    def __init__(self, viewer: Viewer, port: int) -> None:
+    def __init__(self, viewer: ClipViewer, port: int) -> None:
         super().__init__((HOST, port), _Handler)
         self.viewer = viewer
 

@@ -31,8 +31,9 @@ LIGHTS = dict.fromkeys(SignalState, "#e0a100") | {
     **dict.fromkeys((SignalState.STOP, SignalState.ARROW_STOP), "#e5001f"),
     **dict.fromkeys((SignalState.GO, SignalState.ARROW_GO), "#1a9e3f"),
 }
-OUTLINE = np.array([(-1, -1), (0.7, -1), (1, 0), (0.7, 1), (-1, 1)]) / 2  # pointed at the front
-SMALLEST_BOX = 0.8  # metres
+OUTLINE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
+NOSE = np.array([(0.45, -0.65), (0.85, 0), (0.45, 0.65)]) / 2  # drawn within it, to show its front
+SMALLEST_BOX = 0.6  # metres
 
 
 def map_lines(road: RoadMap, low: Array, high: Array) -> dict[MapKind, list[Array]]:

@@ -1,6 +1,7 @@
 """The viewer's table: every track and lost scene, to be filtered and read a page at a time."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from milemark.viz.results import Results, badness, outcome_text
 
 PAGE_ROWS = 100
 FAILURE, KEPT = "failure", "kept"  # as an outcome and a reason to filter by
+NOT_COUNTED = "not_counted"  # as a tag of an exam's case
 NOT_DRIVEN = -1
 _COLUMNS = ["id", "parent", "reason", "detail"]
 
@@ -58,6 +60,25 @@ def _with_reasons_from(tracks: pa.Table, key: str, lost: pa.Table) -> pa.Table:
     return pa.table([tracks["id"], tracks["parent"], *changed], _COLUMNS)
 
 
+def clips_page(clips: Sequence[Mapping[str, str]], query: Query) -> dict[str, Any]:
+    """Return a page of clips in the form of `TrackTable.page`. Their groups are their tags."""
+    matches = [clip for clip in clips if query.text in clip["id"]]
+    by_group = Counter(clip["group"] for clip in matches if clip["group"])
+    found = [clip for clip in matches if query.tag in ("", clip["group"])]
+    rows = [
+        {
+            "scene": c["id"],
+            "agent": "",
+            "below": c["detail"],
+            "outcome": c["outcome"],
+            "failed": True,
+        }
+        for c in found[query.page * PAGE_ROWS :][:PAGE_ROWS]
+    ]
+    by_tag = dict(by_group.most_common())
+    return {"total": len(found), "pageRows": PAGE_ROWS, "rows": rows, "byTag": by_tag}
+
+
 class TrackTable:
     """`ledgers` are by stage: the cache's, the filter's, and evaluate's if it has run."""
 
@@ -74,6 +95,7 @@ class TrackTable:
         self._table = pa.concat_tables([tracks.cast(scenes.schema), scenes]).combine_chunks()
         self._scene = self._table["parent"].combine_chunks().dictionary_encode().indices.to_numpy()
         self._reason = self._table["reason"].fill_null(KEPT)
+        self.tags: dict[str, str] = dict(TAGS)  # with their rules
         self._tags = np.zeros((len(self._table), len(TAGS)), bool)
         if tags_file.exists():  # 0.1.0 wrote none
             tagged = read_tag_table(tags_file)
@@ -81,6 +103,17 @@ class TrackTable:
             row = self._rows_among(ids)
             self._tags[row >= 0] = tag_flags(tagged["tags"])[row[row >= 0]]
         self._drives = lru_cache(maxsize=4)(self._find_drives)
+
+    def tag_by_family(self, cases: Sequence[Mapping[str, Any]]) -> None:
+        """Have an exam's families take the place of the tags."""
+        self.tags = {case["family"]: "A family of the exam" for case in cases}
+        self.tags[NOT_COUNTED] = "No reference manoeuvre passes it"
+        flags = np.zeros((len(cases) + 1, len(self.tags)), bool)
+        for own, case in zip(flags, cases, strict=False):
+            own[list(self.tags).index(case["family"])], own[-1] = True, not case["passable"]
+        ids = pa.array([case["id"] for case in cases])
+        self._tags = flags[pc.index_in(self._table["parent"], ids).fill_null(-1).to_numpy()]
+        self._tags[pc.not_equal(self._reason, KEPT).to_numpy()] = False
 
     def _rows_among(self, ids: pa.ChunkedArray) -> Array:
         return pc.index_in(self._table["id"], ids).fill_null(NOT_DRIVEN).to_numpy()
@@ -117,7 +150,9 @@ class TrackTable:
         row = {
             "scene": own["parent"],
             "agent": own["id"][len(own["parent"]) + 1 :],
-            "tags": [tag for tag, has_it in zip(TAGS, self._tags[index], strict=True) if has_it],
+            "tags": [
+                tag for tag, has_it in zip(self.tags, self._tags[index], strict=True) if has_it
+            ],
             "reason": own["reason"],
             "detail": own["detail"],
         }
@@ -132,16 +167,16 @@ class TrackTable:
 
         A scene's row is that of its worst matching track, with the counts of those that match.
         """
-        if query.tag and query.tag not in TAGS:
+        if query.tag and query.tag not in self.tags:
             raise MilemarkError(f"There is no tag {query.tag!r}.")
         drives = self._drives(query.driver, query.mode)
         matches = self._matches(query, drives)
         by_tag = {
             tag: int(np.count_nonzero(has_it & matches))
-            for tag, has_it in zip(TAGS, self._tags.T, strict=True)
+            for tag, has_it in zip(self.tags, self._tags.T, strict=True)
         }
         if query.tag:
-            matches &= self._tags[:, list(TAGS).index(query.tag)]
+            matches &= self._tags[:, list(self.tags).index(query.tag)]
         found = tracks = drives.order[matches[drives.order]]
         if query.unit == "scene":
             found = tracks[np.sort(np.unique(self._scene[tracks], return_index=True)[1])]

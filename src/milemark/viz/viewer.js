@@ -59,8 +59,8 @@ function choose({ scene, agent }, moment) {
 function tableRow(row) {
   const isScene = "tracks" in row;
   const name = isScene || !row.agent ? row.scene : `${row.scene}/${row.agent}`;
-  const below = isScene ? `tracks: ${row.tracks}, failing: ${row.failures}` : row.tags.map(inWords).join(", ");
-  const outcome = element("td", { title: row.detail }, element("div", { className: row.failed ? "failed" : "" }, row.outcome ?? ""));
+  const below = isScene ? `tracks: ${row.tracks}, failing: ${row.failures}` : row.below ?? row.tags.map(inWords).join(", ");
+  const outcome = element("td", { title: row.detail ?? "" }, element("div", { className: row.failed ? "failed" : "" }, row.outcome ?? ""));
   if (row.reason) outcome.append(element("small", {}, summary.reasons[row.reason].words));
   const events = { onclick: () => choose(row), onkeydown: (event) => event.key === "Enter" && choose(row) };
   return element("tr", { tabIndex: 0, ...events },
@@ -70,29 +70,37 @@ function tableRow(row) {
 
 function tagButton(tag, count) {
   const onclick = () => filterBy({ tag: state.tag === tag ? "" : tag });
-  const properties = { onclick, title: summary.tags[tag], ariaPressed: String(state.tag === tag) };
-  return element("button", properties, `${inWords(tag)} ${count.toLocaleString("en")}`);
+  const properties = { onclick, title: summary.tags[tag] ?? "", ariaPressed: String(state.tag === tag) };
+  return element("button", properties, `${inWords(tag).replace("/", ": ")} ${count.toLocaleString("en")}`);
 }
 
 async function showTable() {
   const page = await ask("tracks", [...FILTERS, "tag", "page"]);
   if (!page) return;
   shownRows = page.rows;
+  const isClips = state.mode in summary.clips;
+  for (const name of ["driver", "outcome", "reason", "unit"]) byId(name).parentElement.hidden = isClips;
+  byId("order").textContent = isClips ? "Drive" : "Worst first";
+  byId("score").textContent = isClips ? "" : "Score";
   byId("rows").replaceChildren(...page.rows.map(tableRow));
   byId("rows").closest(".list").scrollTop = 0;
   byId("tags").replaceChildren(...Object.entries(page.byTag).map(([tag, count]) => tagButton(tag, count)));
   const first = (+state.page || 0) * page.pageRows;
   const range = page.rows.length ? `${first + 1} to ${first + page.rows.length} of ` : "";
-  byId("count").textContent = `${range}${page.total.toLocaleString("en")} ${state.unit}s`;
+  byId("count").textContent = `${range}${page.total.toLocaleString("en")} ${isClips ? "drive" : state.unit}s`;
   byId("previous").disabled = !first;
   byId("next").disabled = first + page.pageRows >= page.total;
   markChosenRow();
 }
 
-function filterBy(changes) {
-  remember({ page: "", ...changes });
-  showTable();
+async function filterBy(changes) {
+  const isOtherList = "mode" in changes && [state.mode, changes.mode].some((mode) => mode in summary.clips);
+  remember({ page: "", ...changes, ...(isOtherList && { tag: "", scene: "", agent: "" }) });
   if (state.scene && ("driver" in changes || "mode" in changes)) showScene(player.state);
+  await showTable();
+  if (!isOtherList) return;
+  byId("player").hidden = true;
+  if (shownRows.length) await choose(shownRows[0]);
 }
 
 async function openAddress() {
@@ -100,7 +108,7 @@ async function openAddress() {
   const reasons = Object.entries(summary.reasons).sort((a, b) => b[1].count - a[1].count);
   const options = {
     driver: summary.drivers.map((name) => [name, name]),
-    mode: Object.entries(summary.modes),
+    mode: Object.entries({ ...summary.modes, ...summary.clips }),
     outcome: [["", "any"], ["failure", "any failure"], ...Object.entries(summary.outcomes)],
     reason: [["", "any"], ...reasons.map(([name, own]) => [name, `${own.words} (${own.count.toLocaleString("en")})`])],
     unit: [["track", "tracks"], ["scene", "scenes"]],
@@ -113,7 +121,7 @@ async function openAddress() {
   byId("text").value = state.text ?? "";
   await showTable();
   if (state.scene) await showScene({ ...state });
-  else if (shownRows.length) await choose(shownRows[0], { step: 0 });
+  else if (shownRows.length) await choose(shownRows[0], state.mode in summary.clips ? {} : { step: 0 });
 }
 
 async function start() {
