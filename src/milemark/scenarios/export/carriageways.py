@@ -11,7 +11,7 @@ from milemark.base.arrays import Array
 from milemark.scenarios.authoring.curves import Curve
 from milemark.scenarios.authoring.roads import WIDTH
 from milemark.scene import Link, Scene
-from milemark.scene.lane_graph import lanes_of, near_pairs, unit
+from milemark.scene.lane_graph import lanes_of, near_pairs
 
 SHORTEST_LANE = 0.5  # metres
 LANE_WIDTHS = (2.0, 6.0)  # metres between the centres of neighbours
@@ -19,6 +19,7 @@ PARALLEL = 0.03  # metres within which neighbours keep their distance, and begin
 JOINED, JOINED_COSINE = 0.25, 0.5  # metres and direction from a lane's end to its successor's start
 START, END = 0, -1  # of a lane or a road
 
+RoadEnd = tuple[int, int]  # a road's number, and START or END
 Item = TypeVar("Item", bound=Hashable)
 
 
@@ -74,6 +75,7 @@ class Carriageways:
             for sign, side in ((-1, way.right), (1, way.left))
             for rank, lane in enumerate(side, 1)
         }
+        self.meetings = self._meetings()
         self.joints = self._joints()
 
     def end_of(self, lane: int, end: int) -> tuple[Array, Array]:
@@ -114,14 +116,45 @@ class Carriageways:
             return [Carriageway([lane], []) for lane in lanes]
         return [Carriageway(along[::-1], lanes[len(along) :])]
 
-    def _joints(self) -> dict[tuple[int, int], tuple[Array, Array]]:
-        """Return one point and direction for the lane ends that meet, so that no gap is left."""
-        joints: dict[tuple[int, int], tuple[Array, Array]] = {}
-        for ends in components(((a, END), (b, START)) for a, b in self.links):
-            points, ways = map(np.array, zip(*(self.end_of(*end) for end in ends), strict=True))
-            # A lane that has neighbours cannot be moved without them.
-            roads = [self.all[self.place[lane][0]] for lane, _ in ends]
-            weights = [1e6 ** (len(road.right) + len(road.left) > 1) for road in roads]
-            joint = np.average(points, 0, weights), unit(np.average(ways, 0, weights))
-            joints |= dict.fromkeys(ends, joint)
+    def _meetings(self) -> dict[tuple[RoadEnd, RoadEnd], list[tuple[int, int]]]:
+        """Return the OpenDRIVE ids of the lanes that lead from one road's end into another's."""
+        meetings = defaultdict(list)
+        for before, after in self.links:
+            (a, a_lane), (b, b_lane) = self.place[before], self.place[after]
+            ends = (a, END if a_lane < 0 else START), (b, START if b_lane < 0 else END)
+            meetings[ends].append((a_lane, b_lane))
+        return dict(meetings)
+
+    def _joints(self) -> dict[RoadEnd, tuple[Array, Array]]:
+        """Return a point and direction for each linked end of a road's line, that leave no gap.
+
+        Where roads meet, the widest and longest stays as it is, and the others are fitted to it.
+        """
+
+        def size(end: RoadEnd) -> tuple[int, float]:
+            right, left = self.all[end[0]]
+            return len(right) + len(left), self.curves[right[0]].length
+
+        def aside(lane_id: int, way: Array) -> Array:
+            """The vector from a road's line to a lane's centre."""
+            return (lane_id + (lane_id < 0)) * self.width * np.array([-way[1], way[0], 0])
+
+        around = defaultdict(list)
+        for (a, b), ((a_lane, b_lane), *_) in self.meetings.items():
+            around[a].append((a_lane, b, b_lane))
+            around[b].append((b_lane, a, a_lane))
+        joints: dict[RoadEnd, tuple[Array, Array]] = {}
+        for members in components(self.meetings):
+            fitted = [max(members, key=size)]
+            joints[fitted[0]] = self.end_of(self.all[fitted[0][0]].right[0], fitted[0][1])
+            for known in fitted:  # it grows meanwhile
+                point, way = joints[known]
+                for lane, other, other_lane in around[known]:
+                    if other not in joints:
+                        its_way = way if lane * other_lane > 0 else -way
+                        joints[other] = (
+                            point + aside(lane, way) - aside(other_lane, its_way),
+                            its_way,
+                        )
+                        fitted.append(other)
         return joints

@@ -1,7 +1,6 @@
 """A scene's lanes, links, speed limits and stop signs as OpenDRIVE 1.7."""
 
 import math
-from collections import defaultdict
 from itertools import pairwise
 from xml.etree.ElementTree import Element
 
@@ -21,13 +20,12 @@ SHOULDERS = (0.1, 5.0)  # metres from a lane to a road edge that are written as 
 _CONTACT = {START: xodr.ContactPoint.start, END: xodr.ContactPoint.end}
 _LINK = {START: "predecessor", END: "successor"}
 
-RoadEnd = tuple[int, int]  # a road's number, and START or END
 Grade = tuple[float, float, float]  # metres along a road, and the height and slope from there
 
 
-def _knots(roads: Carriageways, lane: int) -> tuple[Array, Array]:
-    """Return the points [n, 3] and directions [n, 2] that a lane's line goes through."""
-    curve, arcs = roads.curves[lane], [0.0]
+def _knots(roads: Carriageways, number: int) -> tuple[Array, Array]:
+    """Return the points [n, 3] and directions [n, 2] that a road's line goes through."""
+    curve, arcs = roads.curves[roads.all[number].right[0]], [0.0]
     for arc, following in pairwise(curve.arcs[1:].tolist()):
         begins_a_straight = following - arc >= KNOT_SPACING
         if begins_a_straight or arcs[-1] + KNOT_SPACING <= arc <= curve.length - KNOT_SPACING:
@@ -35,7 +33,7 @@ def _knots(roads: Carriageways, lane: int) -> tuple[Array, Array]:
     arcs.append(curve.length)
     points, ways = curve.point(arcs), curve.direction(arcs)
     for end in (START, END):
-        points[end], ways[end] = roads.joints.get((lane, end), (points[end], ways[end]))
+        points[end], ways[end] = roads.joints.get((number, end), (points[end], ways[end]))
     return points, ways
 
 
@@ -106,7 +104,7 @@ def _lanes(roads: Carriageways, way: Carriageway, edges: shapely.Geometry) -> xo
 def _road(scene: Scene, roads: Carriageways, number: int, edges: shapely.Geometry) -> xodr.Road:
     way = roads.all[number]
     lane = way.right[0]
-    plan, grades = _line_of(*_knots(roads, lane))
+    plan, grades = _line_of(*_knots(roads, number))
     road = xodr.Road(number, plan, _lanes(roads, way, edges), name=f"lane {scene.map.id[lane]}")
     for s, height, slope in grades if scene.has_heights else ():
         road.add_elevation(s, height, slope, 0, 0)
@@ -122,11 +120,7 @@ def _lane_of(road: xodr.Road, lane_id: int) -> xodr.Lane:
 
 def _link(roads: Carriageways, made: list[xodr.Road]) -> list[xodr.Junction]:
     """Link roads that meet in pairs, and return a direct junction wherever more of them do."""
-    lanes: dict[tuple[RoadEnd, RoadEnd], list[tuple[int, int]]] = defaultdict(list)
-    for before, after in roads.links:
-        (a, a_lane), (b, b_lane) = roads.place[before], roads.place[after]
-        ends = (a, END if a_lane < 0 else START), (b, START if b_lane < 0 else END)
-        lanes[ends].append((a_lane, b_lane))
+    lanes = roads.meetings
     junctions: list[xodr.Junction] = []
     for members in components(lanes):
         pairs = [pair for pair in lanes if pair[0] in members]
