@@ -110,9 +110,10 @@ def test_the_command_counts_alike_with_and_without_an_output(tmp_path, monkeypat
     assert json.loads(Path("out/exam.json").read_text()) == report
     assert len(list(milemark.read("out/scenarios"))) == 32
     assert Image.open("out/pictures/braking_lead.png").width > 500
-    assert open_viewer(Path("out")).scene(
-        {"scene": report["results"][0]["id"], "mode": "self_play"}
-    )
+    viewer = open_viewer(Path("out"))
+    assert viewer.scene({"scene": report["results"][0]["id"], "mode": "self_play"})
+    listed = viewer.tracks({"driver": "idm", "mode": "self_play", "tag": "not_counted"})
+    assert listed["total"] == 2
 
     assert "no family 'cutin'" in str(exam("--family", "cutin").exception)
     assert "same for everyone" in str(exam("--set", "sim.on_contact=ignore").exception)

@@ -113,7 +113,7 @@ class TrackTable:
             own[list(self.tags).index(case["family"])], own[-1] = True, not case["passable"]
         ids = pa.array([case["id"] for case in cases])
         self._tags = flags[pc.index_in(self._table["parent"], ids).fill_null(-1).to_numpy()]
-        self._tags[pc.not_equal(self._reason, KEPT).to_numpy()] = False
+        self._tags[self._rows_among(self._results.rows["track"]) == NOT_DRIVEN] = False
 
     def _rows_among(self, ids: pa.ChunkedArray) -> Array:
         return pc.index_in(self._table["id"], ids).fill_null(NOT_DRIVEN).to_numpy()
