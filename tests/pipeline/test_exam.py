@@ -68,6 +68,12 @@ def test_a_slow_driver_still_meets_the_pedestrian_and_cannot_wait_out_a_cut_in(c
     assert set(outcomes(cut_ins, at_speed(6.5))) == {"too_slow"}
 
 
+def test_a_planner_with_feature_builders_sees_the_scripted_agents(cases):
+    planner = runpy.run_path(str(EXAMPLE.with_name("planner.py")))["Planner"]
+    gentle = next(case.scene for case in cases if case.family == "braking_lead")
+    assert outcomes([gentle], planner) == ["success"]
+
+
 def lone_lane(obstacle_gap, distance=1):
     """A car at 20 m/s needs 33.3 m to stop, and goes 8 m before it may react."""
     road = Road.straight(oncoming=0, speed_limit=20, shoulder=0)

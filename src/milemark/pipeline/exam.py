@@ -59,7 +59,8 @@ def drive_cases(
     driver, config = subject.driver(), subject.needed_sim()
     ended: dict[int, AgentOutcome] = {}
     for batch in world_batches(scenes):
-        sim = Simulator(ego_worlds([scenes[index] for index in batch]), config, bank=bank)
+        worlds = ego_worlds([scenes[index] for index in batch])
+        sim = Simulator(worlds, config, record=subject.needs_a_log, bank=bank)
         drive(sim, driver)
         ended |= zip(batch, outcomes_of(sim), strict=True)
     return [ended[index] for index in range(len(scenes))]
