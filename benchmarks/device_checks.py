@@ -35,7 +35,7 @@ class Cruiser:
     """A traffic policy that pursues its route at 8 m/s."""
 
     def __init__(self, config: SimConfig) -> None:
-        self.needed_sim = replace(config, task="route")
+        self.sim = replace(config, task="route")
 
     def __call__(self, obs: Observation[Tensor]) -> Tensor:
         return torch.stack([10 * (0.2 - obs.ego[:, 0]), obs.ego[:, STEER]], dim=1)

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from milemark.sim.observe.ceilings import CONTACT, LEAD
+from milemark.sim.observe.paths import ENTERED, NEXT, PRIORITY
 
 from milemark import SimConfig, Simulator, TrafficConfig, generate_traffic
 from milemark.readers.polylines import Polyline
 from milemark.scene import MapKind, SignalState
 from milemark.sim.observation import CEILING_SLOTS
-from milemark.sim.observe.ceilings import CONTACT, LEAD
-from milemark.sim.observe.paths import ENTERED, NEXT, PRIORITY
 from support.driving import coast, column, drive_out, hold
 from support.logs import car
 from support.roads import FORK, ON, along, bend, edge, lane, road_scene, straight, through_fork

@@ -15,11 +15,6 @@ from milemark.learn.policy import Policy
 HINDSIGHT = 4
 
 
-def log_prob(actions: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
-    """The log density of a diagonal Gaussian, but for a constant."""
-    return (-0.5 * ((actions - mean) / log_std.exp()).square() - log_std).sum(dim=-1)
-
-
 def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -29,9 +24,11 @@ def _has_bf16(device: torch.device) -> bool:
 class ActorCritic(nn.Module):
     def __init__(self, policy: Policy, config: PpoConfig) -> None:
         super().__init__()
-        self.actor = policy.network
+        self.actor, self.head = policy.network, policy.head
         if policy.sim.task == "route":
-            self.critic = Network(self.actor.shapes | {"hindsight": (HINDSIGHT,)}, 1, policy.config)
+            flat = replace(policy.config, kind="mlp")
+            like = flat if policy.config.kind == "table" else policy.config
+            self.critic = Network(self.actor.shapes | {"hindsight": (HINDSIGHT,)}, 1, like)
         else:
             smaller = replace(policy.config, width=max(policy.config.width // 2, 1))
             self.critic = Network(self.actor.shapes, 1, smaller)
@@ -42,12 +39,14 @@ class ActorCritic(nn.Module):
         in_bf16 = config.bf16 and is_built_in and _has_bf16(self.log_std.device)
         self.input_dtype = torch.bfloat16 if in_bf16 else torch.float32
 
-    def mean(self, inputs: Tensor) -> Tensor:
-        """The actor's outputs [N, 2], from the critic's normalised inputs."""
+    def outputs(self, inputs: Tensor) -> Tensor:
+        """The actor's outputs, from the critic's normalised inputs."""
         return self.actor.on_normalised(inputs[:, : self.actor_inputs])
 
     def value(self, inputs: Tensor) -> Tensor:
         return self.critic.on_normalised(inputs)[:, 0]
 
     def entropy(self) -> float:
-        return float(self.log_std.detach().sum()) + math.log(2 * math.pi * math.e)
+        """Return the entropy of the Gaussian noise."""
+        log_std = self.log_std.detach()[: self.head.gaussians]
+        return float((log_std + math.log(2 * math.pi * math.e) / 2).sum())

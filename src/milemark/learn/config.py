@@ -7,7 +7,7 @@ from milemark.scenarios.config import TrafficConfig
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import observation_groups
 
-BUILT_IN_NETWORKS = ("mlp", "sets")
+BUILT_IN_NETWORKS = ("mlp", "sets", "table")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,22 +22,17 @@ class MlpConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig(MlpConfig):
-    kind: str = "mlp"  # mlp, sets, or module:Class
+    kind: str = "mlp"  # mlp, sets, table, or module:Class
     inputs: tuple[str, ...] = ("ego", "rays", "conflicts")  # the observation groups read
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.kind not in BUILT_IN_NETWORKS and ":" not in self.kind:
             raise SettingError(
-                f"train.network.kind is {self.kind!r}, but must be mlp, sets or module:Class."
+                f"train.network.kind is {self.kind!r}, but must be mlp, sets, table or module:Class."
             )
-        groups = observation_groups(SimConfig())
-        for name in self.inputs:
-            if name not in groups:
-                raise SettingError(
-                    f"train.network.inputs lists {name!r}, but each item must be one of "
-                    f"{', '.join(groups)}."
-                )
+        if self.kind == "table" and "manoeuvres" not in self.inputs:
+            raise SettingError("train.network.kind table needs manoeuvres in train.network.inputs.")
         if "ego" not in self.inputs or len(set(self.inputs)) < len(self.inputs):
             raise SettingError("train.network.inputs must include ego, and nothing twice.")
 
@@ -87,12 +82,9 @@ class PpoConfig:
     cloning_weight: float = 0.6
     acceleration_cost: float = 0.01  # per decision, times the action's square
     red_light_cost: float = 0.0
-    idm_weight: float = 0.0  # of imitating IDM on the route task; it is gone by halfway
-    braking_weight: float = (
-        0.0  # of exceeding the ceilings for a bend, a light, the lead or a contact
-    )
-    caution_weight: float = 0.0  # and those for giving way and keeping a junction clear
-    pulling_away_weight: float = 0.0  # of standing where IDM and all ceilings would drive on
+    choice_weight: float = 0.0  # of imitating the teacher's offset
+    teacher_weight: float = 0.0  # of imitating its acceleration, in generated traffic
+    ceiling_weight: float = 0.0  # of accelerating by more than it would allow
     rewards: tuple[str, ...] = ()  # further terms, each as module:function
     muon: bool = False  # train the hidden layers' weights with Muon, and not with AdamW
     bf16: bool = False  # for the built-in networks' hidden layers, on a processor that has it
@@ -103,8 +95,7 @@ class PpoConfig:
         ranges = {
             ("steps",): (0, 10**13),
             ("shards",): (1, 1024),
-            ("generated_worlds", "idm_weight", "braking_weight", "caution_weight"): (0, 10**6),
-            ("pulling_away_weight",): (0, 10**6),
+            ("generated_worlds", "choice_weight", "teacher_weight", "ceiling_weight"): (0, 10**6),
             ("turning_weight",): (1e-3, 1000),
             ("scenes", "horizon", "batch_size", "epochs"): (1, 10**6),
             ("replay_worlds", "cloning_weight", "acceleration_cost", "red_light_cost"): (0, 10**6),
@@ -126,3 +117,12 @@ class TrainConfig:
     dagger: DaggerConfig = field(default_factory=DaggerConfig)
     ppo: PpoConfig = field(default_factory=PpoConfig)
     traffic: TrafficConfig = field(default_factory=TrafficConfig)
+
+    def __post_init__(self) -> None:
+        groups = [name for name in observation_groups(SimConfig()) if name != "extra"]
+        for name in self.network.inputs:
+            if name not in groups:
+                raise SettingError(
+                    f"train.network.inputs lists {name!r}, but each item must be one of "
+                    f"{', '.join(groups)}."
+                )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from milemark.learn.batches import POOL_VALUES, Batch
+from milemark.learn.batches import POOL_VALUES, Batch, Convert
 from milemark.learn.policy import Policy
 from milemark.sim.simulator import Simulator
 
@@ -12,14 +12,14 @@ MAX_DECISIONS = 100  # of an episode; generated traffic would go on for long
 
 
 @torch.no_grad()
-def _corrected_drive(policy: Policy, sim: Simulator) -> Batch:
+def _corrected_drive(policy: Policy, labelled: Convert, sim: Simulator) -> Batch:
     """Drive one episode in every world. `Batch.episode` holds each step's world."""
     obs = sim.reset()
     world = torch.from_numpy(sim.world).to(sim.device)
     steps: list[Batch] = []
     while sim.active.any() and len(steps) < MAX_DECISIONS:
         rows = (sim.active & sim.has_expert()).nonzero()[:, 0]
-        inputs, outputs = policy.steps(obs._asdict() | {"action": sim.expert_actions()})
+        inputs, outputs = labelled(obs._asdict() | {"action": sim.expert_actions()})
         steps.append(Batch(inputs[rows], outputs[rows], world[rows]))
         obs = sim.step(policy(obs)).obs
     return Batch(*map(torch.cat, zip(*steps, strict=True)))
@@ -32,9 +32,11 @@ class Corrections:
         self.sources = list(demonstration_sources)  # the scene of each `Batch.episode`
         self.steps: Batch | None = None
 
-    def add(self, policy: Policy, sim: Simulator, random: torch.Generator) -> None:
+    def add(
+        self, policy: Policy, labelled: Convert, sim: Simulator, random: torch.Generator
+    ) -> None:
         """Have the policy drive these worlds, and keep what the expert would have done."""
-        steps = _corrected_drive(policy, sim)
+        steps = _corrected_drive(policy, labelled, sim)
         steps.episode.add_(len(self.sources))
         self.sources += [scene.id for scene in sim.scenes]
         if self.steps:

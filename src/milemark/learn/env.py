@@ -10,8 +10,10 @@ from torch import Tensor
 from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.learn.config import PpoConfig
+from milemark.learn.heads import TableHead
 from milemark.learn.inputs import Mirror, flatten
 from milemark.learn.policy import Policy
+from milemark.learn.teaching import Teacher
 from milemark.learn.worlds import TrainingWorld
 from milemark.sim.memory.bank import MapBank
 from milemark.sim.observation import Observation
@@ -35,7 +37,7 @@ def training_simulator(
     threads: int | None,
 ) -> Simulator:
     """Make a simulator that observes what the policy reads, or else `all_groups`."""
-    settings = replace(policy.sim if all_groups else policy.needed_sim, start_step=0)
+    settings = replace(policy.trained_in if all_groups else policy.sim, start_step=0)
     return Simulator([world.spec for world in worlds], settings, device, threads=threads, bank=bank)
 
 
@@ -98,11 +100,19 @@ class TrainingEnv:
         logged = self.sim.hindsight().div_(self._hindsight_scales).clamp_(-5, 5)
         return torch.cat([logged, self._kinds], dim=1)
 
-    def step(self, outputs: Tensor, feedback: Sequence[Tensor]) -> None:
-        """Step by the network's outputs, into the tensors of a `StepResult` after its `obs`."""
-        before = self.obs
-        outputs[self._mirrored, 1] *= -1
-        actions = self._policy.actions_of(outputs, before.ego)
+    def advice(self, teacher: Teacher) -> Tensor:
+        """Return what a teacher says of each row, as that row sees its world."""
+        head = self._policy.head
+        assert isinstance(head, TableHead)
+        advice = teacher.advise(head.table(self.obs._asdict()))
+        advice[self._mirrored] = advice[self._mirrored][..., head.mirrored_slots(advice.device)]
+        return advice
+
+    def step(self, samples: Tensor, feedback: Sequence[Tensor]) -> None:
+        """Step by the head's samples, into the tensors of a `StepResult` after its `obs`."""
+        before, head = self.obs, self._policy.head
+        samples[self._mirrored] = head.mirrored(samples[self._mirrored])
+        actions = head.actions(samples, before._asdict())
         result = self.sim.step(actions, restart=True, out=StepResult(self._spare_obs, *feedback))
         self.obs, self._spare_obs = result.obs, before
         extras = [self._users_term(name, before, actions, result) for name in self._rewards]

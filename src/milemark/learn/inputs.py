@@ -1,11 +1,11 @@
 """Observations as the flat vectors that the network reads, and their mirror images."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from milemark.learn.heads import Head
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import observation_groups, observation_shapes
 
@@ -15,21 +15,8 @@ def input_fields(names: Sequence[str]) -> list[str]:
     groups = observation_groups(SimConfig())
     fields = []
     for name in names:
-        fields += [name, groups[name].mask] if groups[name].is_set else [name]
+        fields += [name, groups[name].mask] if name in groups and groups[name].is_set else [name]
     return fields
-
-
-def only_read(config: SimConfig, fields: Sequence[str]) -> SimConfig:
-    """Switch off the groups that are not among these fields, nor needed for one."""
-    conflicts = config.conflicts and "conflicts" in fields
-    return replace(
-        config,
-        max_partners=config.max_partners * ("partners" in fields or conflicts),
-        max_segments=config.max_segments * ("road" in fields),
-        max_lights=config.max_lights * ("lights" in fields),
-        rays=config.rays * ("rays" in fields),
-        conflicts=conflicts,
-    )
 
 
 def flatten(fields: Sequence[str], observation: Mapping[str, Tensor]) -> Tensor:
@@ -66,8 +53,10 @@ class Mirror:
         return inputs.gather(1, self._source.expand_as(inputs)).mul_(self._sign)
 
 
-def mirror_every_other(mirror: Mirror | None, inputs: Tensor, actions: Tensor, first: int) -> None:
+def mirror_every_other(
+    mirror: Mirror | None, head: Head, inputs: Tensor, labels: Tensor, first: int
+) -> None:
     """Swap left and right in every other step, in place. Without a mirror it does nothing."""
     if mirror:
         inputs[first::2] = mirror(inputs[first::2])
-        actions[first::2, 1] *= -1
+        labels[first::2] = head.mirrored(labels[first::2])

@@ -12,7 +12,7 @@ from milemark.base.errors import SettingError
 from milemark.base.plugins import load_plugin
 from milemark.learn.config import NetworkConfig
 from milemark.sim.config import SimConfig
-from milemark.sim.observation import observation_groups
+from milemark.sim.observation import ON_ROUTE, observation_groups
 
 Shapes = Mapping[str, tuple[int, ...]]
 # The groups that are sets, with their masks.
@@ -74,6 +74,31 @@ class SetEncoder(nn.Module):
         return _through(self.head, torch.cat(parts, dim=1))
 
 
+class TableNetwork(nn.Module):
+    """Scores each slot of the manoeuvre table with the same weights, in the context of the rest.
+
+    The context is all other inputs, and the slot that follows the route. The outputs are a first
+    value for each slot, and then a second.
+    """
+
+    def __init__(self, shapes: Shapes, width: int, depth: int) -> None:
+        super().__init__()
+        self.others = [name for name in shapes if name != "manoeuvres"]
+        columns, narrow = shapes["manoeuvres"][-1], max(width // 2, 1)
+        context = sum(math.prod(shapes[name]) for name in self.others) + columns
+        self.context = mlp(context, width, 1, narrow)
+        self.slot = nn.Linear(columns, narrow, bias=False)
+        self.head = mlp(narrow, narrow, depth - 1, 2)
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        table = inputs["manoeuvres"]
+        context = [*(inputs[name].flatten(1) for name in self.others), table[:, ON_ROUTE]]
+        with _precision_of(table):
+            codes = self.slot(table.flatten(0, 1)).unflatten(0, table.shape[:2])
+            codes = (codes + self.context(torch.cat(context, dim=1))[:, None]).relu_()
+        return _through(self.head, codes).transpose(1, 2).flatten(1)
+
+
 class Network(nn.Module):
     """Any of the networks, behind flat inputs that it normalises."""
 
@@ -85,12 +110,15 @@ class Network(nn.Module):
         self.shapes, self._sizes = dict(shapes), [math.prod(shape) for shape in shapes.values()]
         self.register_buffer("centre", torch.zeros(sum(self._sizes)))
         self.register_buffer("scale", torch.ones(sum(self._sizes)))
+        self.outputs = outputs
         self._flat = config.kind == "mlp"
         self.body: nn.Module
         if self._flat:
             self.body = mlp(sum(self._sizes), config.width, config.depth, outputs)
         elif config.kind == "sets":
             self.body = SetEncoder(shapes, outputs, config.width, config.depth)
+        elif config.kind == "table":
+            self.body = TableNetwork(shapes, config.width, config.depth)
         else:
             theirs = load_plugin(config.kind, "train.network.kind")
             if not (isinstance(theirs, type) and issubclass(theirs, nn.Module)):
@@ -113,6 +141,11 @@ class Network(nn.Module):
         sample = sample.cpu().double()
         self.centre.copy_(torch.where(plain, sample.mean(dim=0), 0))
         self.scale.copy_(torch.where(plain, sample.std(dim=0, correction=0).clamp(min=least), 1))
+        if math.prod(shape := self.shapes.get("manoeuvres", (0,))):  # its slots share their scales
+            table = self.columns_of("manoeuvres")
+            slots = sample[:, table].reshape(-1, shape[1])
+            self.centre[table] = slots.mean(dim=0).repeat(shape[0])
+            self.scale[table] = slots.std(dim=0, correction=0).clamp(min=least).repeat(shape[0])
 
     def ignore(self, fields: Collection[str]) -> None:
         """Make these fields read as zero, whatever they hold."""

@@ -6,15 +6,11 @@ import torch
 from torch import Tensor
 
 from milemark.learn.batches import Batch
+from milemark.learn.heads import Head
 from milemark.learn.inputs import Mirror, mirror_every_other
 from milemark.learn.networks import Network
 
-HUBER_WIDTH = 0.1
 MIN_SCALE = 0.05  # an input that hardly varies in training must not explode on other data
-
-
-def action_loss(outputs: Tensor, wanted: Tensor) -> Tensor:
-    return torch.nn.functional.smooth_l1_loss(outputs, wanted, beta=HUBER_WIDTH)
 
 
 class Objective(Protocol):
@@ -25,10 +21,10 @@ class Objective(Protocol):
 
 
 class DrivingObjective:
-    """A Huber loss on actions. With a mirror, every other step has left and right swapped."""
+    """The head's imitation loss. With a mirror, every other step has left and right swapped."""
 
-    def __init__(self, mirror: Mirror | None) -> None:
-        self._mirror = mirror
+    def __init__(self, head: Head, mirror: Mirror | None) -> None:
+        self._head, self._mirror = head, mirror
 
     def prepare(self, network: Network, sample: Batch) -> None:
         inputs = sample.inputs
@@ -37,6 +33,6 @@ class DrivingObjective:
         )
 
     def loss(self, network: Network, batch: Batch, update: int) -> Tensor:
-        inputs, actions, _ = batch
-        mirror_every_other(self._mirror, inputs, actions, first=update % 2)
-        return action_loss(network(inputs), actions)
+        inputs, labels, _ = batch
+        mirror_every_other(self._mirror, self._head, inputs, labels, first=update % 2)
+        return self._head.imitation_loss(network(inputs), labels)

@@ -10,15 +10,16 @@ from milemark.learn.actor_critic import ActorCritic
 from milemark.learn.cloning import MAX_GRADIENT
 from milemark.learn.config import PpoConfig
 from milemark.learn.muon import Muon
+from milemark.learn.networks import Network
 
 CRITIC_FIRST = 0.02  # share of the budget in which the policy's rate rises, while the critic learns
 CRITIC_RATE = 2e-3  # the least peak rate
 
 
-def _hidden_matrices(network: nn.Module) -> list[Tensor]:
-    """Return the weights of all linear layers but those with the few outputs of a head."""
+def _hidden_matrices(network: Network) -> list[Tensor]:
+    """Return the weights of all linear layers but those that could be the output layer."""
     layers = (layer for layer in network.modules() if isinstance(layer, nn.Linear))
-    return [layer.weight for layer in layers if layer.out_features > 2]
+    return [layer.weight for layer in layers if layer.out_features > network.outputs]
 
 
 class Optimiser:

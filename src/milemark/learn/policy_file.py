@@ -53,10 +53,34 @@ def _add_kind_and_observation(stored: PolicyFile) -> PolicyFile:
     return stored._replace(about=about | {"kind": "driving", "observation": observation})
 
 
-MIGRATIONS: Migrations[PolicyFile] = {
-    1: _add_kind_and_observation,
-    2: lambda stored: stored,  # it has no roads, which then count as unknown
+_RATES = ["-4", "-2", "-0.8", "0", "0.8", "2"]
+# The slots of version 2, which must not follow changes either.
+_VERSION_2_SLOTS = {
+    "route": ["0", "3", "6", "10", "16", "25", "40", "64"],
+    "hazards": ["lead", "follower", "left", "right", "crossing", "second_crossing"],
+    "stops": ["light", "sign"],
+    "route_risks": _RATES,
+    "paths": ["priority", "next", "entered"],
+    "ceilings": ["bend", "light", "lead", "contact", "giving_way", "keeping_clear"],
 }
+
+
+def _add_slots_and_shield(stored: PolicyFile) -> PolicyFile:
+    """A route policy of version 2 is a gated one. It has no roads, which then count as unknown."""
+    about = stored.about
+    if about["kind"] != "driving":
+        return stored
+    inputs, is_gated = about["network"]["inputs"], about["sim"].get("task") == "route"
+    added = {
+        "kind": "gated" if is_gated else "driving",
+        "shielded": False,
+        "slots": {name: names for name, names in _VERSION_2_SLOTS.items() if name in inputs},
+        "constants": {},
+    }
+    return stored._replace(about=about | added)
+
+
+MIGRATIONS: Migrations[PolicyFile] = {1: _add_kind_and_observation, 2: _add_slots_and_shield}
 
 
 def write_policy_file(path: Path, stored: PolicyFile) -> None:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from milemark.learn import ppo
 from milemark.learn.actor_critic import ActorCritic
-from milemark.learn.advice import idm_weight
 from milemark.learn.batches import Batch
 from milemark.learn.checkpoints import TrainState
 from milemark.learn.cloning import non_finite_loss
@@ -52,7 +51,7 @@ class PpoRound:
             done = state.decisions / budget
             self._optimiser.follow_schedule(done)
             decisions = self._collect()
-            self._update(decisions, done)
+            self._update(decisions)
             state.decisions += max(sum(decisions), 1)
             if state.decisions >= stop:
                 break
@@ -72,33 +71,31 @@ class PpoRound:
             self._sums.update(shard_counts._asdict())
         return [int(shard_counts.decisions) for shard_counts in by_shard]
 
-    def _update(self, decisions: list[int], done: float) -> None:
+    def _update(self, decisions: list[int]) -> None:
         config, most = self._config, max(decisions)
         if not most:
             return
         size = min(-(-config.batch_size // config.shards), most)
         steps = -(-most // size)
         own = [decisions[number] for number in self._rank.own_shards(config.shards)]
-        # As a number, each new weight would have the loss compiled again.
-        like_idm = self._metrics.new_full((), idm_weight(config, done))
         for _ in range(config.epochs):
             streams = [
                 shard.minibatches(count, steps, size, self._demonstrations)
                 for shard, count in zip(self._shards, own, strict=True)
             ]
             for _ in range(steps):
-                gradients = [self._gradient(next(stream, None), like_idm) for stream in streams]
+                gradients = [self._gradient(next(stream, None)) for stream in streams]
                 mean = self._rank.gather(gradients).sum(dim=0) / sum(map(bool, decisions))
                 self._optimiser.step(mean)
                 self._metrics += mean[-len(ppo.METRICS) :]
         self._sums["updates"] += config.epochs * steps
 
-    def _gradient(self, minibatch: ppo.Minibatch | None, like_idm: Tensor) -> Tensor:
+    def _gradient(self, minibatch: ppo.Minibatch | None) -> Tensor:
         """Return the loss's gradient, flat, and then its metrics; all zero without a batch."""
         if minibatch is None:
             return self._no_gradient
         loss_of = as_configured(ppo.ppo_loss, self._config)
-        loss, metrics = loss_of(self._agent, minibatch, self._config, like_idm)
+        loss, metrics = loss_of(self._agent, minibatch, self._config)
         parts = torch.autograd.grad(loss, self._optimiser.parameters, materialize_grads=True)
         return torch.cat([*(part.flatten() for part in parts), metrics])
 

@@ -6,25 +6,26 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from milemark.learn.actor_critic import ActorCritic, log_prob
-from milemark.learn.advice import ADVICE_COLUMNS, advice_on
+from milemark.learn.actor_critic import ActorCritic
 from milemark.learn.compiling import as_configured
 from milemark.learn.config import PpoConfig
 from milemark.learn.env import TrainingEnv
 from milemark.learn.networks import Network
-from milemark.sim.observation import is_mask
+from milemark.learn.teaching import ADVICE_ROWS, Teacher
+from milemark.sim.observation import TABLE_SLOTS, is_mask
 from milemark.sim.results import Feedback
 
 
 class RolloutBatch(NamedTuple):
-    """Decisions, [B, ...]. The actions are the network's outputs, with their noise."""
+    """Decisions, [B, ...]. The actions are the head's samples."""
 
     inputs: Tensor  # normalised; the critic's, which begin with the actor's
     actions: Tensor
     log_prob: Tensor
     advantages: Tensor
     returns: Tensor
-    advice: Tensor  # [B, ADVICE_COLUMNS], on the route task
+    advice: Tensor  # [B, ADVICE_ROWS, slots]; without a teacher it has no rows
+    has_no_log: Tensor
 
 
 class Counts(NamedTuple):
@@ -73,11 +74,10 @@ def _standardised(values: Tensor, counted: Tensor) -> Tensor:
 def _takes_noise(network: Network) -> Tensor:
     """Return 1 for each input that may be disturbed, and else 0.
 
-    The ceilings stay exact, so that the policy learns to rely on them. So do masks, and the
-    inputs that it ignores.
+    Masks stay exact, and so do the inputs that the network ignores.
     """
     parts = [
-        network.scale.new_full((math.prod(shape),), name != "ceilings" and not is_mask(name))
+        network.scale.new_full((math.prod(shape),), not is_mask(name))
         for name, shape in network.shapes.items()
     ]
     return torch.cat(parts) * network.scale.isfinite()
@@ -86,16 +86,23 @@ def _takes_noise(network: Network) -> Tensor:
 class RolloutBuffer:
     """Room for one rollout of an environment, [T, N, ...]. Each rollout overwrites the last."""
 
-    def __init__(self, env: TrainingEnv, agent: ActorCritic, config: PpoConfig) -> None:
-        self._env, self._agent, self._config = env, agent, config
+    def __init__(
+        self,
+        env: TrainingEnv,
+        agent: ActorCritic,
+        config: PpoConfig,
+        teacher: Teacher | None = None,
+    ) -> None:
+        self._env, self._agent, self._config, self._teacher = env, agent, config, teacher
         self._on_route = env.sim.config.task == "route"
         horizon, rows, like = config.horizon, len(env.sim), agent.log_std.detach()
         self._inputs = like.new_zeros(
             horizon + 1, rows, agent.critic_inputs, dtype=agent.input_dtype
         )
         self._value = like.new_empty(horizon + 1, rows)
-        self._means = like.new_empty(horizon, rows, 2)
-        self._advice = like.new_zeros(horizon + 1, rows, ADVICE_COLUMNS * self._on_route)
+        self._outputs = like.new_empty(horizon, rows, agent.head.outputs)
+        self._samples = like.new_empty(horizon, rows, 2)
+        self._advice = like.new_zeros(horizon, rows, ADVICE_ROWS if teacher else 0, TABLE_SLOTS)
         one_step = env.sim.empty_result()[1:]
         self._feedback = Feedback(*(field.new_empty(horizon, *field.shape) for field in one_step))
         self._was_active = env.sim.active
@@ -104,18 +111,19 @@ class RolloutBuffer:
     @torch.no_grad()
     def collect(self) -> Rollout:
         """Drive `horizon` steps, without ever waiting for the device."""
-        env, agent, means = self._env, self._agent, self._means
-        mean_of = as_configured(ActorCritic.mean, self._config)
-        noise = torch.randn(means.shape, generator=env.random, device=means.device)
-        noise *= agent.log_std.exp()
+        env, agent, outputs = self._env, self._agent, self._outputs
+        outputs_of = as_configured(ActorCritic.outputs, self._config)
         offsets = self._input_offsets()
         env.vary_starts()
         env.mirror_other_half()
-        for t in range(len(means)):
-            means[t] = mean_of(agent, self._observe(t, offsets))
-            env.step((means[t] + noise[t]).nan_to_num_(), [field[t] for field in self._feedback])
-        self._observe(len(means), offsets)
-        return self._finished(means + noise)
+        for t in range(len(outputs)):
+            outputs[t] = outputs_of(agent, self._observe(t, offsets))
+            self._samples[t] = agent.head.sample(outputs[t], agent.log_std, env.random)
+            if self._teacher:
+                self._advice[t] = env.advice(self._teacher)
+            env.step(self._samples[t].nan_to_num(), [field[t] for field in self._feedback])
+        self._observe(len(outputs), offsets)
+        return self._finished()
 
     def _input_offsets(self) -> Tensor:
         """Return what centres the scaled inputs, plus each row's own noise for this rollout."""
@@ -133,11 +141,10 @@ class RolloutBuffer:
         torch.addcdiv(offsets, env.inputs(), agent.actor.scale, out=inputs[:, : agent.actor_inputs])
         if self._on_route:
             inputs[:, agent.actor_inputs :] = env.hindsight()
-            self._advice[t] = as_configured(advice_on, self._config)(env.obs, env.is_generated)
         self._value[t] = as_configured(ActorCritic.value, self._config)(agent, inputs)
         return inputs
 
-    def _finished(self, actions: Tensor) -> Rollout:
+    def _finished(self) -> Rollout:
         config, feedback = self._config, self._feedback
         active = torch.cat([self._was_active[None], feedback.active[:-1]])
         self._was_active = feedback.active[-1].clone()
@@ -150,11 +157,12 @@ class RolloutBuffer:
         )
         steps = RolloutBatch(
             inputs=self._inputs[:-1],
-            actions=actions,
-            log_prob=log_prob(actions, self._means, self._agent.log_std),
+            actions=self._samples,
+            log_prob=self._agent.head.log_prob(self._samples, self._outputs, self._agent.log_std),
             advantages=_standardised(estimates, active),
             returns=estimates + self._value[:-1],
-            advice=self._advice[:-1],
+            advice=self._advice,
+            has_no_log=self._env.is_generated.expand_as(active),
         )
         finished = feedback.truncated if self._on_route else feedback.terminated
         counted = {

@@ -15,6 +15,7 @@ from milemark.learn.inputs import Mirror, mirror_every_other
 from milemark.learn.policy import Policy
 from milemark.learn.ppo import Minibatch
 from milemark.learn.rollout import RolloutBatch, RolloutBuffer
+from milemark.learn.teaching import Teacher
 from milemark.learn.worlds import Corpus, WorldSampler, shard_of
 from milemark.sim.memory.bank import MapBank
 
@@ -31,10 +32,12 @@ class Shard:
         policy: Policy,
         agent: ActorCritic,
         mirror: Mirror | None,
+        teacher: Teacher | None,
         config: TrainConfig,
         seed: int,
     ) -> None:
         self._policy, self._agent, self._mirror, self._config = policy, agent, mirror, config.ppo
+        self._teacher = teacher
         self._seed = seed_of("shard", seed, number)
         self.sampler = WorldSampler(*shard_of(corpus, config, number), policy.sim, self._seed)
         self._bank = MapBank(agent.log_std.device, self.sampler.packer)
@@ -51,7 +54,7 @@ class Shard:
         self._env = TrainingEnv(
             sim, worlds, policy, self._config, self._mirror, self._rewards, seed
         )
-        self._buffer = RolloutBuffer(self._env, self._agent, self._config)
+        self._buffer = RolloutBuffer(self._env, self._agent, self._config, self._teacher)
         self.sampler.prefetch(number + 1)
 
     def collect(self) -> Tensor:
@@ -85,7 +88,7 @@ class Shard:
         device = pool.inputs.device
         rows = torch.randint(len(pool.inputs), (count,), generator=self._env.random, device=device)
         inputs, outputs = pool.inputs.index_select(0, rows), pool.actions.index_select(0, rows)
-        mirror_every_other(self._mirror, inputs, outputs, first=0)
+        mirror_every_other(self._mirror, self._agent.head, inputs, outputs, first=0)
         return self._agent.actor.normalise(inputs).to(self._agent.input_dtype), outputs
 
     def suspects(self) -> list[str]:

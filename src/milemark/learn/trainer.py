@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from milemark.base.files import write_whole
 from milemark.base.hashing import seed_of
@@ -22,13 +23,15 @@ from milemark.learn.cloning import clone, fit, loss_curve, planned_updates
 from milemark.learn.config import TrainConfig
 from milemark.learn.dagger import Corrections
 from milemark.learn.env import TrainingEnv, training_simulator
-from milemark.learn.inputs import Mirror, input_fields
+from milemark.learn.heads import Fields, TableHead
+from milemark.learn.inputs import Mirror, flatten, input_fields
 from milemark.learn.objectives import DrivingObjective
 from milemark.learn.optimiser import Optimiser
 from milemark.learn.policy import Policy
 from milemark.learn.ppo_rounds import PpoRound
 from milemark.learn.ranks import LocalRanks, Rank, local_devices
 from milemark.learn.shard import Shard
+from milemark.learn.teaching import CHOICE, Teacher
 from milemark.learn.worlds import Corpus, WorldSampler
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
@@ -50,6 +53,7 @@ class TrainJob(NamedTuple):
     corpus: Corpus
     config: TrainConfig
     seed: int
+    teacher: Teacher | None = None  # of a policy that reads the manoeuvre table
 
 
 class Trainer:
@@ -65,13 +69,14 @@ class Trainer:
         self._seeded("weights")
         self.policy = policy = Policy(SimConfig(**job.store.about["sim"]), config.network)
         policy.to(tensors)
+        self._teacher = job.teacher if isinstance(policy.head, TableHead) else None
         columns = [*policy.fields, "action"]
         self.batches = StepBatches(
-            job.store, columns, policy.steps, config.cloning.batch_size, tensors
+            job.store, columns, self._labelled, config.cloning.batch_size, tensors
         )
         self._scenes = [episode.rpartition("/")[0] for episode in self.batches.ids]
         self._mirror = Mirror(policy.fields, policy.sim, tensors) if config.mirror else None
-        self._objective = DrivingObjective(self._mirror)
+        self._objective = DrivingObjective(policy.head, self._mirror)
         self._agent = ActorCritic(policy, config.ppo)
         self._optimiser = Optimiser(self._agent, config.ppo)
         self._shards: list[Shard] = []
@@ -108,7 +113,16 @@ class Trainer:
         """Take on a rank's shards, which begin to load their worlds."""
         corpus, config = self._job.corpus, self._config
         self._shards = [
-            Shard(number, corpus, self.policy, self._agent, self._mirror, config, self._job.seed)
+            Shard(
+                number,
+                corpus,
+                self.policy,
+                self._agent,
+                self._mirror,
+                self._teacher,
+                config,
+                self._job.seed,
+            )
             for number in rank.own_shards(config.ppo.shards)
         ]
         if self.state.decisions < config.ppo.steps:
@@ -145,6 +159,17 @@ class Trainer:
             if rank.number == 0:
                 progress.advance(min(state.decisions, config.steps) - before)
 
+    def _labelled(self, columns: Fields) -> tuple[Tensor, Tensor]:
+        """Return the flat inputs of some steps, and the samples to learn from their actions.
+
+        A log's steering is too noisy to name an offset, so that is the teacher's if there is one.
+        """
+        head = self.policy.head
+        labels = head.labels(columns["action"], columns)
+        if self._teacher and isinstance(head, TableHead):
+            labels[:, 1] = self._teacher.advise(head.table(columns))[:, CHOICE].argmax(dim=1)
+        return flatten(self.policy.fields, columns), labels
+
     def _save(self) -> None:
         if self._checkpoint:
             content = checkpoint_bytes(self.state, self._agent, self._optimiser.parts)
@@ -178,7 +203,7 @@ class Trainer:
             bank = sim.bank
             # As in PPO, this varies the worlds' starts, seeds and speed limits.
             env = TrainingEnv(sim, worlds, policy, config.ppo, None, {}, random.initial_seed())
-            corrections.add(policy, env.sim, random)
+            corrections.add(policy, self._labelled, env.sim, random)
             batches = corrections.mixed_with(self.batches.passes(random), random)
             sources = corrections.sources
             with loss_curve("train DAgger", updates, state.curves["cloning"]) as on_loss:

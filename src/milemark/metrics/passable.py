@@ -18,13 +18,13 @@ from milemark.drivers.batches import world_batches
 from milemark.drivers.built_in import BUILT_IN, drive
 from milemark.drivers.reference import Conflict, Manoeuvre, ReferenceDriver
 from milemark.drivers.rollouts import episodes_of, record_rollouts
-from milemark.learn.inputs import only_read
 from milemark.metrics.outcomes import endings
 from milemark.scenarios.authoring.curves import Curve
 from milemark.scene import TIME_STEP, Agents, Scene
 from milemark.scene.rollouts import Rollouts
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.bank import MapBank
+from milemark.sim.observation import only_read
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
 

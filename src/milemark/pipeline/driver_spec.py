@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,22 +10,51 @@ import torch
 
 from milemark.base.errors import MilemarkError
 from milemark.drivers.built_in import BUILT_IN, TASK_OF, Driver
+from milemark.drivers.lattice import Lattice
+from milemark.drivers.lattice_config import LatticeConfig
 from milemark.drivers.planners import PlannerDriver, load_planner
+from milemark.drivers.shield import Shielded, ShieldedDriver
 from milemark.features.config import FeatureConfig
-from milemark.learn.inputs import only_read
 from milemark.learn.policy import Policy, load_policy
 from milemark.learn.policy_file import read_policy_file
 from milemark.learn.training_groups import TrainingGroups
+from milemark.metrics.record import SIM_CONDITIONS
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
+from milemark.sim.launcher import TrafficPolicy
+from milemark.sim.observation import only_read
 
 TRAINED = "policy"  # the driver's name for a policy file
+LATTICE = "lattice"
 
 
 def driving_policy(file: Path) -> Policy:
     if not isinstance(policy := load_policy(file), Policy):
         raise MilemarkError(f"{file} was trained on traces, and cannot drive.")
     return policy
+
+
+def load_driver(
+    driver: str | os.PathLike[str],
+    shield: bool | None = None,
+    lattice: LatticeConfig | None = None,
+) -> Lattice | Shielded | Policy:
+    """Return a function from an observation to actions [N, 2], with its simulator's settings `sim`.
+
+    `driver` is "lattice" or a policy file. A policy drives behind the shield if its file says so,
+    or if `shield` does. `lattice` holds the settings of the planner and of the shield.
+
+        driver = milemark.load_driver("lattice")
+        sim = milemark.Simulator(scenes, driver.sim)
+        obs = sim.step(driver(sim.reset())).obs
+    """
+    if driver == LATTICE:
+        return Lattice(config=lattice)
+    if not Path(driver).is_file():
+        raise MilemarkError(f"The driver {driver} is neither {LATTICE} nor a policy file.")
+    policy = driving_policy(Path(driver))
+    is_shielded = policy.shielded if shield is None else shield
+    return Shielded(policy, policy.sim, lattice) if is_shielded else policy
 
 
 def _planners_sim(sim: SimConfig, features: FeatureConfig) -> SimConfig:
@@ -40,10 +69,13 @@ class DriverSpec(NamedTuple):
     traffic: Path | None = None  # a policy file that drives the others, in a mode of its own
     given: Callable[..., Any] | None = None  # a policy or a planner that is in memory
     seed: int = 0  # of a planner's `reset`
+    shield: bool = False
+    lattice: LatticeConfig = LatticeConfig()  # for that planner, and for the shield
 
     @classmethod
     def trained(cls, file: Path) -> "DriverSpec":
-        return cls(TRAINED, driving_policy(file).sim, file)
+        policy = driving_policy(file)
+        return cls(TRAINED, policy.sim, file, shield=policy.shielded)
 
     @classmethod
     def named(cls, name: str, sim: SimConfig, features: FeatureConfig) -> "DriverSpec":
@@ -67,7 +99,12 @@ class DriverSpec(NamedTuple):
         features: FeatureConfig,
     ) -> "DriverSpec":
         """From a policy, a planner or a name. A policy keeps its task and its observation."""
-        if isinstance(driver, Policy):
+        if isinstance(driver, Shielded):
+            inner = cls.of(driver.driver, sim or driver.sim, features)
+            return inner._replace(shield=True, lattice=driver.shield.config)
+        if isinstance(driver, Lattice):
+            spec = cls(LATTICE, replace(sim or driver.sim, task="route"), lattice=driver.config)
+        elif isinstance(driver, Policy):
             spec = cls(TRAINED, driver.sim, given=driver)
         elif callable(driver):
             planner = driver() if isinstance(driver, type) else driver
@@ -82,7 +119,7 @@ class DriverSpec(NamedTuple):
         if sim and sim.task != spec.sim.task:
             raise MilemarkError(f"This driver is for the {spec.sim.task} task, not for {sim.task}.")
         if sim and spec.name == TRAINED:
-            own = replace(spec.sim, start_step=sim.start_step, on_contact=sim.on_contact)
+            own = replace(spec.sim, **{name: getattr(sim, name) for name in SIM_CONDITIONS})
             return spec._replace(sim=own)
         return spec
 
@@ -114,6 +151,13 @@ class DriverSpec(NamedTuple):
         return self.given.training_groups if isinstance(self.given, Policy) else None
 
     def driver(self, device: str = "cpu") -> Driver:
+        own = self._unshielded(device)
+        return ShieldedDriver(own, self.sim, self.lattice) if self.shield else own
+
+    def _unshielded(self, device: str) -> Driver:
+        if self.name == LATTICE:
+            planner = Lattice(self.sim, self.lattice)
+            return lambda _, obs: planner(obs)
         if policy := self._policy():
             network = torch.no_grad()(policy.to(torch_device(device)).forward)
             return lambda _, obs: network(obs)
@@ -121,12 +165,17 @@ class DriverSpec(NamedTuple):
             return BUILT_IN[self.name]
         return PlannerDriver(self.given or load_planner(self.name), self.features, self.seed)
 
-    def traffic_policy(self, device: str = "cpu") -> Policy | None:
-        return driving_policy(self.traffic).to(torch_device(device)) if self.traffic else None
+    def traffic_policy(self, device: str = "cpu") -> TrafficPolicy | None:
+        if not self.traffic:
+            return None
+        policy = driving_policy(self.traffic).to(torch_device(device))
+        return Shielded(policy, policy.sim, self.lattice) if policy.shielded else policy
 
     def needed_sim(self) -> SimConfig:
         """The settings, with the observation groups that the driver does not read switched off."""
-        if self.features:
-            return self.sim
-        policy = self._policy()
-        return only_read(self.sim, policy.fields if policy else ())
+        sim = self.sim
+        if policy := self._policy():
+            sim = only_read(sim, policy.fields)
+        elif not self.features:  # `sim` may be a policy's, with an extension
+            sim = only_read(SimConfig(**asdict(sim)), ())
+        return replace(sim, manoeuvres=True) if self.shield or self.name == LATTICE else sim

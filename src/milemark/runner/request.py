@@ -9,7 +9,7 @@ from typing import Any
 from milemark.base.errors import MilemarkError, SettingError
 from milemark.readers.sources import printable
 from milemark.readers.storage.urls import Source, Url, parse_source
-from milemark.settings.params import load_params, save_params
+from milemark.settings.params import load_params, save_params, upgrade
 from milemark.settings.presets import (
     BUDGETS,
     PRESETS,
@@ -66,6 +66,8 @@ class NewSettings:
     def __init__(self, workspace: Workspace, request: Request) -> None:
         self._workspace = workspace
         self.params = load_params(workspace.params, keep_comments=True)
+        self._stored = flat_values(self.params)
+        upgrade(self.params)
         self._before = flat_values(self.params)
         self._set_by_user = [text.partition("=")[0].strip() for text in request.overrides]
         self._kept_from_preset: list[str] = []
@@ -79,7 +81,8 @@ class NewSettings:
         self.settings: CommonSettings = checked(self.params, origin)
         fill_in(self.params, self.settings)
         self._after = flat_values(self.params)
-        self.changed = [name for name, new in self._after.items() if self._before.get(name) != new]
+        self.changed = [name for name, new in self._after.items() if self._stored.get(name) != new]
+        self._retired = [name for name in self._stored if name not in self._after]
         if self.changed:  # otherwise the survey loads them, and there is no typo to keep out
             load_plugins(self.params, self.settings, workspace.root)
 
@@ -150,10 +153,10 @@ class NewSettings:
             values = {name: self._after[name] for name in names}
             to_undo = {*names} - {"sources", "validation"} | {*self._set_by_user}
             record_saved(self._workspace, values, self._set_by_user, to_undo if temporary else ())
-        if self.changed:
+        if self.changed or self._retired:
             save_params(self._workspace.params, self.params)
-        lines = []
+        lines = [f"params.yaml: {name} is no longer a setting" for name in self._retired]
         for name in self.changed:
-            old = shown(self._before.get(name))
+            old = shown(self._stored.get(name))
             lines.append(f"params.yaml: {name}: {old} -> {shown(self._after[name])}")
         return lines + self._kept_from_preset

@@ -13,6 +13,8 @@ class TrafficConfig:
     signals: float = 0.6  # share of the larger junctions that get lights, besides those with some
     erratic: float = 0.2  # share of cars that brake hard and stall, or ignore others
     pedestrians: int = 2  # who cross the lanes anywhere
+    cyclists: int = 0  # who keep to the right of their lane
+    obstacles: int = 0  # places with a stalled or parked car, or roadworks, and a way round
     jitter: float = 1.0  # of a new car's place, heading and speed; 0 puts it on the lane's centre
     clear_gridlocks: bool = True  # take away cars that have blocked each other for 2 s
 
@@ -23,4 +25,6 @@ class TrafficConfig:
         check_range("traffic.signals", self.signals, 0, 1)
         check_range("traffic.erratic", self.erratic, 0, 1)
         check_range("traffic.pedestrians", self.pedestrians, 0, 4096)
+        check_range("traffic.cyclists", self.cyclists, 0, 4096)
+        check_range("traffic.obstacles", self.obstacles, 0, 256)
         check_range("traffic.jitter", self.jitter, 0, 2)

@@ -20,7 +20,7 @@ from milemark.geometry.grid import (
 from milemark.jit.compiler import compiled, f32
 from milemark.routes.lanes import LaneNetwork
 
-LARGEST_CAR = (5.2, 2.1)  # metres
+SMALLEST_CAR, LARGEST_CAR = (4.0, 1.75), (5.2, 2.1)  # metres
 PASSING = 2.8  # metres between centre lines that two cars need to pass
 ONCOMING_STRETCH = 8.0  # metres of such a lane, or half of it, that rule it out
 MAX_BEND = 0.25  # 1/m

@@ -1,6 +1,7 @@
 """Worlds of endless traffic, generated on any scene's lane graph."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from milemark.jit.records import dtype_of
 from milemark.routes import points
 from milemark.routes.builder import RouteBuilder
 from milemark.scenarios.config import TrafficConfig
-from milemark.scenarios.lane_survey import LARGEST_CAR, Junction, survey_lanes
+from milemark.scenarios.lane_survey import LARGEST_CAR, SMALLEST_CAR, Junction, survey_lanes
+from milemark.scenarios.obstacles import Obstacles, draw_obstacles
 from milemark.scenarios.signal_plans import plan_signals
 from milemark.scene import TIME_STEP, AgentKind, Agents, Scene
 from milemark.sim.memory.packing import Packer
@@ -21,8 +23,9 @@ from milemark.sim.spec import TrafficPlan, WorldSpec
 from milemark.sim.tasks import lights
 from milemark.sim.tasks.route import FREE_SPEED
 
-SMALLEST_CAR = (4.0, 1.75)  # metres
-PEDESTRIAN = (0.8, 0.8, 1.7)
+PEDESTRIAN, CYCLIST = (0.8, 0.8, 1.7), (1.9, 0.7, 1.7)  # metres
+CYCLING = (0.25, 0.5)  # of the speed limit: the least and the most
+CYCLING_OFFSET = -1.0  # metres left of the lane's centre, at most
 LONGEST_WAY = 600.0  # metres that one life may drive
 SHORTEST_WAY = 20.0
 END_MARGIN = 4.0  # metres before the end of its lanes that a car leaves
@@ -92,7 +95,7 @@ class TrafficMap:
             dt=TIME_STEP,
             origin=self.scene.origin,
             ego=None,
-            agents=_absent_agents(cars, config.pedestrians, steps, random),
+            agents=_absent_agents(*_road_users(cars, config, random), steps),
             map=self.scene.map,
             signals=plan_signals(self.scene, self._network, junctions, steps, random),
             has_heights=self.scene.has_heights,
@@ -102,19 +105,28 @@ class TrafficMap:
         spawns = self._car_spawns(ways, cars * SPAWNS_PER_CAR, random)
         erratic = min(round(config.erratic * cars), cars - (cars > 0 and driven != 0))
         orderly = cars - erratic if driven is None else min(driven, cars - erratic)
-        number = np.arange(len(scene.agents))
+        routes = np.concatenate([way.table.ravel() for way in ways])
+        obstacles = draw_obstacles(spawns, routes, config.obstacles, random)
+        scene = _with_obstacles(scene, obstacles)
+        number, cycles = np.arange(len(scene.agents)), scene.agents.kind == AgentKind.CYCLIST
         is_erratic = (cars - erratic <= number) & (number < cars)
         is_reckless = is_erratic & (random.random(len(number)) < RECKLESS)
         plan = TrafficPlan(
             seed=seed,
-            routes=np.concatenate([way.table.ravel() for way in ways]),
+            routes=routes,
             car_spawns=_jittered(spawns, config.jitter, random),
             walker_spawns=_walker_spawns(spawns, random),
+            obstacles=obstacles.spawns,
             ignores_others=is_reckless,
             mishap_rate=np.where(
                 number < cars, MISHAP_RATE * (is_erratic & ~is_reckless), DAWDLE_RATE
             ),
-            haste=1 + config.jitter * random.uniform(-0.25, 0.1, len(number)),
+            haste=np.where(
+                cycles,
+                random.uniform(*CYCLING, len(number)),
+                1 + config.jitter * random.uniform(-0.25, 0.1, len(number)),
+            ),
+            lane_offset=cycles * CYCLING_OFFSET * random.random(len(number)),
             clears_gridlocks=config.clear_gridlocks,
         )
         return WorldSpec(scene, np.arange(orderly), plan)
@@ -238,16 +250,29 @@ def _dead_end(route: Array) -> float:
     return float(route[route[:, points.BEND_SPEED] == 0, points.ARC].min(initial=np.inf))
 
 
-def _absent_agents(cars: int, pedestrians: int, steps: int, random: np.random.Generator) -> Agents:
-    """Agents with sizes and no log."""
-    count = cars + pedestrians
-    size = np.tile(np.array(PEDESTRIAN, np.float32), (count, 1))
+def _road_users(
+    cars: int, config: TrafficConfig, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """Return the kinds and the sizes of a world's cars, pedestrians and cyclists."""
+    kinds = np.array([AgentKind.VEHICLE, AgentKind.PEDESTRIAN, AgentKind.CYCLIST], np.uint8)
+    counts = [cars, config.pedestrians, config.cyclists]
+    size = np.repeat(np.array([PEDESTRIAN, PEDESTRIAN, CYCLIST], np.float32), counts, axis=0)
     size[:cars] = random.uniform((*SMALLEST_CAR, 1.4), (*LARGEST_CAR, 1.9), (cars, 3))
+    return np.repeat(kinds, counts), size
+
+
+def _with_obstacles(scene: Scene, obstacles: Obstacles) -> Scene:
+    kind = np.concatenate([scene.agents.kind, obstacles.kind])
+    size = np.concatenate([scene.agents.size, obstacles.size])
+    return replace(scene, agents=_absent_agents(kind, size, scene.steps))
+
+
+def _absent_agents(kind: Array, size: Array, steps: int) -> Agents:
+    """Agents with sizes and no log."""
+    count = len(kind)
     return Agents(
         id=np.arange(count).astype(str),
-        kind=np.repeat(
-            np.array([AgentKind.VEHICLE, AgentKind.PEDESTRIAN], np.uint8), [cars, pedestrians]
-        ),
+        kind=kind,
         size=size,
         position=np.broadcast_to(np.float32(0), (count, steps, 3)),
         heading=np.broadcast_to(np.float32(0), (count, steps)),

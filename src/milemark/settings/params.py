@@ -9,10 +9,12 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.error import YAMLError
 
 from milemark.base.errors import SettingError, without_passwords
 from milemark.base.files import write_whole
+from milemark.settings.upgrade import upgraded_values
 
 _WANTED = {
     int: "a whole number",
@@ -30,10 +32,32 @@ def parse_yaml(source: Path | str, what: object, *, keep_comments: bool = False)
 
 
 def load_params(path: Path, *, keep_comments: bool = False) -> dict[str, Any]:
+    """Return the settings in a file: up to date, or with `keep_comments` just as they stand."""
     params = parse_yaml(path, path, keep_comments=keep_comments)
     if not isinstance(params, dict):
         raise SettingError(f"{path} must hold settings by name, such as `seed: 0`.")
+    if not keep_comments:
+        upgrade(params)
     return params
+
+
+def assign(params: dict[str, Any], name: str, value: object) -> None:
+    """Set a dotted name. Lists stay on one line, so that their comment stays beside them."""
+    *sections, key = name.split(".")
+    for section in sections:
+        if not isinstance(params.get(section), dict):
+            params[section] = {}
+        params = params[section]
+    if isinstance(value, list | tuple):
+        value = CommentedSeq(value)
+        value.fa.set_flow_style()
+    params[key] = value
+
+
+def upgrade(params: dict[str, Any]) -> None:
+    """Bring settings that an earlier release wrote up to date, in place."""
+    for name, value in upgraded_values(params).items():
+        assign(params, name, value)
 
 
 def save_params(path: Path, params: Mapping[str, Any]) -> None:

@@ -9,10 +9,11 @@ PresetTable = Mapping[str, Mapping[str, Any]]
 PRESETS = ("quick", "standard", "gpu")
 _FLAT_INPUTS = ["ego", "rays", "conflicts"]
 _ALL_INPUTS = ["ego", "partners", "road", "lights", "rays", "conflicts"]
-_ROUTE_INPUTS = ["ego", "route", "hazards", "stops", "route_risks", "paths", "ceilings", "rays"]
+_ROUTE_INPUTS = ["ego", "route", "stops", "manoeuvres"]
 _GOAL = {
     "filter.also_learn_from": [],
     "sim.rays": 24,
+    "sim.manoeuvres": False,
     "rollout.episodes_per_track": (4, 8, 4),
     "rollout.noise": 0.3,
     "train.network.kind": ("mlp", "mlp", "sets"),
@@ -37,22 +38,24 @@ _GOAL = {
     "train.ppo.gae_lambda": 0.9,
     "train.ppo.cloning_weight": 0.6,
     "train.ppo.acceleration_cost": 0.01,
-    "train.ppo.idm_weight": 0.0,
-    "train.ppo.braking_weight": 0.0,
-    "train.ppo.caution_weight": 0.0,
-    "train.ppo.pulling_away_weight": 0.0,
+    "train.ppo.choice_weight": 0.0,
+    "train.ppo.teacher_weight": 0.0,
+    "train.ppo.ceiling_weight": 0.0,
     "train.ppo.input_noise": 0.0,
     "train.ppo.muon": False,
     "train.ppo.bf16": False,
     "train.ppo.shards": 1,
     "train.traffic.lane_per_car": 50.0,
+    "train.traffic.cyclists": 0,
+    "train.traffic.obstacles": 0,
 }
 _ROUTE = {
     "filter.also_learn_from": ["late", "waiting", "maps"],
     "sim.rays": 16,
+    "sim.manoeuvres": True,
     "rollout.episodes_per_track": (2, 2, 4),
     "rollout.noise": 0.15,
-    "train.network.kind": "mlp",
+    "train.network.kind": "table",
     "train.network.inputs": _ROUTE_INPUTS,
     "train.network.width": (128, 128, 512),
     "train.cloning.updates": (1500, 2000, 10_000),
@@ -74,15 +77,16 @@ _ROUTE = {
     "train.ppo.gae_lambda": 0.7,
     "train.ppo.cloning_weight": 0.1,
     "train.ppo.acceleration_cost": 0.0,
-    "train.ppo.idm_weight": 0.1,
-    "train.ppo.braking_weight": 1.5,
-    "train.ppo.caution_weight": 1.0,
-    "train.ppo.pulling_away_weight": 0.5,
-    "train.ppo.input_noise": 0.15,
+    "train.ppo.choice_weight": 0.1,
+    "train.ppo.teacher_weight": 0.3,
+    "train.ppo.ceiling_weight": 1.5,
+    "train.ppo.input_noise": 0.0,
     "train.ppo.muon": True,
     "train.ppo.bf16": True,
     "train.ppo.shards": (2, 2, 1),
     "train.traffic.lane_per_car": 36.0,
+    "train.traffic.cyclists": 1,
+    "train.traffic.obstacles": 2,
 }
 DRIVING_PRESETS: PresetTable = {"goal": _GOAL, "route": _ROUTE}
 # --preset always sets these. It sets the others only if the user has not chosen them.

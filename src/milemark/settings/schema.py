@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from ruamel.yaml.comments import CommentedSeq
 
 from milemark.base.errors import SettingError
 from milemark.base.plugins import load_plugin
 from milemark.readers.storage.urls import Source, parse_source
+from milemark.settings.params import assign as assign
 from milemark.settings.params import (
     convert,
     leaves,
@@ -41,19 +41,6 @@ def _plain(value: object) -> object:
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     return str(value)
-
-
-def assign(params: dict[str, Any], name: str, value: object) -> None:
-    """Set a dotted name. Lists stay on one line, so that their comment stays beside them."""
-    *sections, key = name.split(".")
-    for section in sections:
-        if not isinstance(params.get(section), dict):
-            params[section] = {}
-        params = params[section]
-    if isinstance(value, list | tuple):
-        value = CommentedSeq(value)
-        value.fa.set_flow_style()
-    params[key] = value
 
 
 def apply_overrides(params: dict[str, Any], overrides: Sequence[str]) -> None:

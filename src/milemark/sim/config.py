@@ -1,10 +1,14 @@
 """Settings of the simulator. A trained policy carries a copy."""
 
 from dataclasses import asdict, dataclass, field, fields
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, ClassVar, Literal, get_args
 
 from milemark.base.errors import SettingError, check_range
 
+if TYPE_CHECKING:
+    from milemark.sim.backends.protocol import Pass
+
+MAX_DELAY = 20  # ticks
 Task = Literal["goal", "route"]
 OnContact = Literal["remove", "stop", "ignore"]
 Traffic = Literal["replay", "idm"]
@@ -41,12 +45,20 @@ class RouteReward:
 
 @dataclass(frozen=True, kw_only=True)
 class SimConfig:
+    # A subclass may name a pass that writes `obs.extra`, and the hazards in place of their own.
+    extension: ClassVar["Pass | None"] = None
+
     task: Task = "goal"  # reach the end of the log in time, or follow a route lawfully
     max_partners: int = 8  # nearest other agents in the observation; 0 turns them off
     max_segments: int = 32  # nearest road segments in the observation; 0 turns them off
     rays: int = 24  # range-finding rays, denser ahead; 0 turns them off
     max_lights: int = 2  # nearest traffic lights ahead in the observation; 0 turns them off
     conflicts: bool = True  # how near some manoeuvres would come to the partners
+    hazards: bool = True  # on a route: the groups `hazards` and `route_risks`
+    manoeuvres: bool = False  # on a route: the manoeuvre table
+    action_delay: int = 0  # ticks from a driver's decision until it takes effect
+    perception_noise: float = 0.0  # standard deviation, in m and m/s, of others' places and speeds
+    occlusion: bool = False  # a driver does not see those whom vehicles hide
     action_repeat: int = 3  # ticks of 0.1 s that one step advances
     radius: float = 50.0  # metres within which partners and road are seen
     ray_range: float = 60.0  # metres
@@ -62,6 +74,8 @@ class SimConfig:
         check_range("sim.max_segments", self.max_segments, 0, 2048)
         check_range("sim.rays", self.rays, 0, 512)
         check_range("sim.action_repeat", self.action_repeat, 1, 20)
+        check_range("sim.action_delay", self.action_delay, 0, MAX_DELAY)
+        check_range("sim.perception_noise", self.perception_noise, 0, 10)
         check_range("sim.radius", self.radius, 1, 500)
         check_range("sim.ray_range", self.ray_range, 1, 500)
         check_range("sim.max_lights", self.max_lights, 0, 64)

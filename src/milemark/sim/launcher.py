@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from milemark.base.arrays import Array
-from milemark.sim.backends.protocol import Backend
+from milemark.sim.backends.protocol import Backend, Pass
 from milemark.sim.config import OnContact, SimConfig
+from milemark.sim.controllers import EXPERT, IDM
 from milemark.sim.memory.buffers import Buffer, kernel_view
 from milemark.sim.memory.pool import WorldPool
-from milemark.sim.memory.tables import DRIVEN, LEARNED, Rules, Stepping
-from milemark.sim.observation import Observation
+from milemark.sim.memory.tables import DRIVEN, LEARNED, SCRIPTED, Rules, Stepping
+from milemark.sim.observation import Observation, only_read
+from milemark.sim.observe.hazard_pass import HAZARDS
 from milemark.sim.observe.sensors import Sensors, make_sensors
+from milemark.sim.observe.table.writing import MANOEUVRES
 from milemark.sim.outputs import Outputs, feedback_specs, observation_specs
 from milemark.sim.results import Feedback, StepResult
 from milemark.sim.spec import SimulatorError
@@ -24,10 +27,17 @@ class TrafficPolicy(Protocol):
     """What drives the other vehicles: a policy that was trained on the route task."""
 
     @property
-    def needed_sim(self) -> SimConfig:
+    def sim(self) -> SimConfig:
         """The settings of its observation."""
 
     def __call__(self, obs: Observation[Tensor]) -> Tensor: ...
+
+
+def _passes(config: SimConfig) -> list[Pass]:
+    """Return the passes that write the groups which these settings ask for."""
+    first = config.extension or (HAZARDS if config.hazards else None)
+    passes = (first, MANOEUVRES if config.manoeuvres else None)
+    return [stage for stage in passes if stage and config.task == "route"]
 
 
 class Launcher:
@@ -36,14 +46,15 @@ class Launcher:
         device = backend.device
         weights = Buffer.of(np.array([*config.reward_weights.values()], np.float32), device)
         on_contact = get_args(OnContact).index(config.on_contact)
-        self._rules = Rules(config.action_repeat, on_contact, weights.view)
-        self._configs = {DRIVEN: config}
+        self._rules = Rules(config.action_repeat, config.action_delay, on_contact, weights.view)
+        self._configs = {DRIVEN: config, SCRIPTED: only_read(config, ())}
         if traffic is not None:
-            self._configs[LEARNED] = replace(traffic.needed_sim, action_repeat=config.action_repeat)
+            self._configs[LEARNED] = replace(traffic.sim, action_repeat=config.action_repeat)
         self._observations = {
             role: Outputs(Observation, observation_specs(own), device)
             for role, own in self._configs.items()
         }
+        self._no_observation = self._observations[SCRIPTED].allocate(0)[1]
         self._feedback = Outputs(Feedback, feedback_specs(config), device)
         self._sensors: dict[int, Sensors] = {}
         self._no_actions = Buffer((0, 2), np.dtype(np.float32), device).view
@@ -74,6 +85,8 @@ class Launcher:
             obs = self._observations[DRIVEN].views_of(out.obs, rows)
             feedback = self._feedback.views_of(out[1:], rows)
         learned = self._learned_actions(pool) if self.traffic is not None else self._no_actions
+        if pool.bank.needs_idm:
+            self._find_hazards(pool, SCRIPTED)
         stepping = Stepping(True, restart, self._mask(pool, resets), actions, learned)
         self._launch(pool, stepping, feedback, DRIVEN, obs, None)
         return out
@@ -105,6 +118,9 @@ class Launcher:
         """Return the actions [N, 2] of a built-in driver."""
         rows = len(pool.layout.row_world)
         actions = torch.empty((rows, 2), dtype=torch.float32, device=self.backend.device)
+        is_idm = kind == IDM or (kind == EXPERT and pool.bank.needs_idm)
+        if is_idm and not self.config.hazards:
+            self._find_hazards(pool, DRIVEN)
         plans = pool.bank.tables().paths if plans is None else plans
         self.backend.control(pool, self._rules, plans, kernel_view(actions), kind)
         return actions
@@ -142,9 +158,19 @@ class Launcher:
         obs: Observation[Array],
         worlds: Array | None,
     ) -> None:
+        sensors = self._sensors_of(pool, role)
+        self.backend.step(pool, self._rules, stepping, feedback, sensors, obs, worlds)
+        for stage in _passes(self._configs[role]):
+            self.backend.run_pass(stage, pool, sensors, obs, worlds)
+
+    def _find_hazards(self, pool: WorldPool, role: int) -> None:
+        sensors = self._sensors_of(pool, role)
+        self.backend.run_pass(HAZARDS, pool, sensors, self._no_observation, None)
+
+    def _sensors_of(self, pool: WorldPool, role: int) -> Sensors:
         threads = self.backend.scratch_count(pool.layout)
         if role not in self._sensors or len(self._sensors[role].found) < threads:
             self._sensors[role] = make_sensors(
                 self._configs[role], role, threads, self.backend.device
             )
-        self.backend.step(pool, self._rules, stepping, feedback, self._sensors[role], obs, worlds)
+        return self._sensors[role]

@@ -3,7 +3,8 @@
 docs/simulator.md says what the columns mean. `observe/order.py` calls the kernels that fill them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 from milemark.sim.config import SimConfig
@@ -23,15 +24,17 @@ ASIDE = 10.0  # metres
 ACCELERATION = 8.0  # m/s2
 MARGIN = 6.0  # m/s under a speed that must not be exceeded
 FORECAST = 5.0  # seconds
-CURVATURE = 0.3  # 1/m
 
 CONFLICT_ACCELERATIONS = (-4.0, -2.0, -0.8, 0.0, 0.8, 2.0)  # m/s2: the slots of two groups
 ROUTE_STATIONS = (0.0, 3.0, 6.0, 10.0, 16.0, 25.0, 40.0, 64.0)  # metres ahead
 HAZARD_SLOTS = ("lead", "follower", "left", "right", "crossing", "second_crossing")
-PATH_SLOTS = ("priority", "next", "entered")
-COURTESIES = ("giving_way", "keeping_clear")  # the ceilings that are for others' sake
-CEILING_SLOTS = ("bend", "light", "lead", "contact", *COURTESIES)
 STOP_SLOTS = ("light", "sign")
+# The manoeuvre table has a slot for each of these metres left of the route, and a last one that
+# holds the present offset. Each slot has a risk for each of these m/s2.
+TABLE_OFFSETS = (-3.2, -1.8, -0.7, 0.0, 0.7, 1.8, 3.2)
+TABLE_SLOTS, ON_ROUTE = len(TABLE_OFFSETS) + 1, TABLE_OFFSETS.index(0.0)
+TABLE_ACCELERATIONS = (-6.0, -3.5, -2.0, -1.0, -0.4, 0.0, 0.8, 1.8)
+OFFSET = 5.0  # metres
 
 
 class Observation(NamedTuple, Generic[Values]):
@@ -58,9 +61,8 @@ class Observation(NamedTuple, Generic[Values]):
     stops: Values
     stop_mask: Values
     route_risks: Values
-    paths: Values
-    path_mask: Values
-    ceilings: Values
+    manoeuvres: Values
+    extra: Values  # what `SimConfig.extension` writes
 
 
 class Column(NamedTuple):
@@ -77,6 +79,7 @@ class Group(NamedTuple):
     is_set: bool = False  # the slots' order means nothing, and a network is given the mask
     mirror_slot: Callable[[int], int] = int  # the slot that each becomes in a mirror
     switch: str = ""  # the setting of `sim` that turns it off
+    slot_names: tuple[str, ...] = ()  # where each slot has a meaning of its own
 
 
 def _frame(reach: float) -> tuple[Column, ...]:
@@ -104,14 +107,8 @@ ROUTE_EGO = (
     Column("has_speed_limit"),
     Column("acceleration", ACCELERATION),
     Column("last_steer", 1, "-"),
-    Column("idm_acceleration"),
-    Column("least_push"),
-    Column("most_push"),
-    Column("most_left", 1, "most_right"),
-    Column("most_right", 1, "most_left"),
 )
-IDM_ACCELERATION = ROUTE_EGO.index(Column("idm_acceleration"))
-LEAST_PUSH, MOST_PUSH, MOST_LEFT, MOST_RIGHT = range(IDM_ACCELERATION + 1, len(ROUTE_EGO))
+DESIRED_SPEED = ROUTE_EGO.index(Column("desired_speed", SPEED))
 STEER = 6  # in either: the column with the curvature action that pursues the goal or the route
 _HAZARD = (
     Column("nearness", NEAR_GAP),
@@ -129,24 +126,6 @@ _HAZARD = (
     Column("conflict_nearness", NEAR_GAP),
     Column("braking", ACCELERATION),
 )
-HAZARD_ACCELERATION = _HAZARD.index(Column("acceleration", ACCELERATION))
-HAZARD_BRAKING = _HAZARD.index(Column("braking", ACCELERATION))
-_PATH = (
-    Column("nearness", NEAR_GAP),
-    Column("braking", ACCELERATION),
-    Column("clear_nearness", NEAR_GAP),
-    Column("its_nearness", NEAR_GAP),
-    Column("soon", FORECAST),
-    Column("spare_time", FORECAST),
-    Column("speed", SPEED),
-    Column("acceleration", ACCELERATION),
-    Column("facing"),
-    Column("slant", 1, "-"),
-    Column("curvature", CURVATURE, "-"),
-    Column("recency"),
-    Column("faces_red"),
-    Column("faces_sign"),
-)
 _STOP = (
     Column("nearness", NEAR_GAP),
     Column("braking", ACCELERATION),
@@ -158,10 +137,43 @@ _STOP = (
 )
 
 
+# A distance of d metres along the route reads as NEAR_GAP / (2 (d + NEAR_GAP)), and none as 0.
+MANOEUVRE = (
+    Column("offset", OFFSET, "-"),
+    Column("shift", OFFSET),
+    Column("steer", 1, "-"),
+    Column("speed", SPEED),
+    Column("limit_margin", MARGIN),
+    Column("bend_margin", MARGIN),
+    Column("line", NEAR_GAP),
+    Column("edge", NEAR_GAP),
+    Column("standing", NEAR_GAP),
+    Column("stopping", NEAR_GAP),
+    Column("stall", NEAR_GAP),
+    Column("stall_end", NEAR_GAP),
+    Column("oncoming", NEAR_GAP),
+    Column("line_braking", ACCELERATION),
+    Column("braking", ACCELERATION),
+    Column("squeeze"),
+    Column("wrong_way"),
+    Column("junction"),
+    *(Column(f"risk at {rate:g}") for rate in TABLE_ACCELERATIONS),
+    *(Column(f"rear risk at {rate:g}") for rate in TABLE_ACCELERATIONS),
+)
+TABLE_COLUMN = {column.name: number for number, column in enumerate(MANOEUVRE)}
+FIRST_RISK = len(MANOEUVRE) - 2 * len(TABLE_ACCELERATIONS)
+FIRST_REAR_RISK = FIRST_RISK + len(TABLE_ACCELERATIONS)
+MIRRORED_SLOTS = (*reversed(range(len(TABLE_OFFSETS))), len(TABLE_OFFSETS))
+
+
+def _names(values: tuple[float, ...]) -> tuple[str, ...]:
+    return tuple(f"{value:g}" for value in values)
+
+
 def observation_groups(config: SimConfig) -> dict[str, Group]:
     """Every group, by its field of `Observation`."""
     on_route = config.task == "route"
-    manoeuvres = len(CONFLICT_ACCELERATIONS)
+    has_hazards, rates = on_route and config.hazards, _names(CONFLICT_ACCELERATIONS)
     return {
         "ego": Group(ROUTE_EGO if on_route else GOAL_EGO),
         "partners": Group(
@@ -207,7 +219,8 @@ def observation_groups(config: SimConfig) -> dict[str, Group]:
         ),
         "conflicts": Group(
             columns=(Column("right", 1, "left"), Column("straight"), Column("left", 1, "right")),
-            slots=manoeuvres * bool(config.conflicts and config.max_partners),
+            slot_names=rates,
+            slots=len(rates) * bool(config.conflicts and config.max_partners),
             switch="conflicts" if config.max_partners else "max_partners",
         ),
         "route": Group(
@@ -220,36 +233,74 @@ def observation_groups(config: SimConfig) -> dict[str, Group]:
                 Column("oncoming_lane"),
             ),
             slots=len(ROUTE_STATIONS) * on_route,
+            slot_names=_names(ROUTE_STATIONS),
             mask="route_mask",
             switch="task",
         ),
         "hazards": Group(
             columns=_HAZARD,
-            slots=len(HAZARD_SLOTS) * on_route,
+            slots=len(HAZARD_SLOTS) * has_hazards,
+            slot_names=HAZARD_SLOTS,
             mask="hazard_mask",
             mirror_slot=lambda slot: (0, 1, 3, 2, 4, 5)[slot],
+            switch="hazards" if on_route else "task",
+        ),
+        "stops": Group(
+            columns=_STOP,
+            slots=len(STOP_SLOTS) * on_route,
+            slot_names=STOP_SLOTS,
+            mask="stop_mask",
             switch="task",
         ),
-        "stops": Group(_STOP, len(STOP_SLOTS) * on_route, mask="stop_mask", switch="task"),
         "route_risks": Group(
-            (Column("ahead"), Column("behind")), manoeuvres * on_route, switch="task"
+            columns=(Column("ahead"), Column("behind")),
+            slots=len(rates) * has_hazards,
+            slot_names=rates,
+            switch="hazards" if on_route else "task",
         ),
-        "paths": Group(_PATH, len(PATH_SLOTS) * on_route, mask="path_mask", switch="task"),
-        "ceilings": Group((Column("action"),), len(CEILING_SLOTS) * on_route, switch="task"),
+        "manoeuvres": Group(
+            columns=MANOEUVRE,
+            slots=TABLE_SLOTS * (on_route and config.manoeuvres),
+            slot_names=(*_names(TABLE_OFFSETS), "present"),
+            mirror_slot=MIRRORED_SLOTS.__getitem__,
+            switch="manoeuvres" if on_route else "task",
+        ),
+        "extra": Group((Column("value"),), config.extension.values if config.extension else 0),
     }
 
 
-def observation_shapes(config: SimConfig) -> dict[str, tuple[int, ...]]:
-    """The shape of one row of each field, in the order of `Observation`."""
+def shapes_of(groups: dict[str, Group]) -> dict[str, tuple[int, ...]]:
+    """Return the shape of one row of each group and of each mask."""
     shapes: dict[str, tuple[int, ...]] = {}
-    for name, group in observation_groups(config).items():
+    for name, group in groups.items():
         slots = () if group.slots is None else (group.slots,)
         shapes[name] = (*slots, len(group.columns))
         if group.mask:
             shapes[group.mask] = (
                 (*slots, max(group.mask_columns) + 1) if group.mask_columns else slots
             )
+    return shapes
+
+
+def observation_shapes(config: SimConfig) -> dict[str, tuple[int, ...]]:
+    """Return the shape of one row of each field, in the order of `Observation`."""
+    shapes = shapes_of(observation_groups(config))
     return {name: shapes[name] for name in Observation._fields}
+
+
+def only_read(config: SimConfig, fields: Collection[str]) -> SimConfig:
+    """Return the settings without the groups that are not among these fields, nor needed for one."""
+    conflicts = config.conflicts and "conflicts" in fields
+    return replace(
+        config,
+        max_partners=config.max_partners * ("partners" in fields or conflicts),
+        max_segments=config.max_segments * ("road" in fields),
+        max_lights=config.max_lights * ("lights" in fields),
+        rays=config.rays * ("rays" in fields),
+        conflicts=conflicts,
+        hazards=config.hazards and ("hazards" in fields or "route_risks" in fields),
+        manoeuvres=config.manoeuvres and "manoeuvres" in fields,
+    )
 
 
 def is_mask(field: str) -> bool:

@@ -66,14 +66,15 @@ class Simulator:
         self.config = config or SimConfig()
         backend = open_backend(choose_device("auto") if device == "auto" else str(device), threads)
         self.device = backend.device
-        if traffic is not None and traffic.needed_sim.task != "route":
+        if traffic is not None and traffic.sim.task != "route":
             raise SimulatorError("Traffic needs a policy that was trained on the route task.")
         if bank is not None and bank.device != self.device:
             raise SimulatorError(f"The bank is on {bank.device}, and not on {self.device}.")
         others = tables.FOLLOWER if self.config.traffic == "idm" else None
         if traffic is not None:
             others = tables.LEARNED
-        self._casting = Casting(self.config.task == "route", others)
+        is_impaired = bool(self.config.perception_noise or self.config.occlusion)
+        self._casting = Casting(self.config.task == "route", is_impaired, others)
         self._caster = Caster(self.config)
         self._launcher = Launcher(backend, self.config, traffic)
         self._reader = ActionReader(self.config.action_bins, self.device)
@@ -340,6 +341,12 @@ class Simulator:
             self._require_finite(plans, "trajectory")
             paths = torch.from_numpy(plans_as_paths(plans, self.pose.cpu().numpy()))
             return self._control(controllers.PLAN, kernel_view(paths.to(self.device)))
+
+    def continuous(self, actions: Tensor | ArrayLike) -> Tensor:
+        """Return actions in any form that `step` takes as float32 [N, 2], on the device."""
+        if isinstance(actions, Tensor) and actions.is_cuda:
+            return self._reader.on_gpu(actions, len(self))
+        return torch.from_numpy(self._reader.on_host(actions, len(self))).to(self.device)
 
     def has_log(self) -> Tensor:
         """Return whether each row's own log goes on past now, as bool [N]."""

@@ -24,9 +24,11 @@ class TrafficPlan:
     routes: Array  # float32: flat routes, end to end
     car_spawns: Array  # of `tables.Spawn`
     walker_spawns: Array
+    obstacles: Array  # likewise: where the last so many agents stand
     ignores_others: Array  # bool [A]
     mishap_rate: Array  # [A]: hard stops a second
     haste: Array  # [A]: desired speed over the limit
+    lane_offset: Array  # [A]: metres left of its route
     clears_gridlocks: bool
 
 

@@ -14,6 +14,7 @@ from milemark.sim.memory.tables import (
     DRIVEN,
     FOLLOWER,
     LEARNED,
+    OBSTACLE,
     SCRIPTED,
     TRIGGERED,
     WALKER,
@@ -25,7 +26,7 @@ from milemark.sim.memory.tables import (
     World,
 )
 from milemark.sim.results import Feedback
-from milemark.sim.tasks import episode
+from milemark.sim.tasks import episode, gridlock
 from milemark.sim.tasks.route import route_span
 from milemark.sim.traffic import followers, generated, replay, triggered
 from milemark.sim.traffic.idm import idm_actions
@@ -73,7 +74,7 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
     """Return the device function that takes one world through a launch."""
 
     @device_function
-    def tick(iota: Vec, bank: Bank, pool: Pool, on_contact: int, w: int, share: Share) -> None:
+    def tick(iota: Vec, bank: Bank, pool: Pool, rules: Rules, w: int, share: Share) -> None:
         world, bodies = pool.worlds[w], pool.bodies[w]
         spec, now = bank.specs[world.spec], world.tick + 1
         parts, actors = bank.parts[spec.first_part :], pool.actors[world.first_actor :]
@@ -97,7 +98,17 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
             elif actor.active and part.role == TRIGGERED:
                 triggered.play(bank.routes[route_span(part, actor)], actor, bodies, part.slot)
             elif actor.active:
-                episode.move(iota, bank, world, spec, part, actor, history[nonnegative(i)], bodies)
+                episode.move(
+                    iota,
+                    bank,
+                    world,
+                    spec,
+                    part,
+                    actor,
+                    history[nonnegative(i)],
+                    bodies,
+                    rules.delay,
+                )
         barrier(share)
         for b in replay.vectors_of(iota, spec, t, threads):
             replay.track_motion(iota, spec, bodies, b)
@@ -112,7 +123,7 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
         for i in range(t, spec.actors, threads):
             part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
             if actor.active and part.role < WALKER:
-                episode.settle(bank, world, spec, part, actor, bodies, on_contact)
+                episode.settle(bank, world, spec, part, actor, bodies, rules.on_contact)
         barrier(share)
 
     @device_function
@@ -139,6 +150,8 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
             generated.clear_mileage(world, spec, actor, i)
             if part.role == FOLLOWER:
                 followers.follow(bank.paths, part, actor, bodies, start)
+            elif part.role == OBSTACLE:
+                generated.place_obstacle(bank, spec, part, bodies)
         barrier(share)
 
     @device_function
@@ -157,7 +170,7 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
         elif t == 0 and world.tick < spec.last_tick:  # one at a time, as each takes up room
             for i in range(first, spec.actors):
                 part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
-                if not actor.active:
+                if not actor.active and part.role != OBSTACLE:
                     generated.try_to_spawn(bank, world, spec, part, actor, bodies, tries)
         barrier(share)
 
@@ -184,7 +197,7 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
             barrier(share)
             for _ in range(rules.ticks):
                 if _is_running(world, spec, actors, stepping.restart):
-                    tick(iota, bank, pool, rules.on_contact, w, share)
+                    tick(iota, bank, pool, rules, w, share)
         for i in range(t, spec.driven, threads):
             n = nonnegative(world.first_row + i)
             if stepping.advance and actors[i].took_part:
@@ -207,6 +220,11 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
         if resets:
             for b in replay.vectors_of(iota, spec, t, threads):
                 replay.record(iota, pool.trail, world, spec, bodies, b)
+        for i in range(t, spec.actors if spec.clears_gridlocks else 0, threads):
+            part = bank.parts[spec.first_part + i]
+            if actors[i].active and part.role < WALKER:
+                route = bank.routes[route_span(part, actors[i])]
+                gridlock.note_blocker(route, actors[i], bodies, nonnegative(part.slot), spec.slots)
         for i in range(t, spec.driven, threads):
             feedback.active[world.first_row + i] = actors[i].active
 

@@ -1,4 +1,4 @@
-"""An MLP policy as a SavedModel."""
+"""A policy's network as a SavedModel. The shield is no part of it."""
 
 import math
 from functools import partial
@@ -8,21 +8,18 @@ from typing import Any
 from torch import nn
 
 from milemark.base.errors import MilemarkError
-from milemark.learn.emergency_brake import is_emergency
-from milemark.learn.gates import ACTIONS, GatedNetwork
-from milemark.learn.networks import Network
-from milemark.learn.policy import STEERING_SPAN, Policy, load_policy
-from milemark.sim.observation import LEAST_PUSH, MOST_LEFT, MOST_PUSH, MOST_RIGHT, STEER
+from milemark.learn.networks import Network, TableNetwork
+from milemark.learn.policy import Policy, load_policy
+from milemark.sim.observation import ON_ROUTE
 from milemark.tf import llvm
 from milemark.tf.stored import tensorflow
 from milemark.traces import saved_model as trace_model
 from milemark.traces.policy import TracePolicy
 
 
-def _mlp(network: Network, inputs: Any) -> Any:
-    """Return what `network` computes, in TensorFlow's operations."""
-    values = (inputs - network.centre.numpy()) / network.scale.numpy()
-    for layer in network.body.children():
+def _layers(layers: nn.Module, values: Any) -> Any:
+    """Return what an MLP computes, in TensorFlow's operations."""
+    for layer in layers.children():
         if isinstance(layer, nn.Linear):
             values = values @ layer.weight.T.numpy() + layer.bias.numpy()
         else:
@@ -30,23 +27,20 @@ def _mlp(network: Network, inputs: Any) -> Any:
     return values
 
 
-def _gated(network: GatedNetwork, outputs: Any, ceilings: Any) -> Any:
-    """Return what `network` makes of its body's outputs, in TensorFlow's operations."""
-    tf = tensorflow()
-    gates = tf.sigmoid(outputs[:, ACTIONS:] + network.gate_bias.numpy())
-    heeded = tf.reduce_max(tf.nn.relu(outputs[:, :1] - ceilings[..., 0]) * gates, axis=1)
-    return tf.stack([outputs[:, 0] - heeded, outputs[:, 1]], axis=1)
-
-
-def _actions(policy: Policy, outputs: Any, ego: Any) -> Any:
-    """Return what `policy.actions_of` does, in TensorFlow's operations."""
-    tf = tensorflow()
-    if policy.sim.task == "route":
-        push = tf.clip_by_value(outputs[:, 0], ego[:, LEAST_PUSH], ego[:, MOST_PUSH])
-        steer = ego[:, STEER] + STEERING_SPAN * outputs[:, 1]
-        steer = tf.clip_by_value(steer, -ego[:, MOST_RIGHT], ego[:, MOST_LEFT])
-        return tf.stack([push, steer], axis=1)
-    return tf.clip_by_value(outputs, -1.0, 1.0)
+def _body(network: Network, inputs: Any) -> Any:
+    """Return what a network's body makes of flat inputs, in TensorFlow's operations."""
+    tf, body = tensorflow(), network.body
+    values = (inputs - network.centre.numpy()) / network.scale.numpy()
+    if not isinstance(body, TableNetwork):
+        return _layers(body, values)
+    slots, columns = network.shapes["manoeuvres"]
+    table = tf.reshape(values[:, network.columns_of("manoeuvres")], [-1, slots, columns])
+    context = [*(values[:, network.columns_of(name)] for name in body.others), table[:, ON_ROUTE]]
+    codes = (
+        table @ body.slot.weight.T.numpy() + _layers(body.context, tf.concat(context, 1))[:, None]
+    )
+    outputs = _layers(body.head, tf.nn.relu(codes))
+    return tf.concat(tf.unstack(outputs, 2, axis=2), axis=1)
 
 
 def _input_specs(tf: Any, policy: Policy | TracePolicy) -> dict[str, Any]:
@@ -59,19 +53,19 @@ def _input_specs(tf: Any, policy: Policy | TracePolicy) -> dict[str, Any]:
 
 
 def export_model(policy_file: Path, folder: Path) -> None:
-    """Write an MLP policy as a SavedModel.
+    """Write a policy as a SavedModel.
 
     Its `serving_default` takes the policy's inputs by name. It gives `action`, and a discrete
     action's `logits`. A policy for one of LLVM's advisors also gets what LLVM loads.
     """
     policy = load_policy(policy_file)
-    if not isinstance(policy.network.body, nn.Sequential):
+    if not isinstance(policy.network.body, nn.Sequential | TableNetwork):
         raise MilemarkError(
-            "Only a policy whose train.network.kind is mlp can be exported as a SavedModel."
+            "Only a policy whose train.network.kind is mlp or table can become a SavedModel."
         )
     tf = tensorflow()
     specs = _input_specs(tf, policy)
-    network = partial(_mlp, policy.network)
+    network = partial(_body, policy.network)
 
     def serve(features: dict[str, Any]) -> dict[str, Any]:
         inputs = [tf.cast(features[name], tf.float32) for name in specs]
@@ -81,13 +75,7 @@ def export_model(policy_file: Path, folder: Path) -> None:
         flat = tf.concat(columns, axis=1)
         if isinstance(policy, TracePolicy):
             return trace_model.outputs(tf, policy, network, flat, features)
-        outputs = network(flat)
-        if isinstance(policy.network, GatedNetwork):
-            outputs = _gated(policy.network, outputs, features["ceilings"])
-        if policy.has_emergency_brake:
-            push = tf.where(is_emergency(features["hazards"]), -1.0, outputs[:, 0])
-            outputs = tf.stack([push, outputs[:, 1]], axis=1)
-        return {"action": _actions(policy, outputs, features["ego"])}
+        return {"action": policy.act_in_tensorflow(tf, network(flat), features)}
 
     module = tf.Module()
     module.serve = tf.function(serve, input_signature=[specs], autograph=False)

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from milemark.base.arrays import Array
-from milemark.learn.policy import load_policy
+from milemark.drivers.shield import Shield
+from milemark.learn.policy import Policy, load_policy
 
 
 class _Model:
@@ -17,10 +18,16 @@ class _Model:
         return self._policy
 
     def predict(self, model_input: Mapping[str, Array], params: object = None) -> Array:
-        """Actions, from arrays [N, ...] by the names of the fields that the policy reads."""
-        return self._policy.act(
-            {name: torch.as_tensor(array) for name, array in model_input.items()}
-        ).numpy()
+        """Actions, from arrays [N, ...] by the names of the fields that the policy reads.
+
+        A policy that was evaluated behind the shield is served behind it.
+        """
+        policy = self._policy
+        fields = {name: torch.as_tensor(array) for name, array in model_input.items()}
+        actions = policy.act(fields)
+        if isinstance(policy, Policy) and policy.shielded:
+            actions = Shield(policy.sim)(fields["manoeuvres"], fields["ego"], actions)
+        return actions.numpy()
 
 
 def _load_pyfunc(path: str) -> _Model:

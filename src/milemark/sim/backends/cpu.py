@@ -9,6 +9,7 @@ import torch
 
 from milemark.base.arrays import Array
 from milemark.sim.backends import cpu_kernels
+from milemark.sim.backends.protocol import Pass
 from milemark.sim.backends.threads import Job, ThreadPool, job_of
 from milemark.sim.memory.pool import Layout, WorldPool
 from milemark.sim.memory.tables import DRIVEN, Rules, Stepping
@@ -26,6 +27,7 @@ class CpuBackend:
     def __init__(self, threads: int) -> None:
         self.device = torch.device("cpu")
         self._threads, self._pool = threads, ThreadPool(threads)
+        self._scratch: dict[Pass, Any] = {}
         self._planned: tuple[Layout, Job] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -45,9 +47,24 @@ class CpuBackend:
         worlds: Array | None,
     ) -> None:
         self._pool.wait()
-        job = self._whole_job(pool.layout) if worlds is None else job_of(worlds, (0, len(worlds)))
+        job = self._job(pool.layout, worlds)
         arguments = (pool.bank.tables(), pool.tables, rules, stepping, feedback, sensors, obs)
         self._pool.run(self._compiled(cpu_kernels.step, 0, job, *arguments), job, *arguments)
+
+    def run_pass(
+        self,
+        stage: Pass,
+        pool: WorldPool,
+        sensors: Sensors,
+        obs: Observation[Array],
+        worlds: Array | None,
+    ) -> None:
+        self._pool.wait()
+        if stage not in self._scratch:
+            self._scratch[stage] = stage.make_scratch(self._threads, self.device)
+        job = self._job(pool.layout, worlds)
+        arguments = (pool.bank.tables(), pool.tables, sensors, self._scratch[stage], obs)
+        self._pool.run(self._compiled(stage.cpu_kernel, 0, job, *arguments), job, *arguments)
 
     def control(
         self, pool: WorldPool, rules: Rules, plans: Array, actions: Array, kind: int
@@ -62,8 +79,10 @@ class CpuBackend:
             self._entry_points[kernel] = kernel.compile(tuple(map(numba.typeof, example)))
         return self._entry_points[kernel]
 
-    def _whole_job(self, layout: Layout) -> Job:
-        """Return the job of all worlds, cut so that threads begin with about as many actors."""
+    def _job(self, layout: Layout, only: Array | None) -> Job:
+        """Return the job of some worlds; or of all, cut so that threads have as many actors."""
+        if only is not None:
+            return job_of(only, (0, len(only)))
         if self._planned is None or self._planned[0] is not layout:
             actors, worlds = layout.first_actor[-1], len(layout.rooms)
             threads = max(1, min(self._threads, actors // MIN_ACTORS_PER_THREAD))

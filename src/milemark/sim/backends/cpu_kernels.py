@@ -46,8 +46,8 @@ def step(
         if sensors.role == DRIVEN:
             _step_world(iota, bank, pool, rules, stepping, feedback, w, (0, 1))
             spec = bank.specs[pool.worlds[w].spec]
-            for i in range(spec.actors if spec.has_routes else 0):
-                order.perceive(iota, bank, pool, sensors, w, nonnegative(i), t)
+            for i in range(spec.actors):
+                order.perceive(iota, bank, pool, sensors, w, nonnegative(i))
         for row in order.rows_of(pool.worlds[w], sensors.role):
             n = nonnegative(row)
             i = order.observer(bank, pool, sensors.role, w, n)

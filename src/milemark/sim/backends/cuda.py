@@ -1,5 +1,6 @@
 """The CUDA back end. PyTorch owns the memory and the stream, and nothing waits for the device."""
 
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 
 from milemark.base.arrays import Array
 from milemark.sim.backends import cuda_kernels
+from milemark.sim.backends.protocol import Pass
 from milemark.sim.backends.warps import WARP, Teams, teams_of, thread_count
 from milemark.sim.memory.buffers import CUDA_IS_SIMULATED
 from milemark.sim.memory.pool import Layout, WorldPool
@@ -28,6 +30,7 @@ class CudaBackend:
         if self.device == torch.device("cuda"):
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._prepared: dict[object, Argument] = {}  # the last argument of each type
+        self._scratch: dict[Pass, tuple[int, Any]] = {}  # each with its number of threads
         self._planned: tuple[Layout, Teams] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,10 +57,24 @@ class CudaBackend:
             teams = self._teams(pool.layout)
             stepped = (bank, tables, rules, stepping, feedback, teams)
             self._launch(cuda_kernels.advance, thread_count(teams), *stepped)
-            self._launch(cuda_kernels.perceive, len(tables.hazards), bank, tables, sensors)
+            self._launch(cuda_kernels.perceive, len(tables.actors), bank, tables, sensors)
         self._launch(cuda_kernels.observe_rows, rows, *seen)
         self._launch(cuda_kernels.observe_slots, rows * slots, *seen, slots)
         self._launch(cuda_kernels.observe_derived, rows * derived, sensors, obs, derived)
+
+    def run_pass(
+        self,
+        stage: Pass,
+        pool: WorldPool,
+        sensors: Sensors,
+        obs: Observation[Array],
+        worlds: Array | None,
+    ) -> None:
+        threads = len(pool.tables.actors) * stage.cuda_threads
+        if stage not in self._scratch or self._scratch[stage][0] < threads:
+            self._scratch[stage] = threads, stage.make_scratch(threads, self.device)
+        arguments = (pool.bank.tables(), pool.tables, sensors, self._scratch[stage][1], obs)
+        self._launch(pkgutil.resolve_name(stage.cuda_kernel), threads, *arguments)
 
     def control(
         self, pool: WorldPool, rules: Rules, plans: Array, actions: Array, kind: int

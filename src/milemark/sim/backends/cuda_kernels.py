@@ -1,5 +1,6 @@
 """The CUDA kernels, as plain functions. They run the same stages as `cpu_kernels.py` does."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from milemark.jit.narrowing import narrowed
 from milemark.sim.backends.warps import Teams, team_mask, team_of
 from milemark.sim.controllers import control
 from milemark.sim.memory.tables import Bank, Pool, Rules, Stepping
-from milemark.sim.observation import Observation
+from milemark.sim.observation import TABLE_SLOTS, Observation
 from milemark.sim.observe import order
+from milemark.sim.observe.hazard_pass import hazards_of
+from milemark.sim.observe.passes import for_one_actor
 from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.table.writing import manoeuvres_of
 from milemark.sim.results import Feedback
 from milemark.sim.tick import Share, world_stepper
 
@@ -36,7 +40,28 @@ def _row_and_slot(slots: int) -> tuple[int, int]:
     return n, nonnegative(thread - n * slots)
 
 
+def for_each_actor(observe: Callable[..., None], threads: int) -> Callable[..., None]:
+    """Return the body of the kernel of a pass, in which each actor has so many threads."""
+
+    one_actor = for_one_actor(observe)
+
+    @cuda.jit(device=True, inline=True)  # type: ignore[untyped-decorator]
+    def each_actor(bank: Bank, pool: Pool, sensors: Sensors, scratch: Any, obs: Any) -> None:
+        bank, pool, sensors, scratch, obs = narrowed((bank, pool, sensors, scratch, obs))
+        index, share = _row_and_slot(threads)
+        if index < len(pool.actors):
+            w = nonnegative(pool.actors[index].world)
+            i = nonnegative(index - pool.worlds[w].first_actor)
+            one_actor(
+                SCALAR, bank, pool, sensors, scratch, obs, w, i, index * threads + share, share
+            )
+
+    return each_actor  # type: ignore[no-any-return]
+
+
 _step_world = world_stepper(_barrier)
+_hazards = for_each_actor(hazards_of, 1)
+_manoeuvres = for_each_actor(manoeuvres_of, TABLE_SLOTS)
 
 
 def advance(
@@ -56,14 +81,12 @@ def advance(
 
 
 def perceive(bank: Bank, pool: Pool, sensors: Sensors) -> None:
-    """Find the hazards on routes, with a thread for each actor."""
+    """Find whom each actor sees and its allowed speed, with a thread for each actor."""
     bank, pool, sensors = narrowed((bank, pool, sensors))
     t = nonnegative(cuda.grid(1))
     if t < len(pool.actors):
         w = nonnegative(pool.actors[t].world)
-        order.perceive(
-            SCALAR, bank, pool, sensors, w, nonnegative(t - pool.worlds[w].first_actor), t
-        )
+        order.perceive(SCALAR, bank, pool, sensors, w, nonnegative(t - pool.worlds[w].first_actor))
 
 
 def observe_rows(
@@ -96,6 +119,16 @@ def observe_derived(sensors: Sensors, obs: Observation[Array], slots: int) -> No
     n, slot = _row_and_slot(slots)
     if n < len(obs.ego):
         order.observe_derived(SCALAR, sensors, obs, n, n, slot, slot + 1)
+
+
+def hazards(bank: Bank, pool: Pool, sensors: Sensors, scratch: int, obs: Any) -> None:
+    """Find the hazards, with a thread for each actor."""
+    _hazards(bank, pool, sensors, scratch, obs)
+
+
+def manoeuvres(bank: Bank, pool: Pool, sensors: Sensors, scratch: Any, obs: Any) -> None:
+    """Write the manoeuvre table, with a thread for each actor and offset."""
+    _manoeuvres(bank, pool, sensors, scratch, obs)
 
 
 def steer(

@@ -106,6 +106,7 @@ class MapBank:
         self.device, self.packer = device, packer or Packer()
         self.worlds: list[PackedWorld] = []  # by number
         self.rooms: list[Room] = []
+        self.needs_idm = False  # some agent has no log to follow
         self._numbers: dict[Hashable, int] = {}
         self._places: dict[object, Any] = {}  # where each packed map, scene and route begins
         self._shelves = {name: _Shelf(device) for name in (*Bank._fields[:-1], *Grid._fields)}
@@ -193,6 +194,7 @@ class MapBank:
     def _add(self, world: PackedWorld) -> int:
         scene, plan = world.spec.scene, world.spec.traffic
         first = self._place_scene(world.scene)
+        self.needs_idm |= bool(plan or scene.missions)
         parts = world.parts.copy()
         parts["first_path"] += first["paths"]
         parts["first_trigger"] += first["triggers"]
@@ -201,9 +203,8 @@ class MapBank:
         parts["stop_mark"] += first["marks"] // MARK_FIELDS
         self._shelve("routes", np.zeros(0, np.float32))  # a shelf takes its type from its first
         parts["first_route"] = [self._place_routes(r) if r else 0 for r in world.routes]
-        spawns = (
-            [plan.car_spawns, plan.walker_spawns] if plan else [np.zeros(0, dtype_of(Spawn))] * 2
-        )
+        none = np.zeros(0, dtype_of(Spawn))
+        spawns = [plan.car_spawns, plan.walker_spawns, plan.obstacles] if plan else [none] * 3
         slots = len(world.scene.sizes) // FIXED
         room = Room(
             rows=len(world.spec.agents),
@@ -231,11 +232,10 @@ class MapBank:
             "has_routes": parts["has_route"].any(),
             "seed": plan.seed % 2**32 if plan else 0,
             "ego": scene.ego or 0,
-            "first_spawn": self._shelve("spawns", spawns[0]),
+            "first_spawn": self._shelve("spawns", np.concatenate(spawns).astype(none.dtype)),
             "car_spawns": len(spawns[0]),
             "walker_spawns": len(spawns[1]),
         }
-        self._shelve("spawns", spawns[1])
         record = tuple(fields[name] for name in dtype_of(Spec).names or ())
         number = self._shelve("specs", np.array([record], dtype_of(Spec)))
         self.worlds += [world] * (number + 1 - len(self.worlds))

@@ -35,6 +35,7 @@ class Casting(NamedTuple):
     """The settings that decide who does what in a world."""
 
     on_route: bool  # the driven agents have the route task
+    is_impaired: bool  # they see others with noise, or only some
     others: int | None  # the role of the other moving vehicles; None if they replay
 
 
@@ -149,9 +150,12 @@ def _roles(spec: WorldSpec, movers: Array, casting: Casting) -> Array:
     kinds, plan = spec.scene.agents.kind, spec.traffic
     roles = np.full(len(kinds), -1)
     if plan:
-        roles[:] = np.where(kinds == AgentKind.VEHICLE, tables.SCRIPTED, tables.WALKER)
+        roles[:] = np.where(kinds == AgentKind.PEDESTRIAN, tables.WALKER, tables.SCRIPTED)
+        roles[len(roles) - len(plan.obstacles) :] = tables.OBSTACLE
         if casting.others == tables.LEARNED:
-            is_orderly = ~plan.ignores_others & (plan.mishap_rate == 0)
+            is_orderly = (
+                ~plan.ignores_others & (plan.mishap_rate == 0) & (kinds == AgentKind.VEHICLE)
+            )
             roles[is_orderly & (roles == tables.SCRIPTED)] = tables.LEARNED
     elif casting.others is not None:
         roles[movers] = casting.others
@@ -259,8 +263,10 @@ class Packer:
         routes: list[PackedRoutes | None]
         if plan:
             parts["has_route"] = True
-            for name in ("ignores_others", "mishap_rate", "haste"):
+            for name in ("ignores_others", "mishap_rate", "haste", "lane_offset"):
                 parts[name] = getattr(plan, name)[slots]
+            spawns = len(plan.car_spawns) + len(plan.walker_spawns) + len(plan.obstacles)
+            parts["own_spawn"] = slots + (spawns - len(scene.agents))
             routes = [packed.routes.setdefault(-1, PackedRoutes(plan.routes, 0))] * len(slots)
         else:
             is_driven = parts["role"] == tables.DRIVEN

@@ -22,12 +22,11 @@ from milemark.sim.memory.tables import (
     HISTORY,
     HISTORY_ROWS,
     Actor,
-    Cut,
     Hazard,
     Pool,
     World,
 )
-from milemark.sim.observation import CONFLICT_ACCELERATIONS, HAZARD_SLOTS, PATH_SLOTS
+from milemark.sim.observation import CONFLICT_ACCELERATIONS, HAZARD_SLOTS
 from milemark.sim.spec import SimulatorError, WorldSpec
 
 _FLOAT = np.dtype(np.float32)
@@ -85,7 +84,7 @@ class WorldPool:
     history: Buffer
     overrides: Buffer
     hazards: Buffer
-    cuts: Buffer
+    perceived: Buffer
     risks: Buffer
     trail: Buffer
 
@@ -111,7 +110,7 @@ class WorldPool:
         worlds["stop_learned"] = layout.first_learned[1:]
         actors = np.zeros(layout.first_actor[-1], dtype_of(Actor))
         actors["world"] = owners(layout.first_actor)
-        on_routes = len(actors)
+        observers = len(actors) * casting.is_impaired
         return cls(
             bank=bank,
             layout=layout,
@@ -120,9 +119,9 @@ class WorldPool:
             bodies=bodies or Buffer((count, BODY_FIELDS, layout.slots), _FLOAT, device),
             history=Buffer((len(actors), HISTORY_ROWS, HISTORY), _FLOAT, device),
             overrides=Buffer((0, 0, MOVING), _FLOAT, device),
-            hazards=Buffer((on_routes, len(HAZARD_SLOTS) + 1), dtype_of(Hazard), device),
-            cuts=Buffer((on_routes, len(PATH_SLOTS) + 1), dtype_of(Cut), device),
-            risks=Buffer((on_routes, len(CONFLICT_ACCELERATIONS), 2), _FLOAT, device),
+            hazards=Buffer((len(actors), len(HAZARD_SLOTS) + 1), dtype_of(Hazard), device),
+            perceived=Buffer((observers, BODY_FIELDS, layout.slots), _FLOAT, device),
+            risks=Buffer((len(actors), len(CONFLICT_ACCELERATIONS), 2), _FLOAT, device),
             trail=Buffer((int(layout.first_trail[-1]),), _FLOAT, device),
         )
 
@@ -221,7 +220,7 @@ class WorldPool:
         if self.bodies is not old.bodies:
             self.bodies.tensor[..., : old.layout.slots] = old.bodies.tensor
         for names, offsets in (
-            (("actors", "history", "hazards", "cuts", "risks"), "first_actor"),
+            (("actors", "history", "hazards", "risks"), "first_actor"),
             (("trail",), "first_trail"),
         ):
             before, after = getattr(old.layout, offsets), getattr(self.layout, offsets)

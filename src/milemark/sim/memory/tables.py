@@ -22,11 +22,12 @@ SCRIPTED = 3  # along a generated route or its mission's, by IDM
 # From here on, actors have no episode: nothing that they do is a fault.
 WALKER = 4  # a generated pedestrian
 TRIGGERED = 5  # along its script's path, as its triggers say
+OBSTACLE = 6  # a generated body that stands where its part says
 
 # Rows of Pool.history. Each is a ring of HISTORY values.
 PAST_SPEED = 0  # by tick
 PAST_PROGRESS = 1  # the furthest arc, by the second of `Actor.free_ticks`
-PAST_PUSH, PAST_STEER = 2, 3  # the action that was given, by tick
+PAST_PUSH, PAST_STEER = 2, 3  # the action that was given, by `Actor.age`
 HISTORY_ROWS, HISTORY = 4, 32
 
 EDGES, ROAD, WALLS = range(3)  # a map's grids: exact edges, observed segments, edges for rays
@@ -62,7 +63,7 @@ class Spec:
     ego: Int  # the slot that triggers watch
     first_spawn: Int
     car_spawns: Int
-    walker_spawns: Int  # these come after the cars'
+    walker_spawns: Int  # these come after the cars', and the obstacles' after them
 
 
 class Part:
@@ -81,6 +82,8 @@ class Part:
     ignores_others: Flag
     mishap_rate: Float  # hard stops a second
     haste: Float  # its desired speed over the limit
+    lane_offset: Float  # metres left of its route, where IDM steers it
+    own_spawn: Int  # of an obstacle, from Spec.first_spawn
     way: Float  # 1, or -1 if its route is driven in reverse
     has_mission: Flag  # it has no log, and drives until the scene ends
     due_metres: Float  # of that mission
@@ -151,6 +154,8 @@ class Actor:
     x: Float  # as last driven; its body is ABSENT once it has left
     y: Float
     speed: Float  # m/s along the heading; negative in reverse
+    coming_speed: Float  # once its delayed actions have taken effect
+    age: Int  # ticks since its episode began
     push: Float  # the action of this step
     steer: Float
     last_push: Float  # and of the step before
@@ -201,12 +206,13 @@ class Actor:
     way: Float  # as its part's
     furthest_arc: Float
     free_ticks: Int  # on its route with no red light ahead
+    waited: Float  # seconds for which it has stood with no red light ahead
     ticks_too_fast: Int  # in a row
     metres_against: Float  # likewise, in an oncoming lane or backwards
     free_speed: Float  # its desired speed where there is no limit
     speed_limit: Float  # here; 0 where it is unknown
     desired_speed: Float
-    allowed_speed: Float  # the desired speed, or less for a bend, a stop line or the car ahead
+    allowed_speed: Float  # the desired speed, or less for a bend, or a stop line
     is_in_the_way: Flag  # of another lane, which crosses or joins its route here
     light: Int  # the next on its route
     light_arc: Float
@@ -214,11 +220,7 @@ class Actor:
     has_stopped: Flag  # for that sign
     last_sign_arc: Float  # of the last line that it passed at which it had to give way
     last_light_arc: Float  # and of the last other light
-    safe_room: Float  # metres to where the first of those in its way could stop
-    open_room: Float  # and to the first of those who will block its way for a while
-    waiting_room: Float  # and to where it should wait for that, so as to block nobody
-    gives_way: Flag  # it must wait for someone who has priority
-    goes_round: Flag  # it is creeping past a vehicle that stands in its way
+    memo: Float  # for `SimConfig.extension`; 0 when an episode begins
     log_lead: Float  # metres that its own log is ahead of it. No observation shows this
     log_speed: Float  # nor this
 
@@ -265,20 +267,6 @@ class Hazard:
     conflict_speed: Float  # m/s: the other's along the route, there
 
 
-class Cut:
-    """Where another vehicle's path cuts an actor's route."""
-
-    urgency: Float  # 0 if there is none. Of those that could fill a slot, the most urgent does
-    slot: Int
-    gap: Float  # metres that the actor can drive before it is in that path; negative once it is
-    clear_gap: Float  # and until it has left it
-    its_gap: Float  # metres that the other can drive before it is on the route
-    arrives: Float  # seconds that this takes it
-    faces_red: Flag  # it has yet to cross the line of a red light, on its way here
-    faces_sign: Flag  # or of a stop sign
-    spare_seconds: Float  # that would be left of those, if the actor drove on and cleared the path
-
-
 class Bank(NamedTuple):
     """All that is resident, end to end. Kernels only read it."""
 
@@ -305,9 +293,9 @@ class Pool(NamedTuple):
     bodies: Array  # float32 [world, BODY_FIELDS, slot]
     history: Array  # float32 [actor, HISTORY_ROWS, HISTORY]
     overrides: Array  # float32 [world, tick, MOVING], or empty
-    hazards: Array  # Hazard [actor, HAZARD_SLOTS and a candidate], or empty without routes
-    cuts: Array  # Cut [actor, PATH_SLOTS and a candidate], likewise
-    risks: Array  # float32 [actor, accelerations, 2], likewise
+    hazards: Array  # Hazard [actor, HAZARD_SLOTS and a candidate]
+    perceived: Array  # float32 [actor, BODY_FIELDS, slot]: as a row sees them; or empty
+    risks: Array  # float32 [actor, accelerations, 2]
     trail: Array  # float32: from World.first_trail on, its past in the form of its log; or empty
 
 
@@ -315,6 +303,7 @@ class Rules(NamedTuple):
     """The settings that a step goes by."""
 
     ticks: int  # in a step
+    delay: int  # ticks, of the caller's actions
     on_contact: int
     reward_weights: Array  # float32, one for each term
 

@@ -10,9 +10,9 @@ from milemark.sim import observation
 from milemark.sim.dynamics import acceleration_action, steer_action
 from milemark.sim.frames import clip, seen_from, to_frame
 from milemark.sim.memory.tables import Actor
+from milemark.sim.steering import route_steer
 from milemark.sim.tasks.goal import goal_distance
-from milemark.sim.tasks.route import field_at, pace_of, pursuit_steer
-from milemark.sim.traffic.idm import idm_acceleration, without_reversing
+from milemark.sim.tasks.route import field_at, pace_of
 
 PER_SPEED = f32(1 / observation.SPEED)
 PER_HALF_LENGTH, PER_HALF_WIDTH = f32(2 / observation.LENGTH), f32(2 / observation.WIDTH)
@@ -45,27 +45,18 @@ def observe_goal_ego(actor: Actor, bodies: Array, a: int, seconds: float, out: A
 
 @device_function
 def observe_route_ego(
-    route: Array,
-    actor: Actor,
-    hazards: Array,
-    phase: int,
-    bodies: Array,
-    a: int,
-    ticks: int,
-    out: Array,
+    route: Array, actor: Actor, bodies: Array, a: int, step_seconds: float, out: Array
 ) -> None:
-    """Write the columns of ROUTE_EGO that come before the range of the actions."""
+    """Write the columns of ROUTE_EGO."""
     _observe_own(actor, bodies, a, out)
     cos, sin = field_at(route, actor.arc, points.COS), field_at(route, actor.arc, points.SIN)
     _, route_left = to_frame(bodies, a, cos, sin)
     out[3] = clip(actor.offset * PER_ASIDE)
     out[4] = clip(-route_left * actor.way)
     out[5] = min(actor.desired_speed * PER_SPEED, ONE) * actor.way
-    out[6] = pursuit_steer(route, actor, bodies, a, ticks)
+    out[6] = route_steer(route, actor, bodies, a, step_seconds, ZERO)
     out[7] = clip((field_at(route, actor.arc, points.BEND_SPEED) - pace_of(actor)) * PER_MARGIN)
     out[8] = clip((actor.allowed_speed - pace_of(actor)) * PER_MARGIN)
     out[9] = f32(actor.speed_limit > ZERO)
     out[10] = clip(bodies[body.ACCELERATION, a] * PER_ACCELERATION)
     out[11] = actor.steer
-    advised = idm_acceleration(route, actor, hazards, phase, bodies[body.HALF_LENGTH, a], ONE)
-    out[12] = without_reversing(advised, actor, ticks)

@@ -1,5 +1,8 @@
 """What lies on an actor's route, beside it and behind, and what is about to cross it."""
 
+from collections.abc import Callable
+from typing import Any
+
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry.contact import SAME_LEVEL, box_gap
@@ -26,7 +29,6 @@ from milemark.routes import points
 from milemark.sim.frames import FAR, turn_back
 from milemark.sim.memory.tables import Actor, Hazard
 from milemark.sim.observation import FORECAST, HAZARD_SLOTS
-from milemark.sim.observe.ceilings import IN_THE_WAY, safe_room
 from milemark.sim.observe.forecast import (
     Place,
     Window,
@@ -35,7 +37,6 @@ from milemark.sim.observe.forecast import (
     reaches,
     route_window,
 )
-from milemark.sim.observe.keeping_clear import open_room
 from milemark.sim.observe.risks import (
     AHEAD,
     BEHIND,
@@ -47,10 +48,12 @@ from milemark.sim.observe.risks import (
     write_risks,
 )
 from milemark.sim.observe.sensors import Sensors
+from milemark.sim.tasks.route import pace_of
 
 LEAD, FOLLOWER, LEFT, RIGHT, CROSSING, SECOND_CROSSING = range(len(HAZARD_SLOTS))
 ARC, ASIDE, COS, SIN = range(4)  # rows of Sensors.placed
 HORIZON = f32(FORECAST)
+IN_THE_WAY = f32(0.2)  # metres between sides
 BESIDE = f32(3.0)  # metres between sides, at most
 REAR_SIGHT = f32(30.0)  # metres
 
@@ -193,59 +196,61 @@ def _assess(
         other.side_gap = box_gap(bodies, a, b)
     now = Place(ahead, other.aside, long, wide)
     greatest_gap = _foresee(iota, route, window, actor, bodies, a, now, sensors, t, other)
-    _rank(hazards, actor.speed, greatest_gap, sight)
-    if other.gap < sight:
-        room = safe_room(other, bodies[body.ACCELERATION, b], actor.speed)
-        actor.safe_room = min(actor.safe_room, room)
-        actor.open_room = min(actor.open_room, open_room(other, bodies))
+    _rank(hazards, pace_of(actor), greatest_gap, sight)
 
 
-@device_function
-def find_hazards(
-    iota: Vec,
-    route: Array,
-    actor: Actor,
-    bodies: Array,
-    a: int,
-    slots: int,
-    sensors: Sensors,
-    t: int,
-    hazards: Array,
-    risks: Array,
-) -> None:
-    """Fill an actor's hazard slots, risks and rooms from the `slots` bodies of its world."""
-    for slot in range(len(hazards)):
-        hazards[slot].urgency = ZERO
-    actor.safe_room = actor.open_room = FAR
-    begin_risks(iota, sensors, t, actor.speed)
-    window, sight = route_window(route, actor)
-    placed = sensors.placed[t]
-    for first in range(0, slots, width(iota)):
-        x, y = load(iota, bodies, (body.X, first)), load(iota, bodies, (body.Y, first))
-        travel = load(iota, bodies, (body.SPEED, first)) * HORIZON
-        dx, dy, reach = x - actor.x, y - actor.y, travel + (sight + f32(5.0))
-        near = (dx * dx + dy * dy < reach * reach) & (iota + first != a)
-        if not count_of(near):
-            continue
-        ahead, aside, place = place_on_route(iota, route, window, actor, x, y)
-        cos, sin = gather(route, points.COS, place), gather(route, points.SIN, place)
-        across = load(iota, bodies, (body.VY, first)) * cos
-        across = across - load(iota, bodies, (body.VX, first)) * sin
-        nearing = maximum(where(aside > ZERO, ZERO - across, across), ZERO) * HORIZON
-        turning = minimum(abs(load(iota, bodies, (body.YAW_RATE, first))) * TWO, ONE) * travel
-        room = load(iota, bodies, (body.RADIUS, first)) + (BESIDE + ONE)
-        rise = abs(load(iota, bodies, (body.BOTTOM, first)) - gather(route, points.Z, place))
-        near = near & (abs(aside) < room + nearing * f32(1.3) + turning)
-        near = near & (ahead > ZERO - minimum(travel, REAR_SIGHT) - room - room)
-        near = near & (rise <= abs(aside) * f32(0.15) + (SAME_LEVEL + HALF))
-        store(placed, (ARC, 0), ahead)
-        store(placed, (ASIDE, 0), aside)
-        store(placed, (COS, 0), cos)
-        store(placed, (SIN, 0), sin)
-        others = bits_of(near)
-        while others:
-            lane = nonnegative(lowest_bit(iota, others))
-            b = nonnegative(first + lane)
-            _assess(iota, route, window, sight, actor, bodies, a, b, lane, sensors, t, hazards)
-            others &= others - 1
-    write_risks(iota, sensors, t, risks)
+def hazard_finder(note: Callable[..., None]) -> Callable[..., None]:
+    """Return the device function that finds an actor's hazards, and shows each one to `note`."""
+
+    @device_function
+    def find_hazards(
+        iota: Vec,
+        route: Array,
+        actor: Actor,
+        bodies: Array,
+        a: int,
+        slots: int,
+        sensors: Sensors,
+        t: int,
+        hazards: Array,
+        risks: Array,
+        notes: Any,
+    ) -> None:
+        """Fill an actor's hazard slots and risks from the `slots` bodies of its world."""
+        for slot in range(len(hazards)):
+            hazards[slot].urgency = ZERO
+        begin_risks(iota, sensors, t, pace_of(actor))
+        window, sight = route_window(route, actor)
+        placed = sensors.placed[t]
+        for first in range(0, slots, width(iota)):
+            x, y = load(iota, bodies, (body.X, first)), load(iota, bodies, (body.Y, first))
+            travel = load(iota, bodies, (body.SPEED, first)) * HORIZON
+            dx, dy, reach = x - actor.x, y - actor.y, travel + (sight + f32(5.0))
+            near = (dx * dx + dy * dy < reach * reach) & (iota + first != a)
+            if not count_of(near):
+                continue
+            ahead, aside, place = place_on_route(iota, route, window, actor, x, y)
+            cos, sin = gather(route, points.COS, place), gather(route, points.SIN, place)
+            across = load(iota, bodies, (body.VY, first)) * cos
+            across = across - load(iota, bodies, (body.VX, first)) * sin
+            nearing = maximum(where(aside > ZERO, ZERO - across, across), ZERO) * HORIZON
+            turning = minimum(abs(load(iota, bodies, (body.YAW_RATE, first))) * TWO, ONE) * travel
+            room = load(iota, bodies, (body.RADIUS, first)) + (BESIDE + ONE)
+            rise = abs(load(iota, bodies, (body.BOTTOM, first)) - gather(route, points.Z, place))
+            near = near & (abs(aside) < room + nearing * f32(1.3) + turning)
+            near = near & (ahead > ZERO - minimum(travel, REAR_SIGHT) - room - room)
+            near = near & (rise <= abs(aside) * f32(0.15) + (SAME_LEVEL + HALF))
+            store(placed, (ARC, 0), ahead)
+            store(placed, (ASIDE, 0), aside)
+            store(placed, (COS, 0), cos)
+            store(placed, (SIN, 0), sin)
+            others = bits_of(near)
+            while others:
+                lane = nonnegative(lowest_bit(iota, others))
+                b = nonnegative(first + lane)
+                _assess(iota, route, window, sight, actor, bodies, a, b, lane, sensors, t, hazards)
+                note(hazards[len(hazards) - 1], sight, actor, bodies, notes)
+                others &= others - 1
+        write_risks(iota, sensors, t, risks)
+
+    return find_hazards

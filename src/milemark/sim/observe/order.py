@@ -1,32 +1,28 @@
 """The order in which an observation is made. Both back ends run these stages, one after another.
 
-1. `perceive`, for each actor on a route, whoever drives it.
+1. `perceive`, for each actor, whoever drives it.
 2. `observe_row`, for each row: what is worked out once.
 3. `observe_slots`, for each row and run of slots: the CPU gives it all, and CUDA one.
 4. `observe_derived`, likewise: the groups that are made from other groups.
+5. The passes that the settings ask for, each for the active actors of one role: `passes.py`.
 
 Thread `t` names the scratch to use. A row keeps its own through stages 2 to 4.
 """
 
 from milemark.base.arrays import Array
 from milemark.geometry.bodies import HALF_LENGTH
-from milemark.jit.compiler import HALF, ZERO, device_function, nonnegative
+from milemark.jit.compiler import ZERO, device_function, nonnegative
 from milemark.jit.simd import Vec, zero_rows
-from milemark.sim.frames import DT, pose_of
+from milemark.sim.delay import coming_speed
+from milemark.sim.frames import pose_of
 from milemark.sim.memory.tables import DRIVEN, WALKER, Bank, Pool, World
-from milemark.sim.observation import STEER, Observation
+from milemark.sim.observation import Observation
 from milemark.sim.observe import ego, lists, road, route
-from milemark.sim.observe.action_range import observe_action_range
-from milemark.sim.observe.ceilings import CONTACT, LIGHT, contact_ceiling, observe_ceilings
 from milemark.sim.observe.conflicts import observe_conflicts
-from milemark.sim.observe.hazards import LEAD, find_hazards
-from milemark.sim.observe.keeping_clear import room_before_blocker
-from milemark.sim.observe.paths import ENTERED, PRIORITY, find_cuts
+from milemark.sim.observe.perception import bodies_seen, perceive_bodies
 from milemark.sim.observe.ray_targets import list_targets
 from milemark.sim.observe.rays import observe_rays
 from milemark.sim.observe.sensors import LIGHTS, PARTNERS, ROAD, Sensors
-from milemark.sim.observe.way_round import find_way_round
-from milemark.sim.tasks import gridlock
 from milemark.sim.tasks.goal import time_left
 from milemark.sim.tasks.route import light_ahead, route_span, update_speeds
 
@@ -54,27 +50,21 @@ def observer(bank: Bank, pool: Pool, role: int, w: int, n: int) -> int:
 
 
 @device_function
-def perceive(iota: Vec, bank: Bank, pool: Pool, sensors: Sensors, w: int, i: int, t: int) -> None:
-    """Find the hazards and the allowed speed of world `w`'s actor `i`, if it is on a route."""
+def perceive(iota: Vec, bank: Bank, pool: Pool, sensors: Sensors, w: int, i: int) -> None:
+    """Find whom world `w`'s actor `i` sees and, if it is on a route, its allowed speed."""
     world, bodies = pool.worlds[w], pool.bodies[w]
     spec, index = bank.specs[world.spec], nonnegative(world.first_actor + i)
-    if i >= spec.actors:
+    if i >= spec.actors or not pool.actors[index].active:
         return
     part, actor = bank.parts[spec.first_part + i], pool.actors[index]
-    if actor.active and part.has_route and part.role < WALKER:
+    a, is_row = nonnegative(part.slot), part.role == DRIVEN
+    if is_row and len(pool.perceived):
+        perceive_bodies(iota, world, spec, sensors, bodies, a, pool.perceived[index])
+    if part.has_route and part.role < WALKER:
         own = bank.routes[route_span(part, actor)]
-        a = nonnegative(part.slot)
-        hazards = pool.hazards[index]
-        find_hazards(
-            iota, own, actor, bodies, a, spec.slots, sensors, t, hazards, pool.risks[index]
-        )
-        cuts = pool.cuts[index]
-        find_cuts(iota, bank, world, spec, own, actor, bodies, a, sensors.placed[t], cuts)
-        before_blocker = room_before_blocker(hazards[LEAD], cuts[ENTERED], bodies)
-        actor.waiting_room = min(actor.waiting_room, before_blocker)
-        phase, half_length = light_ahead(bank, world, spec, actor), bodies[HALF_LENGTH, a]
-        update_speeds(world, own, phase, hazards[LEAD], cuts[PRIORITY], actor, half_length)
-        gridlock.note_blocker(hazards[LEAD], bodies, a)
+        actor.coming_speed = coming_speed(actor, pool.history[index], sensors.delay * is_row)
+        phase = light_ahead(bank, world, spec, actor)
+        update_speeds(world, own, phase, actor, bodies[HALF_LENGTH, a])
 
 
 @device_function
@@ -104,40 +94,20 @@ def observe_row(
             _clear_group(iota, obs.route, obs.route_mask, n)
             _clear_group(iota, obs.hazards, obs.hazard_mask, n)
             _clear_group(iota, obs.stops, obs.stop_mask, n)
-            _clear_group(iota, obs.paths, obs.path_mask, n)
-            zero_rows(iota, obs.ceilings, (n, 0, obs.ceilings.shape[1]))
+            zero_rows(iota, obs.manoeuvres, (n, 0, obs.manoeuvres.shape[1]))
+            zero_rows(iota, obs.extra, (n, 0, obs.extra.shape[1]))
             zero_rows(iota, obs.route_risks, (n, 0, obs.route_risks.shape[1]))
         return
-    world, bodies = pool.worlds[w], pool.bodies[w]
+    world = pool.worlds[w]
     spec, index = bank.specs[world.spec], nonnegative(world.first_actor + i)
     part, actor = bank.parts[spec.first_part + i], pool.actors[index]
-    a = nonnegative(part.slot)
+    bodies, a = bodies_seen(pool, part, w, index)
     if part.has_route:
-        own, ticks = bank.routes[route_span(part, actor)], int(sensors.step_seconds / DT + HALF)
-        phase = light_ahead(bank, world, spec, actor)
-        ego.observe_route_ego(own, actor, pool.hazards[index], phase, bodies, a, ticks, obs.ego[n])
+        own = bank.routes[route_span(part, actor)]
+        ego.observe_route_ego(own, actor, bodies, a, sensors.step_seconds, obs.ego[n])
         route.observe_route(own, actor, bodies, a, sensors.stations, obs, n)
-        route.observe_hazards(pool.hazards[index], actor, bodies, obs, n)
-        route.observe_paths(pool.cuts[index], actor, bodies, a, obs, n)
+        phase = light_ahead(bank, world, spec, actor)
         route.observe_stops(phase, actor, bodies[HALF_LENGTH, a], obs, n)
-        route.observe_risks(pool.risks[index], obs, n)
-        observe_ceilings(
-            own,
-            actor,
-            pool.cuts[index, PRIORITY],
-            phase,
-            bodies[HALF_LENGTH, a],
-            sensors.step_seconds,
-            obs.ceilings[n],
-        )
-        pursuit, lead = obs.ego[n, STEER], pool.hazards[index, LEAD]
-        contact = contact_ceiling(iota, sensors, bodies, a, spec.slots, actor, pursuit)
-        obs.ceilings[n, CONTACT, 0] = contact
-        steer = find_way_round(
-            iota, sensors.arc_stations, own, actor, lead, bodies, a, spec.slots, pursuit, contact
-        )
-        light = obs.ceilings[n, LIGHT, 0]
-        observe_action_range(actor, steer, light, ticks, obs.ego[n])
     else:
         ego.observe_goal_ego(actor, bodies, a, time_left(world, spec), obs.ego[n])
     if obs.partners.shape[1]:
@@ -167,7 +137,10 @@ def observe_slots(
     """Write the slots from `first` to `stop` of each group that is made slot by slot."""
     world, bodies = pool.worlds[w], pool.bodies[w]
     spec = bank.specs[world.spec]
-    a = 0 if i == NOBODY else nonnegative(bank.parts[spec.first_part + i].slot)
+    a = 0
+    if i != NOBODY:
+        part = bank.parts[spec.first_part + i]
+        bodies, a = bodies_seen(pool, part, w, world.first_actor + i)
     chosen, found, radius = sensors.chosen[t], sensors.found[t], sensors.radius
     me = pose_of(bodies, a)
 

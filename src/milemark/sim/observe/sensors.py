@@ -11,6 +11,7 @@ from milemark.jit.simd import WIDTH
 from milemark.scene import TIME_STEP
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.buffers import Buffer
+from milemark.sim.memory.tables import DRIVEN
 from milemark.sim.observation import CONFLICT_ACCELERATIONS, FORECAST, ROUTE_STATIONS
 from milemark.sim.observe.nearest import SPARE_ROOM
 
@@ -29,12 +30,14 @@ class Sensors(NamedTuple):
     radius: float
     ray_range: float
     step_seconds: float
+    delay: int  # ticks
+    noise: float
+    occlusion: bool
     rays: int
     accelerations: Array  # float32: of the manoeuvres whose risks are observed
     conflict_moments: Array
     forecast_moments: Array
     stations: Array  # float32: metres ahead on the route
-    arc_stations: Array  # float32: shares of the arc on which an actor's clearance is tested
     ray_direction: Array  # float32 [2, R]: cosine and sine in the agent's frame
     ray_hits: Array  # float32 [L, 3, R]: on an edge, on an agent, and its closing speed
     walls: Array  # float32 [L, side, 4, room]: the road edges that the rays can meet
@@ -71,12 +74,14 @@ def make_sensors(config: SimConfig, role: int, threads: int, device: torch.devic
         radius=f32(config.radius),
         ray_range=f32(config.ray_range),
         step_seconds=f32(config.action_repeat * TIME_STEP),
+        delay=config.action_delay * (role == DRIVEN),
+        noise=f32(config.perception_noise),
+        occlusion=config.occlusion,
         rays=config.rays,
         accelerations=table(CONFLICT_ACCELERATIONS),
         conflict_moments=table(CONFLICT_MOMENTS),
         forecast_moments=table(FORECAST_MOMENTS),
         stations=table(ROUTE_STATIONS),
-        arc_stations=table(np.arange(1, WIDTH + 1) / WIDTH),
         ray_direction=table(np.pad(ray_directions(config.rays), ((0, 0), (0, WIDTH)))),
         ray_hits=scratch(np.float32, 3, config.rays + _MARGIN, needed=config.rays),
         walls=scratch(np.float32, 2, 4, WALL_ROOM, needed=config.rays),

@@ -8,6 +8,7 @@ from milemark.geometry.bodies import ABSENT, MOVING
 from milemark.geometry.contact import NOTHING, edge_touched
 from milemark.jit.compiler import ONE, ZERO, device_function, f32, nonnegative
 from milemark.jit.simd import Vec
+from milemark.sim.delay import take_action
 from milemark.sim.dynamics import MAX_SPEED, bicycle, path_height
 from milemark.sim.frames import clip, length, seen_from
 from milemark.sim.memory import tables
@@ -31,7 +32,8 @@ def _read_body(actor: Actor, bodies: Array, a: int) -> None:
 @device_function
 def clear_episode(actor: Actor, tick: int) -> None:
     """Make an actor inactive, with nothing having happened to it."""
-    actor.active = actor.was_moved = actor.goes_round = False
+    actor.active = actor.was_moved = False
+    actor.age, actor.memo = 0, ZERO
     actor.x = actor.y = actor.speed = actor.push = actor.steer = ZERO
     actor.last_tick = tick
     actor.goal_tick = actor.collision_tick = actor.offroad_tick = NEVER
@@ -118,9 +120,11 @@ def move(
     actor: Actor,
     history: Array,
     bodies: Array,
+    delay: int,
 ) -> None:
     a = nonnegative(part.slot)
-    actor.speed = bicycle(bodies, a, actor.speed, actor.push, actor.steer)
+    push, steer = take_action(actor, history, delay if part.role == tables.DRIVEN else 0)
+    actor.speed = bicycle(bodies, a, actor.speed, push, steer)
     actor.x, actor.y = bodies[body.X, a], bodies[body.Y, a]
     if part.has_route:
         own = bank.routes[route.route_span(part, actor)]

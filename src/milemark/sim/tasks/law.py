@@ -59,6 +59,24 @@ def note_human(
 
 
 @device_function
+def place_of(
+    route: Array, actor: Actor, bodies: Array, a: int, b: int
+) -> tuple[float, float, float, float]:
+    """Place body `b` on the route of an actor, whose own body is `a`.
+
+    Returns its metres ahead, its offset, the difference of offsets at which the two boxes touch,
+    and its m/s along the route.
+    """
+    arc, offset = locate(route, actor.arc, bodies[body.X, b], bodies[body.Y, b])
+    point = route[point_at(len(route) // FIELDS, arc) :]
+    way_x, way_y = point[points.COS], point[points.SIN]
+    cos, sin = turn_back(bodies[body.COS, b], bodies[body.SIN, b], way_x, way_y)
+    across = abs(sin) * bodies[body.HALF_LENGTH, b] + abs(cos) * bodies[body.HALF_WIDTH, b]
+    pace, _ = turn_back(bodies[body.VX, b], bodies[body.VY, b], way_x, way_y)
+    return arc - actor.arc, offset, across + bodies[body.HALF_WIDTH, a], pace
+
+
+@device_function
 def _is_passing(route: Array, actor: Actor, bodies: Array, a: int, slots: int) -> bool:
     """Return whether something slow is on an actor's route, beside it or just ahead or behind."""
     seconds_ahead = PASSING_SECONDS * abs(actor.speed)
@@ -67,15 +85,10 @@ def _is_passing(route: Array, actor: Actor, bodies: Array, a: int, slots: int) -
         reach = radius + bodies[body.HALF_LENGTH, a] + seconds_ahead
         if b == a or length(x - actor.x, y - actor.y) > reach + PULLING_OUT:
             continue
-        arc, offset = locate(route, actor.arc, x, y)
-        point = route[point_at(len(route) // FIELDS, arc) :]
-        way = point[points.COS], point[points.SIN]
-        cos, sin = turn_back(bodies[body.COS, b], bodies[body.SIN, b], *way)
-        across = abs(sin) * bodies[body.HALF_LENGTH, b] + abs(cos) * bodies[body.HALF_WIDTH, b]
-        pace, _ = turn_back(bodies[body.VX, b], bodies[body.VY, b], *way)
+        ahead, offset, across, pace = place_of(route, actor, bodies, a, b)
         if (
-            abs(offset) < across + bodies[body.HALF_WIDTH, a] + BLOCKING_GAP
-            and actor.arc - arc < reach + PULLING_IN
+            abs(offset) < across + BLOCKING_GAP
+            and -ahead < reach + PULLING_IN
             and -ONE < pace < BLOCKING_SHARE * actor.desired_speed
         ):
             return True

@@ -6,11 +6,11 @@ from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
 from milemark.routes import points
-from milemark.routes.points import FIELDS, NO_LINE, SPACING, locate, point_at, position_at
-from milemark.sim.dynamics import REAR_AXLE, acceleration_of, curvature_limit, steer_action
-from milemark.sim.frames import DT, FAR, length, seen_from
+from milemark.routes.points import FIELDS, NO_LINE, SPACING, locate, point_at
+from milemark.sim.dynamics import acceleration_of, curvature_limit
+from milemark.sim.frames import DT, length
 from milemark.sim.memory import tables
-from milemark.sim.memory.tables import Actor, Bank, Cut, Hazard, Part, Spec, World
+from milemark.sim.memory.tables import Actor, Bank, Part, Spec, World
 from milemark.sim.tasks import law, lights
 from milemark.sim.tasks.law import LINE_GAP, SIGN_SPEED, SIGN_ZONE
 
@@ -20,9 +20,7 @@ LINE_SIGHT = f32(100.0)  # metres within which a stop line is seen
 BRISK = f32(1.12)  # the allowed speed in a bend, over IDM's
 GENTLE_BRAKING = f32(2.0)  # m/s2, which the allowed speed leaves room for
 AMBER_BRAKING = f32(3.5)  # m/s2: a driver who would need more goes on at amber
-STANDING_GAP, HEADWAY = f32(2.0), f32(0.8)  # metres and seconds behind the lead
 SAME_WAY = f32(0.8)  # the cosine between the route and a car that is followed
-LOOKAHEAD, LOOKAHEAD_TIME = f32(3.0), f32(0.45)  # metres and seconds, of pure pursuit
 STUCK_METRES, STUCK_SECONDS = f32(15.0), 20  # less progress in so long, with no red light ahead
 TICKS_A_SECOND = 10
 HALT_SECONDS, HALT_RATE = f32(1.5), f32(2.0)  # a halt costs these, and speed / this m/s2
@@ -89,7 +87,7 @@ def _take_height(route: Array, actor: Actor, bodies: Array, a: int) -> None:
 def join_route(route: Array, actor: Actor, bodies: Array, a: int, arc: float) -> None:
     """Find an actor's place on its route near `arc`, and the stop lines ahead of that."""
     actor.arc, actor.offset = locate(route, arc, actor.x, actor.y)
-    actor.furthest_arc, actor.free_ticks = actor.arc, 0
+    actor.furthest_arc, actor.free_ticks, actor.waited = actor.arc, 0, ZERO
     actor.last_sign_arc = actor.last_light_arc = -NO_LINE
     _look_for_lines(route, actor)
     _take_height(route, actor, bodies, a)
@@ -133,6 +131,8 @@ def _note_progress(actor: Actor, history: Array, faces_red: bool) -> None:
     actor.distance += max(actor.arc - actor.furthest_arc, ZERO)
     actor.furthest_arc = max(actor.arc, actor.furthest_arc)
     actor.driven_ticks += 1
+    is_waiting = abs(actor.speed) < WALKING_SPEED and not faces_red
+    actor.waited = actor.waited + DT if is_waiting else ZERO
     if faces_red:
         return
     second = actor.free_ticks // TICKS_A_SECOND
@@ -222,49 +222,24 @@ def lawful_speed(route: Array, actor: Actor, arc: float) -> float:
 
 
 @device_function
-def _speed_to_stop(gap: float, then: float) -> float:
+def speed_to_stop(gap: float, then: float) -> float:
     """The speed from which gentle braking reaches the speed `then` within `gap`."""
     return f32(math.sqrt(max(then * then + TWO * GENTLE_BRAKING * gap, ZERO)))
 
 
 @device_function
-def update_speeds(
-    world: World,
-    route: Array,
-    phase: int,
-    lead: Hazard,
-    priority: Cut,
-    actor: Actor,
-    half_length: float,
-) -> None:
+def update_speeds(world: World, route: Array, phase: int, actor: Actor, half_length: float) -> None:
     """Set an actor's desired and allowed speed, and note whether it has stopped for a sign."""
     actor.speed_limit = field_at(route, actor.arc, points.LIMIT) * world.limit_factor
     actor.desired_speed = actor.speed_limit if actor.speed_limit > ZERO else actor.free_speed
     yield_arc = min(actor.sign_arc, actor.light_arc if phase & lights.YIELD else NO_LINE)
     if line_gap(actor, yield_arc, half_length) < SIGN_ZONE and pace_of(actor) < SIGN_SPEED:
         actor.has_stopped = True
-    allowed = min(actor.desired_speed, BRISK * field_at(route, actor.arc, points.BEND_SPEED))
-    allowed = min(allowed, _speed_to_stop(stopping_gap(phase, actor, half_length), ZERO))
-    # Waiting for a car across the route is not excused, or a gridlock would cost nothing.
-    if lead.urgency > ZERO and (lead.facing > SAME_WAY or not lead.is_vehicle):
-        lead_speed = max(lead.along_speed, ZERO)
-        room = lead.gap - STANDING_GAP - HEADWAY * lead_speed
-        allowed = min(allowed, _speed_to_stop(room, lead_speed))
-    to_wait = min(priority.gap - LINE_GAP if priority.urgency > ZERO else FAR, actor.waiting_room)
-    actor.gives_way = to_wait < FAR
-    actor.allowed_speed = min(allowed, _speed_to_stop(to_wait, ZERO))
+
+    for_bends = BRISK * field_at(route, actor.arc, points.BEND_SPEED)
+    for_lines = speed_to_stop(stopping_gap(phase, actor, half_length), ZERO)
+    actor.allowed_speed = min(lawful_speed(route, actor, actor.arc), for_bends, for_lines)
     actor.is_in_the_way = field_at(route, actor.arc + half_length, points.CROSSING) > HALF
-
-
-@device_function
-def pursuit_steer(route: Array, actor: Actor, bodies: Array, a: int, ticks: int) -> float:
-    """The curvature action that pursues a point ahead on the route."""
-    half_length = bodies[body.HALF_LENGTH, a]
-    seconds = max(LOOKAHEAD_TIME, f32(ticks) * DT * f32(1.5))
-    lookahead = LOOKAHEAD + seconds * abs(actor.speed) + abs(actor.offset)
-    x, y = position_at(route, actor.arc - HALF * REAR_AXLE * half_length + lookahead)
-    ahead, left = seen_from(bodies, a, x, y)
-    return steer_action(ahead, left, half_length, actor.speed)
 
 
 @device_function
@@ -301,7 +276,7 @@ def write_reward_terms(spec: Spec, part: Part, actor: Actor, terms: Array) -> No
     terms[8] = -min(max(actor.log_lead, ZERO) / (LAG_REACH + LAG_SHARE * logged_metres), MAX_LAG)
     terms[9] = -min(max(-actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)
     terms[10] = min(max(pace, ZERO) / min(actor.desired_speed, MOVING_SPEED), ONE)
-    blocks = spec.is_generated and actor.is_in_the_way and not actor.gives_way
+    blocks = spec.is_generated and actor.is_in_the_way
     terms[11] = -max(ONE - actor.speed / WALKING_SPEED, ZERO) if blocks else ZERO
     terms[12] = -ONE if actor.gridlock else ZERO
     terms[13] = -ONE if actor.violation else ZERO

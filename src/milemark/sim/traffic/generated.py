@@ -79,26 +79,35 @@ def _is_free(spawn: Spawn, spec: Spec, bodies: Array, a: int) -> bool:
 
 
 @device_function
+def _appear(spawn: Spawn, bodies: Array, a: int, speed: float) -> None:
+    bodies[body.X, a], bodies[body.Y, a], bodies[body.BOTTOM, a] = spawn.x, spawn.y, spawn.bottom
+    bodies[body.COS, a], bodies[body.SIN, a] = spawn.cos, spawn.sin
+    bodies[body.VX, a], bodies[body.VY, a] = speed * spawn.cos, speed * spawn.sin
+    bodies[body.SPEED, a] = speed
+    bodies[body.ACCELERATION, a] = bodies[body.YAW_RATE, a] = ZERO
+    bodies[body.CURVATURE, a] = bodies[body.HELD_BY, a] = bodies[body.STOOD, a] = ZERO
+
+
+@device_function
+def place_obstacle(bank: Bank, spec: Spec, part: Part, bodies: Array) -> None:
+    _appear(bank.spawns[spec.first_spawn + part.own_spawn], bodies, part.slot, ZERO)
+
+
+@device_function
 def try_to_spawn(
     bank: Bank, world: World, spec: Spec, part: Part, actor: Actor, bodies: Array, tries: int
 ) -> None:
     """Start a new life at a random place at which nobody has to brake hard, if one is found."""
     a, walks = part.slot, part.role == tables.WALKER
+    cycles = not walks and bodies[body.IS_VEHICLE, a] == ZERO
     first = spec.first_spawn + (spec.car_spawns if walks else 0)
     count = spec.walker_spawns if walks else spec.car_spawns
     for _ in range(tries):
         spawn = bank.spawns[first + min(int(draw(actor) * f32(count)), count - 1)]
         if _is_free(spawn, spec, bodies, a):
             clear_episode(actor, world.tick)
-            bodies[body.X, a] = actor.x = spawn.x
-            bodies[body.Y, a] = actor.y = spawn.y
-            bodies[body.SPEED, a] = actor.speed = spawn.speed
-            bodies[body.BOTTOM, a] = spawn.bottom
-            bodies[body.COS, a], bodies[body.SIN, a] = spawn.cos, spawn.sin
-            bodies[body.VX, a] = spawn.speed * spawn.cos
-            bodies[body.VY, a] = spawn.speed * spawn.sin
-            bodies[body.ACCELERATION, a] = bodies[body.YAW_RATE, a] = ZERO
-            bodies[body.CURVATURE, a] = bodies[body.HELD_BY, a] = bodies[body.STOOD, a] = ZERO
+            _appear(spawn, bodies, a, spawn.speed * (part.haste if cycles else ONE))
+            actor.x, actor.y, actor.speed = spawn.x, spawn.y, bodies[body.SPEED, a]
             bodies[body.RECENCY, a] = ONE
             actor.active = True
             actor.last_arc = spawn.last_arc

@@ -10,6 +10,7 @@ from milemark.sim.dynamics import MAX_BRAKING, acceleration_action
 from milemark.sim.frames import DT, FAR
 from milemark.sim.memory.tables import Actor, Bank, Hazard, Part, Spec, World
 from milemark.sim.observe.hazards import CROSSING, LEAD, SECOND_CROSSING
+from milemark.sim.steering import route_steer
 from milemark.sim.tasks import route as task
 
 # Acceleration and comfortable braking in m/s2, the standing gap in metres, the headway in seconds.
@@ -49,24 +50,23 @@ def _behind(speed: float, gap: float, lead_speed: float) -> float:
 def without_reversing(acceleration: float, actor: Actor, ticks: int) -> float:
     """The action for this acceleration along the route, which brakes only to a standstill."""
     return acceleration_action(
-        max(acceleration, -task.pace_of(actor) / (f32(ticks) * DT)) * actor.way
+        max(acceleration, -actor.coming_speed * actor.way / (f32(ticks) * DT)) * actor.way
     )
 
 
 @device_function
-def _free_road(route: Array, actor: Actor, haste: float) -> float:
-    lawful = task.lawful_speed(route, actor, actor.arc)
-    desired = min(lawful * haste, task.field_at(route, actor.arc, BEND_SPEED))
+def _free_road(route: Array, actor: Actor, cruising: float) -> float:
+    desired = min(cruising, task.field_at(route, actor.arc, BEND_SPEED))
     speed = max(task.pace_of(actor), ZERO)
     return max(idm(ON_ROUTE, speed, max(desired, f32(0.01)), FAR, ZERO), -EASING_OFF)
 
 
 @device_function
 def idm_acceleration(
-    route: Array, actor: Actor, hazards: Array, phase: int, half_length: float, haste: float
+    route: Array, actor: Actor, hazards: Array, phase: int, half_length: float, cruising: float
 ) -> float:
-    """The m/s2 of a driver who heeds signs, others, and the next light, which is in this phase."""
-    speed, acceleration = max(task.pace_of(actor), ZERO), _free_road(route, actor, haste)
+    """The m/s2 of a driver who wants `cruising` m/s, and heeds others, signs and the next light."""
+    speed, acceleration = max(task.pace_of(actor), ZERO), _free_road(route, actor, cruising)
     gap = task.stopping_gap(phase, actor, half_length)
     if gap < NO_LINE:
         acceleration = min(acceleration, _behind(speed, gap + ON_ROUTE[2], ZERO))
@@ -96,13 +96,14 @@ def idm_actions(
     blind: bool,
 ) -> tuple[float, float]:
     """Follow the route at the desired speed. Unless `blind`, heed lights, signs and others."""
+    cruising = task.lawful_speed(route, actor, actor.arc) * part.haste
     if blind:
-        acceleration = _free_road(route, actor, part.haste)
+        acceleration = _free_road(route, actor, cruising)
     else:
         phase, half_length = (
             task.light_ahead(bank, world, spec, actor),
             bodies[HALF_LENGTH, part.slot],
         )
-        acceleration = idm_acceleration(route, actor, hazards, phase, half_length, part.haste)
+        acceleration = idm_acceleration(route, actor, hazards, phase, half_length, cruising)
     push = without_reversing(acceleration, actor, ticks)
-    return push, task.pursuit_steer(route, actor, bodies, part.slot, ticks)
+    return push, route_steer(route, actor, bodies, part.slot, f32(ticks) * DT, part.lane_offset)

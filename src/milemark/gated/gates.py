@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from milemark.gated.layout import CEILING_SLOTS, COURTESIES
 from milemark.learn.config import NetworkConfig
 from milemark.learn.networks import Network, Shapes
-from milemark.sim.observation import CEILING_SLOTS, COURTESIES
 
 ACTIONS = 2
 # Added to a gate's logit. Before anything is learned, the network heeds 95%, and 73% of a courtesy.

@@ -5,6 +5,7 @@ cannot part them, so one has to leave its route for a few metres.
 """
 
 from milemark.base.arrays import Array
+from milemark.gated.clearance import clear_room, driven_on
 from milemark.geometry import bodies as body
 from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32, nonnegative
 from milemark.jit.simd import Vec
@@ -12,7 +13,6 @@ from milemark.routes.points import LEFT_ROOM, RIGHT_ROOM, locate
 from milemark.sim.dynamics import curvature_limit
 from milemark.sim.frames import FAR, clip
 from milemark.sim.memory.tables import Actor, Hazard
-from milemark.sim.observe.clearance import clear_room, driven_on
 from milemark.sim.tasks.gridlock import CLOSE, LONG_STANDING
 from milemark.sim.tasks.route import SAME_WAY, field_at
 
@@ -80,13 +80,15 @@ def find_way_round(
     pursuit: float,
     contact_ceiling: float,
 ) -> float:
-    """Set `actor.goes_round`, and return the free curvature action nearest to `pursuit`."""
+    """Set `actor.memo` to 1 if it goes round, and return the free curvature action nearest to `pursuit`."""
     is_blocked = _stands_across(lead, bodies)
     is_wedged = contact_ceiling <= ZERO
     is_held_up = is_blocked or is_wedged
-    if not (actor.goes_round or (is_held_up and _has_its_turn(lead, is_blocked, bodies, a, slots))):
+    if not (
+        actor.memo != ZERO or (is_held_up and _has_its_turn(lead, is_blocked, bodies, a, slots))
+    ):
         return pursuit
-    actor.goes_round = False
+    actor.memo = ZERO
     for attempt in range(TRIES):
         steps = (attempt + 1) >> 1
         wanted = pursuit + STEERING_STEP * f32(-steps if attempt & 1 else steps)
@@ -100,6 +102,6 @@ def find_way_round(
         if attempt == 0 and not is_blocked:  # the route itself is free again
             break
         if _stays_on_road(route, actor, bodies, a, curvature, metres):
-            actor.goes_round = True
+            actor.memo = ONE
             return steer
     return pursuit

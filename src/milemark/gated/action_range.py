@@ -4,12 +4,12 @@ The simulator does not enforce it. It settles what the logs hold too little of t
 """
 
 from milemark.base.arrays import Array
+from milemark.gated.layout import LEAST_PUSH, MOST_LEFT, MOST_PUSH, MOST_RIGHT
+from milemark.gated.way_round import CREEPING
 from milemark.jit.compiler import ONE, ZERO, device_function, f32
 from milemark.sim.dynamics import MAX_BRAKING, acceleration_action
 from milemark.sim.frames import DT, clip
 from milemark.sim.memory.tables import Actor
-from milemark.sim.observation import LEAST_PUSH, MOST_LEFT, MOST_PUSH, MOST_RIGHT
-from milemark.sim.observe.way_round import CREEPING
 from milemark.sim.traffic.idm import without_reversing
 
 HALF_STEERING = f32(9.0)  # m/s at which a correction of pure pursuit is at most 0.5
@@ -27,7 +27,7 @@ def observe_action_range(
     least_push, most_push = without_reversing(-MAX_BRAKING, actor, ticks), ONE
     haste = actor.speed / HALF_STEERING
     most_correction = ONE / (ONE + haste * haste)
-    if actor.goes_round:
+    if actor.memo != ZERO:
         seconds = max(CREEP_SECONDS, f32(ticks) * DT)
         wanted = min((CREEPING - actor.speed) / seconds, CREEP_ACCELERATION)
         least_push = most_push = max(min(acceleration_action(wanted), light_ceiling), least_push)

@@ -5,6 +5,15 @@ the arc that a vehicle is on now, whatever its speed. Nothing is known of its ro
 """
 
 from milemark.base.arrays import Array
+from milemark.gated.keeping_clear import room_before_path
+from milemark.gated.layout import CURVATURE, PATH, PATH_SLOTS, Rooms
+from milemark.gated.priority import (
+    PULLING_AWAY,
+    look_for_its_line,
+    must_give_way,
+    seconds_to_cover,
+    time_cut,
+)
 from milemark.geometry import bodies as body
 from milemark.geometry.contact import SAME_LEVEL
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
@@ -23,21 +32,16 @@ from milemark.jit.simd import (
 )
 from milemark.routes import points
 from milemark.routes.points import FIELDS, SPACING, point_at
-from milemark.sim.frames import FAR, turn_back
+from milemark.sim.frames import FAR, clip, to_frame, turn_back
 from milemark.sim.memory.tables import Actor, Bank, Spec, World
-from milemark.sim.observation import PATH_SLOTS
-from milemark.sim.observe.keeping_clear import room_before_path
-from milemark.sim.observe.priority import (
-    PULLING_AWAY,
-    look_for_its_line,
-    must_give_way,
-    seconds_to_cover,
-    time_cut,
-)
-from milemark.sim.tasks.route import SAME_WAY, field_at
+from milemark.sim.observe.ego import PER_ACCELERATION, PER_SPEED
+from milemark.sim.observe.hazard_groups import PER_FORECAST
+from milemark.sim.observe.route import clear_row, nearness
+from milemark.sim.tasks.route import SAME_WAY, braking_needed, field_at
 
 PRIORITY, NEXT, ENTERED = range(len(PATH_SLOTS))
 FIRST, LAST, ITS_FIRST = range(3)  # rows of the scratch: where a path cuts the route
+COLUMNS, PER_CURVATURE = len(PATH), f32(1 / CURVATURE)
 WINDOW = 20  # route points, from the actor's tail on
 NEAR_LANE = f32(0.4)  # the nearness of another lane, at which a route point is in a junction
 LONGEST_PATH, MOST_TURN = f32(75.0), f32(1.5)  # metres and radians
@@ -118,6 +122,7 @@ def _assess(
     spec: Spec,
     route: Array,
     actor: Actor,
+    rooms: Rooms,
     bodies: Array,
     a: int,
     b: int,
@@ -146,7 +151,7 @@ def _assess(
         _offer(cuts, ENTERED, ONE / (ONE + could_arrive))
         return
     if facing < ALIGNED:
-        actor.waiting_room = min(actor.waiting_room, room_before_path(actor, cut))
+        rooms.waiting_room = min(rooms.waiting_room, room_before_path(actor, rooms, cut))
     if must_give_way(route, actor, bodies, a, cut):
         _offer(cuts, PRIORITY, ONE / (TWO + cut.gap))
     else:
@@ -162,6 +167,7 @@ def find_cuts(
     spec: Spec,
     route: Array,
     actor: Actor,
+    rooms: Rooms,
     bodies: Array,
     a: int,
     found: Array,
@@ -170,7 +176,7 @@ def find_cuts(
     """Fill an actor's path slots and waiting room from its world. `found` is scratch."""
     for slot in range(len(cuts)):
         cuts[slot].urgency = ZERO
-    actor.waiting_room = FAR
+    rooms.waiting_room = FAR
     first = point_at(len(route) // FIELDS, actor.arc - bodies[body.HALF_LENGTH, a])
     stop = min(first + WINDOW * FIELDS, len(route))
     if not _has_junction(route, first, stop):
@@ -189,6 +195,41 @@ def find_cuts(
         while others:
             lane = nonnegative(lowest_bit(iota, others))
             _assess(
-                bank, world, spec, route, actor, bodies, a, nonnegative(b + lane), found, lane, cuts
+                bank,
+                world,
+                spec,
+                route,
+                actor,
+                rooms,
+                bodies,
+                a,
+                nonnegative(b + lane),
+                found,
+                lane,
+                cuts,
             )
             others &= others - 1
+
+
+@device_function
+def observe_paths(cuts: Array, actor: Actor, bodies: Array, a: int, values: Array) -> None:
+    """Write the group `paths`, slot after slot."""
+    for slot in range(len(cuts) - 1):
+        cut, out = cuts[slot], values[slot * COLUMNS : (slot + 1) * COLUMNS]
+        if cut.urgency == ZERO:
+            clear_row(out)
+            continue
+        b = cut.slot
+        facing, slant = to_frame(bodies, a, bodies[body.COS, b], bodies[body.SIN, b])
+        out[0] = nearness(cut.gap)
+        out[1] = min(braking_needed(actor.speed, cut.gap) * PER_ACCELERATION, ONE)
+        out[2] = nearness(cut.clear_gap)
+        out[3] = nearness(cut.its_gap)
+        out[4] = ONE / (ONE + cut.arrives * PER_FORECAST * TWO)
+        out[5] = clip(cut.spare_seconds * PER_FORECAST)
+        out[6] = min(bodies[body.SPEED, b] * PER_SPEED, ONE)
+        out[7] = clip(bodies[body.ACCELERATION, b] * PER_ACCELERATION)
+        out[8], out[9] = clip(facing), clip(slant)
+        out[10] = clip(bodies[body.CURVATURE, b] * PER_CURVATURE)
+        out[11] = bodies[body.RECENCY, b]
+        out[12], out[13] = f32(cut.faces_red), f32(cut.faces_sign)

@@ -7,15 +7,15 @@ learns how far to heed each.
 import math
 
 from milemark.base.arrays import Array
+from milemark.gated.clearance import clear_room
+from milemark.gated.layout import CEILING_SLOTS, Cut, Rooms
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32
 from milemark.jit.simd import Vec
 from milemark.routes.points import BEND_SPEED
 from milemark.sim.dynamics import acceleration_action, curvature_limit
 from milemark.sim.frames import FAR
-from milemark.sim.memory.tables import Actor, Cut, Hazard
-from milemark.sim.observation import CEILING_SLOTS
-from milemark.sim.observe.clearance import clear_room
-from milemark.sim.observe.sensors import Sensors
+from milemark.sim.memory.tables import Actor, Hazard
+from milemark.sim.observe.hazards import IN_THE_WAY
 from milemark.sim.tasks import lights
 from milemark.sim.tasks.route import SAME_WAY, can_stop_at_amber, field_at, line_gap
 
@@ -25,7 +25,6 @@ TOO_FAST = f32(1.3)  # times the speed for a bend
 RED_BRAKING = f32(4.0)  # m/s2
 YIELD_BRAKING, YIELD_GAP, MOST_YIELDING = f32(2.8), f32(0.3), f32(-0.7)  # m/s2, metres, an action
 SAFE_BRAKING, SAFE_GAP = f32(4.0), f32(0.9)  # m/s2 and metres, behind the lead
-IN_THE_WAY = f32(0.2)  # metres between sides
 GONE_BY = f32(0.7)  # of the time to reach it: one who has crossed the route by then is no danger
 LAST_BRAKING, SPEEDING_UP = f32(5.0), f32(2.0)  # m/s2, before a contact; in the step before that
 SPARE_ARC, LONGEST_ARC = f32(0.3), f32(12.0)  # metres. Further on, the route leaves the arc
@@ -82,15 +81,22 @@ def safe_room(other: Hazard, its_acceleration: float, speed: float) -> float:
 
 @device_function
 def contact_ceiling(
-    iota: Vec, sensors: Sensors, bodies: Array, a: int, slots: int, actor: Actor, pursuit: float
+    iota: Vec,
+    stations: Array,
+    seconds: float,
+    bodies: Array,
+    a: int,
+    slots: int,
+    actor: Actor,
+    pursuit: float,
 ) -> float:
     """The ceiling for an actor whose steering lies between its last action and `pursuit`."""
-    speed, seconds = max(actor.speed, ZERO), sensors.step_seconds
+    speed = max(actor.speed, ZERO)
     fastest = speed + SPEEDING_UP * seconds
     reach = fastest * (seconds + fastest * (HALF / LAST_BRAKING)) + SPARE_ARC
     curvature = HALF * (actor.steer + pursuit) * curvature_limit(speed)
     course = (fastest, curvature, min(reach, LONGEST_ARC))
-    room = clear_room(iota, sensors.arc_stations, bodies, a, slots, course)
+    room = clear_room(iota, stations, bodies, a, slots, course)
     return _to_stop_within(room - HALF * (fastest - speed) * seconds, LAST_BRAKING, speed, seconds)
 
 
@@ -98,17 +104,18 @@ def contact_ceiling(
 def observe_ceilings(
     route: Array,
     actor: Actor,
+    rooms: Rooms,
     priority: Cut,
     phase: int,
     half_length: float,
     seconds: float,
     out: Array,
 ) -> None:
-    """Write one row's ceilings [slots, 1] but CONTACT, for a step of these seconds."""
+    """Write one row's ceilings but CONTACT, for a step of these seconds."""
     speed = max(actor.speed, ZERO)
-    out[BEND, 0] = _bend_ceiling(route, actor, speed)
-    out[LIGHT, 0] = _light_ceiling(phase, actor, half_length, speed, seconds)
+    out[BEND] = _bend_ceiling(route, actor, speed)
+    out[LIGHT] = _light_ceiling(phase, actor, half_length, speed, seconds)
     before_priority = priority.gap - YIELD_GAP if priority.urgency > ZERO else FAR
-    out[GIVING_WAY, 0] = _to_wait_within(before_priority, speed, seconds)
-    out[KEEPING_CLEAR, 0] = _to_wait_within(actor.waiting_room, speed, seconds)
-    out[LEAD, 0] = _to_stop_within(actor.safe_room - SAFE_GAP, SAFE_BRAKING, speed, seconds)
+    out[GIVING_WAY] = _to_wait_within(before_priority, speed, seconds)
+    out[KEEPING_CLEAR] = _to_wait_within(rooms.waiting_room, speed, seconds)
+    out[LEAD] = _to_stop_within(rooms.safe_room - SAFE_GAP, SAFE_BRAKING, speed, seconds)

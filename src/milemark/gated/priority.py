@@ -3,11 +3,12 @@
 import math
 
 from milemark.base.arrays import Array
+from milemark.gated.layout import Cut
 from milemark.geometry import bodies as body
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
 from milemark.routes import points
 from milemark.sim.frames import to_frame, turn_back
-from milemark.sim.memory.tables import Actor, Bank, Cut, Spec, World
+from milemark.sim.memory.tables import Actor, Bank, Spec, World
 from milemark.sim.tasks import lights
 from milemark.sim.tasks.route import SAME_WAY, braking_needed, field_at
 

@@ -4,10 +4,11 @@ A gridlock needs every one of its cars to stand in the next one's way.
 """
 
 from milemark.base.arrays import Array
+from milemark.gated.layout import Cut, Rooms
 from milemark.geometry import bodies as body
 from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32, nonnegative
 from milemark.sim.frames import FAR
-from milemark.sim.memory.tables import Actor, Cut, Hazard
+from milemark.sim.memory.tables import Actor, Hazard
 from milemark.sim.tasks.route import SAME_WAY, braking_needed
 
 SLOW, SLOW_ONCOMING = f32(3.0), f32(8.0)  # m/s
@@ -36,11 +37,11 @@ def open_room(other: Hazard, bodies: Array) -> float:
 
 
 @device_function
-def room_before_path(actor: Actor, cut: Cut) -> float:
+def room_before_path(actor: Actor, rooms: Rooms, cut: Cut) -> float:
     """Metres to where an actor should wait before a path that it could not clear; or FAR."""
     is_used = cut.its_gap < ITS_REACH and not cut.faces_red
     can_stop = braking_needed(actor.speed, cut.gap + HALF) < LATE_BRAKING
-    if is_used and can_stop and actor.open_room < cut.clear_gap:
+    if is_used and can_stop and rooms.open_room < cut.clear_gap:
         return cut.gap - PATH_GAP
     return FAR
 

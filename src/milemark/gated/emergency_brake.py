@@ -1,15 +1,16 @@
 """The emergency brake of a trained route policy.
 
 The logs have no emergencies at motorway speeds, and there the network brakes at only four fifths of
-what the car can. PPO drives without this brake, so that the network learns not to need it.
+what the car can.
 """
 
 import torch
 from torch import Tensor
 
-from milemark.sim.observation import ACCELERATION, HAZARD_ACCELERATION, HAZARD_BRAKING
+from milemark.sim.observation import ACCELERATION
 from milemark.sim.observe.hazards import LEAD
 
+HAZARD_ACCELERATION, HAZARD_BRAKING = 7, 13  # columns of `hazards`
 ITS_BRAKING, BRAKING_NEEDED = 3.0, 4.0  # m/s2: of the lead, and so as not to hit it
 
 

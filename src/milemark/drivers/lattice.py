@@ -1,0 +1,158 @@
+"""`lattice`: the planner that takes the cheapest cell of the manoeuvre table, as PDM-Closed does."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from milemark.drivers.lattice_config import LatticeConfig
+from milemark.sim.config import SimConfig
+from milemark.sim.observation import ON_ROUTE, TABLE_ACCELERATIONS, Observation, only_read
+from milemark.sim.table_reading import BRAKING, UNSEEN, Table, push_for
+
+RATES = torch.tensor(TABLE_ACCELERATIONS)
+CHOICE_SPREAD = 0.12  # the difference in cost at which a teacher takes a slot e times as often
+HOLDING = -0.6  # m/s2 that a teacher advises at rest, so that a pupil does not creep
+PAST_THE_LINE = 1.5  # metres that a bumper may overrun its stop, with the centre before the line
+
+
+class Plan(NamedTuple):
+    """The best manoeuvre at each offset, [N, slots]."""
+
+    cost: Tensor
+    acceleration: Tensor  # m/s2
+    ceiling: Tensor  # the most m/s2 after which the car can still stop for all that it must
+
+
+def at_acceleration(values: Tensor, acceleration: Tensor) -> Tensor:
+    """Interpolate values [N, slots, accelerations] at m/s2 [N, slots]."""
+    rates = RATES.to(values.device)
+    above = torch.bucketize(acceleration.contiguous(), rates).clamp_(1, len(rates) - 1)
+    share = ((acceleration - rates[above - 1]) / (rates[above] - rates[above - 1])).clamp_(0, 1)
+    low, high = (values.gather(2, place[..., None])[..., 0] for place in (above - 1, above))
+    return low.lerp(high, share)
+
+
+class Lattice:
+    """A driver for the route task. `sim` holds the settings that its simulator must have."""
+
+    def __init__(self, sim: SimConfig | None = None, config: LatticeConfig | None = None) -> None:
+        sim = replace(sim or SimConfig(), task="route", manoeuvres=True)
+        self.sim, self.config = only_read(sim, ["manoeuvres"]), config or LatticeConfig()
+
+    def __call__(self, obs: Observation[Tensor]) -> Tensor:
+        table = Table(obs.manoeuvres, obs.ego, self.sim)
+        return self.actions(table, self.plan(table))
+
+    def actions(self, table: Table, plan: Plan) -> Tensor:
+        """Return the actions [N, 2] of the cheapest manoeuvres."""
+        slot = plan.cost.argmin(dim=1)
+        return table.actions(slot, plan.acceleration.gather(1, slot[:, None])[:, 0])
+
+    def advise(self, table: Table) -> Tensor:
+        """Return a teacher's advice [N, 3, slots], as `learn.teaching` takes it."""
+        plan, danger = self.plan(table), self.danger(table)
+        rates = RATES.to(danger.device)
+        planned = at_acceleration(danger, plan.acceleration)[..., None]
+        is_safe = danger <= planned + self.config.shield_margin / 2
+        safest = torch.where(is_safe, rates, -BRAKING).amax(dim=2)
+        ceiling = plan.ceiling.minimum(torch.where(is_safe[..., -1], BRAKING, safest))
+        halts = table.speed + plan.acceleration * table.step_seconds < 0.1
+        advised = torch.where(halts, plan.acceleration.clamp(max=HOLDING), plan.acceleration)
+        choice = (plan.cost / -CHOICE_SPREAD).softmax(dim=1)
+        ceiling = (ceiling + HOLDING).maximum(advised)
+        return torch.stack([choice, push_for(advised), push_for(ceiling)], dim=1)
+
+    def plan(self, table: Table) -> Plan:
+        config = self.config
+        ceiling = self._ceiling(table)
+        wanted = self._comfortable(table).minimum(ceiling).clamp_(min=-BRAKING)
+        danger = self.danger(table)
+        rates = RATES.to(danger.device)
+        # A cell's acceleration is its own, or what is wanted if that is less.
+        candidates = rates.minimum(wanted[..., None])
+        danger = torch.where(
+            rates < candidates + 1e-6, danger, at_acceleration(danger, wanted)[..., None]
+        )
+        shortfall = wanted.amax(dim=1)[:, None, None] - candidates
+        costs = (
+            danger + config.progress * shortfall + config.braking * candidates.clamp(max=0).square()
+        )
+        cost, cell = costs.min(dim=2)
+        acceleration = candidates.gather(2, cell[..., None])[..., 0]
+        cost += config.overrun * (-BRAKING - ceiling).clamp_(0, BRAKING)
+        return Plan(cost + self._offset_cost(table), acceleration, ceiling)
+
+    def danger(self, table: Table) -> Tensor:
+        """Return each cell's cost from those who move, [N, slots, accelerations]."""
+        return self.config.risk * table.risk + self.config.rear_risk * table.rear_risk
+
+    def _ceiling(self, table: Table) -> Tensor:
+        """Return the most m/s2 [N, slots] for a step, after which hard braking stops in time."""
+        config, speed, seconds = self.config, table.speed.clamp(min=0), table.step_seconds
+        bodies = table.metres("standing").minimum(table.metres("stopping")) - config.least_gap
+        free = bodies.minimum(table.metres("edge")).minimum(table.metres("line") + PAST_THE_LINE)
+        room = free - speed * (seconds / 2)
+        lost = config.hard_braking * seconds / 2
+        fastest = (lost**2 + 2 * config.hard_braking * room.clamp(min=0)).sqrt() - lost
+        ceiling = (fastest - speed) / seconds
+        needed = speed.square() / (2 * free.clamp(min=0.05))
+        bend = (speed + table["bend_margin"]) * config.bend_tolerance
+        return ceiling.maximum(-needed).minimum(
+            ((bend - speed) / seconds).clamp(min=-config.hard_braking)
+        )
+
+    def _approach(
+        self, speed: Tensor, free: Tensor, gap: Tensor | float, braking: float, headway: float
+    ) -> Tensor:
+        """Return the m/s2 that bring a car to rest `gap` metres short of `free`, as Gipps's model does."""
+        seconds = self.config.response
+        safe = (2 * braking * (free - gap - speed * headway).clamp(min=0)).sqrt()
+        needed = speed.square() / (free + (free - 2 * gap).clamp(min=0)).clamp(min=0.05)
+        return ((safe - speed) / seconds).maximum(-needed)
+
+    def _comfortable(self, table: Table) -> Tensor:
+        """Return the m/s2 [N, slots] that suit the limit, the bends, and what is to be stopped for."""
+        config, speed = self.config, table.speed.clamp(min=0)
+        standing = table.metres("standing")
+        cruising = (table["limit_margin"] / config.cruise_response).clamp(
+            -config.comfortable_braking, config.acceleration
+        )
+        gap = torch.where(table.metres("stall") <= standing, config.stall_gap, config.standing_gap)
+        rest = (standing - gap).minimum(table.metres("edge") - 0.5).minimum(table.metres("line"))
+        gap = torch.where(rest == standing - gap, gap, 1.0)
+        limits = (
+            table["bend_margin"] / config.response,
+            self._approach(speed, rest + gap, gap, config.comfortable_braking, config.response),
+            self._approach(
+                speed,
+                table.metres("stopping"),
+                config.standing_gap,
+                config.hard_braking,
+                config.headway,
+            ),
+        )
+        return torch.stack([cruising, *limits]).amin(dim=0)
+
+    def _offset_cost(self, table: Table) -> Tensor:
+        """Return the cost [N, slots] of each offset, whatever the acceleration."""
+        config, speed = self.config, table.speed.clamp(min=0)
+        stall, edge = table.metres("stall"), table.metres("edge")
+        sight = config.passing_distance + config.passing_seconds * speed
+        # An offset is a way round only if it is open until the route is free again.
+        on_route = slice(ON_ROUTE, ON_ROUTE + 1)
+        is_stalled = stall[:, on_route] < UNSEEN
+        needed = torch.where(is_stalled, table.metres("stall_end")[:, on_route], 0)
+        is_open = (table.metres("oncoming") > needed + config.return_distance) & (
+            edge.minimum(table.metres("standing")) > needed
+        )
+        blocked_at = torch.where(is_open, stall, stall.minimum(stall[:, on_route]))
+        blocked = (2 - 2 * blocked_at.minimum(edge) / sight).clamp_(0, 1)
+        return (
+            config.offset * table["offset"].abs() * (1 + config.junction * table["junction"])
+            + config.shift * table["shift"]
+            + config.wrong_way * table["wrong_way"]
+            + config.squeeze * table["squeeze"]
+            + config.blocked * blocked
+        )

@@ -1,0 +1,69 @@
+"""Bringing the settings of 0.2.0 up to date. Its route recipe leant on rules that are gone."""
+
+from collections.abc import MutableMapping
+from typing import Any
+
+from milemark.settings.presets import DRIVING_PRESETS, PRESETS, Recipe, recipe_values
+
+_RETIRED = ("idm_weight", "braking_weight", "caution_weight", "pulling_away_weight")
+_RETIRED_INPUTS = ("paths", "ceilings")
+# Its route recipe, as in `presets.py`, without the settings whose values have stayed.
+_OLD_ROUTE: dict[str, Any] = {
+    "train.network.kind": "mlp",
+    "train.network.inputs": [
+        *("ego", "route", "hazards", "stops", "route_risks", "paths", "ceilings", "rays")
+    ],
+    "train.network.width": (128, 128, 512),
+    "train.cloning.updates": (1500, 2000, 10_000),
+    "train.ppo.steps": (3_000_000, 60_000_000, 2_000_000_000),
+    "train.ppo.scenes": (32, 64, 1024),
+    "train.ppo.replay_worlds": (400, 700, 12_000),
+    "train.ppo.generated_worlds": (24, 52, 768),
+    "train.ppo.batch_size": (2048, 6144, 65_536),
+    "train.ppo.learning_rate": 0.003,
+    "train.ppo.exploration": 0.5,
+    "train.ppo.final_exploration": 0.08,
+    "train.ppo.cloning_weight": 0.1,
+    "train.ppo.input_noise": 0.15,
+}
+
+
+def _place(params: Any, name: str) -> tuple[MutableMapping[str, Any], str]:
+    """Return the section that holds a dotted name, and its key there. Missing ones are empty."""
+    *sections, key = name.split(".")
+    for section in sections:
+        params = params.get(section) if isinstance(params.get(section), dict) else {}
+    return params, key
+
+
+def _value(params: Any, name: str) -> Any:
+    section, key = _place(params, name)
+    return section.get(key)
+
+
+def upgraded_values(params: MutableMapping[str, Any]) -> dict[str, Any]:
+    """Remove the retired settings from `params`, and return the values to give others, by name.
+
+    A route workspace moves to today's recipe at its preset, but keeps what the user had changed.
+    """
+    ppo, _ = _place(params, "train.ppo.steps")
+    retired = [name for name in _RETIRED if name in ppo]
+    for name in retired:
+        del ppo[name]
+    if not retired or _value(params, "sim.task") != "route":
+        return {}
+
+    def old(preset: str) -> dict[str, Any]:
+        return recipe_values({"route": _OLD_ROUTE}, Recipe("route", preset))
+
+    preset = max(PRESETS, key=lambda p: sum(_value(params, k) == v for k, v in old(p).items()))
+    values = {
+        name: value
+        for name, value in recipe_values(DRIVING_PRESETS, Recipe("route", preset)).items()
+        if _value(params, name) in (None, old(preset).get(name))
+    }
+    inputs = _value(params, "train.network.inputs")
+    if "train.network.inputs" not in values and isinstance(inputs, list):
+        kept = [name for name in inputs if name not in _RETIRED_INPUTS]
+        values["train.network.inputs"] = [*kept, "manoeuvres"]
+    return values

@@ -1,0 +1,66 @@
+"""Passes: parts of the observation that are computed, and compiled, only if they are asked for.
+
+A pass is a device function for one active actor. `sim/backends/` runs it after a step, for the
+actors of one role.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from milemark.base.arrays import Array
+from milemark.jit.compiler import device_function, nonnegative
+from milemark.jit.simd import Vec
+from milemark.sim.memory.tables import DRIVEN, Actor, Bank, Pool, Spec, World
+from milemark.sim.observation import Observation
+from milemark.sim.observe.perception import bodies_seen
+from milemark.sim.observe.sensors import Sensors
+from milemark.sim.tasks.route import route_span
+
+
+class Viewer(NamedTuple):
+    """An actor on a route, with what a pass needs of its world."""
+
+    world: World
+    spec: Spec
+    actor: Actor
+    route: Array
+    bodies: Array  # as it perceives them
+    a: int  # its own slot among those
+    number: int  # among the pool's actors
+    row: int  # in the observation of its role
+
+
+def for_one_actor(observe: Callable[..., None]) -> Callable[..., None]:
+    """Return the device function that calls a pass for world `w`'s actor `i`, if that takes part.
+
+    Thread `t` names the scratch to use, and `share` is its number among the actor's threads.
+    """
+
+    @device_function
+    def one_actor(
+        iota: Vec,
+        bank: Bank,
+        pool: Pool,
+        sensors: Sensors,
+        scratch: Any,
+        obs: Observation[Array],
+        w: int,
+        i: int,
+        t: int,
+        share: int,
+    ) -> None:
+        world = pool.worlds[w]
+        spec, index = bank.specs[world.spec], nonnegative(world.first_actor + i)
+        if i >= spec.actors or not pool.actors[index].active:
+            return
+        part, actor = bank.parts[spec.first_part + i], pool.actors[index]
+        if part.has_route and part.role == sensors.role:
+            first_row = (
+                world.first_row if part.role == DRIVEN else world.first_learned - spec.driven
+            )
+            route, row = bank.routes[route_span(part, actor)], nonnegative(first_row + i)
+            bodies, a = bodies_seen(pool, part, w, index)
+            me = Viewer(world, spec, actor, route, bodies, a, index, row)
+            observe(iota, bank, pool, sensors, scratch, obs, me, t, share)
+
+    return one_actor

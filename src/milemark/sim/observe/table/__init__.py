@@ -1,0 +1,1 @@
+"""The manoeuvre table: what would happen for each lateral offset and acceleration."""

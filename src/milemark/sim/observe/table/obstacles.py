@@ -1,0 +1,136 @@
+"""How far each offset's path is free of road edges and of boxes that stand still."""
+
+from milemark.base.arrays import Array
+from milemark.geometry.contact import SAME_LEVEL, Box, gap_between, nearest_height
+from milemark.geometry.grid import Grid, row_segments, segments_from, window
+from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32, nonnegative
+from milemark.jit.simd import (
+    Vec,
+    bits_of,
+    broadcast,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    where,
+)
+from milemark.sim.frames import FAR, Pose, length, turn_back
+from milemark.sim.observation import TABLE_OFFSETS
+from milemark.sim.observe.table.paths import Start
+from milemark.sim.observe.table.scratch import COS, METRES, SIN, X, Y, Z
+
+WIDEST = f32(max(TABLE_OFFSETS) + 0.6)  # metres from the route to a path, unless it starts further
+EDGE_MARGIN, BOX_MARGIN = f32(0.1), f32(0.25)  # metres that count as a contact
+GIVE = f32(0.02)  # metres by which a gap that is already under its margin may shrink
+EDGE_COMFORT, BOX_COMFORT = f32(0.55), f32(0.9)  # metres, under which a gap is a squeeze
+SQUEEZE_METRES, SQUEEZE_SECONDS = f32(8.0), f32(2.5)  # ahead, within which a squeeze counts
+OTHER_LEVEL = SAME_LEVEL + HALF
+
+
+@device_function
+def _pose_at(iota: Vec, paths: Array, j: int) -> tuple[Vec, Vec, Vec, Vec]:
+    return (
+        load(iota, paths, (j, X, 0)),
+        load(iota, paths, (j, Y, 0)),
+        load(iota, paths, (j, COS, 0)),
+        load(iota, paths, (j, SIN, 0)),
+    )
+
+
+@device_function
+def reach_of(start: Start) -> float:
+    """Return the metres from a station within which the actor's box lies, on any path."""
+    return max(WIDEST, abs(start.offset)) + length(start.half_length, start.half_width)
+
+
+@device_function
+def _squeeze(gap: Vec, comfort: float, start: Start, metres: float) -> Vec:
+    """Return from 0 to 1 how tight a gap is, so many metres on. Further on it counts for less."""
+    share = metres / (SQUEEZE_METRES + SQUEEZE_SECONDS * start.speed)
+    tightness = minimum(maximum(ONE - gap * (ONE / comfort), ZERO), ONE)
+    return tightness * tightness * max(ONE - share * share, ZERO)
+
+
+@device_function
+def _gap_to_edges(
+    iota: Vec, grids: Grid, g: int, start: Start, station: Array, paths: Array, j: int, long: float
+) -> Vec:
+    """Return the least gap to a road edge of a box of this half length, at a station."""
+    x, y, cos, sin = _pose_at(iota, paths, j)
+    least, reach = broadcast(iota, FAR), reach_of(start) + EDGE_COMFORT
+    first_row, stop_row, first, stop = window(grids, g, station[X], station[Y], reach)
+    for row in range(first_row, stop_row):
+        for s in row_segments(iota, grids, g, row, first, stop):
+            segments = segments_from(iota, grids, s, station[X], station[Y])
+            along, across = turn_back(segments[0], segments[1], segments[2], segments[3])
+            beyond = maximum(abs(along) - segments[4], ZERO)
+            rise = abs(nearest_height(iota, grids, s, segments) - station[Z])
+            near = bits_of(
+                (beyond * beyond + across * across < reach * reach) & (rise <= SAME_LEVEL)
+            )
+            while near:
+                one = nonnegative(s + lowest_bit(iota, near))
+                mid_x, mid_y, ux, uy, span = segments_from(0, grids, one, ZERO, ZERO)
+                own = (cos, sin, long, start.half_width)
+                least = minimum(least, gap_between(own, (ux, uy, span, ZERO), mid_x - x, mid_y - y))
+                near &= near - 1
+    return least
+
+
+@device_function
+def meet_edges(
+    iota: Vec, grids: Grid, g: int, start: Start, stations: Array, paths: Array, count: int
+) -> tuple[Vec, Vec]:
+    """Return the metres to each path's last station before a road edge, and its squeeze."""
+    now = _gap_to_edges(iota, grids, g, start, stations[0], paths, 0, start.half_length)
+    margin = minimum(now - GIVE, EDGE_MARGIN)
+    free, squeeze = broadcast(iota, FAR), broadcast(iota, ZERO)
+    for number in range(1, count):
+        j, before = nonnegative(number), stations[nonnegative(number - 1), METRES]
+        long = max(start.half_length, HALF * (stations[j, METRES] - before))
+        gap = _gap_to_edges(iota, grids, g, start, stations[j], paths, j, long)
+        free = minimum(free, where(gap < margin, before, FAR))
+        squeeze = maximum(squeeze, _squeeze(gap, EDGE_COMFORT, start, before))
+    return free, squeeze
+
+
+@device_function
+def meet_box(
+    iota: Vec,
+    start: Start,
+    stations: Array,
+    paths: Array,
+    count: int,
+    pose: Pose,
+    size: tuple[float, float],
+    bottom: float,
+) -> tuple[Vec, Vec, Vec]:
+    """Sweep the actor's box along each path, past a box with this pose and half size.
+
+    Returns the metres until they touch, or FAR; those until they are apart again, or 0; and the
+    squeeze of the paths that pass it.
+    """
+    box: Box = (pose[2], pose[3], size[0], size[1])
+    own = (start.cos, start.sin, start.half_length, start.half_width)
+    margin = min(gap_between(own, box, pose[0] - start.x, pose[1] - start.y) - GIVE, BOX_MARGIN)
+    reach = reach_of(start) + length(size[0], size[1]) + BOX_COMFORT
+    free, clear, squeeze = broadcast(iota, FAR), broadcast(iota, ZERO), broadcast(iota, ZERO)
+    back = ZERO
+    for number in range(count - 1):
+        j, station = nonnegative(number), stations[nonnegative(number)]
+        forth = HALF * (stations[j + 1, METRES] - station[METRES])
+        dx, dy, within = pose[0] - station[X], pose[1] - station[Y], reach + forth
+        if dx * dx + dy * dy < within * within and abs(bottom - station[Z]) <= OTHER_LEVEL:
+            x, y, cos, sin = _pose_at(iota, paths, j)
+            shift, stretch = HALF * (forth - back), HALF * (forth + back)
+            swept = (cos, sin, start.half_length + stretch, start.half_width)
+            gap = gap_between(swept, box, pose[0] - x - cos * shift, pose[1] - y - sin * shift)
+            facing, slant = turn_back(pose[2], pose[3], cos, sin)
+            ahead, _ = turn_back(pose[0] - x, pose[1] - y, cos, sin)
+            room = ahead - abs(facing) * size[0] - abs(slant) * size[1] - start.half_length
+            room = minimum(maximum(room, -back), forth)
+            free = minimum(free, where(gap < margin, room + station[METRES], FAR))
+            clear = where(gap < margin, station[METRES] + forth, clear)
+            squeeze = maximum(squeeze, _squeeze(gap, BOX_COMFORT, start, station[METRES]))
+        back = forth
+    return free, clear, where(free < FAR, ZERO, squeeze)

@@ -1,0 +1,176 @@
+"""Where each manoeuvre takes the actor: a path for each offset, and a pace for each acceleration.
+
+Paths are simulated with the real steering controller, from where the actor will be once its
+delayed actions have taken effect. A route that is driven in reverse is treated as if the car
+faced the other way.
+"""
+
+import math
+from typing import NamedTuple
+
+from milemark.base.arrays import Array
+from milemark.geometry import bodies as body
+from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
+from milemark.jit.simd import Vec, broadcast, load, maximum, minimum, store
+from milemark.routes import points
+from milemark.routes.points import locate, pose_at
+from milemark.sim.delay import action_given
+from milemark.sim.dynamics import MAX_BRAKING, REAR_AXLE, bicycle
+from milemark.sim.frames import DT, along_arc, turn_back
+from milemark.sim.observe.passes import Viewer
+from milemark.sim.observe.table.scratch import (
+    COS,
+    METRES,
+    MOMENT_COUNT,
+    RATES,
+    SIN,
+    SPEED,
+    STATIONS,
+    TableScratch,
+    X,
+    Y,
+    Z,
+)
+from milemark.sim.steering import curvature_toward
+from milemark.sim.tasks.route import BRISK, field_at, lawful_speed
+
+LEAST_STEP, STEP_SECONDS = f32(1.0), f32(0.3)  # metres and seconds between stations
+LEAST_SIGHT, SIGHT_BRAKING = f32(55.0), f32(2.0)  # metres, and m/s2 at which it can stop in sight
+SPEEDING_UP, SLOWING = f32(1.8), f32(3.0)  # m/s2: on a path, and for a bend, a limit or a line
+
+
+class Start(NamedTuple):
+    """The actor as its manoeuvres begin. Its heading and speed are in the direction of travel."""
+
+    seconds: float  # from now
+    arc: float
+    offset: float
+    speed: float
+    x: float
+    y: float
+    cos: float
+    sin: float
+    axle: float  # metres from the rear axle forward to the centre
+    half_length: float
+    half_width: float
+
+
+@device_function
+def start_of(me: Viewer, history: Array, delay: int, own: Array) -> Start:
+    """Return the start, by driving a copy of the actor's body through its delayed actions."""
+    actor = me.actor
+    for field in range(body.MOVING + body.FIXED):
+        own[field, 0] = me.bodies[field, me.a]
+    speed = actor.speed
+    for age in range(actor.age - delay, actor.age):
+        push, steer = action_given(history, age)
+        speed = bicycle(own, 0, speed, push, steer)
+    x, y, half_length = own[body.X, 0], own[body.Y, 0], own[body.HALF_LENGTH, 0]
+    arc, offset = locate(me.route, actor.arc, x, y)
+    return Start(
+        f32(delay) * DT,
+        arc,
+        offset,
+        speed * actor.way,
+        x,
+        y,
+        own[body.COS, 0] * actor.way,
+        own[body.SIN, 0] * actor.way,
+        REAR_AXLE * half_length * actor.way,
+        half_length,
+        own[body.HALF_WIDTH, 0],
+    )
+
+
+@device_function
+def _root(square: float) -> float:
+    return f32(math.sqrt(max(square, ZERO)))
+
+
+@device_function
+def lay_paths(
+    iota: Vec,
+    me: Viewer,
+    start: Start,
+    step_seconds: float,
+    target: Vec,
+    scratch: TableScratch,
+    t: int,
+) -> tuple[int, Vec]:
+    """Write the stations and the paths. Returns the number of stations, and the first curvature."""
+    route, stations, paths = me.route, scratch.stations[t], scratch.paths[t]
+    x, y = broadcast(iota, start.x), broadcast(iota, start.y)
+    cos, sin = broadcast(iota, start.cos), broadcast(iota, start.sin)
+    metres, speed, count, first_curvature = ZERO, max(start.speed, ZERO), 0, broadcast(iota, ZERO)
+    sight = LEAST_SIGHT + speed * speed / (TWO * SIGHT_BRAKING)
+    while count < STATIONS and metres < sight:
+        j, arc = nonnegative(count), start.arc + metres
+        route_x, route_y, route_cos, route_sin = pose_at(route, arc)
+        cruising = max(lawful_speed(route, me.actor, arc), start.speed)
+        fastest = min(cruising, BRISK * field_at(route, arc, points.BEND_SPEED))
+        stations[j, X], stations[j, Y] = route_x, route_y
+        stations[j, Z] = field_at(route, arc, points.Z)
+        stations[j, METRES], stations[j, SPEED] = metres, fastest
+        store(paths, (j, X, 0), x)
+        store(paths, (j, Y, 0), y)
+        store(paths, (j, COS, 0), cos)
+        store(paths, (j, SIN, 0), sin)
+
+        beyond, offset = turn_back(x - route_x, y - route_y, route_cos, route_sin)
+        curvature = curvature_toward(
+            route, arc - start.axle, speed, step_seconds, (cos, sin), offset, target
+        )
+        if count == 0:
+            first_curvature = curvature
+        step = max(LEAST_STEP, speed * STEP_SECONDS)
+        driven = minimum(maximum(step - beyond, HALF * step), f32(1.5) * step)  # to stay abreast
+        ahead, left, turn_cos, turn_sin = along_arc(driven, driven * curvature)
+        ahead, left = ahead + (turn_cos - ONE) * start.axle, left + turn_sin * start.axle
+        dx, dy = turn_back(ahead, left, cos, ZERO - sin)
+        x, y = x + dx, y + dy
+        cos, sin = turn_back(turn_cos, turn_sin, cos, ZERO - sin)
+
+        slowest = _root(speed * speed - TWO * SLOWING * step)
+        speed = min(_root(speed * speed + TWO * SPEEDING_UP * step), max(fastest, slowest))
+        metres, count = metres + step, count + 1
+    return count, first_curvature
+
+
+@device_function
+def _between(iota: Vec, paths: Array, j: int, field: int, share: float) -> Vec:
+    before = load(iota, paths, (j, field, 0))
+    return before + (load(iota, paths, (j + 1, field, 0)) - before) * share
+
+
+@device_function
+def pace_paths(
+    iota: Vec, start: Start, count: int, line_gap: float, scratch: TableScratch, t: int
+) -> None:
+    """Write where each acceleration has taken the actor at each moment.
+
+    A manoeuvre never reverses, keeps to the stations' speeds, and stops within `line_gap` metres.
+    """
+    stations, paths = scratch.stations[t], scratch.paths[t]
+    for k in range(RATES):
+        rate, places, poses = scratch.accelerations[k], scratch.places[t, k], scratch.poses[t, k]
+        metres, speed, j = ZERO, max(start.speed, ZERO), 0
+        for m in range(MOMENT_COUNT):
+            if m:
+                seconds = scratch.moments[m] - scratch.moments[nonnegative(m - 1)]
+                for_line = _root(TWO * SLOWING * (line_gap - metres - speed * seconds))
+                most = max(stations[j, SPEED], speed - SLOWING * seconds)
+                most = min(most, max(for_line, speed - MAX_BRAKING * seconds))
+                reached = min(speed + rate * seconds, most)
+                moving = seconds if reached >= ZERO else seconds * speed / (speed - reached)
+                metres += HALF * (speed + max(reached, ZERO)) * moving
+                speed = max(reached, ZERO)
+            while j < count - 2 and stations[j + 1, METRES] <= metres:
+                j = nonnegative(j + 1)
+            here, there = stations[j], stations[j + 1]
+            share = (metres - here[METRES]) / (there[METRES] - here[METRES])
+            for field in (X, Y):
+                places[m, field] = here[field] + (there[field] - here[field]) * share
+                store(poses, (m, field, 0), _between(iota, paths, j, field, share))
+            for field in (COS, SIN):
+                store(poses, (m, field, 0), _between(iota, paths, j, field, min(share, ONE)))
+            places[m, Z], places[m, METRES], places[m, SPEED] = here[Z], metres, speed

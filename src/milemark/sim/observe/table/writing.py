@@ -1,0 +1,281 @@
+"""The pass that fills the manoeuvre table. docs/driver.md says what its columns mean."""
+
+from typing import Any
+
+from milemark.base.arrays import Array
+from milemark.geometry import bodies as body
+from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, kernel, nonnegative
+from milemark.jit.simd import (
+    Vec,
+    broadcast,
+    count_of,
+    load,
+    maximum,
+    minimum,
+    sqrt,
+    store,
+    where,
+    width,
+)
+from milemark.routes import points
+from milemark.sim import observation
+from milemark.sim.backends.cpu_passes import for_each_actor
+from milemark.sim.backends.protocol import Pass
+from milemark.sim.dynamics import curvature_limit
+from milemark.sim.frames import FAR, clip, length, pose_of, to_frame
+from milemark.sim.memory import tables
+from milemark.sim.memory.tables import Bank, Pool
+from milemark.sim.observation import (
+    FIRST_REAR_RISK,
+    FIRST_RISK,
+    TABLE_COLUMN,
+    TABLE_SLOTS,
+    Observation,
+)
+from milemark.sim.observe.ego import PER_ACCELERATION, PER_MARGIN, PER_SPEED
+from milemark.sim.observe.passes import Viewer
+from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.table import movers
+from milemark.sim.observe.table.obstacles import meet_box, meet_edges, reach_of
+from milemark.sim.observe.table.paths import SPEEDING_UP, Start, lay_paths, pace_paths, start_of
+from milemark.sim.observe.table.scratch import METRES, RATES, TableScratch, make_scratch
+from milemark.sim.observe.table.stalls import STANDING, is_stall
+from milemark.sim.tasks import route as task
+from milemark.sim.tasks.law import BLOCKING_SHARE, place_of
+
+OFFSET, SHIFT, STEER, SPEED, LIMIT_MARGIN, BEND_MARGIN = range(TABLE_COLUMN["line"])
+LINE, EDGE, STOOD, STOPPING, STALL, STALL_END, ONCOMING = range(
+    TABLE_COLUMN["line"], TABLE_COLUMN["line_braking"]
+)
+LINE_BRAKING, BRAKING, SQUEEZE, WRONG_WAY, JUNCTION = range(
+    TABLE_COLUMN["line_braking"], FIRST_RISK
+)
+PER_OFFSET, NEAR_GAP = f32(1 / observation.OFFSET), f32(observation.NEAR_GAP)
+FURTHEST_OFFSET = f32(3.6)  # metres that the last slot holds, at most
+PREVIEW_SECONDS = f32(0.8)  # ahead, at which the speed margins are read
+ONCOMING_SIGHT = f32(250.0)  # metres
+PASSING_GAP = f32(0.8)  # metres beside one who is slow, or oncoming
+JUNCTION_POINTS = 10
+
+
+@device_function
+def _lower(iota: Vec, found: Array, column: int, values: Vec) -> None:
+    store(found, (column, 0), minimum(load(iota, found, (column, 0)), values))
+
+
+@device_function
+def _raise(iota: Vec, found: Array, column: int, values: Vec) -> None:
+    store(found, (column, 0), maximum(load(iota, found, (column, 0)), values))
+
+
+@device_function
+def _size_of(bodies: Array, b: int) -> tuple[float, float]:
+    return bodies[body.HALF_LENGTH, b], bodies[body.HALF_WIDTH, b]
+
+
+@device_function
+def _is_within(start: Start, bodies: Array, b: int, metres: float) -> bool:
+    dx, dy = bodies[body.X, b] - start.x, bodies[body.Y, b] - start.y
+    reach = metres + reach_of(start) + bodies[body.RADIUS, b]
+    return dx * dx + dy * dy < reach * reach
+
+
+@device_function
+def _add_standing(
+    iota: Vec, me: Viewer, start: Start, phase: int, count: int, scratch: TableScratch, t: int
+) -> None:
+    bodies, stations, found = me.bodies, scratch.stations[t], scratch.found[t]
+    for slot in range(me.spec.slots):
+        b = nonnegative(slot)
+        is_standing = bodies[body.SPEED, b] < STANDING and b != me.a
+        if is_standing and _is_within(start, bodies, b, stations[count - 1, METRES]):
+            box = pose_of(bodies, b), _size_of(bodies, b), bodies[body.BOTTOM, b]
+            free, clear, squeeze = meet_box(
+                iota, start, stations, scratch.paths[t], count, box[0], box[1], box[2]
+            )
+            _lower(iota, found, STOOD, free)
+            _raise(iota, found, SQUEEZE, squeeze)
+            if count_of(free < FAR) and is_stall(me, phase, b):
+                _lower(iota, found, STALL, free)
+                _raise(iota, found, STALL_END, clear)
+
+
+@device_function
+def _add_mover(
+    iota: Vec, me: Viewer, start: Start, b: int, count: int, scratch: TableScratch, t: int
+) -> None:
+    """Take in a moving body's stopping place, and its risk to each manoeuvre."""
+    bodies, found = me.bodies, scratch.found[t]
+    movers.write_forecast(iota, bodies, b, start.seconds, scratch.moments, scratch.forecast[t])
+    size = _size_of(bodies, b)
+    is_behind, follows = movers.position_of(start, scratch.forecast[t], size[1])
+    if not is_behind:
+        place, bottom = movers.stopping_place(bodies, b), bodies[body.BOTTOM, b]
+        stations, paths = scratch.stations[t], scratch.paths[t]
+        _lower(
+            iota,
+            found,
+            STOPPING,
+            meet_box(iota, start, stations, paths, count, place, size, bottom)[0],
+        )
+    moments = movers.moments_near(start, bodies, b, scratch, t)
+    free = minimum(load(iota, found, (STOOD, 0)), load(iota, found, (EDGE, 0)))
+    first = FIRST_REAR_RISK if follows else FIRST_RISK
+    for k in range(RATES if moments[0] < moments[1] else 0):
+        risk = movers.risk_from(iota, start, bodies, b, scratch, t, k, moments, free)
+        store(found, (first + k, 0), minimum(load(iota, found, (first + k, 0)) + risk, ONE))
+
+
+@device_function
+def _passing_speed(me: Viewer, start: Start, metres: Vec) -> Vec:
+    """Return the mean speed over so many metres, of an actor that speeds up to pass something."""
+    reached = sqrt(metres * (TWO * SPEEDING_UP) + start.speed * start.speed)
+    top = max(me.actor.desired_speed, start.speed)
+    return maximum(minimum((reached + start.speed) * HALF, top), ONE)
+
+
+@device_function
+def _add_slow_and_oncoming(
+    iota: Vec, me: Viewer, start: Start, b: int, target: Vec, found: Array
+) -> None:
+    """Take in a mover along the route: one on foot or a bicycle is a stall that moves."""
+    bodies = me.bodies
+    ahead, offset, across, pace = place_of(me.route, me.actor, bodies, me.a, b)
+    ahead -= start.arc - me.actor.arc
+    lengths = start.half_length + bodies[body.HALF_LENGTH, b]
+    if ahead < -lengths or abs(pace) < task.SAME_WAY * bodies[body.SPEED, b]:
+        return
+    in_the_way = abs(target - offset) < across + PASSING_GAP
+    gap = max(ahead - lengths, ZERO)
+    speed = _passing_speed(me, start, gap)
+    if bodies[body.IS_VEHICLE, b] == ZERO and pace < BLOCKING_SHARE * me.actor.desired_speed:
+        speed = max(speed, HALF * (start.speed + me.actor.desired_speed))
+        passed = (ahead + lengths) * speed / max(speed - pace, ONE)
+        _lower(iota, found, STALL, where(in_the_way, gap, FAR))
+        _raise(iota, found, STALL_END, where(in_the_way, passed, ZERO))
+    elif pace < ZERO:
+        speed = _passing_speed(me, start, HALF * gap)
+        _lower(iota, found, ONCOMING, where(in_the_way, gap * speed / (speed - pace), FAR))
+
+
+@device_function
+def _add_movers(
+    iota: Vec, me: Viewer, start: Start, count: int, target: Vec, scratch: TableScratch, t: int
+) -> None:
+    bodies = me.bodies
+    sight = scratch.stations[t, count - 1, METRES]
+    for slot in range(me.spec.slots):
+        b = nonnegative(slot)
+        speed = bodies[body.SPEED, b]
+        if speed < STANDING or b == me.a or not _is_within(start, bodies, b, ONCOMING_SIGHT):
+            continue
+        if _is_within(start, bodies, b, sight + speed * scratch.moments[len(scratch.moments) - 1]):
+            _add_mover(iota, me, start, b, count, scratch, t)
+        rise = abs(bodies[body.BOTTOM, b] - bodies[body.BOTTOM, me.a])
+        metres = length(bodies[body.X, b] - start.x, bodies[body.Y, b] - start.y)
+        facing = to_frame(bodies, me.a, bodies[body.VX, b], bodies[body.VY, b])[0] * me.actor.way
+        is_small = bodies[body.IS_VEHICLE, b] == ZERO and metres < sight
+        if (is_small or facing < ZERO) and rise < TWO + movers.GRADE * metres:
+            _add_slow_and_oncoming(iota, me, start, b, target, scratch.found[t])
+
+
+@device_function
+def _braking_for(start: Start, metres: Vec, step_seconds: float) -> Vec:
+    """Return the braking that stops within so many metres after one more step, as it is observed."""
+    speed = max(start.speed, ZERO)
+    room = maximum(metres - speed * step_seconds, f32(0.2))
+    return where(
+        metres < f32(1e4), minimum(HALF * speed * speed * PER_ACCELERATION / room, ONE), ZERO
+    )
+
+
+@device_function
+def _describe_route(iota: Vec, me: Viewer, start: Start, target: Vec, found: Array) -> None:
+    """Write the columns that depend on the route alone."""
+    route, preview = me.route, start.arc + PREVIEW_SECONDS * max(start.speed, ZERO)
+    limit = task.lawful_speed(route, me.actor, preview)
+    bend = task.field_at(route, preview, points.BEND_SPEED)
+    junction, left, right = ZERO, FAR, FAR
+    for point in range(JUNCTION_POINTS):
+        arc = start.arc + f32(point) * points.SPACING
+        junction = max(junction, task.field_at(route, arc, points.CROSSING))
+        left = min(left, task.field_at(route, arc, points.LEFT_BORDER))
+        right = min(right, task.field_at(route, arc, points.RIGHT_BORDER))
+    beyond = maximum(target - left, ZERO - target - right) + start.half_width
+    store(found, (OFFSET, 0), target * PER_OFFSET)
+    store(found, (SHIFT, 0), minimum(abs(target - start.offset) * PER_OFFSET, ONE))
+    store(found, (SPEED, 0), broadcast(iota, clip(start.speed * PER_SPEED)))
+    store(found, (LIMIT_MARGIN, 0), broadcast(iota, clip((limit - start.speed) * PER_MARGIN)))
+    store(found, (BEND_MARGIN, 0), broadcast(iota, clip((bend - start.speed) * PER_MARGIN)))
+    store(found, (WRONG_WAY, 0), minimum(maximum(beyond * (HALF / start.half_width), ZERO), ONE))
+    store(found, (JUNCTION, 0), broadcast(iota, junction))
+
+
+@device_function
+def _scale_distances(iota: Vec, start: Start, step_seconds: float, found: Array) -> None:
+    """Turn the distances into nearnesses, and write the braking that the nearest needs."""
+    nearest = minimum(load(iota, found, (EDGE, 0)), load(iota, found, (STOOD, 0)))
+    nearest = minimum(nearest, load(iota, found, (STOPPING, 0)))
+    store(found, (BRAKING, 0), _braking_for(start, nearest, step_seconds))
+    store(found, (LINE_BRAKING, 0), _braking_for(start, load(iota, found, (LINE, 0)) + ONE, ZERO))
+    has_stall = load(iota, found, (STALL, 0)) < FAR
+    store(found, (STALL_END, 0), where(has_stall, load(iota, found, (STALL_END, 0)), FAR))
+    for column in range(LINE, ONCOMING + 1):
+        metres = load(iota, found, (column, 0))
+        nearness = HALF * NEAR_GAP / maximum(metres + NEAR_GAP, HALF * NEAR_GAP)
+        store(found, (column, 0), where(metres < f32(1e4), nearness, ZERO))
+
+
+@device_function
+def manoeuvres_of(
+    iota: Vec,
+    bank: Bank,
+    pool: Pool,
+    sensors: Sensors,
+    scratch: TableScratch,
+    obs: Observation[Array],
+    me: Viewer,
+    t: int,
+    first: int,
+) -> None:
+    """Write one vector of an actor's slots, from the slot `first` on."""
+    actor, found = me.actor, scratch.found[t]
+    start = start_of(me, pool.history[me.number], sensors.delay, scratch.own[t])
+    held = min(max(start.offset, -FURTHEST_OFFSET), FURTHEST_OFFSET)
+    target = where(iota + first == TABLE_SLOTS - 1, held, load(iota, scratch.offsets, (first,)))
+    phase = task.light_ahead(bank, me.world, me.spec, actor)
+    line = task.stopping_gap(phase, actor, start.half_length) - (start.arc - actor.arc)
+    count, curvature = lay_paths(iota, me, start, sensors.step_seconds, target, scratch, t)
+    pace_paths(iota, start, count, line, scratch, t)
+
+    for column in range(len(found)):
+        is_distance = EDGE <= column <= ONCOMING and column != STALL_END
+        store(found, (column, 0), broadcast(iota, FAR if is_distance else ZERO))
+    store(found, (STEER, 0), clip(curvature * (actor.way / curvature_limit(start.speed))))
+    store(found, (LINE, 0), broadcast(iota, line))
+    walls = nonnegative(me.spec.first_grid + tables.WALLS)
+    stations, paths = scratch.stations[t], scratch.paths[t]
+    free, squeeze = meet_edges(iota, bank.grids, walls, start, stations, paths, count)
+    store(found, (EDGE, 0), free)
+    store(found, (SQUEEZE, 0), squeeze)
+    _add_standing(iota, me, start, phase, count, scratch, t)
+    _add_movers(iota, me, start, count, target, scratch, t)
+    _describe_route(iota, me, start, target, found)
+    _scale_distances(iota, start, sensors.step_seconds, found)
+
+    for slot in range(width(iota)):
+        for column in range(len(found)):
+            obs.manoeuvres[me.row, first + slot, column] = found[column, slot]
+
+
+_each_actor = for_each_actor(manoeuvres_of)
+
+
+@kernel
+def _on_cpu(t: int, job: Any, bank: Any, pool: Any, sensors: Any, scratch: Any, obs: Any) -> None:
+    _each_actor(t, job, bank, pool, sensors, scratch, obs)
+
+
+MANOEUVRES = Pass(
+    _on_cpu, "milemark.sim.backends.cuda_kernels:manoeuvres", make_scratch, TABLE_SLOTS
+)

@@ -1,0 +1,85 @@
+"""The manoeuvre table in metres and seconds, and the actions that its cells stand for."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from milemark.base.errors import MilemarkError
+from milemark.scene import TIME_STEP
+from milemark.sim.config import SimConfig
+from milemark.sim.dynamics import MAX_ACCELERATION, MAX_BRAKING
+from milemark.sim.observation import (
+    DESIRED_SPEED,
+    FIRST_REAR_RISK,
+    FIRST_RISK,
+    MANOEUVRE,
+    NEAR_GAP,
+    TABLE_COLUMN,
+    TABLE_SLOTS,
+)
+
+UNSEEN = 1e4  # metres: the distance to what is not there
+SPEEDING_UP, BRAKING = float(MAX_ACCELERATION), float(MAX_BRAKING)  # m/s2 at an action of 1 and -1
+
+
+def acceleration_of(push: Tensor) -> Tensor:
+    """Return the m/s2 that acceleration actions stand for."""
+    return push.clamp(-1, 1) * torch.where(push > 0, SPEEDING_UP, BRAKING)
+
+
+def push_for(acceleration: Tensor) -> Tensor:
+    """Return the acceleration actions for so many m/s2."""
+    return (acceleration / torch.where(acceleration > 0, SPEEDING_UP, BRAKING)).clamp(-1, 1)
+
+
+class Table:
+    """The observation groups `manoeuvres` and `ego` of N rows, from a simulator with this `sim`.
+
+    Speeds and accelerations are along the route, also where that is driven in reverse.
+    """
+
+    def __init__(self, manoeuvres: Tensor, ego: Tensor, sim: SimConfig) -> None:
+        if manoeuvres.shape[1:] != (TABLE_SLOTS, len(MANOEUVRE)):
+            raise MilemarkError(
+                "This driver reads the manoeuvre table, which the observation lacks. Build the "
+                "simulator with the driver's own settings, `driver.sim`."
+            )
+        self._values, self._ego = manoeuvres.float(), ego
+        self.step_seconds = sim.action_repeat * TIME_STEP
+
+    def __getitem__(self, name: str) -> Tensor:
+        """Return a column [N, slots], in its own unit."""
+        column = TABLE_COLUMN[name]
+        return self._values[..., column] * MANOEUVRE[column].scale
+
+    def metres(self, name: str) -> Tensor:
+        """Return a column of nearnesses as distances [N, slots]; UNSEEN where there is nothing."""
+        nearness = self._values[..., TABLE_COLUMN[name]]
+        return (NEAR_GAP / 2 / nearness - NEAR_GAP).clamp_(max=UNSEEN)
+
+    @cached_property
+    def speed(self) -> Tensor:
+        """The m/s at which the manoeuvres begin, [N, 1]."""
+        return self["speed"][:, :1]
+
+    @cached_property
+    def way(self) -> Tensor:
+        """1, or -1 for a route that is driven in reverse, [N]."""
+        return torch.where(self._ego[:, DESIRED_SPEED] < 0, -1.0, 1.0)
+
+    @property
+    def risk(self) -> Tensor:
+        """From those ahead and beside, [N, slots, accelerations]."""
+        return self._values[..., FIRST_RISK:FIRST_REAR_RISK]
+
+    @property
+    def rear_risk(self) -> Tensor:
+        """From followers, [N, slots, accelerations]."""
+        return self._values[..., FIRST_REAR_RISK:]
+
+    def actions(self, slot: Tensor, acceleration: Tensor) -> Tensor:
+        """Return the actions [N, 2] for a slot [N] and m/s2 [N]. Braking ends at a standstill."""
+        acceleration = acceleration.maximum(self.speed[:, 0] / -self.step_seconds)
+        steer = self._values[..., TABLE_COLUMN["steer"]].gather(1, slot[:, None])[:, 0]
+        return torch.stack([push_for(acceleration * self.way), steer], dim=1)
