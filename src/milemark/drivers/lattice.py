@@ -1,4 +1,4 @@
-"""`lattice`: the planner that takes the cheapest cell of the manoeuvre table, as PDM-Closed does."""
+"""`lattice`: a planner that takes the manoeuvre table's cheapest cell, as PDM-Closed does."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from milemark.sim.table_reading import BRAKING, UNSEEN, Table, push_for
 RATES = torch.tensor(TABLE_ACCELERATIONS)
 CHOICE_SPREAD = 0.12  # the difference in cost at which a teacher takes a slot e times as often
 HOLDING = -0.6  # m/s2 that a teacher advises at rest, so that a pupil does not creep
+EDGE_GAP = 0.5  # metres before a road edge that lies across its way
 PAST_THE_LINE = 1.5  # metres that a bumper may overrun its stop, with the centre before the line
 
 
@@ -65,28 +66,29 @@ class Lattice:
         return torch.stack([choice, push_for(advised), push_for(ceiling)], dim=1)
 
     def plan(self, table: Table) -> Plan:
-        config = self.config
-        ceiling = self._ceiling(table)
+        config, ceiling = self.config, self._ceiling(table)
         wanted = self._comfortable(table).minimum(ceiling).clamp_(min=-BRAKING)
-        danger = self.danger(table)
-        rates = RATES.to(danger.device)
-        # A cell's acceleration is its own, or what is wanted if that is less.
-        candidates = rates.minimum(wanted[..., None])
-        danger = torch.where(
-            rates < candidates + 1e-6, danger, at_acceleration(danger, wanted)[..., None]
-        )
-        shortfall = wanted.amax(dim=1)[:, None, None] - candidates
-        costs = (
-            danger + config.progress * shortfall + config.braking * candidates.clamp(max=0).square()
-        )
-        cost, cell = costs.min(dim=2)
+        lawful = (table["limit_margin"] + config.speed_tolerance) / config.response
+        most = ceiling.minimum(lawful).minimum(wanted + config.haste_range).maximum(wanted)
+        # The candidates are the table's accelerations that are allowed, and the one that is wanted.
+        rates, danger = RATES.to(wanted.device), self.danger(table)
+        candidates = torch.cat([rates.expand_as(danger), wanted[..., None]], dim=2)
+        costs = torch.cat([danger, at_acceleration(danger, wanted)[..., None]], dim=2)
+        excess = candidates - wanted[..., None]
+        costs += excess * torch.where(excess > 0, config.haste, -config.progress)
+        costs += config.braking * candidates.clamp(max=0).square()
+        cost, cell = costs.masked_fill_(candidates > most[..., None], torch.inf).min(dim=2)
+        gain = (wanted - wanted[:, ON_ROUTE, None]).clamp_(max=config.gain_range)
+        cost += config.overrun * (-BRAKING - ceiling).clamp_(0, BRAKING) - config.progress * gain
         acceleration = candidates.gather(2, cell[..., None])[..., 0]
-        cost += config.overrun * (-BRAKING - ceiling).clamp_(0, BRAKING)
         return Plan(cost + self._offset_cost(table), acceleration, ceiling)
 
     def danger(self, table: Table) -> Tensor:
         """Return each cell's cost from those who move, [N, slots, accelerations]."""
-        return self.config.risk * table.risk + self.config.rear_risk * table.rear_risk
+        config = self.config
+        impatience = (table["waited"] - config.patience).clamp_(min=0) / config.impatience
+        weight = config.risk / (1 + impatience.square())
+        return weight[..., None] * table.risk + config.rear_risk * table.rear_risk
 
     def _ceiling(self, table: Table) -> Tensor:
         """Return the most m/s2 [N, slots] for a step, after which hard braking stops in time."""
@@ -103,37 +105,32 @@ class Lattice:
             ((bend - speed) / seconds).clamp(min=-config.hard_braking)
         )
 
-    def _approach(
-        self, speed: Tensor, free: Tensor, gap: Tensor | float, braking: float, headway: float
-    ) -> Tensor:
-        """Return the m/s2 that bring a car to rest `gap` metres short of `free`, as Gipps's model does."""
-        seconds = self.config.response
-        safe = (2 * braking * (free - gap - speed * headway).clamp(min=0)).sqrt()
-        needed = speed.square() / (free + (free - 2 * gap).clamp(min=0)).clamp(min=0.05)
-        return ((safe - speed) / seconds).maximum(-needed)
+    def _approach(self, speed: Tensor, room: Tensor, braking: float, headway: float) -> Tensor:
+        """Return the m/s2 that bring a car to rest within `room` metres, after Gipps."""
+        safe = (2 * braking * (room - speed * headway).clamp(min=0)).sqrt()
+        needed = speed.square() / (2 * room.clamp(min=0.01))
+        return ((safe - speed) / self.config.response).maximum(-needed)
 
     def _comfortable(self, table: Table) -> Tensor:
-        """Return the m/s2 [N, slots] that suit the limit, the bends, and what is to be stopped for."""
+        """Return the m/s2 [N, slots] that suit the limit, the bends, and what it must stop for."""
         config, speed = self.config, table.speed.clamp(min=0)
         standing = table.metres("standing")
-        cruising = (table["limit_margin"] / config.cruise_response).clamp(
-            -config.comfortable_braking, config.acceleration
+        # It may have to go round a stall, or what lies across its way, and leaves room for that.
+        may_stay = table["across"].maximum((table.metres("stall") <= standing).float())
+        gap = config.standing_gap + (config.stall_gap - config.standing_gap) * may_stay
+        rest = (
+            (standing - gap).minimum(table.metres("edge") - EDGE_GAP).minimum(table.metres("line"))
         )
-        gap = torch.where(table.metres("stall") <= standing, config.stall_gap, config.standing_gap)
-        rest = (standing - gap).minimum(table.metres("edge") - 0.5).minimum(table.metres("line"))
-        gap = torch.where(rest == standing - gap, gap, 1.0)
+        cruising = table["limit_margin"] / config.cruise_response
         limits = (
-            table["bend_margin"] / config.response,
-            self._approach(speed, rest + gap, gap, config.comfortable_braking, config.response),
+            cruising.clamp(-config.comfortable_braking, config.acceleration),
+            ((speed + table["bend_margin"]) * config.bend_speed - speed) / config.bend_response,
+            self._approach(speed, rest, config.comfortable_braking, config.approach),
             self._approach(
-                speed,
-                table.metres("stopping"),
-                config.standing_gap,
-                config.hard_braking,
-                config.headway,
+                speed, table.metres("stopping") - gap, config.following_braking, config.headway
             ),
         )
-        return torch.stack([cruising, *limits]).amin(dim=0)
+        return torch.stack(limits).amin(dim=0)
 
     def _offset_cost(self, table: Table) -> Tensor:
         """Return the cost [N, slots] of each offset, whatever the acceleration."""

@@ -11,6 +11,16 @@ class LatticeConfig:
     risk: float = 16.0  # for a risk of 1 from those ahead and beside
     rear_risk: float = 2.0  # and from followers
     progress: float = 0.25  # for each m/s2 under the most that any offset allows
+    haste: float = 0.3
+    haste_range: float = 1.5
+    gain_range: float = 1.0
+    speed_tolerance: float = 1.5
+    patience: float = 5.0
+    impatience: float = 2.0
+    bend_speed: float = 1.0
+    bend_response: float = 0.8
+    approach: float = 0.8
+    following_braking: float = 5.0
     braking: float = 0.02  # for each (m/s2)^2 of braking
     overrun: float = 2.0  # for each m/s2 of braking that is needed and that the car lacks
     offset: float = 0.45  # for each metre from the route

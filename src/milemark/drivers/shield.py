@@ -41,7 +41,7 @@ class Shield:
         return overruled, decisions
 
     def __call__(self, manoeuvres: Tensor, ego: Tensor, actions: Tensor) -> Tensor:
-        """Return the actions [N, 2] to take in place of a driver's, given two observation groups."""
+        """Return the actions [N, 2] to take in place of a driver's, by two groups."""
         planner, table = self._planner, Table(manoeuvres, ego, self.sim)
         plan, danger, config = planner.plan(table), planner.danger(table), planner.config
         halting = table.speed / -table.step_seconds

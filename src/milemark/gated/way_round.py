@@ -80,7 +80,7 @@ def find_way_round(
     pursuit: float,
     contact_ceiling: float,
 ) -> float:
-    """Set `actor.memo` to 1 if it goes round, and return the free curvature action nearest to `pursuit`."""
+    """Return the free curvature action nearest to `pursuit`. `actor.memo` is 1 if it goes round."""
     is_blocked = _stands_across(lead, bodies)
     is_wedged = contact_ceiling <= ZERO
     is_held_up = is_blocked or is_wedged

@@ -29,7 +29,8 @@ class NetworkConfig(MlpConfig):
         super().__post_init__()
         if self.kind not in BUILT_IN_NETWORKS and ":" not in self.kind:
             raise SettingError(
-                f"train.network.kind is {self.kind!r}, but must be mlp, sets, table or module:Class."
+                f"train.network.kind is {self.kind!r}, but must be "
+                f"{', '.join(BUILT_IN_NETWORKS)} or module:Class."
             )
         if self.kind == "table" and "manoeuvres" not in self.inputs:
             raise SettingError("train.network.kind table needs manoeuvres in train.network.inputs.")

@@ -35,9 +35,9 @@ _CLASSES = {
 class Policy(nn.Module):
     """A network from observations to actions.
 
-    `sim` holds the settings that it must be run with: those of its training, which are `trained_in`,
-    without the groups that it does not read. `shielded` says whether it drives behind the shield
-    by default, as `milemark.load_driver` gives it.
+    `trained_in` holds the simulator's settings in training. `sim` holds those to run it with, which
+    lack the groups that it does not read. `shielded` says whether `milemark.load_driver` puts it
+    behind the shield by default.
     """
 
     kind: ClassVar[str] = "driving"

@@ -157,6 +157,8 @@ MANOEUVRE = (
     Column("squeeze"),
     Column("wrong_way"),
     Column("junction"),
+    Column("across"),
+    Column("waited", SECONDS),
     *(Column(f"risk at {rate:g}") for rate in TABLE_ACCELERATIONS),
     *(Column(f"rear risk at {rate:g}") for rate in TABLE_ACCELERATIONS),
 )
@@ -289,7 +291,7 @@ def observation_shapes(config: SimConfig) -> dict[str, tuple[int, ...]]:
 
 
 def only_read(config: SimConfig, fields: Collection[str]) -> SimConfig:
-    """Return the settings without the groups that are not among these fields, nor needed for one."""
+    """Switch off the groups that are not among these fields, nor needed for one."""
     conflicts = config.conflicts and "conflicts" in fields
     return replace(
         config,

@@ -15,7 +15,7 @@ from milemark.sim.observe.sensors import Sensors
 
 
 def for_each_actor(observe: Callable[..., None]) -> Callable[..., None]:
-    """Return the body of the CPU kernel that calls `observe` for each actor of the sensors' role."""
+    """Return a CPU kernel's body, which calls `observe` for each actor of the sensors' role."""
 
     one_actor = for_one_actor(observe)
 

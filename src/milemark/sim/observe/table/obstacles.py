@@ -21,7 +21,11 @@ from milemark.sim.observe.table.scratch import COS, METRES, SIN, X, Y, Z
 
 WIDEST = f32(max(TABLE_OFFSETS) + 0.6)  # metres from the route to a path, unless it starts further
 EDGE_MARGIN, BOX_MARGIN = f32(0.1), f32(0.25)  # metres that count as a contact
-GIVE = f32(0.02)  # metres by which a gap that is already under its margin may shrink
+GIVE, LEAST_GAP = (
+    f32(0.05),
+    f32(0.12),
+)  # metres: a gap under its margin may shrink by one, to the other
+ROUNDING = f32(0.002)  # metres
 EDGE_COMFORT, BOX_COMFORT = f32(0.55), f32(0.9)  # metres, under which a gap is a squeeze
 SQUEEZE_METRES, SQUEEZE_SECONDS = f32(8.0), f32(2.5)  # ahead, within which a squeeze counts
 OTHER_LEVEL = SAME_LEVEL + HALF
@@ -83,7 +87,7 @@ def meet_edges(
 ) -> tuple[Vec, Vec]:
     """Return the metres to each path's last station before a road edge, and its squeeze."""
     now = _gap_to_edges(iota, grids, g, start, stations[0], paths, 0, start.half_length)
-    margin = minimum(now - GIVE, EDGE_MARGIN)
+    margin = minimum(now - ROUNDING, EDGE_MARGIN)
     free, squeeze = broadcast(iota, FAR), broadcast(iota, ZERO)
     for number in range(1, count):
         j, before = nonnegative(number), stations[nonnegative(number - 1), METRES]
@@ -112,7 +116,8 @@ def meet_box(
     """
     box: Box = (pose[2], pose[3], size[0], size[1])
     own = (start.cos, start.sin, start.half_length, start.half_width)
-    margin = min(gap_between(own, box, pose[0] - start.x, pose[1] - start.y) - GIVE, BOX_MARGIN)
+    now = gap_between(own, box, pose[0] - start.x, pose[1] - start.y)
+    margin = min(max(now - GIVE, LEAST_GAP), now - ROUNDING, BOX_MARGIN)
     reach = reach_of(start) + length(size[0], size[1]) + BOX_COMFORT
     free, clear, squeeze = broadcast(iota, FAR), broadcast(iota, ZERO), broadcast(iota, ZERO)
     back = ZERO

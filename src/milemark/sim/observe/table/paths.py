@@ -35,6 +35,7 @@ from milemark.sim.steering import curvature_toward
 from milemark.sim.tasks.route import BRISK, field_at, lawful_speed
 
 LEAST_STEP, STEP_SECONDS = f32(1.0), f32(0.3)  # metres and seconds between stations
+FIRST_STEP = f32(0.35)  # metres: near the start, a swinging corner is followed more closely
 LEAST_SIGHT, SIGHT_BRAKING = f32(55.0), f32(2.0)  # metres, and m/s2 at which it can stop in sight
 SPEEDING_UP, SLOWING = f32(1.8), f32(3.0)  # m/s2: on a path, and for a bend, a limit or a line
 
@@ -122,7 +123,7 @@ def lay_paths(
         )
         if count == 0:
             first_curvature = curvature
-        step = max(LEAST_STEP, speed * STEP_SECONDS)
+        step = max(min(FIRST_STEP + HALF * metres, LEAST_STEP), speed * STEP_SECONDS)
         driven = minimum(maximum(step - beyond, HALF * step), f32(1.5) * step)  # to stay abreast
         ahead, left, turn_cos, turn_sin = along_arc(driven, driven * curvature)
         ahead, left = ahead + (turn_cos - ONE) * start.axle, left + turn_sin * start.axle

@@ -14,7 +14,7 @@ from milemark.jit.simd import WIDTH, padded
 from milemark.sim.memory.buffers import CUDA_IS_SIMULATED, Buffer
 from milemark.sim.observation import MANOEUVRE, TABLE_ACCELERATIONS, TABLE_OFFSETS
 
-STATIONS = 28  # along each offset's path, at most
+STATIONS = 30  # along each offset's path, at most
 MOMENTS = (0.0, 0.25, 0.5, 0.8, 1.1, 1.45, 1.8, 2.2, 2.65, 3.15, 3.7, 4.3, 5.0)  # seconds
 MOMENT_COUNT, RATES = len(MOMENTS), len(TABLE_ACCELERATIONS)
 X, Y, COS, SIN = range(4)  # the fields of a pose

@@ -22,7 +22,7 @@ from milemark.sim import observation
 from milemark.sim.backends.cpu_passes import for_each_actor
 from milemark.sim.backends.protocol import Pass
 from milemark.sim.dynamics import curvature_limit
-from milemark.sim.frames import FAR, clip, length, pose_of, to_frame
+from milemark.sim.frames import FAR, Pose, clip, length, pose_of, to_frame
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import Bank, Pool
 from milemark.sim.observation import (
@@ -32,7 +32,7 @@ from milemark.sim.observation import (
     TABLE_SLOTS,
     Observation,
 )
-from milemark.sim.observe.ego import PER_ACCELERATION, PER_MARGIN, PER_SPEED
+from milemark.sim.observe.ego import PER_ACCELERATION, PER_MARGIN, PER_SECOND, PER_SPEED
 from milemark.sim.observe.passes import Viewer
 from milemark.sim.observe.sensors import Sensors
 from milemark.sim.observe.table import movers
@@ -47,7 +47,7 @@ OFFSET, SHIFT, STEER, SPEED, LIMIT_MARGIN, BEND_MARGIN = range(TABLE_COLUMN["lin
 LINE, EDGE, STOOD, STOPPING, STALL, STALL_END, ONCOMING = range(
     TABLE_COLUMN["line"], TABLE_COLUMN["line_braking"]
 )
-LINE_BRAKING, BRAKING, SQUEEZE, WRONG_WAY, JUNCTION = range(
+LINE_BRAKING, BRAKING, SQUEEZE, WRONG_WAY, JUNCTION, ACROSS, WAITED = range(
     TABLE_COLUMN["line_braking"], FIRST_RISK
 )
 PER_OFFSET, NEAR_GAP = f32(1 / observation.OFFSET), f32(observation.NEAR_GAP)
@@ -66,6 +66,20 @@ def _lower(iota: Vec, found: Array, column: int, values: Vec) -> None:
 @device_function
 def _raise(iota: Vec, found: Array, column: int, values: Vec) -> None:
     store(found, (column, 0), maximum(load(iota, found, (column, 0)), values))
+
+
+@device_function
+def _note_box(
+    iota: Vec, me: Viewer, start: Start, pose: Pose, free: Vec, column: int, found: Array
+) -> None:
+    """Lower a column to the metres before a box, and note how it lies if it is the nearest."""
+    is_nearest = free < minimum(load(iota, found, (STOOD, 0)), load(iota, found, (STOPPING, 0)))
+    if count_of(is_nearest):
+        arc, _ = points.locate(me.route, start.arc, pose[0], pose[1])
+        _, _, cos, sin = points.pose_at(me.route, arc)
+        across = min(max(TWO * (ONE - pose[2] * cos - pose[3] * sin), ZERO), ONE)
+        store(found, (ACROSS, 0), where(is_nearest, across, load(iota, found, (ACROSS, 0))))
+    _lower(iota, found, column, free)
 
 
 @device_function
@@ -93,7 +107,7 @@ def _add_standing(
             free, clear, squeeze = meet_box(
                 iota, start, stations, scratch.paths[t], count, box[0], box[1], box[2]
             )
-            _lower(iota, found, STOOD, free)
+            _note_box(iota, me, start, box[0], free, STOOD, found)
             _raise(iota, found, SQUEEZE, squeeze)
             if count_of(free < FAR) and is_stall(me, phase, b):
                 _lower(iota, found, STALL, free)
@@ -112,12 +126,8 @@ def _add_mover(
     if not is_behind:
         place, bottom = movers.stopping_place(bodies, b), bodies[body.BOTTOM, b]
         stations, paths = scratch.stations[t], scratch.paths[t]
-        _lower(
-            iota,
-            found,
-            STOPPING,
-            meet_box(iota, start, stations, paths, count, place, size, bottom)[0],
-        )
+        free, _, _ = meet_box(iota, start, stations, paths, count, place, size, bottom)
+        _note_box(iota, me, start, place, free, STOPPING, found)
     moments = movers.moments_near(start, bodies, b, scratch, t)
     free = minimum(load(iota, found, (STOOD, 0)), load(iota, found, (EDGE, 0)))
     first = FIRST_REAR_RISK if follows else FIRST_RISK
@@ -181,7 +191,7 @@ def _add_movers(
 
 @device_function
 def _braking_for(start: Start, metres: Vec, step_seconds: float) -> Vec:
-    """Return the braking that stops within so many metres after one more step, as it is observed."""
+    """Return the braking, as observed, that stops within so many metres after one more step."""
     speed = max(start.speed, ZERO)
     room = maximum(metres - speed * step_seconds, f32(0.2))
     return where(
@@ -209,6 +219,7 @@ def _describe_route(iota: Vec, me: Viewer, start: Start, target: Vec, found: Arr
     store(found, (BEND_MARGIN, 0), broadcast(iota, clip((bend - start.speed) * PER_MARGIN)))
     store(found, (WRONG_WAY, 0), minimum(maximum(beyond * (HALF / start.half_width), ZERO), ONE))
     store(found, (JUNCTION, 0), broadcast(iota, junction))
+    store(found, (WAITED, 0), broadcast(iota, min(me.actor.waited * PER_SECOND, ONE)))
 
 
 @device_function
