@@ -62,6 +62,11 @@ sim:
   rays: 16                  # range-finding rays, denser ahead; 0 turns them off
   max_lights: 2             # nearest traffic lights ahead in the observation; 0 turns them off
   conflicts: true           # how near some manoeuvres would come to the partners
+  hazards: true             # on a route: who is ahead, behind, beside and crossing, and their risks
+  manoeuvres: true          # on a route: what would happen for each offset and acceleration
+  action_delay: 0           # ticks from a driver's decision until it takes effect
+  perception_noise: 0.0     # standard deviation, in m and m/s, of others' places and speeds
+  occlusion: false          # a driver does not see those whom vehicles hide
   action_repeat: 3          # ticks of 0.1 s between decisions
   radius: 50.0              # metres within which partners and road are seen
   ray_range: 60.0           # metres that a ray reaches
@@ -98,8 +103,8 @@ rollout:
 train:
   mirror: true              # swap left and right in half of each batch
   network:
-    kind: mlp               # mlp, sets (a masked set encoder) or module:Class
-    inputs: [ego, route, hazards, stops, route_risks, paths, ceilings, rays] # observation groups
+    kind: table             # table (scores each offset), mlp, sets (a set encoder) or module:Class
+    inputs: [ego, route, stops, manoeuvres] # observation groups
     width: 128              # units in a hidden layer
     depth: 2                # hidden layers
   cloning:
@@ -124,17 +129,16 @@ train:
     weight_decay: 0.1       # of the policy, as in AdamW
     exploration: 0.5        # standard deviation of the action noise at the start
     final_exploration: 0.08 # and at the end; with 0, PPO learns it
-    input_noise: 0.15       # of each row's normalised inputs, fixed for a rollout
+    input_noise: 0.0        # of each row's normalised inputs, fixed for a rollout
     clip: 0.2               # of the probability ratio
     gamma: 0.98             # discount for each decision
     gae_lambda: 0.7         # of the advantage estimate
     cloning_weight: 0.1     # of the cloning loss, which keeps it near the demonstrations
     acceleration_cost: 0.0  # for each decision, times the square of the acceleration action
     red_light_cost: 0.0     # for running one, on the goal task; needs lights among the inputs
-    idm_weight: 0.1         # of imitating IDM, on the route task; it is gone by halfway
-    braking_weight: 1.5     # of exceeding the ceilings for a bend, a light, the lead or a contact
-    caution_weight: 1.0     # and those for giving way and keeping a junction clear
-    pulling_away_weight: 0.5 # of standing where IDM and all ceilings would drive on
+    choice_weight: 0.1      # of imitating the planner's choice of offset
+    teacher_weight: 0.3     # of imitating its acceleration, in generated traffic
+    ceiling_weight: 1.5     # of accelerating by more than it would allow
     rewards: []             # your own reward terms, each as module:function
     muon: true              # train the hidden layers' weights with Muon, and not with AdamW
     bf16: true              # 16-bit hidden layers, on a processor that is fast at them
@@ -147,6 +151,8 @@ train:
     signals: 0.6            # share of the larger junctions that get lights
     erratic: 0.2            # share of cars that brake hard and stall, or ignore others
     pedestrians: 2          # who cross the lanes anywhere
+    cyclists: 1             # who keep to the right of their lane
+    obstacles: 2            # places with a stalled or parked car, or roadworks, and a way round
     jitter: 1.0             # of a new car's place, heading and speed
     clear_gridlocks: true   # take away cars that have blocked each other for 2 s
 

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from milemark.base.errors import MilemarkError
+    from milemark.drivers.lattice_config import LatticeConfig
     from milemark.features.config import FeatureConfig
     from milemark.features.dataset import FeatureDataset
     from milemark.learn.policy import load_policy
     from milemark.pipeline.config import EvaluateConfig
+    from milemark.pipeline.driver_spec import load_driver
     from milemark.pipeline.in_memory import evaluate
     from milemark.pipeline.search import search
     from milemark.readers.custom import build_scene
@@ -32,6 +34,7 @@ __all__ = [
     "EvaluateConfig",
     "FeatureConfig",
     "FeatureDataset",
+    "LatticeConfig",
     "MilemarkError",
     "Road",
     "Scenario",
@@ -44,6 +47,7 @@ __all__ = [
     "build_scene",
     "evaluate",
     "generate_traffic",
+    "load_driver",
     "load_policy",
     "read",
     "sample_futures",
@@ -67,6 +71,8 @@ _HOMES = {
     "evaluate": "milemark.pipeline.in_memory",
     "search": "milemark.pipeline.search",
     "build_scene": "milemark.readers.custom",
+    "load_driver": "milemark.pipeline.driver_spec",
+    "LatticeConfig": "milemark.drivers.lattice_config",
     "load_policy": "milemark.learn.policy",
     "read": "milemark.readers.logs",
     "write": "milemark.readers.scene_files",

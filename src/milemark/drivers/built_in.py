@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from milemark.drivers.lattice import Lattice
 from milemark.sim.casting import require_vehicles
 from milemark.sim.config import Task
 from milemark.sim.observation import Observation
@@ -17,10 +18,11 @@ BUILT_IN: dict[str, Driver] = {
     "pursuit": lambda sim, _: sim.pursuit_actions(),
     "constant-velocity": lambda sim, _: torch.zeros(len(sim), 2),
     "idm": lambda sim, _: sim.idm_actions(),
+    "lattice": lambda sim, obs: Lattice(sim.config)(obs),
     "blind": lambda sim, _: sim.idm_actions(blind=True),
 }
 # The task of those that make sense on only one.
-TASK_OF: dict[str, Task] = {"pursuit": "goal", "idm": "route", "blind": "route"}
+TASK_OF: dict[str, Task] = {"pursuit": "goal", "idm": "route", "blind": "route", "lattice": "route"}
 _BASELINES = {
     "goal": ("expert", "pursuit", "constant-velocity"),
     "route": ("idm", "blind", "expert"),

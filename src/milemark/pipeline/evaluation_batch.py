@@ -10,7 +10,6 @@ import torch
 
 from milemark.drivers.built_in import Driver, baselines
 from milemark.filters.controlled import has_mission, is_vehicle
-from milemark.learn.inputs import only_read
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason, Unit
 from milemark.metrics.braking import braking_test
@@ -26,6 +25,7 @@ from milemark.scenarios.traffic import TrafficMap
 from milemark.scene import Scene, track_id
 from milemark.sim.config import GoalReward, RouteReward, SimConfig
 from milemark.sim.memory.packing import Packer
+from milemark.sim.observation import only_read
 from milemark.sim.spec import WorldSpec, can_start, has_far_to_go
 from milemark.store.rollouts import ROLLOUTS, encode_rollouts
 from milemark.store.scenes import SceneRef

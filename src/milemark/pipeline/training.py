@@ -10,6 +10,7 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.base.hashing import value_hash
 from milemark.base.progress import say
+from milemark.drivers.lattice import Lattice
 from milemark.filters.splits import Split
 from milemark.learn.blank_inputs import describe_blank
 from milemark.learn.config import TrainConfig
@@ -61,7 +62,7 @@ def training_job(
     seed: int,
 ) -> TrainJob:
     corpus = training_corpus(scenes_folder, selection, _mapped(maps))
-    return TrainJob(EpisodeStore(episodes_folder), corpus, config, seed)
+    return TrainJob(EpisodeStore(episodes_folder), corpus, config, seed, teacher=Lattice())
 
 
 def checkpoint_file(checkpoints: Path, recipe_key: object, job: TrainJob) -> Path:
