@@ -37,6 +37,7 @@ CONDITIONS: dict[str, Any] = {
     "start_step": 0,
     "on_contact": "remove",
     "traffic": "replay",
+    "occlusion": True,
 }
 
 Outcomes = Mapping[str, Sequence[AgentOutcome]]  # by driver, the subject first; then by case
