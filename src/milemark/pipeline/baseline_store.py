@@ -89,11 +89,11 @@ def scoring_code() -> str:
 
 
 def stored_content(batch: Sequence["Assignment"]) -> list[object]:
-    """Return all that stored scenes' assignments depend on. A shard is named by its content."""
+    """Return all that stored scenes' assignments depend on, wherever in the cache they lie."""
     jobs: list[object] = []
     for ref, *job in batch:
         assert isinstance(ref, SceneRef)
-        jobs.append([ref.id, ref.shard.name, ref.place, *job])
+        jobs.append([ref.id, ref.place.size, ref.place.checksum, *job])
     return jobs
 
 
