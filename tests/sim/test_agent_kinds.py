@@ -24,3 +24,10 @@ def test_the_expert_walks_a_pedestrian_along_its_log():
     sim = beside_a_car(2)
     drive(sim, BUILT_IN["expert"])
     assert sim.events().ade[1] < 0.1
+
+
+@pytest.mark.parametrize("method", ["idm_actions", "pursuit_actions"])
+def test_the_simulators_own_drivers_are_refused_a_pedestrian(method):
+    assert getattr(beside_a_car(1), method)().shape == (2, 2)
+    with pytest.raises(MilemarkError, match="s/2 is of the kind pedestrian"):
+        getattr(beside_a_car(2), method)()

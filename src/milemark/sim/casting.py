@@ -15,10 +15,16 @@ from milemark.sim.spec import SimulatorError, WorldSpec, checked_agents, default
 Playable = Scene | WorldSpec
 
 
+def _not_vehicles(spec: WorldSpec) -> Array:
+    others = np.flatnonzero(spec.scene.agents.kind != AgentKind.VEHICLE.value)
+    return others[(others[:, None] == spec.agents).any(axis=1)]
+
+
 def require_vehicles(specs: Sequence[WorldSpec], driver: str) -> None:
     """Refuse worlds in which `driver`, as a message names it, would drive anything but vehicles."""
-    for scene, agents, _ in specs:
-        for agent in agents[scene.agents.kind[agents] != AgentKind.VEHICLE.value].tolist():
+    for spec in specs:
+        scene = spec.scene
+        for agent in _not_vehicles(spec).tolist():
             kind = AgentKind(scene.agents.kind[agent]).name.lower()
             raise SimulatorError(
                 f"Track {track_id(scene.id, scene.agents.id[agent])} is of the kind {kind}, and "
@@ -33,19 +39,21 @@ class Caster:
         self._config = config
         self._resampled: WeakKeyDictionary[Scene, Scene] = WeakKeyDictionary()
         self._agents: WeakKeyDictionary[Scene, Array] = WeakKeyDictionary()
+        self.only_vehicles = True  # among the driven agents of all that it has cast
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Caster, (self._config,)
+        return Caster, (self._config,), {"only_vehicles": self.only_vehicles}
 
     def cast(
         self, scenes: Sequence[Playable], agents: Sequence[ArrayLike] | None
     ) -> list[WorldSpec]:
         """Return the worlds' specs. By default, controlled agents with a way to go are driven."""
-        if agents is None:
-            return [self._cast(scene, None) for scene in scenes]
-        if len(agents) != len(scenes):
+        if agents is not None and len(agents) != len(scenes):
             raise SimulatorError(f"`agents` has {len(agents)} entries for {len(scenes)} scenes.")
-        return [self._cast(scene, chosen) for scene, chosen in zip(scenes, agents, strict=True)]
+        chosen = [None] * len(scenes) if agents is None else agents
+        specs = [self._cast(scene, own) for scene, own in zip(scenes, chosen, strict=True)]
+        self.only_vehicles &= not any(len(_not_vehicles(spec)) for spec in specs)
+        return specs
 
     def _cast(self, given: Playable, chosen: ArrayLike | None) -> WorldSpec:
         if isinstance(given, WorldSpec):

@@ -17,7 +17,7 @@ from milemark.scene import Scene, track_id
 from milemark.sim import controllers, episodes
 from milemark.sim.actions import ActionReader, all_finite, read_trajectories
 from milemark.sim.backends.devices import choose_device, open_backend
-from milemark.sim.casting import Caster, Playable
+from milemark.sim.casting import Caster, Playable, require_vehicles
 from milemark.sim.config import SimConfig
 from milemark.sim.indices import Worlds, one_world_each, world_indices, world_mask
 from milemark.sim.launcher import Launcher, TrafficPolicy
@@ -324,6 +324,7 @@ class Simulator:
         return self._control(controllers.EXPERT)
 
     def pursuit_actions(self) -> Tensor:
+        self._require_vehicles("pursuit")
         return self._control(controllers.PURSUIT)
 
     def idm_actions(self, *, blind: bool = False) -> Tensor:
@@ -332,6 +333,7 @@ class Simulator:
             raise SimulatorError(
                 "The idm and blind drivers need the route task: set sim.task=route."
             )
+        self._require_vehicles("IDM")
         return self._control(controllers.BLIND if blind else controllers.IDM)
 
     def track(self, trajectories: Tensor | ArrayLike) -> Tensor:
@@ -405,6 +407,10 @@ class Simulator:
     def _control(self, kind: int, plans: Array | None = None) -> Tensor:
         with self._lock:
             return self._launcher.control(self._pool, kind, plans)
+
+    def _require_vehicles(self, driver: str) -> None:
+        if not self._caster.only_vehicles:  # listing the specs at every step would be slow
+            require_vehicles(self.specs, driver)
 
     def _one_world(self, world: int) -> int:
         (index,) = world_indices([world], len(self._pool.layout.rooms))
