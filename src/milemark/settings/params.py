@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 from ruamel.yaml import YAML
@@ -85,9 +85,7 @@ def setting_types(kind: Any, prefix: str = "") -> dict[str, Any]:
     """Return the type of every setting within a settings class, by dotted name."""
     if not is_dataclass(kind):
         return {prefix.removesuffix("."): kind}
-    nested = (
-        setting_types(hint, f"{prefix}{name}.") for name, hint in get_type_hints(kind).items()
-    )
+    nested = (setting_types(field.type, f"{prefix}{field.name}.") for field in fields(kind))
     return {name: hint for types in nested for name, hint in types.items()}
 
 
@@ -122,7 +120,7 @@ def convert(kind: Any, value: Any, name: str = "") -> Any:
             shown = without_passwords(repr(value))
             raise SettingError(f"{name} is {shown}, but must be {_wanted(kind)}.") from error
     prefix = f"{name}." if name else ""
-    hints = get_type_hints(kind)
+    hints = {field.name: field.type for field in fields(kind)}
     if not isinstance(value, Mapping):
         raise SettingError(
             f"{name} is {value!r}, but must hold settings such as {prefix}{fields(kind)[0].name}."
