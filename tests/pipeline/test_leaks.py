@@ -35,6 +35,7 @@ def trained(tmp_path_factory):
     logs = write_records(folder / "a.tfrecord", street("a", steps=61), street("b"))
     validation = write_records(folder / "v.tfrecord", street("v"))
     settings = ["train.network.inputs=[ego, lights, road, rays]", "sim.max_segments=0"]
+    settings += ["train.network.kind=mlp"]
     return Pipeline(folder / "w", [logs], [validation], settings).run()
 
 
