@@ -12,9 +12,10 @@ from milemark.viz.clips import SEARCH_FOLDER
 
 def work(run: StageRun) -> None:
     scenes = run.input("outputs/cache/scenes")
-    subject = DriverSpec.trained(run.input("outputs/train/policy.safetensors"))
     selection = run.input("outputs/filter/selection.parquet")
     config = run.setting("evaluate", EvaluateConfig)
+    policy = run.input("outputs/train/policy.safetensors")
+    subject = DriverSpec.trained(policy)._replace(lattice=config.lattice)
     scores = evaluate(
         scenes_folder=scenes,
         selection=selection,

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
+from milemark.learn.advice import advice_loss, advice_on
 
 from milemark import SimConfig, Simulator
-from milemark.learn.advice import advice_loss, advice_on
 from milemark.learn.config import NetworkConfig, PpoConfig
 from milemark.learn.policy import Policy
 from milemark.sim.observation import CEILING_SLOTS

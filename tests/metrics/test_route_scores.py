@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from milemark import SimConfig
-from milemark.drivers.built_in import baselines
+from milemark.drivers.built_in import BUILT_IN
 from milemark.filters.controlled import controlled_agents
 from milemark.metrics.braking import braking_pairs, braking_scores, braking_test, with_braking
 from milemark.metrics.endurance import (
@@ -24,6 +24,7 @@ from support.logs import KERBS, LANES, car, scene
 from support.scoring import score
 
 ROUTE = SimConfig(task="route")
+SIMPLE = {name: BUILT_IN[name] for name in ("idm", "blind", "expert")}
 
 
 def pushing(push):
@@ -46,13 +47,13 @@ def on_lanes(*movers):
 
 def own_row(log, driver):
     """Of the first agent, among the replayed others."""
-    rows, _ = score([WorldSpec(log, np.array([0]))], baselines("route") | {"d": driver}, ROUTE)
+    rows, _ = score([WorldSpec(log, np.array([0]))], SIMPLE | {"d": driver}, ROUTE)
     return rows["d", "log_replay", "s/1"]
 
 
 def test_only_a_driver_that_moves_and_looks_ahead_scores_well(demo_scenes):
     worlds = [WorldSpec(log, controlled_agents(log)) for log in demo_scenes]
-    drivers = baselines("route") | {"parked": PARKED, "racer": RACER}
+    drivers = SIMPLE | {"parked": PARKED, "racer": RACER}
     _, by_driver = score([world for world in worlds if len(world.agents)], drivers, ROUTE)
     scores = {name: modes["log_replay"] for name, modes in by_driver.items()}
     assert scores["expert"]["success"] >= 0.98
@@ -114,7 +115,7 @@ def test_the_leader_stops_on_its_path_after_its_braking_distance():
 
 def test_idm_stops_behind_a_braking_leader_and_the_blind_driver_hits_it():
     log = on_lanes(car(steps=61), car(20, steps=61))
-    results = braking_test([WorldSpec(log, np.array([0, 1]))], baselines("route"), ROUTE)
+    results = braking_test([WorldSpec(log, np.array([0, 1]))], SIMPLE, ROUTE)
     assert (results["idm"], results["blind"]) == ({"s/1": [False] * 2}, {"s/1": [True] * 2})
 
 
@@ -216,7 +217,7 @@ def test_a_driver_that_creeps_without_incident_ranks_below_idm(creeper):
 
 def test_parked_cars_are_stuck_and_racers_crash_where_idm_flows():
     traffic = TrafficMap(on_lanes(car()))
-    drivers = {"idm": baselines("route")["idm"], "parked": PARKED, "racer": RACER}
+    drivers = {"idm": BUILT_IN["idm"], "parked": PARKED, "racer": RACER}
     worlds = endurance_worlds(traffic, 2)
     driven = Endurance.on([traffic], worlds, drive_endurance(worlds, drivers, ROUTE))
     idm, parked, racer = (endurance_scores([driven], name) for name in drivers)

@@ -45,7 +45,7 @@ def score(tmp_path, monkeypatch):
 
     def score(policy, scenes, *overrides):
         logs = write_records(tmp_path / "elsewhere.tfrecord", *scenes)
-        return score_logs([logs], str(policy), list(overrides), None, Wanted())
+        return score_logs([logs], str(policy), None, list(overrides), None, Wanted())
 
     return score
 

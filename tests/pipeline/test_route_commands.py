@@ -9,22 +9,17 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
-from typer.testing import CliRunner
 
 from milemark import MilemarkError, SimConfig
-from milemark.cli.main import app
 from milemark.cli.viewing import open_viewer
 from milemark.learn.config import NetworkConfig
 from milemark.learn.policy import Policy, save_policy
+from support.commands import output_of
 from support.logs import UNSEEN_LANES, convoy
 from support.protos import write_records
 from support.towns import write_town
 
 ONE_WORLD = ("--set", "evaluate.endurance_worlds=1")
-
-
-def output_of(*words):
-    return CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False).stdout
 
 
 @pytest.fixture
@@ -44,14 +39,14 @@ def write_policy(path, task, push):
     return path
 
 
-@pytest.mark.parametrize(("driver", "hits"), [("idm", 0), ("blind", 1)])
+@pytest.mark.parametrize(("driver", "hits"), [("lattice", 0), ("idm", 0), ("blind", 1)])
 def test_the_route_baselines_are_scored_by_name(logs, driver, hits):
     scores = json.loads(output_of("evaluate", logs, "--policy", driver, "--json", *ONE_WORLD))
     assert (scores["task"], scores["driver"], scores["agents"]) == ("route", driver, 2)
     assert scores["braking"] == {"pairs": 1, "hits": hits, "hits_at_6": hits}
     assert {"success", "at_fault_collision", "progress", "red_light"} <= scores["self_play"].keys()
     assert {"km", "incidents", "mean_speed", "stuck", "red_light"} <= scores["endurance"].keys()
-    assert scores["baselines"].keys() == {"idm", "blind", "expert"}
+    assert scores["baselines"].keys() == {"lattice", "idm", "blind", "expert"}
 
 
 def test_a_policy_file_brings_its_task_and_gets_the_stages_scores(logs, route_run):
@@ -138,7 +133,7 @@ def test_a_kept_evaluation_is_compared_with_its_baseline_and_viewed(logs, tmp_pa
         assert words in shown
     assert json.loads(output_of("compare", "kept", "r", "--json"))["changed"] == []
     played = open_viewer(tmp_path / "kept").scene({"scene": "convoy", "mode": "self_play"})
-    assert [drive["driver"] for drive in played["drives"]] == ["blind", "idm", "expert"]
+    assert [drive["driver"] for drive in played["drives"]] == ["blind", "lattice", "idm", "expert"]
     refusals = {
         ("pursuit", "r"): "has the drivers",
         ("idm", "blind"): "both baselines",

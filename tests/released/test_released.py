@@ -5,16 +5,14 @@ import tarfile
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from milemark import FeatureDataset, MilemarkError, Simulator, load_policy
-from milemark.cli.main import app
 from milemark.runner.create import create_workspace
 from milemark.settings.params import load_params
 from milemark.settings.schema import flat_values
 from milemark.store.rollouts import read_rollouts
 from milemark.tracking.publish import open_mlflow
-from support.commands import command, ledger, milemark, query
+from support.commands import command, ledger, milemark, output_of, query
 from support.frozen import RELEASED, archive_of, frozen_drives
 from support.logs import car, scene
 from support.stages import contents
@@ -29,10 +27,6 @@ def folder(kind, tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="tar")
     monkeypatch.chdir(tmp_path / kind)
     return tmp_path / kind
-
-
-def output_of(*words):
-    return CliRunner().invoke(app, words, catch_exceptions=False).stdout
 
 
 def stored_counts(folder):

@@ -10,6 +10,9 @@ from contextlib import closing
 from pathlib import Path
 
 import psutil
+from typer.testing import CliRunner
+
+from milemark.cli.main import app
 
 BIN = Path(sys.executable).parent
 TINY = ["demo.scenes=4", "train.cloning.updates=5", "rollout.episodes_per_track=1"]
@@ -69,3 +72,8 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return result
+
+
+def output_of(*words):
+    """Run a command in this process, and return what it prints."""
+    return CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False).stdout

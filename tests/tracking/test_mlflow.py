@@ -5,10 +5,8 @@ import shutil
 
 import mlflow
 import pytest
-from typer.testing import CliRunner
 
 from milemark import MilemarkError
-from milemark.cli.main import app
 from milemark.metrics.comparison import Evaluation
 from milemark.metrics.record import Record
 from milemark.pipeline import standalone
@@ -18,14 +16,11 @@ from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import mlflow_uri
 from milemark.tracking.publish import publish
 from milemark.tracking.records import Journal, Owner, StageRecord, Status, Summary, load, now
+from support.commands import output_of
 from support.evaluations import failing
 
 MODEL = "milemark-policy"
 CHAMPION = "models:/milemark-policy@champion"
-
-
-def output_of(*words):
-    return CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False).stdout
 
 
 def publish_run(workspace, number, rows, held_out=True, agents=120):

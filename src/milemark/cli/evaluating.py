@@ -63,6 +63,7 @@ def _track(workspace: Workspace, record: EvaluationRecord, done: "Evaluated", as
 def score_logs(
     names: Sequence[str],
     policy: str,
+    shield: bool | None,
     overrides: list[str],
     traffic: Path | None,
     wanted: Wanted,
@@ -78,7 +79,8 @@ def score_logs(
     is_tracked = has_state and wanted.tracked
     has_report = bool(is_tracked or wanted.report or wanted.output)
     with ExitStack() as stack:
-        subject = stack.enter_context(opened_subject(policy, settings, overrides))
+        subject = stack.enter_context(opened_subject(policy, settings, overrides, shield))
+        subject.check_shield()
         subject = with_traffic(subject, traffic) if traffic else subject
         temporary = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="milemark-")))
         if has_state:
@@ -109,7 +111,8 @@ def score_logs(
             shutil.copyfile(out.folder / AGENTS_FILE, wanted.rows)
         if wanted.output:
             shutil.copytree(temporary / "stages", wanted.output)
-        used = {"policy": policy, "sim": asdict(subject.sim), "evaluate": asdict(settings.evaluate)}
+        used = {"policy": policy, "shield": subject.shield, "sim": asdict(subject.sim)}
+        used |= {"evaluate": asdict(settings.evaluate)}
         record = EvaluationRecord(
             id=run_id,
             started=started,
@@ -126,7 +129,7 @@ def score_logs(
 
 
 def _held_out(scores: dict[str, Any]) -> list[str]:
-    if scores["driver"] in scores["baselines"]:  # these learn nothing
+    if scores["driver"].removesuffix("+shield") in scores["baselines"]:  # these learn nothing
         return []
     if scores["held_out"] is None:
         return ["not known to be held out"]

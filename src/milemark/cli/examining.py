@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,29 @@ from milemark.cli.evaluating import Wanted
 from milemark.cli.funnel import table
 from milemark.cli.scoring import opened_subject
 from milemark.settings.schema import current_settings
-from milemark.viz.figures import OUTCOME_WORDS
+from milemark.viz.figures import OUTCOME_WORDS, drivers_of
 
 
 def run_exam(
-    policy: str, overrides: list[str], families: Sequence[str], output: Path | None
+    policy: str,
+    shield: bool | None,
+    overrides: list[str],
+    families: Sequence[str],
+    output: Path | None,
 ) -> dict[str, Any]:
     settings = current_settings(overrides)
+    settings = replace(settings, sim=replace(settings.sim, task="route"))
     Wanted(output=output).check()
 
     from milemark.pipeline.exam import CONDITIONS, sit_exam
 
     fixed = ("evaluate", "filter", *(f"sim.{name}" for name in CONDITIONS))
     for override in overrides:
-        if override.strip().startswith(fixed):
+        name = override.strip()
+        if name.startswith(fixed) and not name.startswith("evaluate.lattice."):
             raise SettingError(f"The exam is the same for everyone: it does not take {override}.")
     with (
-        opened_subject(policy, settings, overrides) as subject,
+        opened_subject(policy, settings, overrides, shield) as subject,
         written_aside(output) if output else nullcontext() as folder,
     ):
         return sit_exam(subject, families, folder)
@@ -43,7 +50,7 @@ def _failed_case(row: Mapping[str, Any]) -> str:
 
 
 def describe(report: Mapping[str, Any], output: Path | None, *, each_case: bool) -> list[str]:
-    drivers = {report["driver"]: report} | report["baselines"]
+    drivers = drivers_of(report)
     rows, why = [["family", "cases", "passable", *drivers]], [f"how {report['driver']} fails"]
     for family in (*report["families"], "all"):
         own, *_ = counts = [d["families"].get(family, d) for d in drivers.values()]

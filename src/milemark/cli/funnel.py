@@ -18,8 +18,10 @@ from milemark.viz.figures import (
     MODES,
     SCORES_FILE,
     TRIAL_COLUMNS,
+    drivers_of,
     key_figures,
     seen_roads,
+    shield_words,
     trial_cells,
 )
 
@@ -105,11 +107,12 @@ def _mode_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[s
 
 def _tag_lines(scores: Mapping[str, Any]) -> list[str]:
     tags = {tag: own for tag, own in scores.get("tags", {}).items() if own["agents"]}
-    rivals = [name for name in scores["baselines"] if name != scores["driver"]]
+    drivers = drivers_of(scores)
+    rivals = list(drivers)[1:]
     rows = [["tag", "agents", "success", "95% interval", "at fault", *rivals]]
     for tag, own in tags.items():
         interval = " to ".join(f"{end:.1%}" for end in own["intervals"]["success"] or [])
-        others = (f"{scores['baselines'][name]['tags'][tag]['success']:.1%}" for name in rivals)
+        others = (f"{drivers[name]['tags'][tag]['success']:.1%}" for name in rivals)
         figures = [f"{own['success']:.1%}", interval, f"{own['at_fault_collision']:.1%}"]
         rows.append([tag, f"{own['agents']:,}", *figures, *others])
     title = "By tag, in log replay, beside the baselines' success"
@@ -137,12 +140,14 @@ def _route_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[
             lines.append(
                 '"over" is a lower bound: a figure takes 35 incidents or 5,000 km, on unseen roads.'
             )
+    if shield := shield_words(scores):
+        lines.append(shield)
     return lines
 
 
 def score_lines(scores: Mapping[str, Any], caveats: Sequence[str] = ()) -> list[str]:
     task = scores.get("task", "goal")
-    drivers = {scores["driver"]: scores} | scores["baselines"]
+    drivers = drivers_of(scores)
     if scores["assumed_sizes"]:
         caveats = [*caveats, f"box sizes are assumed in {scores['assumed_sizes']:,} of the scenes"]
     title = f"Scores of {scores['agents']:,} agents in {scores['scenes']:,} scenes"

@@ -39,12 +39,20 @@ Sources = Annotated[
     typer.Argument(metavar="SOURCE...", help="Log files or folders, also at s3:// or gs://."),
 ]
 POLICY_HELP = (
-    "A policy file, models:/milemark-policy@champion, module:object, idm, blind, expert, pursuit "
-    "or constant-velocity."
+    "A policy file, models:/milemark-policy@champion, module:object, lattice, idm, blind, expert, "
+    "pursuit or constant-velocity."
 )
+WithShield = Annotated[
+    bool | None,
+    typer.Option(
+        "--shield/--no-shield",
+        help="Let the shield overrule unsafe actions. Default: as a policy file says, or else no.",
+        show_default=False,
+    ),
+]
 EVALUATION_HELP = (
     "A run's id or its end, a file of evaluate --rows, a folder of evaluate --output, a workspace, "
-    "or the name of a baseline in the other."
+    "or a driver beside the other: a baseline's name, or unshielded."
 )
 
 
@@ -199,6 +207,7 @@ def inspect(sources: Sources, as_json: AsJson = False) -> None:
 def evaluate(
     sources: Sources,
     policy: Annotated[str, typer.Option(metavar="P", help=POLICY_HELP)],
+    shield: WithShield = None,
     agents: Annotated[
         str | None,
         typer.Option(metavar="WHO", help="controlled, or ego: the ego alone, even standing."),
@@ -226,6 +235,7 @@ def evaluate(
     scores = score_logs(
         sources,
         policy,
+        shield,
         [*(overrides or []), *([f"evaluate.agents={agents}"] if agents else [])],
         traffic,
         Wanted(rows, report, output, track),
@@ -236,6 +246,7 @@ def evaluate(
 @app.command()
 def exam(
     policy: Annotated[str, typer.Option(metavar="P", help=POLICY_HELP)],
+    shield: WithShield = None,
     families: Annotated[
         list[str] | None,
         typer.Option("--family", metavar="NAME", help="Only this one, with its failed cases."),
@@ -249,7 +260,7 @@ def exam(
     """Drive the standard scenarios: leads, cut-ins, junctions, pedestrians and blocked lanes."""
     from milemark.cli.examining import describe, run_exam
 
-    report = run_exam(policy, overrides or [], families or [], output)
+    report = run_exam(policy, shield, overrides or [], families or [], output)
     lines = describe(report, output, each_case=bool(families))
     _print([json.dumps(report, indent=2)] if as_json else lines)
 
@@ -261,6 +272,7 @@ def search(
     output: Annotated[
         Path, typer.Option(metavar="DIR", help="A new folder, or that of a search to resume.")
     ],
+    shield: WithShield = None,
     rollouts: Annotated[int, typer.Option(metavar="N", help="The budget of each agent.")] = 512,
     random: Annotated[
         bool, typer.Option("--random", help="Draw edits blindly, as a baseline for the search.")
@@ -271,7 +283,7 @@ def search(
     """Edit logs until a driver has crashes that it could have avoided, and keep them as scenes."""
     from milemark.cli.searching import describe, search_logs
 
-    summary = search_logs(sources, policy, overrides or [], output, rollouts, random)
+    summary = search_logs(sources, policy, shield, overrides or [], output, rollouts, random)
     _print([json.dumps(summary, indent=2)] if as_json else describe(summary, output))
 
 
@@ -321,6 +333,7 @@ def render(
     policy: Annotated[
         str | None, typer.Option(metavar="P", help=f"{POLICY_HELP} Default: as logged.")
     ] = None,
+    shield: WithShield = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="SVG, PNG or GIF. Default: ID.svg"),
@@ -330,7 +343,7 @@ def render(
     """Draw a cached scene from above, as an animation or a still."""
     from milemark.cli.rendering import render
 
-    print(render(_workspace(), item, policy, output, step))
+    print(render(_workspace(), item, policy, shield, output, step))
 
 
 def _policy_to_export(workspace: "Workspace") -> Path:

@@ -34,14 +34,15 @@ def cached_scene(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
     )
 
 
-def _driven(scene: Scene, agents: list[int], policy: str) -> Shot:
+def _driven(scene: Scene, agents: list[int], policy: str, shield: bool | None) -> Shot:
     # These import PyTorch and Numba, which take several times as long as drawing a log.
     from milemark.cli.scoring import opened_subject
     from milemark.pipeline.pictures import driven_shot
     from milemark.settings.schema import current_settings
     from milemark.sim.casting import cast_worlds
 
-    with opened_subject(policy, current_settings([]), []) as subject:
+    with opened_subject(policy, current_settings([]), [], shield) as subject:
+        subject.check_shield()
         (world,) = cast_worlds([scene], [agents] if agents else None, subject.sim)
         if not len(world.agents):
             raise MilemarkError(f"Scene {scene.id} has no agent to drive. Leave out --policy.")
@@ -49,9 +50,16 @@ def _driven(scene: Scene, agents: list[int], policy: str) -> Shot:
 
 
 def render(
-    workspace: Workspace, item: str, policy: str | None, output: Path | None, step: int | None
+    workspace: Workspace,
+    item: str,
+    policy: str | None,
+    shield: bool | None,
+    output: Path | None,
+    step: int | None,
 ) -> str:
     """Write the picture, and return what to tell the user."""
+    if shield is not None and not policy:
+        raise MilemarkError("--shield and --no-shield are for a driver: give --policy too.")
     scene, agents = cached_scene(workspace, item)
     if step is not None and not 0 <= step < scene.steps:
         raise MilemarkError(f"--step is {step}, but the scene's steps are 0 to {scene.steps - 1}.")
@@ -60,7 +68,7 @@ def render(
     if suffix not in SUFFIXES:
         raise MilemarkError(f"--output is {output}, but must end in one of {', '.join(SUFFIXES)}.")
     if policy:
-        shot = _driven(scene, agents, policy)
+        shot = _driven(scene, agents, policy, shield)
     else:
         shown = agents or [ego for ego in [scene.ego] if ego is not None]
         shot = Shot(scene, scene, "as logged", [a for a in shown if scene.agents.valid[a].any()])

@@ -54,10 +54,15 @@ def _overridden(base: Section, given: Section, section: str, overrides: Sequence
 
 def _why_unused(name: str, subject: "DriverSpec") -> str | None:
     """Return why a setting would have no effect on this driver's scores, if it would have none."""
+    from milemark.drivers.built_in import IMPAIRMENTS
     from milemark.metrics.record import sim_conditions
 
     if name == "evaluate.search_agents":
         return "it is for `milemark run`; use `milemark search`"
+    if name.startswith("evaluate.lattice.") and subject.sim.task != "route":
+        return "lattice and the shield are for sim.task=route"
+    if subject.name == "expert" and name.removeprefix("sim.") in IMPAIRMENTS:
+        return "the expert stands for the human, and is never impaired"
     if any(f"{name}.".startswith(f"{used}.") for used in _ALWAYS_USED):
         return None
     if name in sim_conditions(subject.sim) and name != "sim.task":
@@ -93,20 +98,22 @@ def subject_named(policy: str, settings: Settings, overrides: list[str]) -> "Dri
         if reason := _why_unused(name, subject):
             raise SettingError(f"milemark evaluate does not use {name}: {reason}.")
     sim = _overridden(subject.sim, settings.sim, "sim", overrides)
-    if policy in ("idm", "blind") and sim.task != "route":
+    if policy in ("idm", "blind", "lattice") and sim.task != "route":
         raise SettingError(f"The driver {policy} follows a route, so it needs sim.task=route.")
     if "evaluate.endurance_worlds" in _names(overrides) and sim.task != "route":
         raise SettingError(
             "milemark evaluate does not use evaluate.endurance_worlds on the goal task."
         )
-    return subject._replace(sim=sim, seed=settings.seed)
+    return subject._replace(sim=sim, seed=settings.seed, lattice=settings.evaluate.lattice)
 
 
 @contextmanager
-def opened_subject(policy: str, settings: Settings, overrides: list[str]) -> Iterator["DriverSpec"]:
+def opened_subject(
+    policy: str, settings: Settings, overrides: list[str], shield: bool | None
+) -> Iterator["DriverSpec"]:
     """As `subject_named`. A policy from MLflow's registry is downloaded for the block."""
     if not policy.startswith("models:/"):
-        yield subject_named(policy, settings, overrides)
+        yield subject_named(policy, settings, overrides).with_shield(shield)
         return
     from milemark.tracking.publish import open_mlflow
 
@@ -116,7 +123,7 @@ def opened_subject(policy: str, settings: Settings, overrides: list[str]) -> Ite
     with tempfile.TemporaryDirectory(prefix="milemark-") as temporary:
         with open_mlflow(workspace.state) as log:
             file = log.registry.fetch(policy, Path(temporary))
-        yield subject_named(str(file), settings, overrides)
+        yield subject_named(str(file), settings, overrides).with_shield(shield)
 
 
 def with_traffic(subject: "DriverSpec", traffic: Path) -> "DriverSpec":

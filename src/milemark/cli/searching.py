@@ -31,18 +31,23 @@ def _claim(output: Path) -> Path:
     return work
 
 
+def _refuse(overrides: Sequence[str], unused: tuple[str, ...], why: str = "") -> None:
+    for override in overrides:
+        if override.strip().startswith(unused):
+            raise SettingError(f"milemark search does not use {override.partition('=')[0]}{why}.")
+
+
 def search_logs(
     names: Sequence[str],
     policy: str,
+    shield: bool | None,
     overrides: list[str],
     output: Path,
     rollouts: int,
     random: bool,
 ) -> dict[str, Any]:
     """Fill `output`, and return what it holds in search.json."""
-    for override in overrides:
-        if override.strip().startswith(_UNUSED):
-            raise SettingError(f"milemark search does not use {override.partition('=')[0]}.")
+    _refuse(overrides, _UNUSED)
     settings = current_settings(overrides)
     config = SearchConfig(
         rollouts=rollouts, method="random" if random else "guided", seed=settings.seed
@@ -59,8 +64,10 @@ def search_logs(
     from milemark.viz.page import PAGE_FILE, render_search
 
     drivers_own = [override for override in overrides if not override.strip().startswith("seed")]
-    with opened_subject(policy, settings, drivers_own) as subject:
+    with opened_subject(policy, settings, drivers_own, shield) as subject:
         check_task(subject)
+        if not (subject.shield or subject.name == "lattice"):
+            _refuse(overrides, ("evaluate.lattice.",), ": this driver has no shield")
         work, choice = _claim(output), chosen_scenes(settings, overrides)
         try:
             lock = FileLock(work / "lock").acquire(timeout=0)

@@ -1,13 +1,14 @@
-"""Drivers: whatever chooses the actions. Each task has the expert and two baselines built in."""
+"""Drivers: whatever chooses the actions. Each task has the expert and baselines built in."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from milemark.drivers.lattice import Lattice
 from milemark.sim.casting import require_vehicles
-from milemark.sim.config import Task
+from milemark.sim.config import SimConfig, Task
 from milemark.sim.observation import Observation
 from milemark.sim.simulator import Simulator
 
@@ -23,15 +24,20 @@ BUILT_IN: dict[str, Driver] = {
 }
 # The task of those that make sense on only one.
 TASK_OF: dict[str, Task] = {"pursuit": "goal", "idm": "route", "blind": "route", "lattice": "route"}
-_BASELINES = {
+# The drivers that every score of a task stands beside.
+BASELINES = {
     "goal": ("expert", "pursuit", "constant-velocity"),
-    "route": ("idm", "blind", "expert"),
+    "route": ("lattice", "idm", "blind", "expert"),
 }
+IMPAIRMENTS = ("action_delay", "perception_noise", "occlusion")  # settings of `sim`
 
 
-def baselines(task: Task) -> dict[str, Driver]:
-    """The drivers that every score of a task stands beside."""
-    return {name: BUILT_IN[name] for name in _BASELINES[task]}
+def unimpaired(sim: SimConfig) -> SimConfig:
+    """Return the settings without delay, noise or occlusion, as the expert is always driven.
+
+    It stands for the human, and is the reference for how smooth a drive must be.
+    """
+    return replace(sim, **{name: getattr(SimConfig, name) for name in IMPAIRMENTS})
 
 
 def start_drive(sim: Simulator, driver: Driver) -> Observation[Tensor]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import torch
 from milemark.base.arrays import Array
 from milemark.base.hashing import seed_of
 from milemark.drivers.batches import world_batches
-from milemark.drivers.built_in import BUILT_IN, Driver, drive, start_drive
+from milemark.drivers.built_in import BUILT_IN, Driver, drive, start_drive, unimpaired
 from milemark.drivers.rollouts import episodes_of, record_rollouts
 from milemark.falsification import proof
 from milemark.falsification.config import SearchConfig
@@ -30,6 +30,7 @@ from milemark.metrics.rows import LOG_REPLAY
 from milemark.scene import TIME_STEP, Scene, track_id
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.bank import MapBank
+from milemark.sim.observation import only_read
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
 
@@ -103,6 +104,7 @@ class Searcher:
         self._driver, self._config, self._apart = driver, config, is_planner
         self._sim = replace(sim, traffic="replay", on_contact="remove")
         self._onward = replace(self._sim, on_contact="ignore")
+        self._reference = unimpaired(only_read(SimConfig(**asdict(self._onward)), ()))
         self.rollouts = 0  # edited worlds that have been driven
         self._bank = MapBank(torch.device("cpu"))
 
@@ -154,8 +156,12 @@ class Searcher:
         specs = [WorldSpec(ground.scene, np.array([ego])) for ground, ego in egos]
         searched: dict[int, Searched] = {}
         for batch, sim in self._batches(specs, self._onward, self._apart):
-            drivers = (BUILT_IN["expert"], BUILT_IN["blind"], self._driver)
-            expert, blind, own = (record_rollouts(sim, each, faults_end=True) for each in drivers)
+            own = record_rollouts(sim, self._driver, faults_end=True)
+            plain = Simulator(sim.specs, self._reference, record=True, bank=self._bank, threads=1)
+            expert, blind = (
+                record_rollouts(plain, BUILT_IN[name], faults_end=True)
+                for name in ("expert", "blind")
+            )
             judge = Judge(list(dict.fromkeys(sim.scenes)), own, {})
             rows = [judge.judge("", LOG_REPLAY, each).rows for each in (own, expert, blind)]
             outcomes = against_baselines(*rows)["outcome"].to_pylist()

@@ -24,6 +24,7 @@ from milemark.metrics.rows import (
     LOG_REPLAY,
     OUTCOMES,
     SELF_PLAY,
+    UNSHIELDED,
     figures_of,
     read_rows,
     scene_numbers,
@@ -50,7 +51,8 @@ LOWER_IS_BETTER = (
     INCIDENTS,
     STUCK,
 )
-BASELINES = ("expert", "pursuit", "constant-velocity", "idm", "blind")
+# The drivers that an evaluation may hold beside its subject.
+BASELINES = ("expert", "pursuit", "constant-velocity", "lattice", "idm", "blind", UNSHIELDED)
 
 
 class Evaluation(NamedTuple):

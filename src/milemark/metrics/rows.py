@@ -15,6 +15,7 @@ from milemark.filters.tags import TAGS
 
 AGENTS_FILE = "agents.parquet"
 SELF_PLAY, LOG_REPLAY, IDM, LEARNED_TRAFFIC = "self_play", "log_replay", "idm", "learned_traffic"
+UNSHIELDED = "unshielded"  # the name of a shielded driver without its shield
 # The terms of the closed-loop score.
 MULTIPLIERS = ("no_at_fault_collision", "drivable_area", "making_progress", "driving_direction")
 WEIGHTS = {"progress": 5, "time_to_collision": 5, "speed_limit": 4, "comfort": 2}

@@ -1,10 +1,11 @@
 """Settings of the rollout and evaluate stages."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from milemark.base.errors import SettingError, check_range
+from milemark.drivers.lattice_config import LatticeConfig
 from milemark.filters.tags import check_tags
 from milemark.ledger.reasons import Reason
 
@@ -60,6 +61,7 @@ class EvaluateConfig:
     tracks: tuple[str, ...] = ()  # drive only these, each as SCENE/AGENT; empty for all
     report_failures: int = 40  # that the report can play, the worst first
     search_agents: int = 0  # that a run searches for avoidable crashes, for its report
+    lattice: LatticeConfig = field(default_factory=LatticeConfig)  # also of the shield
 
     def __post_init__(self) -> None:
         check_tags("evaluate.track_tags", self.track_tags)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from milemark.base.errors import MilemarkError
-from milemark.drivers.built_in import BUILT_IN, TASK_OF, Driver
+from milemark.drivers.built_in import BASELINES, BUILT_IN, TASK_OF, Driver, unimpaired
 from milemark.drivers.lattice import Lattice
 from milemark.drivers.lattice_config import LatticeConfig
 from milemark.drivers.planners import PlannerDriver, load_planner
@@ -19,8 +19,9 @@ from milemark.learn.policy import Policy, load_policy
 from milemark.learn.policy_file import read_policy_file
 from milemark.learn.training_groups import TrainingGroups
 from milemark.metrics.record import SIM_CONDITIONS
+from milemark.metrics.rows import UNSHIELDED
 from milemark.sim.backends.devices import torch_device
-from milemark.sim.config import SimConfig
+from milemark.sim.config import GoalReward, RouteReward, SimConfig
 from milemark.sim.launcher import TrafficPolicy
 from milemark.sim.observation import only_read
 
@@ -49,12 +50,14 @@ def load_driver(
         obs = sim.step(driver(sim.reset())).obs
     """
     if driver == LATTICE:
-        return Lattice(config=lattice)
+        planner = Lattice(config=lattice)
+        return Shielded(planner, planner.sim, lattice) if shield else planner
     if not Path(driver).is_file():
         raise MilemarkError(f"The driver {driver} is neither {LATTICE} nor a policy file.")
     policy = driving_policy(Path(driver))
-    is_shielded = policy.shielded if shield is None else shield
-    return Shielded(policy, policy.sim, lattice) if is_shielded else policy
+    if shield is not None:
+        policy.shielded = shield
+    return Shielded(policy, policy.sim, lattice) if policy.shielded else policy
 
 
 def _planners_sim(sim: SimConfig, features: FeatureConfig) -> SimConfig:
@@ -97,15 +100,19 @@ class DriverSpec(NamedTuple):
         driver: str | os.PathLike[str] | Callable[..., Any],
         sim: SimConfig | None,
         features: FeatureConfig,
+        lattice: LatticeConfig | None = None,
     ) -> "DriverSpec":
-        """From a policy, a planner or a name. A policy keeps its task and its observation."""
+        """From a policy, a planner or a name. A policy keeps its task and its observation.
+
+        What `load_driver` returned keeps its own `lattice`, and its shield or the lack of one.
+        """
         if isinstance(driver, Shielded):
-            inner = cls.of(driver.driver, sim or driver.sim, features)
-            return inner._replace(shield=True, lattice=driver.shield.config)
+            inner = cls.of(driver.driver, sim or driver.sim, features, driver.shield.config)
+            return inner._replace(shield=True)
         if isinstance(driver, Lattice):
-            spec = cls(LATTICE, replace(sim or driver.sim, task="route"), lattice=driver.config)
+            spec, lattice = cls(LATTICE, replace(sim or driver.sim, task="route")), driver.config
         elif isinstance(driver, Policy):
-            spec = cls(TRAINED, driver.sim, given=driver)
+            spec = cls(TRAINED, driver.sim, given=driver, shield=driver.shielded)
         elif callable(driver):
             planner = driver() if isinstance(driver, type) else driver
             name = getattr(driver, "__name__", type(driver).__name__)
@@ -120,8 +127,33 @@ class DriverSpec(NamedTuple):
             raise MilemarkError(f"This driver is for the {spec.sim.task} task, not for {sim.task}.")
         if sim and spec.name == TRAINED:
             own = replace(spec.sim, **{name: getattr(sim, name) for name in SIM_CONDITIONS})
-            return spec._replace(sim=own)
-        return spec
+            spec = spec._replace(sim=own)
+        return spec._replace(lattice=lattice or LatticeConfig())
+
+    def with_shield(self, shield: bool | None) -> "DriverSpec":
+        """Return it behind the shield, or without. None leaves the choice to a policy file."""
+        return self if shield is None else self._replace(shield=shield)
+
+    def check_shield(self) -> None:
+        if self.shield and self.sim.task != "route":
+            is_bound = self.name == TRAINED or self.name in TASK_OF
+            advice = f"{self.name} drives the goal task" if is_bound else "set sim.task=route"
+            raise MilemarkError(f"The shield needs a route to follow: {advice}.")
+
+    @property
+    def label(self) -> str:
+        """Its name in results, where a shielded built-in driver must differ from the baseline."""
+        return f"{self.name}+shield" if self.shield and self.name in BUILT_IN else self.name
+
+    def baselines(self) -> dict[str, "DriverSpec"]:
+        """Return the task's baselines under its conditions. Any subject shares their settings."""
+        sim = only_read(SimConfig(**asdict(self.sim)), ())
+        sim = replace(sim, goal_reward=GoalReward(), route_reward=RouteReward())
+        return {name: DriverSpec(name, sim, lattice=self.lattice) for name in BASELINES[sim.task]}
+
+    def versions(self) -> dict[str, "DriverSpec"]:
+        """Return itself by its label and, if it is shielded, itself without the shield."""
+        return {self.label: self} | ({UNSHIELDED: self.with_shield(False)} if self.shield else {})
 
     @property
     def needs_a_log(self) -> bool:
@@ -178,4 +210,6 @@ class DriverSpec(NamedTuple):
             sim = only_read(sim, policy.fields)
         elif not self.features:  # `sim` may be a policy's, with an extension
             sim = only_read(SimConfig(**asdict(sim)), ())
+        if self.name == "expert":
+            sim = unimpaired(sim)
         return replace(sim, manoeuvres=True) if self.shield or self.name == LATTICE else sim

@@ -19,6 +19,7 @@ _INPUT_WORDS = {
     "route_risks": "how near some accelerations would bring it to others",
     "paths": "where others' present arcs cut its route, and who has priority",
     "ceilings": "how hard some safety rules would let it speed up",
+    "manoeuvres": "what would happen for each lateral offset and acceleration",
     "conflicts": "how near some manoeuvres would bring it to others",
     "rays": "the distances to others and to road edges",
     "partners": "the nearest road users",

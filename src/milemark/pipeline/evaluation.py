@@ -3,6 +3,7 @@
 import json
 import os
 from collections import defaultdict
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ from milemark.store.scenes import SceneStore
 from milemark.store.selection import Selected, read_selection
 from milemark.store.tags import read_tags
 from milemark.viz.clips import CLIPS_FILE, clip_writer
-from milemark.viz.figures import MODES, SCORES_FILE, key_figures
+from milemark.viz.figures import MODES, SCORES_FILE, drivers_of, key_figures
 
 SCENES_PER_WORKER = 24
 # A GPU takes the place of all workers, and speeds up only the network and the simulator, on
@@ -180,14 +181,15 @@ def _drive_all(
             for batch, driven in zip(batches, executor.map(drive, batches), strict=True):
                 totals.add(driven)
                 out.ledger.extend(driven.undriven)
-                _account_tracks(driven.results[subject.name], out)
-                add_clips(driven.results[subject.name].clips)
+                _account_tracks(driven.results[subject.label], out)
+                add_clips(driven.results[subject.label].clips)
                 if tables := [table for own in driven.results.values() for table in own.rollouts]:
                     rows.write_table(rows_of(driven))
                     rollouts.write_table(pa.concat_tables(tables))
                 reused |= {job.scene.id for job in batch if driven.reused}
                 progress.advance(len(batch))
-        course = value_hash([stored_content(work), config.endurance_worlds, scoring_code()])
+        settings = [config.endurance_worlds, asdict(subject.lattice)]
+        course = value_hash([stored_content(work), settings, scoring_code()])
         rows.add_key_value_metadata(totals.record(course).metadata())
     if reused:
         say(f"evaluate: the baselines' drives of {len(reused):,} scenes are reused")
@@ -197,13 +199,15 @@ def _drive_all(
 def _log_metrics(scores: dict[str, Any], out: Output) -> None:
     """Log all of the subject's figures, its success by tag, and the baselines' key figures."""
     key = (*key_figures(scores["task"]), "at_fault_collision")
-    for driver, own in ({scores["driver"]: scores} | scores["baselines"]).items():
+    for driver, own in drivers_of(scores).items():
         prefix = "" if driver == scores["driver"] else f"{driver}."
         for part in (*MODES, "braking", "endurance"):
             for name, value in (own.get(part) or {}).items():
                 wanted = not prefix or part not in MODES or name in key
                 if wanted and isinstance(value, int | float):
                     out.metrics[f"{prefix}{part}.{name}"] = value
+    for part, counts in (scores.get("shield") or {}).items():
+        out.metrics |= {f"shield.{part}.{name}": value for name, value in (counts or {}).items()}
     for tag, figures in scores["tags"].items():
         if figures["agents"]:
             out.metrics[f"tags.{tag}.success"] = figures["success"]
@@ -222,6 +226,7 @@ def _log_metrics(scores: dict[str, Any], out: Output) -> None:
         "braking.hits",
         "endurance.km_per_incident",
         "endurance.km_per_incident_lower_bound",
+        "shield.endurance.share",
     )
 
 
@@ -271,7 +276,7 @@ def evaluate(
 def reopen(folder: Path) -> Contents:
     scores = json.loads((folder / SCORES_FILE).read_bytes())
     table = read_rows(folder / AGENTS_FILE, columns=["scene", "track"])
-    expected = len(MODES.keys() & scores) * len({scores["driver"], *scores["baselines"]})
+    expected = len(MODES.keys() & scores) * len(drivers_of(scores))
     rows = table["track"].value_counts().to_pylist()
     for row in rows:
         if row["counts"] != expected:

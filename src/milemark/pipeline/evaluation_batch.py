@@ -1,14 +1,17 @@
 """One batch of an evaluation's driving: logged scenes, the braking test and endurance."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from milemark.drivers.built_in import Driver, baselines
+from milemark.base.arrays import Array
+from milemark.drivers.built_in import Driver
+from milemark.drivers.shield import ShieldedDriver
 from milemark.filters.controlled import has_mission, is_vehicle
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason, Unit
@@ -23,9 +26,8 @@ from milemark.pipeline.held_out import was_trained_on
 from milemark.pipeline.trial_clips import TrialClips
 from milemark.scenarios.traffic import TrafficMap
 from milemark.scene import Scene, track_id
-from milemark.sim.config import GoalReward, RouteReward, SimConfig
+from milemark.sim.config import SimConfig
 from milemark.sim.memory.packing import Packer
-from milemark.sim.observation import only_read
 from milemark.sim.spec import WorldSpec, can_start, has_far_to_go
 from milemark.store.rollouts import ROLLOUTS, encode_rollouts
 from milemark.store.scenes import SceneRef
@@ -49,6 +51,7 @@ class Driven(NamedTuple):
     trained_on: set[str]  # scenes that were driven, and are in one of the driver's training groups
     endurance: Endurance
     reused: bool  # the baselines' results are those of an earlier evaluation
+    shield: Array  # [2, 2]: on logs and in endurance, the decisions overruled and all decisions
 
 
 def cast(
@@ -101,6 +104,7 @@ class _Course:
         self.maps: list[TrafficMap] = []
         self.generated: list[WorldSpec] = []
         self.played: list[Scene] = []
+        self.shield = np.zeros((2, 2), np.int64)  # as in `Driven`
         for job in batch:
             scene = job.scene.load() if isinstance(job.scene, SceneRef) else job.scene
             world, rows = cast(scene, job, subject.sim, wanted)
@@ -116,8 +120,18 @@ class _Course:
                 self._bare_worlds += [spec.scene.id for spec in specs[:1]]
             self.played += [scene] if specs or len(world.agents) else []
 
-    def drive(
-        self, drivers: Mapping[str, Driver], config: SimConfig, apart: bool = False
+    def drive(self, specs: Mapping[str, DriverSpec]) -> dict[str, DriverResult]:
+        """Return each driver's results. Those that need the same settings share simulators."""
+        groups: dict[tuple[SimConfig, bool], dict[str, Driver]] = defaultdict(dict)
+        for name, spec in specs.items():
+            groups[spec.needed_sim(), spec.features is not None][name] = spec.driver(self._device)
+        results: dict[str, DriverResult] = {}
+        for (config, is_planner), drivers in groups.items():
+            results |= self._drive_together(drivers, config, apart=is_planner)
+        return {name: results[name] for name in specs}
+
+    def _drive_together(
+        self, drivers: Mapping[str, Driver], config: SimConfig, apart: bool
     ) -> dict[str, DriverResult]:
         """`apart` keeps the worlds of one scene out of one call, as a user's planner needs."""
         results = {name: DriverResult() for name in drivers}
@@ -137,13 +151,16 @@ class _Course:
                 blobs = [encode_rollouts(own) for own in rollouts]
                 results[name].rollouts.append(pa.table([*labels, blobs], schema=ROLLOUTS))
         if config.task == "route":
+            self.shield[0] += _shield_counts(drivers)
             clips = TrialClips(self._bare_worlds)
             braked = braking_test(self.worlds, drivers, config, *where, apart, clips.add_braking)
             for name, failed in braked.items():
                 results[name].braking = failed
             # The expert has no log to follow there.
             able = {name: driver for name, driver in drivers.items() if name != "expert"}
+            before = _shield_counts(drivers)
             endured = drive_endurance(self.generated, able, config, *where, clips.add_endurance)
+            self.shield[1] += _shield_counts(drivers) - before
             for name, sums in endured.items():
                 results[name].endurance = sums
             for name, own in clips.by_driver.items():
@@ -151,9 +168,10 @@ class _Course:
         return results
 
 
-def _baseline_sim(config: SimConfig) -> SimConfig:
-    """Return the settings without all that no baseline reads, so that any subject shares them."""
-    return replace(only_read(config, ()), goal_reward=GoalReward(), route_reward=RouteReward())
+def _shield_counts(drivers: Mapping[str, Driver]) -> Array:
+    """Return how many of these drivers' decisions a shield has overruled so far, and seen."""
+    counts = [d.shield.counts for d in drivers.values() if isinstance(d, ShieldedDriver)]
+    return np.sum([(0, 0), *counts], axis=0)
 
 
 def drive_batch(
@@ -165,19 +183,19 @@ def drive_batch(
 ) -> Driven:
     """Drive the batch's agents that are `wanted`, by the subject and by the baselines."""
     course = _Course(batch, subject, wanted, device)
-    config = _baseline_sim(subject.sim)
-    key = store.key(batch, config, subject.traffic, wanted, device) if store else ""
+    baselines = subject.baselines()
+    config, lattice = baselines["expert"].sim, asdict(subject.lattice)
+    key = store.key(batch, config, subject.traffic, wanted, device, lattice) if store else ""
     results = store.get(key) if store else None
     reused = results is not None
     if results is None:
-        results = course.drive(baselines(config.task), config)
+        results = course.drive(baselines)
         if store:
             store.put(key, results)
-    if subject.name in results:
-        results = {subject.name: results[subject.name]} | results
+    if subject.label in results:
+        results = {subject.label: results[subject.label]} | results
     else:
-        own, is_planner = {subject.name: subject.driver(device)}, subject.features is not None
-        results = course.drive(own, subject.needed_sim(), apart=is_planner) | results
+        results = course.drive(subject.versions()) | results
     for result in results.values() if config.task == "route" else ():
         for mode, judged in result.modes.items():
             expert, blind = (results[name].modes[mode].rows for name in ("expert", "blind"))
@@ -187,7 +205,7 @@ def drive_batch(
     groups = subject.training_groups()
     trained_on = {s.id for s in course.played if groups and was_trained_on(s, groups)}
     endurance = Endurance.on(course.maps, course.generated, sums)
-    return Driven(results, course.undriven, trained_on, endurance, reused)
+    return Driven(results, course.undriven, trained_on, endurance, reused, course.shield)
 
 
 def drive_stored_batch(

@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from milemark.base.hashing import file_hash, rank_of
-from milemark.drivers.built_in import baselines
 from milemark.learn.training_groups import TrainingGroups
 from milemark.metrics.braking import braking_scores
 from milemark.metrics.endurance import Endurance, by_world, endurance_scores
 from milemark.metrics.endurance_rules import map_of
 from milemark.metrics.record import Record, Trials, sim_conditions
-from milemark.metrics.rows import IDM, LOG_REPLAY, OUTCOMES, SELF_PLAY
+from milemark.metrics.rows import IDM, LOG_REPLAY, OUTCOMES, SELF_PLAY, UNSHIELDED
 from milemark.metrics.scores import Scoreboard
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
@@ -22,6 +22,7 @@ from milemark.pipeline.held_out import has_seen_roads
 from milemark.routes.builder import Fit
 from milemark.scene import MapKind
 from milemark.store.scenes import SceneRef
+from milemark.viz.figures import SHIELD_PARTS
 
 VERSION = 4  # of the scores
 SCENES_PER_TASK = 16
@@ -88,7 +89,9 @@ class Totals:
     """An evaluation so far. `rounds` says what to drive next, and `add` takes each batch."""
 
     def __init__(self, subject: DriverSpec, config: EvaluateConfig) -> None:
+        subject.check_shield()
         self._subject, self._config = subject, config
+        self._shield = np.zeros((2, 2), np.int64)  # as in `Driven`
         self._boards: dict[str, Scoreboard] = defaultdict(lambda: Scoreboard(subject.sim.task))
         self._braking: dict[str, dict[str, list[bool]]] = defaultdict(dict)
         self._endurance: list[Endurance] = []
@@ -134,11 +137,12 @@ class Totals:
             for mode, judged in result.modes.items():
                 self._boards[name].add(mode, *judged)
             self._braking[name] |= result.braking
-        if own := driven.results[self._subject.name].modes.get(SELF_PLAY):
+        if own := driven.results[self._subject.label].modes.get(SELF_PLAY):
             self._routes.update(own.rows["route"].to_pylist())
             self._named_tracks |= set(self._config.tracks) & set(own.rows["track"].to_pylist())
         self._endurance.append(driven.endurance)
         self._trained_on |= driven.trained_on
+        self._shield += driven.shield
 
     def _trials(self, driver: str) -> Trials:
         worlds, cars, own = by_world(self._endurance, driver)
@@ -160,10 +164,17 @@ class Totals:
         scores["tags"] = board.by_tag()
         if self._subject.sim.task == "route":
             scores["braking"] = braking_scores(self._braking[name].values())
-            is_trained = name == self._subject.name and self._groups is not None
+            is_trained = name in self._subject.versions() and self._groups is not None
             may_know_roads = is_trained and not self._roads.held_out
             scores["endurance"] = endurance_scores(self._endurance, name, may_know_roads)
         return scores
+
+    def _shield_scores(self) -> dict[str, Any]:
+        """Return how often the shield acted, among the decisions of active rows."""
+        return {
+            part: {"decisions": seen, "overruled": acted, "share": acted / seen} if seen else None
+            for part, (acted, seen) in zip(SHIELD_PARTS, self._shield.tolist(), strict=True)
+        }
 
     def scores(self, scenes: int, assumed_sizes: int) -> dict[str, Any]:
         """`assumed_sizes` counts the driven scenes whose contacts are approximate."""
@@ -172,11 +183,11 @@ class Totals:
         # An earlier policy file misses a scene that was moved, so it can only tell what it saw.
         groups = self._groups
         knows_training = bool(self._trained_on) or (groups is not None and groups.roads is not None)
-        others = {name: self._of_driver(name) for name in baselines(task)}
+        others = {name: self._of_driver(name) for name in subject.baselines()}
         scores = {
             "version": VERSION,
             "task": task,
-            "driver": subject.name,
+            "driver": subject.label,
             "conditions": conditions_of(subject, self._config),
             "slice": self._config.slice.settings(),
             "scenes": scenes,
@@ -184,10 +195,12 @@ class Totals:
             "held_out": not self._trained_on if knows_training else None,
             "trained_on_scenes": len(self._trained_on) if knows_training else None,
             "assumed_sizes": assumed_sizes,
-            **(others.get(subject.name) or self._of_driver(subject.name)),
+            **(others.get(subject.label) or self._of_driver(subject.label)),
             "baselines": others,
         }
         if task == "route":
+            scores["shield"] = self._shield_scores() if subject.shield else None
+            scores[UNSHIELDED] = self._of_driver(UNSHIELDED) if subject.shield else None
             scores["routes"] = {fit.value: self._routes[fit.value] for fit in Fit}
             has_maps = groups is not None and (self._roads.offered or self._roads.left_out)
             scores["endurance_roads"] = self._roads.scores() if has_maps else None

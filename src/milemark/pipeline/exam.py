@@ -12,11 +12,11 @@ from milemark.base.errors import MilemarkError
 from milemark.base.files import write_json
 from milemark.base.progress import Progress
 from milemark.drivers.batches import world_batches
-from milemark.drivers.built_in import baselines, drive
+from milemark.drivers.built_in import drive
 from milemark.filters.config import SceneChoice
 from milemark.metrics.outcomes import AgentOutcome, outcomes_of
 from milemark.metrics.passable import Witness, ego_worlds, witnesses
-from milemark.metrics.rows import AGENTS_FILE, SELF_PLAY, read_rows
+from milemark.metrics.rows import AGENTS_FILE, SELF_PLAY, UNSHIELDED, read_rows
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
@@ -67,17 +67,16 @@ def drive_cases(
     return [ended[index] for index in range(len(scenes))]
 
 
-def _driver_names(subject: DriverSpec) -> list[str]:
+def _drivers(subject: DriverSpec) -> dict[str, DriverSpec]:
     """The expert is left out: without a log it is `idm`."""
-    others = (name for name in baselines("route") if name not in ("expert", subject.name))
-    return [subject.name, *others]
+    baselines = {name: spec for name, spec in subject.baselines().items() if name != "expert"}
+    return subject.versions() | baselines
 
 
 def _driven(scenes: Sequence[Scene], subject: DriverSpec, bank: MapBank) -> Outcomes:
-    names = _driver_names(subject)
-    progress, outcomes = Progress("exam", len(names), "drivers"), {}
-    for name in names:
-        spec = subject if name == subject.name else DriverSpec(name, subject.sim)
+    drivers = _drivers(subject)
+    progress, outcomes = Progress("exam", len(drivers), "drivers"), {}
+    for name, spec in drivers.items():
         outcomes[name] = drive_cases(scenes, spec, bank)
         progress.advance(1)
     return outcomes
@@ -96,7 +95,7 @@ def _evaluated(scenes: Sequence[Scene], subject: DriverSpec, folder: Path) -> Ou
         (row["driver"], row["scene"]): AgentOutcome(row["outcome"], row["step"], row["hit"])
         for row in rows.to_pylist()
     }
-    return {name: [ended[name, scene.id] for scene in scenes] for name in _driver_names(subject)}
+    return {name: [ended[name, scene.id] for scene in scenes] for name in _drivers(subject)}
 
 
 def _result(case: Case, witness: Witness | None, ended: AgentOutcome) -> dict[str, Any]:
@@ -140,9 +139,10 @@ def sit_exam(
     outcomes = _evaluated(scenes, subject, folder) if folder else _driven(scenes, subject, bank)
     proofs = witnesses(scenes, bank)
     results = {name: list(map(_result, cases, proofs, ended)) for name, ended in outcomes.items()}
-    own = results.pop(subject.name)
+    own, alone = results.pop(subject.label), results.pop(UNSHIELDED, None)
     report: dict[str, Any] = _summary(own) | {
-        "driver": subject.name,
+        "driver": subject.label,
+        UNSHIELDED: alone and _summary(alone),
         "baselines": {name: _summary(rows) for name, rows in results.items()},
         "exam_version": VERSION,
         "note": NO_CERTIFICATION,
@@ -156,5 +156,5 @@ def sit_exam(
         for name in report["families"]:
             rows = [row for row in own if row["family"] == name]
             path = folder / PICTURES_FOLDER / f"{name}.png"
-            draw_family(path, f"{name}, driven by {subject.name}", FAMILIES[name].summary, rows)
+            draw_family(path, f"{name}, driven by {subject.label}", FAMILIES[name].summary, rows)
     return report

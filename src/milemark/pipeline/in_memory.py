@@ -60,6 +60,7 @@ def evaluate(
     driver: str | os.PathLike[str] | Callable[..., Any],
     config: SimConfig | None = None,
     *,
+    shield: bool | None = None,
     settings: EvaluateConfig | None = None,
     features: FeatureConfig | None = None,
     seed: int = 0,
@@ -68,11 +69,13 @@ def evaluate(
     """Score a driver beside the baselines, and return the scores as `evaluate --json` has them.
 
     `driver` is a policy, a planner, or what `--policy` takes. A policy brings its own `config`.
+    `shield` puts any driver behind the shield or takes it away; a policy file names its default.
     `settings` are those of the section `evaluate`, and `features` the sizes of a planner's
     features. `seed` goes into a planner's `reset`. `rows` names a file for `milemark compare`.
     """
     settings = settings or EvaluateConfig()
-    subject = DriverSpec.of(driver, config, features or FeatureConfig())._replace(seed=seed)
+    subject = DriverSpec.of(driver, config, features or FeatureConfig(), settings.lattice)
+    subject = subject.with_shield(shield)._replace(seed=seed)
     sampled = chosen_scenes(scenes, settings)
     jobs = [assignment_of(scene, settings) for scene in sampled]
     totals, tables = Totals(subject, settings), []

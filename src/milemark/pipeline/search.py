@@ -157,7 +157,7 @@ class _Totals:
         egos = passed + self.tracks.lost[Reason.FAILS_UNEDITED]
         if not passed:
             raise MilemarkError(
-                f"{subject.name} passes none of these {egos:,} agents unedited, so there is "
+                f"{subject.label} passes none of these {egos:,} agents unedited, so there is "
                 "nothing to search. `milemark evaluate` shows how it fails."
                 if egos
                 else "There is nobody to search: these scenes have no controlled vehicle to drive."
@@ -181,7 +181,8 @@ class _Totals:
             "families": families,
             "groups": groups_of(failure for _, failure in failures),
             "rollouts": self.rollouts.as_json(),
-            "driver": subject.name,
+            "driver": subject.label,
+            "shielded": subject.shield,
             "settings": asdict(config),
             "version": VERSION,
             "results": [
@@ -308,6 +309,7 @@ def search(
     driver: str | os.PathLike[str] | Callable[..., Any],
     config: SimConfig | None = None,
     *,
+    shield: bool | None = None,
     rollouts: int = SearchConfig.rollouts,
     seed: int = 0,
     settings: EvaluateConfig | None = None,
@@ -315,14 +317,15 @@ def search(
 ) -> SearchResult:
     """Edit some scenes until a driver has avoidable crashes, and return those as scenes.
 
-    `driver`, `config` and `features` are as for `evaluate`, on the route task. `rollouts` is the
-    budget of each agent, and `settings` may choose the agents by `tracks` or `track_tags`.
+    `driver`, `config`, `shield` and `features` are as for `evaluate`, on the route task. `rollouts`
+    is the budget of each agent, and `settings` may choose the agents by `tracks` or `track_tags`.
 
         summary, failures = milemark.search(milemark.read("logs"), MyPlanner())
         milemark.write(failures, "regressions")
     """
     settings, budget = settings or EvaluateConfig(), SearchConfig(rollouts=rollouts, seed=seed)
-    subject = DriverSpec.of(driver, config, features or FeatureConfig())._replace(seed=seed)
+    subject = DriverSpec.of(driver, config, features or FeatureConfig(), settings.lattice)
+    subject = subject.with_shield(shield)._replace(seed=seed)
     if config is None and subject.name != TRAINED and TASK_OF.get(subject.name) != "goal":
         subject = subject._replace(sim=replace(subject.sim, task="route"))
     check_task(subject)

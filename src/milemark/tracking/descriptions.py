@@ -22,6 +22,8 @@ HEADLINES = {
     "braking.hits": ("Failures in the braking test", ".0f"),
     "endurance.km_per_incident": ("Km per incident", ".1f"),
     "endurance.km_per_incident_lower_bound": ("Km per incident, at least", ".1f"),
+    "shield.logs.share": ("Decisions that the shield overruled on logs", ".2%"),
+    "shield.endurance.share": ("Decisions that the shield overruled in endurance", ".2%"),
     "accuracy": ("Accuracy", ".1%"),
     "error": ("Error", ".4g"),
 }

@@ -132,7 +132,8 @@ class Registry:
         from milemark.pipeline.driver_spec import DriverSpec  # imports PyTorch, which takes seconds
         from milemark.pipeline.standalone import evaluate_in_workspace
 
-        subject = DriverSpec.trained(self.fetch(f"models:/{MODEL_NAME}/{champion}", folder))
+        file = self.fetch(f"models:/{MODEL_NAME}/{champion}", folder)
+        subject = DriverSpec.trained(file)._replace(lattice=scored.config.lattice)
         check_conditions(sim_conditions(subject.sim), own.conditions, _label(champion), "it")
         say(f"promotion: driving {_label(champion)} again, on this run's validation scenes")
         workspace = Workspace(self._state.parent)

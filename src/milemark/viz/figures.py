@@ -4,7 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from milemark.metrics.rows import UNSHIELDED
+
 SCORES_FILE = "scores.json"
+SHIELD_PARTS = {"logs": "on logs", "endurance": "in endurance"}
 
 
 class Figure(NamedTuple):
@@ -92,6 +95,24 @@ TRIAL_COLUMNS = (
     "reds run",
     "stuck",
 )
+
+
+def drivers_of(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Return each driver's scores: the subject's, its own without the shield, the baselines'."""
+    alone = {UNSHIELDED: scores[UNSHIELDED]} if scores.get(UNSHIELDED) else {}
+    return {scores["driver"]: scores, **alone, **scores["baselines"]}
+
+
+def shield_words(scores: Mapping[str, Any]) -> str:
+    """Say how often the shield acted, or nothing for a driver that has none."""
+    shares = [
+        f"{own['share']:.2%} of {own['decisions']:,} decisions {SHIELD_PARTS[part]}"
+        for part, own in (scores.get("shield") or {}).items()
+        if own
+    ]
+    if not shares:
+        return ""
+    return f"The shield overruled {', and '.join(shares)}."
 
 
 def key_figures(task: str) -> tuple[str, ...]:

@@ -18,8 +18,10 @@ from milemark.viz.figures import (
     FIGURES,
     MODES,
     TRIAL_COLUMNS,
+    drivers_of,
     km_per_incident,
     seen_roads,
+    shield_words,
     trial_cells,
 )
 from milemark.viz.reason_words import reason_in_words
@@ -86,7 +88,7 @@ def render_page(
         told=told,
         failures=failures,
         failing=failing,
-        drivers={scores["driver"]: scores} | scores["baselines"] if "baselines" in scores else {},
+        drivers=drivers_of(scores) if "baselines" in scores else {},
         figures=FIGURES,
         tags=TAGS,
         modes={mode: title for mode, title in MODES.items() if scores.get(mode)},
@@ -94,6 +96,7 @@ def render_page(
         trial_cells=trial_cells,
         km_per_incident=km_per_incident,
         seen_roads=seen_roads,
+        shield_words=shield_words,
         validity={stage: _fields(account["validity"]) for stage, account in accounts.items()},
         charts={name: chart for name, points in curves if (chart := charts.chart_of(points))},
         plot=(charts.WIDTH, charts.HEIGHT),

@@ -13,7 +13,7 @@ from milemark.ledger.accounting import LEDGER_FILE
 from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.tags import TAGS_FILE
 from milemark.viz.clips import FOUND, KINDS, Clips
-from milemark.viz.figures import MODES, OUTCOME_WORDS
+from milemark.viz.figures import MODES, OUTCOME_WORDS, drivers_of
 from milemark.viz.reason_words import reason_in_words
 from milemark.viz.results import EXAM_FILE, Results
 from milemark.viz.track_table import Query, TrackTable, clips_page
@@ -82,7 +82,7 @@ class Viewer(ClipViewer):
 
     def summary(self, _: Mapping[str, str]) -> dict[str, Any]:
         scores = self._results.scores or {}
-        drivers = {scores["driver"]: scores} | scores["baselines"] if scores else {}
+        drivers = drivers_of(scores) if scores else {}
         outcomes = self._results.rows["outcome"].unique().to_pylist()
         return {
             "title": self._title,
