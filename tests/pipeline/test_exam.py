@@ -75,7 +75,7 @@ def test_a_planner_with_feature_builders_sees_the_scripted_agents(cases):
 
 
 def lone_lane(obstacle_gap, distance=1):
-    """A car at 20 m/s needs 33.3 m to stop, and goes 8 m before it may react."""
+    """A car at 20 m/s needs 33.3 m to stop, and goes 4 m before it may react."""
     road = Road.straight(oncoming=0, speed_limit=20, shoulder=0)
     test = Scenario(road, seconds=10)
     test.ego(road.lane(), at=10, speed=20, distance=distance)
@@ -84,7 +84,7 @@ def lone_lane(obstacle_gap, distance=1):
 
 
 def test_a_case_is_passable_as_the_stopping_distance_and_the_way_round_allow():
-    assert passable(lone_lane(39), lone_lane(43), lone_lane(60, distance=80)) == [
+    assert passable(lone_lane(36), lone_lane(39), lone_lane(60, distance=80)) == [
         False,
         True,
         False,
@@ -105,17 +105,17 @@ def exam(*arguments):
 
 def test_the_command_counts_alike_with_and_without_an_output(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    report = json.loads(exam("--family", "braking_lead", "--json").stdout)
-    # Two leads, 1 s ahead, brake at 9 m/s2 from a speed at which 6 m/s2 is not enough.
-    assert (report["cases"], report["passable"]) == (32, 30)
-    assert report["passed"] + sum(report["failures"].values()) == 30
-    assert report["families"]["braking_lead"]["passed"] == report["passed"] > 20
-    assert report["baselines"]["blind"]["failures"] == {"collision": 30}
+    report = json.loads(exam("--family", "hidden_cyclist", "--json").stdout)
+    # At 20 km/h from a wall 4 m away, it shows too late for a car at 50 or 60 km/h to stop.
+    assert (report["cases"], report["passable"]) == (30, 28)
+    assert report["passed"] + sum(report["failures"].values()) == 28
+    assert report["families"]["hidden_cyclist"]["passed"] == report["passed"] > 20
+    assert report["baselines"]["blind"]["failures"] == {"collision": 28}
 
-    assert "no certification" in exam("--family", "braking_lead", "--output", "out").stdout
+    assert "no certification" in exam("--family", "hidden_cyclist", "--output", "out").stdout
     assert json.loads(Path("out/exam.json").read_text()) == report
-    assert len(list(milemark.read("out/scenarios"))) == 32
-    assert Image.open("out/pictures/braking_lead.png").width > 500
+    assert len(list(milemark.read("out/scenarios"))) == 30
+    assert Image.open("out/pictures/hidden_cyclist.png").width > 500
     viewer = open_viewer(Path("out"))
     assert viewer.scene({"scene": report["results"][0]["id"], "mode": "self_play"})
     listed = viewer.tracks({"driver": "idm", "mode": "self_play", "tag": "not_counted"})

@@ -1,7 +1,7 @@
 """Whether an authored case can be passed, decided without the driver under test.
 
 The ego is first driven without reacting, to find what it runs into and when that gave itself
-away. Reference manoeuvres that begin a reaction time later are then tried in the simulator, under
+away. Reference manoeuvres that begin just after that are then tried in the simulator, under
 the same dynamics and law as any driver. One that passes proves that the case can be passed. If none
 does, a cleverer or a more suspicious driver still might.
 """
@@ -28,9 +28,10 @@ from milemark.sim.observation import only_read
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
 
-REACTION = 0.35  # seconds, as in UN Regulation 157's rule for a cut-in
-WANDER, SPEED_CHANGE = 0.375, 0.5  # metres aside, as in that regulation, and m/s, that are noticed
+REACTION = 0.05  # seconds: it acts at the first decision after the step at which it notices
+WANDER, SPEED_CHANGE = 0.1, 0.2  # metres aside, and m/s, that are noticed
 SIGHT, EYE_HEIGHT = 100.0, 1.0  # metres. Nothing lower than the eye hides anything
+CORNERS = np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)])
 CLEARANCE = 3.0  # metres beyond what it passes at which the ego pulls in
 IN_THE_WAY = 2.5  # metres from the route, of the centre of something that must be passed as well
 OFFSETS = (3.2, 2.2, 1.4, -1.4, -2.1)  # metres to the left
@@ -55,17 +56,20 @@ def ego_worlds(scenes: Sequence[Scene]) -> list[WorldSpec]:
 
 
 def _in_sight(agents: Agents, ego: int, other: int) -> Array:
-    """Return bool [T]: whether nothing stands between the centres of two agents."""
+    """Return bool [T]: whether a corner of another can be seen from the ego's centre."""
     xy = agents.position[..., :2]
+    ahead = np.stack([np.cos(agents.heading), np.sin(agents.heading)], axis=-1)
+    axes, halves = np.stack([ahead, ahead[..., ::-1] * (-1, 1)]), agents.size[:, :2].T / 2
+    corners = xy[other] + np.tensordot(CORNERS * halves[:, other], axes[:, other], 1)  # [4, T, 2]
     third = np.setdiff1d(np.flatnonzero(agents.size[:, 2] > EYE_HEIGHT), [ego, other])
-    cos, sin = np.cos(agents.heading[third]), np.sin(agents.heading[third])
-    enters, leaves = 0.0, 1.0  # the part of the line of sight that is inside each box
-    for axis, half in zip(((cos, sin), (-sin, cos)), agents.size[third, :2].T / 2, strict=True):
-        way = np.stack(axis, axis=-1)
-        eye, span = ((xy[ego] - xy[third]) * way).sum(-1), ((xy[other] - xy[ego]) * way).sum(-1)
-        sides = (np.stack([-half, half])[..., None] - eye) / np.where(span == 0, 1e-9, span)
-        enters, leaves = np.maximum(enters, sides.min(0)), np.minimum(leaves, sides.max(0))
-    is_hidden = ((enters < leaves) & agents.valid[third]).any(axis=0)
+    enters, leaves = 0.0, 1.0  # the part [4, third, T] of each line of sight that is inside a box
+    for way, half in zip(axes[:, third], halves[:, third, None], strict=True):
+        eye = ((xy[ego] - xy[third]) * way).sum(-1)
+        span = ((corners - xy[ego])[:, None] * way).sum(-1)
+        near, far = ((side - eye) / np.where(span == 0, 1e-9, span) for side in (-half, half))
+        enters = np.maximum(enters, np.minimum(near, far))
+        leaves = np.minimum(leaves, np.maximum(near, far))
+    is_hidden = ((enters < leaves) & agents.valid[third]).any(axis=1).all(axis=0)
     return ~is_hidden & (np.hypot(*(xy[other] - xy[ego]).T) <= SIGHT) & agents.valid[other]
 
 
