@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import threading
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import sync_playwright
+
+from milemark.cli.viewing import listen, open_viewer
 
 
 @contextmanager
@@ -40,3 +43,13 @@ def watched_page(url):
 def drawn(page):
     """What the player's first canvas holds."""
     return page.locator("canvas").first.evaluate("canvas => canvas.toDataURL()")
+
+
+@contextmanager
+def serving(folder):
+    with listen(open_viewer(folder), 0) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

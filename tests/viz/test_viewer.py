@@ -3,32 +3,22 @@
 import http.client
 import json
 import math
-import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 from urllib.parse import urlencode
 
 import numpy as np
 import pytest
+import shapely
 from playwright.sync_api import expect
 
-from milemark.cli.viewing import listen, open_viewer
-from support.browser import drawn, watched_page
+from milemark.viz.shot import OUTLINE
+from support.browser import drawn, serving, watched_page
 from support.logs import KERBS, LANES, car, scenario, street
 from support.protos import write_records
 from support.roads import LEFT, WAYS, through_fork
 from support.stages import Pipeline
 
 MARKUP = "<img src=x onerror=document.title='broken'>/#&"
-
-
-@contextmanager
-def serving(folder):
-    with listen(open_viewer(folder), 0) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -117,3 +107,11 @@ def test_logs_are_shown_before_any_training_and_replaced_outputs_are_not(tmp_pat
         run.run_stage("filter")
         page.locator("#rows tr").last.click()
         expect(page.locator("#message")).to_contain_text("replaced these outputs")
+
+
+def test_boxes_that_touch_at_their_front_corners_are_drawn_touching(server):
+    with watched_page(server.url) as page:
+        covers = """([x, y]) => document.createElement("canvas").getContext("2d")
+            .isPointInPath(boxOf({ x: 0, y: 0, heading: 0 }, [400, 200]), x, y)"""
+        assert [page.evaluate(covers, corner) for corner in ([199, 99], [201, 99])] == [True, False]
+    assert shapely.Polygon(OUTLINE).area == 1

@@ -106,9 +106,14 @@ def describe(summary: Mapping[str, Any], output: Path) -> list[str]:
     families += [
         [name, *(f"{n:,}" for n in own.values())] for name, own in summary["families"].items()
     ]
-    groups = [["what happens", "failures", "m/s at the alarm"]]
+    groups = [["what happens", "failures", "m/s", "brakes at m"]]
     groups += [
-        [own["words"], f"{own['failed']:,}", f"{own['median_speed']:.1f}"]
+        [
+            own["words"],
+            f"{own['failed']:,}",
+            f"{own['median_speed']:.1f}",
+            str(own["median_braking_distance"] or "-"),
+        ]
         for own in summary["groups"][:SHOWN_GROUPS]
     ]
     return [

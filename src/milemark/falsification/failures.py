@@ -14,7 +14,7 @@ from milemark.falsification.families import FAMILIES
 from milemark.falsification.proof import SPEED
 from milemark.falsification.sites import Ground, Site
 from milemark.falsification.strategy import Trial
-from milemark.geometry.bodies import ABSENT, BOTTOM, COS, SIN, VX, X, Y
+from milemark.geometry.bodies import ABSENT, BOTTOM, COS, MOVING, SIN, VX, X, Y
 from milemark.scene import TIME_STEP, AgentKind, Agents, MapKind, Scene, heading32
 from milemark.scene.stop_lines import STOP_SIGN
 
@@ -22,7 +22,7 @@ BRAKING = 1.5  # m/s2 from which a driver counts as braking
 RESPONSES = {
     "no_braking": "the driver does not brake",
     "late_braking": "the driver brakes too late",
-    "weak_braking": "the driver brakes in time, but too little",
+    "weak_braking": "the driver brakes too little",
 }
 AT_CROSSWALK = 1.5  # metres
 AT_LINE, STOPPED = 2.0, 1.0  # metres from a stop line's point, and m/s
@@ -44,6 +44,7 @@ class Failure(NamedTuple):
     speed_at_alarm: float
     speed_at_contact: float
     response: str  # one of RESPONSES
+    braking_distance: float | None  # metres between their centres when the driver began to brake
     is_robust: bool  # it still crashes if the other is 0.1 s earlier, and 0.1 s later
 
     @property
@@ -79,13 +80,14 @@ def edited_scene(site: Site, trial: Trial) -> Scene:
     )
 
 
-def response_of(drive: Array, encounter: np.void) -> str:
-    """Return what the driver did between the alarm and the contact."""
+def response_of(drive: Array, track: Array, encounter: np.void) -> tuple[str, float | None]:
+    """Return what the driver did after the alarm, and how far off the other was when it braked."""
     speeds = drive[encounter["alarm"] : encounter["step"] + 1, SPEED]
     braking = encounter["alarm"] + np.flatnonzero(-np.diff(speeds) / TIME_STEP >= BRAKING)
     if not len(braking):
-        return "no_braking"
-    return "late_braking" if braking[0] > encounter["escape"] else "weak_braking"
+        return "no_braking", None
+    metres = round(float(np.hypot(*(track - drive[:, :MOVING])[braking[0], X : Y + 1])), 1)
+    return "late_braking" if braking[0] > encounter["escape"] else "weak_braking", metres
 
 
 def broken_rules(ground: Ground, trial: Trial, step: int) -> tuple[str, ...]:
@@ -126,12 +128,14 @@ def groups_of(failures: Iterable[Failure]) -> list[dict[str, Any]]:
     for name, own in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])):
         speed = median(failure.speed_at_alarm for failure in own)
         typical = min(own, key=lambda f: (not f.is_robust, abs(f.speed_at_alarm - speed)))
+        distances = [f.braking_distance for f in own if f.braking_distance is not None]
         described.append(
             {
                 "group": name,
                 "words": typical.describe(),
                 "failed": len(own),
                 "median_speed": round(speed, 1),
+                "median_braking_distance": round(median(distances), 1) if distances else None,
                 "example": typical.id,
             }
         )

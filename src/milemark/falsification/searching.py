@@ -250,6 +250,7 @@ class Searcher:
         braked = proof.drives_of(stage, escape[ego, None], site.first_arc)[0]
         if not proof.is_escape(stage, braked, found["escape"], other, escape[other]):
             return Reason.UNAVOIDABLE
+        response, braking_distance = response_of(driven[0], world[other], found)
         failure = Failure(
             id=scene.id,
             track=track_id(ground.source.id, scene.agents.id[ego]),
@@ -262,7 +263,8 @@ class Searcher:
             contact_step=int(found["step"]),
             speed_at_alarm=round(float(driven[0, found["alarm"], SPEED]), 2),
             speed_at_contact=round(float(driven[0, found["step"], SPEED]), 2),
-            response=response_of(driven[0], found),
+            response=response,
+            braking_distance=braking_distance,
             is_robust=crash.is_robust,
         )
         return Found(failure, scene, other, stage.route, world, escape)
