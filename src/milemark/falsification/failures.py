@@ -7,15 +7,14 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-import shapely
 
 from milemark.base.arrays import Array
 from milemark.falsification.families import FAMILIES
-from milemark.falsification.proof import SPEED
-from milemark.falsification.sites import Ground, Site
+from milemark.falsification.proof import ARC, SPEED
+from milemark.falsification.sites import Site, after_light
 from milemark.falsification.strategy import Trial
 from milemark.geometry.bodies import ABSENT, BOTTOM, COS, MOVING, SIN, VX, X, Y
-from milemark.scene import TIME_STEP, AgentKind, Agents, MapKind, Scene, heading32
+from milemark.scene import TIME_STEP, AgentKind, Agents, Scene, heading32
 from milemark.scene.stop_lines import STOP_SIGN
 
 BRAKING = 1.5  # m/s2 from which a driver counts as braking
@@ -24,7 +23,6 @@ RESPONSES = {
     "late_braking": "the driver brakes too late",
     "weak_braking": "the driver brakes too little",
 }
-AT_CROSSWALK = 1.5  # metres
 AT_LINE, STOPPED = 2.0, 1.0  # metres from a stop line's point, and m/s
 SPEEDING = 1.0  # m/s over the limit
 
@@ -90,17 +88,22 @@ def response_of(drive: Array, track: Array, encounter: np.void) -> tuple[str, fl
     return "late_braking" if braking[0] > encounter["escape"] else "weak_braking", metres
 
 
-def broken_rules(ground: Ground, trial: Trial, step: int) -> tuple[str, ...]:
+def broken_rules(site: Site, trial: Trial, step: int) -> tuple[str, ...]:
     """Return the traffic rules that the edited road user broke up to a step."""
+    ground = site.ground
     scene, family, track = ground.scene, trial.family, trial.track[: step + 1]
     xy, speed = track[:, X : Y + 1], np.hypot(*track[:, VX:].T)
     if scene.agents.kind[trial.agent] != AgentKind.VEHICLE:
         if speed[0] > STOPPED:  # a cyclist who rides along the road
             return ("unsafe_lane_change",)
-        crosswalks = np.flatnonzero(scene.map.kind == MapKind.CROSSWALK)
-        outlines = [shapely.multipoints(scene.map.polyline(n)[:, :2]) for n in crosswalks]
-        near = shapely.dwithin(shapely.convex_hull(outlines), shapely.Point(xy[-1]), AT_CROSSWALK)
-        return () if near.any() else ("jaywalking",)
+        if not ground.at_crosswalk(xy[-1:])[0]:
+            return ("jaywalking",)
+        # Who crosses in front of a driver going straight on at a light had a red.
+        drive = site.drive[site.stage.start :]
+        passes = np.hypot(*(drive[:, X : Y + 1] - xy[-1]).T).argmin()
+        is_straight = drive[0, COS : SIN + 1] @ drive[passes, COS : SIN + 1] > 0.9
+        at_light = after_light(site.stage.route, drive[passes, ARC, None] + 5)[0]
+        return ("red_light",) if is_straight and at_light else ()
     rules = ["unsafe_lane_change"] if family == "cut_in" else []
     lanes = ground.lanes
     if len(lanes.points):

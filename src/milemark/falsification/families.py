@@ -25,6 +25,7 @@ from milemark.scene import TIME_STEP, AgentKind
 WHERE, DELAY, PACE, AIM, CHANGE_LEAD, NEW_PACE, RATE, SIDE, SWERVE, SLANT, FIRST_RATE = range(11)
 AXES = 11
 CREEP = 0.5  # m/s
+LEAST_ACROSS = 0.7  # the sine of the angle between a crossing and the drive
 STEEPEST_SLANT = 0.6  # of a crossing: metres along the road for each across it
 
 
@@ -47,6 +48,11 @@ def _new_speed(share: Array, speed: Array, top: float | Array) -> Array:
     creep = np.minimum(np.interp(share, (0.05, 0.1, 0.45), (0, 0.15, CREEP)), speed)
     slower = _span(np.clip((share - 0.45) / 0.25, 0, 1), creep, speed)
     return slower + np.maximum(top - speed, 0) * np.clip((share - 0.85) / 0.15, 0, 1)
+
+
+def _rideable(speed: Array) -> Array:
+    """A cyclist who would go too slowly to balance stops."""
+    return np.where(speed < 1.0, 0.0, speed)
 
 
 def _overlap(share: Array) -> Array:
@@ -79,10 +85,13 @@ def _from_kerb(site: Site, u: Array, kind: AgentKind, slowest: float, fastest: f
     aside = _overlap(u[AIM]) * (half_width + half_sizes[agent, 0]) * (1 - 2 * side)
     dx, dy = (front + left * aside[:, None] - start).T
     metres = np.hypot(dx, dy)
+    has_kerb &= np.abs(dx * left[:, 0] + dy * left[:, 1]) > LEAST_ACROSS * metres
 
     speed = _span(u[PACE], (1.2 * metres / arrives).clip(slowest, fastest), fastest)
     first_rate, rate = _span(u[FIRST_RATE], 0.6, 2.0), _span(u[RATE], 0.5, 2.0)
     new_speed = _new_speed(u[NEW_PACE], speed, fastest)
+    if kind == AgentKind.CYCLIST:
+        new_speed = _rideable(new_speed)
     lead = np.sqrt(u[CHANGE_LEAD]) * np.minimum(
         0.7 * arrives, 5
     )  # seconds from the change to the arrival
@@ -137,7 +146,7 @@ def _cyclist(site: Site, u: Array) -> Array:
     meeting, speed = _pick(own, u[WHERE]), _span(u[PACE], 2.5, 6.5)
     riding = _on_path(site, u, meeting, AgentKind.CYCLIST, speed)
     riding["arc"] += 1.0
-    riding["new_speed"] = np.minimum(riding["new_speed"], 6.5)
+    riding["new_speed"] = _rideable(np.minimum(riding["new_speed"], 6.5))
     riding["change_rate"] = _span(u[RATE], 0.8, 2.0)
     riding["offset"] = -_span(u[SIDE], 1.6, 2.4)
     _swerve(riding, u, meeting, meeting["offset"] + _span(u[AIM], -1.2, 0.5))

@@ -257,7 +257,7 @@ class Searcher:
             family=trial.family,
             other=str(scene.agents.id[other]),
             is_added=other == len(ground.source.agents),
-            broken_rules=broken_rules(ground, trial, found["step"]),
+            broken_rules=broken_rules(site, trial, found["step"]),
             alarm_step=int(found["alarm"]),
             escape_step=int(found["escape"]),
             contact_step=int(found["step"]),

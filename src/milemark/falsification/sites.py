@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 
 from milemark.base.arrays import Array, starts
 from milemark.falsification.proof import ARC, MIN_SPEED, SPEED, Stage, drives_of
@@ -30,6 +31,7 @@ SPARES = {  # the road users that can be added: length, width and height
 FIRST_MEETING = 20  # ticks into the drive: the alarm and the reaction come before a contact
 KERB_REACH = 16.0  # metres from the route
 PAVEMENT = 0.6  # metres behind the kerb at which someone waits
+AT_CROSSWALK = 1.5  # metres
 HALF_LANE = 1.9  # metres from a lane's centre within which nobody waits
 MOTORWAY = 20.5  # m/s: nobody walks or cycles across a road with a higher limit
 UNKNOWN_LIMIT = 13.0  # m/s
@@ -140,6 +142,17 @@ class Ground:
         right *= HALF_LANE + PAVEMENT
         return np.concatenate([self.lanes.points + right, self.lanes.points - right])
 
+    @cached_property
+    def _crosswalks(self) -> Array:
+        road = self.scene.map
+        lines = (road.polyline(n)[:, :2] for n in np.flatnonzero(road.kind == MapKind.CROSSWALK))
+        return np.array([shapely.multipoints(line).convex_hull for line in lines], object)
+
+    def at_crosswalk(self, xy: Array) -> Array:
+        """Return whether each of some places [n, 2] is on a crosswalk, or nearly."""
+        near = shapely.dwithin(self._crosswalks[:, None], shapely.points(xy), AT_CROSSWALK)
+        return near.any(axis=0)
+
     def waiting_places(self, route: Array) -> Array:
         """Return the places [n, 3] around a route table at which someone can wait to cross."""
         xy = route[:, [points.X, points.Y]]
@@ -211,7 +224,7 @@ def _top_speeds(table: Array) -> Array:
     return np.where(to_sign < SPACING, ROLLING_STOP, top)
 
 
-def _after_light(table: Array, arcs: Array) -> Array:
+def after_light(table: Array, arcs: Array) -> Array:
     """Return whether each of some arcs on a path lies in a junction that has lights."""
     beyond = arcs[:, None] - np.unique(table[:, points.LIGHT_ARC])
     return ((beyond > -2 * SPACING) & (beyond < JUNCTION)).any(axis=1)
@@ -289,8 +302,8 @@ class Site:
         last = int(self.drive[self.steps[-1], ARC] / SPACING) + 16
         comes_from_aside = np.abs(_nearest(self.stage.route[:last], earlier)[2]) > NEXT_LANE[0]
         # Logs hold only the lights that the ego sees. Who crosses its green must have had a red.
-        has_unseen_red = _after_light(self.stage.route, self.drive[self.steps, ARC])
-        has_unseen_red &= ~_after_light(table, found["arc"]) & (logged == ADDED)
+        has_unseen_red = after_light(self.stage.route, self.drive[self.steps, ARC])
+        has_unseen_red &= ~after_light(table, found["arc"]) & (logged == ADDED)
         is_parallel = alignment > 0.95
         kinds = (
             is_parallel & (apart < SAME_LANE) & ~comes_from_aside & (logged != ADDED),
@@ -353,7 +366,9 @@ class Site:
         cos, sin = route[:, points.COS, None], route[:, points.SIN, None]
         ahead, left = np.abs(dx * cos + dy * sin), dy * cos - dx * sin
         is_near = (np.hypot(dx, dy) < KERB_REACH) & (np.abs(dz) < SAME_LEVEL)
-        is_near &= route[:, points.LIMIT, None] <= MOTORWAY
+        in_junction = after_light(route, route[:, points.ARC]) & (route[:, points.CROSSING] > 0.5)
+        may_cross = (route[:, points.LIMIT] <= MOTORWAY) & ~in_junction
+        is_near &= (may_cross | self.ground.at_crosswalk(route[:, :2]))[:, None]
         across = np.stack([left, -left], axis=1)
         cost = np.where(
             is_near[:, None] & (across > ahead[:, None]), across + ahead[:, None], np.inf

@@ -21,6 +21,8 @@ STEP = 0.15  # of a mutation, along each axis that it changes
 NEARBY_PLACES = 40  # over which WHERE is mutated as other axes are over their whole length
 SURVEY = 0.125  # the share of the budget that all families get alike, even after a failure is found
 BARREN = 3  # rounds in which screening passes nothing, after which a family is given up
+TIGHT = 0.4  # the share of screenings that favour edits which leave the least warning
+FRESH, PROVEN = -1, -2
 TESTED = 3  # crashes of a family whose shifts are driven in one round
 # What an encounter lacks of a counted failure, in metres of miss: for each tick by which the escape
 # is too late, for each tick since the alarm fell silent, and for its verdict.
@@ -135,13 +137,13 @@ class Strategy:
             return np.full(len(names), 1 / len(names))
         best = [np.mean([p.cost for p in self._families[n].parents] or [9.0]) for n in names]
         weights = 1 / (0.3 + np.array(best))
-        weights *= [1 + len(self._proven.get(name, ())) ** 0.5 for name in names]
+        weights *= [1 + len(self._proven.get(name, ())) for name in names]
         return weights / weights.sum()
 
     def _points(self, name: str, count: int) -> tuple[Array, Array]:
-        """Return points [count, AXES], and the parent of each; -1 for a fresh one."""
+        """Return points [count, AXES], and where each is from: a parent, FRESH or PROVEN."""
         own, random = self._families[name], self._random
-        points, parent = random.random((count, AXES)), np.full(count, -1)
+        points, parent = random.random((count, AXES)), np.full(count, FRESH)
         if self._config.method == "random":
             return points, parent
         step = STEP * np.exp(0.7 * random.standard_normal((count, 1)))
@@ -158,7 +160,7 @@ class Strategy:
                 np.array(proven)[random.integers(len(proven), size=len(taken))] + step[taken] / 2
             )
             moved[:, [WHERE, SIDE]] = points[taken][:, [WHERE, SIDE]]
-            points[taken] = moved
+            points[taken], parent[taken] = moved, PROVEN
         return points.clip(0, 1), parent
 
     def _draw(self, names: list[str], count: int) -> list[Trial]:
@@ -186,11 +188,13 @@ class Strategy:
     ) -> Array:
         """Choose edits that would count if the driver drove as unedited, or in the parent."""
         drives = np.array([self.site.drive, *(p.drive for p in own.parents)])
-        found = judge(self.site.stage, drives, parent + 1, agents, tracks, wanted)
+        which, is_tight = np.maximum(parent + 1, 0), self._random.random() < TIGHT
+        found = judge(self.site.stage, drives, which, agents, tracks, wanted * 6**is_tight)
         cost = _costs(found)
-        inherited = np.array([0.01, *(p.cost for p in own.parents)])[parent[: len(found)] + 1]
+        inherited = np.array([0.01, *(p.cost for p in own.parents)])[which[: len(found)]]
         able = np.flatnonzero(cost < inherited)
-        return able[np.argsort(cost[able], kind="stable")[:wanted]]
+        warning = (found["step"] - found["alarm"]) * (is_tight & (parent[: len(found)] != PROVEN))
+        return able[np.lexsort((warning[able], cost[able]))[:wanted]]
 
     def learn(self, trials: list[Trial], drives: Array, found: Array, crashed: Array) -> None:
         """Take in a round's drives, their ENCOUNTER, and in which the driver hit the other."""
