@@ -103,7 +103,7 @@ def _from_kerb(site: Site, u: Array, kind: AgentKind, slowest: float, fastest: f
 
     edits = np.zeros(len(step), EDIT)
     edits["agent"], edits["path"], edits["heading"] = agent, STRAIGHT, np.arctan2(dy, dx)
-    edits["x"], edits["y"], edits["z"] = *start.T, route[point, points.Z]
+    edits["x"], edits["y"], edits["z"] = start[:, 0], start[:, 1], route[point, points.Z]
     edits["sets_off"], edits["first_rate"] = np.where(has_kerb, sets_off, LONG_AGO), first_rate
     edits["speed"], edits["new_speed"] = speed, new_speed
     edits["change_time"], edits["change_rate"] = arrives - lead, rate

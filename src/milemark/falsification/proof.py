@@ -282,7 +282,7 @@ def _verdict(
                 found["miss"], found["step"] = max(miss, 0.0), tick
     if time != NONE:
         found["step"] = math.ceil(time)
-    step = found["step"]
+    step = int(found["step"])
     if step == NONE:
         return Verdict.NO_CONTACT.value
     if track[min(step + STAYS, len(track) - 1), X] == ABSENT:
@@ -320,8 +320,9 @@ def _verdict(
         return Verdict.UNAVOIDABLE.value
     if _hits_another(stage, agent, track, step):
         return Verdict.HITS_ANOTHER.value
-    _brake(stage, drive, found["escape"], work)
-    if not _escapes(stage, work, found["escape"], agent, track):
+    first = int(found["escape"])
+    _brake(stage, drive, first, work)
+    if not _escapes(stage, work, first, agent, track):
         return Verdict.UNAVOIDABLE.value
     return Verdict.COUNTS.value
 

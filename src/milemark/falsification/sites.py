@@ -145,7 +145,8 @@ class Ground:
     @cached_property
     def _crosswalks(self) -> Array:
         road = self.scene.map
-        lines = (road.polyline(n)[:, :2] for n in np.flatnonzero(road.kind == MapKind.CROSSWALK))
+        numbers = np.flatnonzero(road.kind == MapKind.CROSSWALK).tolist()
+        lines = (road.polyline(number)[:, :2] for number in numbers)
         return np.array([shapely.multipoints(line).convex_hull for line in lines], object)
 
     def at_crosswalk(self, xy: Array) -> Array:

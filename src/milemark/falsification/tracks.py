@@ -1,7 +1,7 @@
 """Edits, and the tracks that they give the edited road user."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,8 @@ class Paths(NamedTuple):
 @kernel
 def _travel(edit: Array, logged_speed: Array, arcs: Array) -> None:
     """Fill in the metres along the path [T + 2] from the tick before the first on."""
-    speed = arcs[0] = 0.0
+    speed: Any = 0.0
+    arcs[0] = 0.0
     for i in range(len(arcs)):
         time, before = (i - 1) * TIME_STEP, speed
         changing = min(time - edit["change_time"], TIME_STEP)
