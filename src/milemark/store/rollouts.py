@@ -25,7 +25,7 @@ _ZSTD = pa.Codec("zstd", 1)
 def encode_rollouts(rollouts: Rollouts) -> bytes:
     header = {name: getattr(rollouts, name) for name in (*_PLAIN, "route_fits")}
     header["shape"] = [*rollouts.valid.shape, rollouts.actions.shape[1]]
-    header["fields"] = len(EPISODE)
+    header["fields"] = len(EPISODE.descr)
     arrays = (
         rollouts.episodes,
         rollouts.tracks,

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from milemark.learn.batches import Batch
 from milemark.learn.config import MlpConfig, NetworkConfig
+from milemark.learn.heads import HUBER_WIDTH
 from milemark.learn.networks import Network
-from milemark.learn.objectives import HUBER_WIDTH, MIN_SCALE
+from milemark.learn.objectives import MIN_SCALE
 from milemark.learn.training_groups import TrainingGroups
 from milemark.traces.schema import TraceSchema
 

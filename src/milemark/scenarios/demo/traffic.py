@@ -10,8 +10,8 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.scenarios.config import TrafficConfig
 from milemark.scenarios.demo.town import PARKING_WIDTH, Town, town_scene
-from milemark.scenarios.lane_survey import LARGEST_CAR
-from milemark.scenarios.traffic import KERB, SMALLEST_CAR, generate_traffic
+from milemark.scenarios.lane_survey import LARGEST_CAR, SMALLEST_CAR
+from milemark.scenarios.traffic import KERB, generate_traffic
 from milemark.scene import TIME_STEP, AgentKind, MapKind, Scene, Signals
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator

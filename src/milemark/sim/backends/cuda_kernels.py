@@ -56,7 +56,7 @@ def for_each_actor(observe: Callable[..., None], threads: int) -> Callable[..., 
                 SCALAR, bank, pool, sensors, scratch, obs, w, i, index * threads + share, share
             )
 
-    return each_actor  # type: ignore[no-any-return]
+    return each_actor
 
 
 _step_world = world_stepper(_barrier)
