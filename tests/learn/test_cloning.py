@@ -66,7 +66,7 @@ def test_mirrored_inputs_are_those_of_the_mirrored_scene():
         sim = Simulator([scene(movers, edges=[[(3, -9 * side), (9, -4 * side)]])], agents=[[0]])
         return flatten(fields, sim.reset()._asdict())
 
-    fields = input_fields(["ego", "partners", "road", "lights", "rays", "conflicts"])
+    fields = input_fields(["ego", "partners", "road", "lights", "rays", "conflicts"], True)
     assert not torch.allclose(inputs(1), inputs(-1), atol=0.01)
     torch.testing.assert_close(
         Mirror(fields, SimConfig())(inputs(1)), inputs(-1), atol=1e-5, rtol=0

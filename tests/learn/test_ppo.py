@@ -9,9 +9,11 @@ import torch
 
 from milemark import MilemarkError, SimConfig, Simulator, load_policy
 from milemark.learn import muon, ppo, trainer
+from milemark.learn.actor_critic import ActorCritic
 from milemark.learn.config import NetworkConfig, PpoConfig, TrainConfig
 from milemark.learn.dagger import Corrections
 from milemark.learn.inputs import flatten
+from milemark.learn.optimiser import Optimiser
 from milemark.learn.policy import Policy
 from milemark.learn.rollout import advantages
 from milemark.learn.worlds import Corpus, WorldSampler
@@ -123,9 +125,9 @@ def test_an_agent_that_turns_gets_more_replay_worlds():
 def test_daggers_drives_start_part_way_as_those_of_ppo_do(tmp_path, logs, monkeypatch):
     starts, add = [], Corrections.add
 
-    def note_starts(self, policy, sim, random):
+    def note_starts(self, policy, labelled, sim, random):
         starts.extend(sim.start_steps.tolist())
-        add(self, policy, sim, random)
+        add(self, policy, labelled, sim, random)
 
     monkeypatch.setattr(Corrections, "add", note_starts)
     Pipeline(tmp_path / "w", [logs], settings=[*SMALL_PPO, "train.ppo.steps=0"]).run("train")
@@ -169,8 +171,12 @@ def test_a_reward_term_without_a_value_for_each_row_is_named(with_reward):
 def test_dagger_keeps_the_corrections_of_every_round(demo_scenes):
     policy, random = Policy(SimConfig(), NetworkConfig()), torch.Generator()
     corrections = Corrections(["a demonstration"])
+
+    def labelled(columns):
+        return flatten(policy.fields, columns), columns["action"]
+
     for log in demo_scenes[:2]:
-        corrections.add(policy, Simulator([log], policy.sim), random)
+        corrections.add(policy, labelled, Simulator([log], policy.sim), random)
     scenes = {corrections.sources[episode] for episode in corrections.steps.episode.tolist()}
     assert scenes == {log.id for log in demo_scenes[:2]}
 
@@ -192,6 +198,24 @@ def test_muon_steps_as_pytorchs_own_does(shape, monkeypatch):
     torch.testing.assert_close(ours, theirs, atol=0.004, rtol=0)
 
 
+@pytest.mark.parametrize("width", [2, 64])
+@pytest.mark.parametrize("kind", ["mlp", "sets", "table"])
+def test_muon_trains_the_hidden_layers_and_never_the_output_layer(kind, width):
+    inputs = ("ego", "partners", "manoeuvres")
+    network = NetworkConfig(kind=kind, inputs=inputs, width=width)
+    config = PpoConfig(muon=True)
+    agent = ActorCritic(Policy(SimConfig(task="route", manoeuvres=True), network), config)
+    groups = Optimiser(agent, config).parts["muon"].param_groups
+    for part, group in zip((agent.actor, agent.critic), groups, strict=True):
+        called = []
+        for layer in part.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.register_forward_hook(lambda layer, *_, log=called: log.append(layer.weight))
+        part(torch.zeros(1, len(part.centre)))
+        assert called[-1] not in set(group["params"])
+        assert set(group["params"]) == set(called[:-1]) or width <= agent.actor.outputs
+
+
 def test_the_set_encoder_ignores_order_and_empty_slots(demo_scenes):
     policy = Policy(
         SimConfig(max_partners=40),
@@ -211,16 +235,18 @@ class Tiny(nn.Module):
         super().__init__()
         self.layer = nn.Linear(shapes["ego"][0], outputs)
     def forward(self, inputs):
+        assert [*inputs][:5] == ["ego", "road", "road_mask", "hazards", "hazard_mask"]
         return self.layer(inputs["ego"])
 """
 
 
 @pytest.mark.parametrize("kind", ["sets", "my_network:Tiny"])
 def test_other_networks_go_through_the_pipeline(tmp_path, logs, monkeypatch, kind):
+    inputs = "[ego, road, hazards]"
     run = Pipeline(
         tmp_path / "w",
         [logs],
-        settings=[*SMALL_PPO, f"train.network.kind={kind}", "train.network.inputs=[ego, road]"],
+        settings=[*SMALL_PPO, f"train.network.kind={kind}", f"train.network.inputs={inputs}"],
     )
     (tmp_path / "w/my_network.py").write_text(NETWORK)
     monkeypatch.chdir(tmp_path / "w")
@@ -255,6 +281,7 @@ def test_compiled_training_has_the_losses_of_plain_training(tmp_path, logs):
 COMPILES = """
 import torch
 from milemark.learn.compiling import as_configured
+from milemark.learn.actor_critic import ActorCritic
 from milemark.learn.config import PpoConfig
 
 as_configured(lambda x: x.sin(), PpoConfig(compile=True))(torch.ones(3))

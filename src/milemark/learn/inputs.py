@@ -1,5 +1,6 @@
 """Observations as the flat vectors that the network reads, and their mirror images."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -10,12 +11,13 @@ from milemark.sim.config import SimConfig
 from milemark.sim.observation import observation_groups, observation_shapes
 
 
-def input_fields(names: Sequence[str]) -> list[str]:
-    """The observation fields of these groups. Only a set needs its mask: elsewhere 0 says it."""
+def input_fields(names: Sequence[str], every_mask: bool = False) -> list[str]:
+    """Return the observation fields of these groups, with every mask or only those of the sets."""
     groups = observation_groups(SimConfig())
     fields = []
     for name in names:
-        fields += [name, groups[name].mask] if name in groups and groups[name].is_set else [name]
+        has_mask = name in groups and groups[name].mask and (every_mask or groups[name].is_set)
+        fields += [name, groups[name].mask] if has_mask else [name]
     return fields
 
 
@@ -31,13 +33,16 @@ class Mirror:
         self, fields: Sequence[str], config: SimConfig, device: torch.device | None = None
     ) -> None:
         shapes, groups = observation_shapes(config), observation_groups(config)
+        masked = {group.mask: group for group in groups.values()}
         sources: list[int] = []
         signs: list[float] = []
         for name in fields:
             first = len(sources)
-            if name not in groups:  # a set's mask
-                sources += range(first, first + shapes[name][0])
-                signs += [1.0] * shapes[name][0]
+            if name in masked:
+                slots, flags = shapes[name][0], math.prod(shapes[name][1:])
+                for twin_slot in map(masked[name].mirror_slot, range(slots)):
+                    sources += range(first + twin_slot * flags, first + (twin_slot + 1) * flags)
+                signs += [1.0] * (slots * flags)
                 continue
             group = groups[name]
             names = [column.name for column in group.columns]

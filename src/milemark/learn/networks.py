@@ -12,7 +12,7 @@ from milemark.base.errors import SettingError
 from milemark.base.plugins import load_plugin
 from milemark.learn.config import NetworkConfig
 from milemark.sim.config import SimConfig
-from milemark.sim.observation import ON_ROUTE, observation_groups
+from milemark.sim.observation import ON_ROUTE, is_mask, observation_groups
 
 Shapes = Mapping[str, tuple[int, ...]]
 # The groups that are sets, with their masks.
@@ -128,10 +128,10 @@ class Network(nn.Module):
             self.body = theirs(self.shapes, outputs)
 
     def fit_scales(self, sample: Tensor, least: float) -> None:
-        """Lists are left as they are for networks that read them by slot, so that 0 stays
+        """Sets and masks are left as they are for networks that read them by slot, so that 0 stays
         'empty'.
         """
-        lists = (*MASK_OF, *MASK_OF.values())
+        lists = (*MASK_OF, *filter(is_mask, self.shapes))
         plain = torch.cat(
             [
                 torch.full((n,), self._flat or name not in lists)
@@ -168,7 +168,7 @@ class Network(nn.Module):
         parts = zip(self.shapes.items(), inputs.split(self._sizes, dim=1), strict=True)  # type: ignore[no-untyped-call]
         named = {name: part.reshape(len(part), *shape) for (name, shape), part in parts}
         return self.body(
-            {name: part > 0 if name in MASK_OF.values() else part for name, part in named.items()}
+            {name: part > 0 if is_mask(name) else part for name, part in named.items()}
         )
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from torch import Tensor, nn
 
 from milemark.base.errors import MilemarkError
-from milemark.learn.config import NetworkConfig
+from milemark.learn.config import BUILT_IN_NETWORKS, NetworkConfig
 from milemark.learn.heads import Fields, Head, RawHead, TableHead
 from milemark.learn.inputs import flatten, input_fields
 from milemark.learn.networks import Network, Shapes
@@ -37,15 +37,18 @@ class Policy(nn.Module):
 
     `trained_in` holds the simulator's settings in training. `sim` holds those to run it with, which
     lack the groups that it does not read. `shielded` says whether `milemark.load_driver` puts it
-    behind the shield by default.
+    behind the shield by default. `fields` are the observation's fields that its network gets.
     """
 
     kind: ClassVar[str] = "driving"
     sim_class: ClassVar[type[SimConfig]] = SimConfig
 
-    def __init__(self, sim: SimConfig, config: NetworkConfig) -> None:
+    def __init__(
+        self, sim: SimConfig, config: NetworkConfig, fields: list[str] | None = None
+    ) -> None:
         super().__init__()
-        self.config, self.fields = config, input_fields(config.inputs)
+        is_a_users = config.kind not in BUILT_IN_NETWORKS
+        self.config, self.fields = config, fields or input_fields(config.inputs, is_a_users)
         self.trained_in, self.sim = sim, only_read(sim, self.fields)
         self.training_groups: TrainingGroups | None = None
         self.shielded = self.sim.task == "route" and self.sim.manoeuvres
@@ -70,6 +73,7 @@ class Policy(nn.Module):
         return {
             "kind": self.kind,
             "shielded": self.shielded,
+            "fields": self.fields,
             **settings,
             **self._described_inputs(),
         }
@@ -78,7 +82,9 @@ class Policy(nn.Module):
     def from_about(cls, about: dict[str, Any], origin: object) -> Self:
         """Return an untrained policy with the settings of the policy file `origin`."""
         network = about["network"] | {"inputs": tuple(about["network"]["inputs"])}
-        policy = cls(cls.sim_class(**about["sim"]), NetworkConfig(**network))
+        # Files that do not list their fields had only the sets' masks.
+        fields = about.get("fields") or input_fields(network["inputs"])
+        policy = cls(cls.sim_class(**about["sim"]), NetworkConfig(**network), fields)
         check_inputs(origin, about, policy._described_inputs())
         policy.shielded = about["shielded"]
         return policy

@@ -187,7 +187,7 @@ class Trainer:
                 network, self._objective, self.batches, config, random, self._scenes, on_loss
             )
         # Their weights are still random, and would steer the car once the inputs are not zero.
-        network.ignore(input_fields(self.blank_groups))
+        network.ignore(input_fields(self.blank_groups, every_mask=True))
         self.state.served = served.tolist()
 
     def _dagger(self) -> None:
