@@ -18,13 +18,13 @@ from milemark.sim.observation import STEER, Group
 STEERING_SPAN = 0.5  # of the curvature action, for an output of 1
 
 
-def _unpacked(extra: Tensor) -> dict[str, Tensor]:
+def unpacked(extra: Tensor) -> dict[str, Tensor]:
     """Return the groups that lie end to end in `obs.extra`."""
     values = extra[..., 0]
     paths = values[:, layout.FIRST_PATH : layout.FIRST_CEILING]
     return {
         "ego": values[:, : layout.FIRST_PATH],
-        "paths": paths.unflatten(1, (len(layout.PATH_SLOTS), len(layout.PATH))),
+        "paths": paths.reshape(len(paths), len(layout.PATH_SLOTS), len(layout.PATH)),
         "ceilings": extra[:, layout.FIRST_CEILING :],
     }
 
@@ -45,7 +45,7 @@ class GatedPolicy(Policy):
     def act(self, fields: Mapping[str, Tensor]) -> Tensor:
         """It also takes the fields of 0.2.0's observation, in place of `extra`."""
         if "extra" in fields and fields["extra"].shape[1] == layout.VALUES:
-            fields = {**fields, **_unpacked(fields["extra"])}
+            fields = {**fields, **unpacked(fields["extra"])}
         outputs, ego = self.outputs(fields), fields["ego"]
         if "hazards" in self.fields:
             outputs = with_emergency_brake(outputs, fields["hazards"])

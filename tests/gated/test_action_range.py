@@ -1,29 +1,37 @@
-"""The range that a route policy's actions keep to, and the way round a standing vehicle."""
+"""The range that a gated policy's actions keep to, and the way round a standing vehicle."""
 
 import numpy as np
 import pytest
 import torch
 
-from milemark import SimConfig, Simulator
+from milemark import Simulator
+from milemark.gated.observation import GatedSimConfig
+from milemark.gated.policy import GatedPolicy, unpacked
 from milemark.learn.config import NetworkConfig
-from milemark.learn.policy import Policy
 from milemark.scene import SignalState
-from support.driving import coast, column, drive_out
+from support.driving import coast, drive_out
+from support.gated import gated_column
 from support.logs import car
 from support.roads import FORK, ON, along, kerbs, lane, road_scene, straight, through_fork
 
-ROUTE = SimConfig(task="route")
-HEAD = Policy(ROUTE, NetworkConfig(inputs=("ego",)))
+ROUTE = GatedSimConfig(task="route")
 ROAD = straight((0, 0), (400, 0))
 STEPS = 301
 ACROSS = np.pi + 0.5  # the heading of an oncoming car that has begun a left turn
 
 
+def actions_for(push, obs):
+    """The actions of a gated policy whose network gives this acceleration and no steering."""
+    policy = GatedPolicy(ROUTE, NetworkConfig(inputs=("ego",), width=1))
+    policy.outputs = lambda fields: torch.stack([push, torch.zeros_like(push)], dim=1)
+    return policy(obs)
+
+
 def within_range(sim):
     """Speed up to 8 m/s as far as all ceilings allow, and steer by pure pursuit."""
     obs = sim.observe()
-    push = obs.ceilings.amin(dim=(1, 2)).minimum((8 - sim.pose[:, 3]) / 20)
-    return HEAD.actions_of(torch.stack([push, torch.zeros_like(push)], dim=1), obs.ego)
+    ceiling = unpacked(obs.extra)["ceilings"].amin(dim=(1, 2))
+    return actions_for(ceiling.minimum((8 - sim.pose[:, 3]) / 20), obs)
 
 
 def drive(movers, road, lights=None):
@@ -38,13 +46,13 @@ def drive(movers, road, lights=None):
 def test_a_correction_is_smaller_at_a_higher_speed(speed, most):
     sim = Simulator([road_scene([along(ROAD, 0, speed)], [lane(1, ROAD)])], ROUTE, agents=[[0]])
     for side in ("most_left", "most_right"):
-        assert column(sim, sim.observe(), "ego", side)[0] == pytest.approx(most, abs=1e-3)
+        assert gated_column(sim.observe(), "ego", side)[0] == pytest.approx(most, abs=1e-3)
 
 
 def test_braking_ends_at_a_standstill():
     sim = Simulator([road_scene([along(ROAD, 0, 3)], [lane(1, ROAD)])], ROUTE, agents=[[0]])
     for _ in range(5):
-        sim.step(HEAD.actions_of(torch.tensor([[-1.0, 0]]), sim.observe().ego))
+        sim.step(actions_for(torch.tensor([-1.0]), sim.observe()))
     assert sim.pose[0, 3] == pytest.approx(0, abs=1e-4)
 
 
@@ -80,7 +88,7 @@ def test_a_policy_brakes_fully_in_an_emergency_whatever_its_network_gives(gap, r
     speeds = np.maximum(20 - rate * 0.1 * np.arange(61), 0)
     movers = [along(ROAD, 0, 20), along(ROAD, gap + 4, speeds)]
     sim = Simulator([road_scene(movers, [lane(1, ROAD)])], ROUTE, agents=[[0]])
-    policy = Policy(ROUTE, NetworkConfig(inputs=("ego", "hazards"))).requires_grad_(False)
+    policy = GatedPolicy(ROUTE, NetworkConfig(inputs=("ego", "hazards"))).requires_grad_(False)
     for weights in policy.parameters():
         weights.zero_()
     obs = sim.step(coast(sim)).obs

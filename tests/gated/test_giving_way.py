@@ -1,22 +1,23 @@
-"""Other vehicles' paths at a junction, who has priority, the ceilings, and gridlocks."""
-
-from dataclasses import replace
+"""Other vehicles' paths at a junction, who has priority, and the ceilings."""
 
 import numpy as np
 import pytest
 import torch
-from milemark.sim.observe.ceilings import CONTACT, LEAD
-from milemark.sim.observe.paths import ENTERED, NEXT, PRIORITY
 
-from milemark import SimConfig, Simulator, TrafficConfig, generate_traffic
+from milemark import Simulator
+from milemark.gated.ceilings import CONTACT, LEAD
+from milemark.gated.layout import CEILING_SLOTS
+from milemark.gated.observation import GatedSimConfig
+from milemark.gated.paths import ENTERED, NEXT, PRIORITY
+from milemark.gated.policy import unpacked
 from milemark.readers.polylines import Polyline
 from milemark.scene import MapKind, SignalState
-from milemark.sim.observation import CEILING_SLOTS
-from support.driving import coast, column, drive_out, hold
+from support.driving import coast, drive_out, hold
+from support.gated import gated_column
 from support.logs import car
 from support.roads import FORK, ON, along, bend, edge, lane, road_scene, straight, through_fork
 
-ROUTE = SimConfig(task="route")
+ROUTE = GatedSimConfig(task="route")
 # Eastward up to x = -10, and then on or to the left. One lane comes the other way, and one crosses.
 APPROACH = straight((-100, -2), (-10, -2))
 AHEAD = straight((-10, -2), (200, -2))
@@ -50,12 +51,20 @@ def junction(*movers, extra=(), lights=None):
     return Simulator([road_scene(movers, [*JUNCTION, *extra], lights)], ROUTE, agents=[[0]])
 
 
+def ceilings_of(obs):
+    return unpacked(obs.extra)["ceilings"]
+
+
+def filled_paths(obs):
+    return unpacked(obs.extra)["paths"][0].any(dim=1).nonzero().flatten().tolist()
+
+
 def within_ceilings(sim, rules=CEILING_SLOTS):
     """Speed up as far as these ceilings allow, and steer by pure pursuit."""
     obs = sim.observe()
-    ceilings = obs.ceilings[:, [CEILING_SLOTS.index(rule) for rule in rules], 0]
+    ceilings = ceilings_of(obs)[:, [CEILING_SLOTS.index(rule) for rule in rules], 0]
     push = ceilings.amin(dim=1).clamp(max=0.4).maximum(hold(sim)[:, 0])
-    return torch.stack([push, torch.from_numpy(column(sim, obs, "ego", "route_steer"))], dim=1)
+    return torch.stack([push, gated_column(obs, "ego", "route_steer")], dim=1)
 
 
 @pytest.mark.parametrize(
@@ -78,14 +87,14 @@ def within_ceilings(sim, rules=CEILING_SLOTS):
 )
 def test_one_who_turns_or_has_a_sign_gives_way(way, other, options, slot):
     sim = junction(own_car(way, -16), other, **options)
-    filled = sim.observe().path_mask[0].nonzero().flatten().tolist()
+    filled = filled_paths(sim.observe())
     assert filled == ([] if slot is None else [slot])
 
 
 def test_a_path_is_placed_by_the_gaps_of_both_cars():
     sim = junction(own_car(AHEAD, -16), from_the_left(30))
-    obs = sim.observe()
-    gap, its_gap = (7.5 / obs.paths[0, NEXT, place].item() - 10 for place in (0, 3))
+    paths = unpacked(sim.observe().extra)["paths"]
+    gap, its_gap = (7.5 / paths[0, NEXT, place].item() - 10 for place in (0, 3))
     assert gap == pytest.approx(16 - 2 - 2 - 1 - 0.6, abs=0.05)  # its side, and the clearance
     assert its_gap == pytest.approx(32 - 2 - 1, abs=0.05)
 
@@ -95,9 +104,9 @@ def test_a_car_that_has_stopped_keeps_its_path_and_one_in_that_path_is_told():
     sim = junction(own_car(AHEAD, -17), stopping)
     for _ in range(10):
         obs = sim.step(coast(sim)).obs
-    assert obs.path_mask[0].nonzero().flatten().tolist() == [ENTERED]
-    assert column(sim, obs, "paths", "speed")[0, ENTERED] == 0
-    assert 0 < column(sim, obs, "paths", "recency")[0, ENTERED] < 1
+    assert filled_paths(obs) == [ENTERED]
+    assert gated_column(obs, "paths", "speed")[0, ENTERED] == 0
+    assert 0 < gated_column(obs, "paths", "recency")[0, ENTERED] < 1
 
 
 @pytest.mark.parametrize("heeds", [True, False])
@@ -127,13 +136,13 @@ def test_within_the_ceilings_a_car_comes_to_rest_before_what_is_in_its_way(
     assert sim.active.all()
     assert sim.pose[0, 3] == pytest.approx(0, abs=0.01)
     assert x - 6 < sim.pose[0, 0] + log.origin[0] < x
-    assert obs.ceilings[0, CEILING_SLOTS.index(rule), 0] < 0
+    assert ceilings_of(obs)[0, CEILING_SLOTS.index(rule), 0] < 0
 
 
 def test_a_stalled_car_lowers_the_ceiling_even_while_another_hides_it():
     def ceiling(*others):
         log = road_scene([through_fork(ON, 60, 15), through_fork(ON, 45, 15), *others], FORK)
-        return Simulator([log], ROUTE, agents=[[0]]).observe().ceilings[0, LEAD, 0]
+        return ceilings_of(Simulator([log], ROUTE, agents=[[0]]).observe())[0, LEAD, 0]
 
     assert ceiling(car(-26, speed=0, steps=61)) < 0 < ceiling()
 
@@ -151,7 +160,7 @@ def test_a_stalled_car_lowers_the_ceiling_even_while_another_hides_it():
 )
 def test_the_contact_ceiling_brakes_for_where_another_could_come_to_rest(other, must_brake):
     sim = junction(own_car(AHEAD, -9, speed=6), other)
-    assert (sim.observe().ceilings[0, CONTACT, 0] < 0) == must_brake
+    assert (ceilings_of(sim.observe())[0, CONTACT, 0] < 0) == must_brake
 
 
 def test_cars_that_only_heed_the_lead_meet_in_a_junction_and_the_contact_ceiling_prevents_it():
@@ -179,36 +188,3 @@ def test_a_car_that_could_not_clear_a_junction_waits_before_anothers_path(its_y,
     nose = sim.pose[0, 0] + sim.scenes[0].origin[0] + 2
     assert sim.pose[0, 3] == pytest.approx(0, abs=0.01)
     assert (nose < -3) == keeps_clear  # where the other's path begins
-
-
-def test_generated_cars_leave_before_a_road_edge_that_ends_their_lane():
-    road = road_scene([], [lane(1, straight((0, 0), (150, 0))), edge((153.5, -9), (153.5, 9))])
-    world = generate_traffic(road, TrafficConfig(erratic=0, pedestrians=0))
-    sim = Simulator([world], ROUTE)
-    results = drive_out(sim, Simulator.idm_actions)
-    assert sum(result.truncated.sum() for result in results[:120]) == len(sim)
-
-
-@pytest.mark.parametrize(
-    ("clears", "face_to_face", "expected"), [(True, True, 2), (False, True, 0), (True, False, 0)]
-)
-def test_cars_that_block_each_other_are_taken_away_and_a_queue_is_not(
-    clears, face_to_face, expected
-):
-    lanes = [lane(1, straight((0, 0), (300, 0))), lane(2, straight((300, 4), (0, 4)))]
-    road = road_scene([], lanes)
-    traffic = TrafficConfig(cars=2, erratic=0, pedestrians=0, jitter=0, clear_gridlocks=clears)
-    world = generate_traffic(road, traffic)
-    eastward, westward = (
-        world.traffic.car_spawns[world.traffic.car_spawns["cos"] * way > 0][:1].copy()
-        for way in (1, -1)
-    )
-    spawns = np.concatenate([eastward, westward if face_to_face else eastward])
-    spawns["speed"], spawns["y"] = 0, 2 - road.origin[1]
-    spawns["x"] = np.array([146, 154]) - road.origin[0]
-    sim = Simulator([world._replace(traffic=replace(world.traffic, car_spawns=spawns))], ROUTE)
-    results = [sim.step(hold(sim)) for _ in range(12)]
-    assert sum(result.terminated.sum() for result in results) == expected
-    cost = sum(result.reward_terms[:, -2].sum() for result in results)
-    assert cost == -expected * ROUTE.route_reward.gridlock
-    assert not sim.mileage().incidents.any()
