@@ -15,7 +15,8 @@ from milemark.learn.checkpoints import TrainState, checkpoint_bytes, load_checkp
 from milemark.learn.config import NetworkConfig, PpoConfig
 from milemark.learn.optimiser import Optimiser
 from milemark.learn.policy import Policy, save_policy
-from milemark.sim import observation
+from milemark.sim import dynamics, observation, steering
+from milemark.sim.observe.table import obstacles
 from milemark.store import episodes
 from support.frozen import frozen_files
 
@@ -111,6 +112,33 @@ def test_a_policy_of_another_observation_or_a_newer_version_is_refused(tmp_path,
     save_policy(Policy(SimConfig(), NetworkConfig()), tmp_path / "p")
     edit_policy(tmp_path / "p", edit)
     with pytest.raises(MilemarkError, match=complaint):
+        load_policy(tmp_path / "p")
+
+
+TABLE_POLICY = (
+    SimConfig(task="route", manoeuvres=True),
+    NetworkConfig(kind="table", inputs=("ego", "hazards", "manoeuvres")),
+)
+
+
+@pytest.mark.parametrize("group", ["hazards", "manoeuvres"])
+def test_a_policy_whose_slots_were_in_another_order_is_refused(tmp_path, group):
+    save_policy(Policy(*TABLE_POLICY), tmp_path / "p")
+    edit_policy(tmp_path / "p", lambda about: about["slots"][group].reverse())
+    with pytest.raises(MilemarkError, match=f"slot 0 of {group} was"):
+        load_policy(tmp_path / "p")
+
+
+@pytest.mark.parametrize(
+    ("module", "name"), [(steering, "SETTLING"), (obstacles, "BOX_MARGIN"), (dynamics, "REAR_AXLE")]
+)
+def test_a_change_of_a_constant_behind_the_inputs_refuses_a_policy(
+    tmp_path, monkeypatch, module, name
+):
+    save_policy(Policy(*TABLE_POLICY), tmp_path / "p")
+    load_policy(tmp_path / "p")
+    monkeypatch.setattr(module, name, getattr(module, name) * 2)
+    with pytest.raises(MilemarkError, match=rf"\.{name} was"):
         load_policy(tmp_path / "p")
 
 

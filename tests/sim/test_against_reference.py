@@ -31,7 +31,7 @@ def random_scene(seed):
             bottom=random.choice([0, 0, 0, 1.2, 7]),
             size=size,
             kind=1 if number < 11 and number != 4 else int(random.integers(1, 4)),
-            invalid=random.integers(number < 5, 20, 3),
+            invalid=[*random.integers(number < 5, 20, 3), *range(max(number - 8, 0) * 2)],
         )
         mover.position[:, 2] += np.linspace(0, random.uniform(-0.2, 0.2), 20)
         movers.append(mover)
@@ -134,6 +134,9 @@ def test_random_driving_gives_the_references_observations_rewards_and_events(on_
         for n, me in enumerate(world.driven.values()):
             for name in ("goal", "collision", "offroad", "red_light"):
                 assert getattr(events, f"{name}_step")[n] == me.first.get(name, [-1])[0]
+            artefact = me.first.get("artefact", [-1])[0]
+            if not 0 <= events.collision_step[n] <= artefact:  # after that, it does not matter
+                assert events.artefact_step[n] == artefact
             assert events.hit_agent[n] == min(me.first.get("collision", [0, [-1]])[1])
             assert events.hit_edge[n] in me.first.get("offroad", [0, [-1]])[1]
             assert events.ade[n] == pytest.approx(
@@ -141,7 +144,7 @@ def test_random_driving_gives_the_references_observations_rewards_and_events(on_
             )
             seen += me.first or ["timeout"]
         seen += ["held" for follower in world.followers.values() if follower.was_held]
-    for name in ("goal", "collision", "offroad", "red_light", "timeout", "held"):
+    for name in ("goal", "collision", "offroad", "red_light", "artefact", "timeout", "held"):
         assert seen.count(name) >= 3, name
 
 

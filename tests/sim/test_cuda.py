@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from milemark import MilemarkError, SimConfig, Simulator
+from milemark.gated.observation import GatedSimConfig
 from milemark.sim.backends import devices
 from milemark.sim.memory.bank import Room
 from milemark.sim.memory.buffers import DeviceArray
@@ -22,13 +23,15 @@ from support.real_data import ROOT
 
 pytest.importorskip("numba_cuda")
 
+from milemark.gated import cuda_kernels as gated_kernels
 from milemark.sim.backends import cuda_kernels, cuda_launch, warps
 from milemark.sim.backends.cuda import CudaBackend
 
 KERNELS = [
     function
-    for name, function in inspect.getmembers(cuda_kernels, inspect.isfunction)
-    if function.__module__ == cuda_kernels.__name__ and not name.startswith("_")
+    for module in (cuda_kernels, gated_kernels)
+    for name, function in inspect.getmembers(module, inspect.isfunction)
+    if function.__module__ == module.__name__ and not name.startswith(("_", "for_each"))
 ]
 MAX_PARAMETER_BYTES = 32764  # of a launch, from Volta on
 
@@ -55,9 +58,10 @@ def launches(monkeypatch):
 
     monkeypatch.setattr(CudaBackend, "_launch", launch)
     monkeypatch.setattr("milemark.sim.simulator.open_backend", lambda *_: CudaBackend("cpu"))
-    sim = Simulator([crossing()], SimConfig(task="route"))
-    sim.expert_actions()
-    sim.step(torch.zeros(len(sim), 2))
+    for config in (GatedSimConfig(task="route"), SimConfig(task="route", manoeuvres=True)):
+        sim = Simulator([crossing()], config)
+        sim.expert_actions()
+        sim.step(torch.zeros(len(sim), 2))
     return given
 
 
@@ -122,10 +126,11 @@ for name, check in checks(trial, "cuda").items():
 
 
 def test_the_kernels_give_the_cpus_answers_under_the_cuda_simulator():
+    paths = os.pathsep.join(str(ROOT / folder) for folder in ("src", "tests"))
     done = subprocess.run(
         [sys.executable, "-c", SIMULATED],
         cwd=ROOT,
-        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": str(ROOT / "tests")},
+        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": paths},
         capture_output=True,
         text=True,
     )

@@ -92,7 +92,7 @@ class Follower(Cruiser):
 
     def __call__(self, obs):
         self.obs = obs
-        x = obs.partners[:, 0, 0] * self.needed_sim.radius
+        x = obs.partners[:, 0, 0] * self.sim.radius
         actions = super().__call__(obs)
         actions[:, 0] = torch.where((x > 0) & (x < 14), -obs.ego[:, 0] * 20, actions[:, 0])
         return actions
@@ -148,6 +148,6 @@ def test_a_traffic_policy_of_the_goal_task_or_with_bad_actions_is_refused():
     with pytest.raises(MilemarkError, match=r"traffic policy must return .* \(1, 2\)"):
         Simulator([log], agents=[[0]], traffic=Confused(ROUTE)).step([[0, 0]])
     policy = Cruiser(ROUTE)
-    policy.needed_sim = SimConfig()
+    policy.sim = SimConfig()
     with pytest.raises(MilemarkError, match="trained on the route task"):
         Simulator([log], traffic=policy)

@@ -221,6 +221,16 @@ class Driven:
         self.active = self.present = True
         self.keeps_to_road = scene.agents.kind[agent] not in (2, 3)
         self.errors, self.first = [], {}
+        self.speeds, self.excused = [abs(self.speed)], set()
+
+    def had_no_chance(self, appeared):
+        """Whether it has not yet gone the distance in which it could have stopped since a tick.
+
+        That is 0.75 s of reaction and then braking at 6 m/s2. After 3.2 s it has had its chance.
+        """
+        speed, *since = self.speeds[appeared:]
+        stopping = 0.75 * speed + speed**2 / 12
+        return len(since) < 32 and (len(since) <= 7 or 0.1 * sum(since) < stopping)
 
     def distance(self):
         return math.dist(self.goal, self.body.xy)
@@ -237,6 +247,7 @@ class Driven:
             rear = rear + rotate((travel, 0), body.heading + curvature * travel / 2)
             body.heading += curvature * travel
         self.speed += change
+        self.speeds.append(abs(self.speed))
         body.xy = rear + rotate(axle, body.heading)
         body.velocity = rotate((self.speed, self.speed * curvature * axle[0]), body.heading)
         body.bottom = min(self.marks, key=lambda point: math.dist(point.xy, body.xy)).bottom
@@ -261,6 +272,19 @@ class World:
             for index, ends in pieces(scene, kinds, longest=10, tolerance=0.1)
         ]
         self._replay()
+        self.last_seen, self.appeared = {}, {}
+        self._note_newcomers()
+
+    def _note_newcomers(self):
+        """A newcomer was not there for the last second, or has jumped 10 m in a tick."""
+        for other in self.others(None):
+            tick, xy = self.last_seen.get(other.agent, (-math.inf, None))
+            absent = self.tick - tick - 1
+            if self.tick and (absent >= 10 or (not absent and math.dist(xy, other.xy) >= 10)):
+                self.appeared[other.agent] = self.tick
+            elif absent:
+                self.appeared.pop(other.agent, None)
+            self.last_seen[other.agent] = self.tick, other.xy
 
     def _travel(self, agent):
         xy = self.scene.agents.position[agent, self.scene.agents.valid[agent], :2]
@@ -283,7 +307,16 @@ class World:
         edges = edges_hit(self.edges, me.body) if me.keeps_to_road else {}
         margins = [*agents.values(), *edges.values(), me.distance() - 2]
         self.doubtful |= min(map(abs, margins)) < TOUCH
-        return touched(agents), touched(edges)
+        # A contact with a newcomer that could not be avoided is the log's, for as long as it lasts.
+        me.excused = {
+            agent
+            for agent in touched(agents)
+            if agent in me.excused
+            or (agent in self.appeared and me.had_no_chance(self.appeared[agent]))
+        }
+        if me.excused:
+            me.first.setdefault("artefact", (self.tick, me.excused))
+        return [agent for agent in touched(agents) if agent not in me.excused], touched(edges)
 
     def _runs_red(self, me):
         """The lights must stand apart, on lanes that do not turn, with no red that turns green."""
@@ -308,6 +341,7 @@ class World:
                 me.move(moving[me])
             else:
                 me.body = me.body.coming_from(me.body)
+        self._note_newcomers()
 
     def step(self, actions):
         """Rows of reward, terminated, truncated, collision, off-road and red light."""

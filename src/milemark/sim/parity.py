@@ -6,7 +6,7 @@ and for any other a field may differ in a small share of the rows in which it sa
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,7 +17,7 @@ from milemark.scene import TIME_STEP, Agents, MapKind, RoadMap, Scene, Signals, 
 from milemark.sim.casting import Playable
 from milemark.sim.config import SimConfig
 from milemark.sim.launcher import TrafficPolicy
-from milemark.sim.observation import SEGMENT, Group, observation_groups
+from milemark.sim.observation import SEGMENT, Group, Observation, observation_groups
 from milemark.sim.results import StepResult
 from milemark.sim.simulator import Simulator
 
@@ -148,13 +148,18 @@ def compare(
     steps: int,
     agents: list[list[int]] | None = None,
     traffic: TrafficPolicy | None = None,
+    driver: Callable[[Observation[Tensor]], Tensor] | None = None,
+    prepare: Callable[[Simulator], None] = lambda sim: None,
 ) -> Parity:
     """Step these worlds on the CPU and on a device, by the expert with noise, and compare.
 
-    `traffic` must take observations on either.
+    `traffic` and `driver`, whose actions are only compared, must take observations on either.
+    `prepare` is first called on both simulators.
     """
     cpu = Simulator(scenes, config, "cpu", agents=agents, traffic=traffic)
     other = Simulator(scenes, config, device, agents=agents, traffic=traffic)
+    prepare(cpu)
+    prepare(other)
     random = torch.Generator().manual_seed(0)
     parity = Parity()
     for _ in range(steps):
@@ -164,7 +169,11 @@ def compare(
             parity.add(name, advised[name], _rows_that_differ(advised[name], theirs))
         actions = advised["expert"] + ACTION_NOISE * torch.randn(len(cpu), 2, generator=random)
         expected = cpu.step(actions, restart=True)
-        add_step(parity, config, expected, other.step(actions.to(other.device), restart=True))
+        found = other.step(actions.to(other.device), restart=True)
+        add_step(parity, config, expected, found)
+        if driver:
+            ours = driver(expected.obs)
+            parity.add("driver", ours, _rows_that_differ(ours, driver(found.obs).cpu()))
     return parity
 
 
