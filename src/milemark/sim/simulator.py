@@ -27,6 +27,7 @@ from milemark.sim.memory.buffers import kernel_view
 from milemark.sim.memory.packing import Casting
 from milemark.sim.memory.pool import Layout, WorldPool
 from milemark.sim.observation import Observation
+from milemark.sim.perceived import Perceived, perceived_past
 from milemark.sim.plans import plans_as_paths
 from milemark.sim.results import Events, Mileage, StepResult
 from milemark.sim.spec import SimulatorError, WorldSpec
@@ -396,6 +397,12 @@ class Simulator:
         """Return every world's record at once. On the CPU it is a view, which steps write to."""
         with self._lock:
             return trails_of(self._pool)
+
+    def perceived(self, rows: ArrayLike, ticks: int) -> Perceived:
+        """Return the last ticks, up to now, as some active rows perceived them."""
+        with self._lock:
+            index = self._active_rows(rows)
+            return perceived_past(self._pool, self.config, index, self.agent[index], ticks)
 
     def played(self, world: int) -> Scene:
         """Return a world's scene, with what has been played in the place of its log."""

@@ -73,6 +73,12 @@ class _Shelf:
         assert self._buffer is not None
         return self._buffer.view
 
+    def read(self) -> Array:
+        """Return the whole on the host."""
+        self.view()
+        assert self._buffer is not None
+        return self._buffer.read()
+
     def _with_room(self) -> Buffer:
         old = self._buffer
         if old is not None and old.shape[-1] >= self.used + WIDTH:
@@ -137,6 +143,11 @@ class MapBank:
                 grids = Grid(*views[-len(Grid._fields) :])
                 self._tables = Bank._make([*views[: -len(Grid._fields)], grids])
             return self._tables
+
+    def specs(self) -> Array:
+        """Return the `Spec` records by number, on the host."""
+        with self._lock:
+            return self._shelves["specs"].read()
 
     @property
     def is_due_for_review(self) -> bool:
