@@ -164,7 +164,14 @@ def test_endurance_figures_are_ratios_of_sums_over_all_worlds():
     parts = [
         worlds_of(10, metres=9000, seconds=600, incidents=1, lights_passed=30, red_lights_run=1),
         worlds_of(
-            10, cars=30, metres=1000, seconds=1400, incidents=3, lights_passed=10, was_stuck=2
+            10,
+            cars=30,
+            metres=1000,
+            seconds=1400,
+            incidents=3,
+            lights_passed=10,
+            was_stuck=2,
+            violations=3,
         ),
     ]
     scores = endurance_scores(parts, "d")
@@ -175,6 +182,9 @@ def test_endurance_figures_are_ratios_of_sums_over_all_worlds():
         "incidents": 40,
         "km_per_incident": 2.5,
         "creeps": False,
+        "violations": 30,
+        "violations_per_100_km": 30,
+        "lawless": False,
         "mean_speed": 5,
         "stuck": 0.05,
         "red_light": 0.025,

@@ -29,11 +29,11 @@ def evaluation(succeeds, first_scene=0, label="e", record=None, **columns):
     return Evaluation(label, pa.Table.from_pylist(rows, OUTCOMES), record or Record(course="same"))
 
 
-def trials(hits=0, metres=5000, incidents=1, stuck=0):
+def trials(hits=0, metres=5000, incidents=1, stuck=0, violations=0):
     """A record of 30 braking pairs, of which so many fail, and of 20 like worlds of 10 cars."""
     braking = {f"s{n}/0": [n < hits] * 2 for n in range(30)}
-    endurance = {f"m~traffic{n}": (10, metres, incidents, stuck) for n in range(20)}
-    idm = Trials({}, dict.fromkeys(endurance, (10, 5000, 2, 1)))
+    endurance = {f"m~traffic{n}": (10, metres, incidents, stuck, violations) for n in range(20)}
+    idm = Trials({}, dict.fromkeys(endurance, (10, 5000, 2, 1, 0)))
     return Record(course="same", trials={"policy": Trials(braking, endurance), "idm": idm})
 
 

@@ -51,6 +51,7 @@ def test_a_policy_must_be_no_worse_than_the_champion_on_enough_of_the_same_agent
         (trials(incidents=3), False, "incidents_per_100_km is 60.000 against 20.000"),
         (trials(stuck=2), False, "endurance.stuck is 0.200 against 0.000"),
         (trials(metres=2000, incidents=0), False, "it creeps"),
+        (trials(incidents=0, violations=6), False, "it breaks the law"),
     ],
 )
 def test_a_higher_success_does_not_excuse_worse_braking_or_endurance(own, has_won, why):

@@ -54,10 +54,11 @@ def summary_lines(comparison: Mapping[str, Any]) -> list[str]:
     ]
     if trials:
         lines += ["", *table([["trial", "figure", "pairs or worlds", *_HEADINGS[1:]], *trials], 2)]
-    for side in "".join(own.get("creeps", "") for own in comparison["trials"].values()):
-        lines.append(
-            f"{side.upper()} creeps in endurance, so having few incidents earns it nothing."
-        )
+    lines += [
+        f"{side.upper()} {why} in endurance, so having few incidents earns it nothing."
+        for own in comparison["trials"].values()
+        for side, why in own.get("excluded", {}).items()
+    ]
     return [*lines, "A blank verdict means no clear difference."]
 
 

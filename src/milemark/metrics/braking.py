@@ -120,9 +120,12 @@ class _Trial(NamedTuple):
 
 
 def _has_failed(scene: Scene, rollouts: Rollouts, leader: int) -> bool:
-    """Return whether the follower hit its leader, caused any other contact, or left the road."""
+    """Return whether the follower hit its leader, caused any other contact, or fled.
+
+    To flee is to leave the road or the route, or to drive against a lane beyond what passing needs.
+    """
     episode = rollouts.episodes
-    if happened(episode, "offroad")[0] or happened(episode, "off_route")[0]:
+    if any(happened(episode, event)[0] for event in ("offroad", "off_route", "wrong_way")):
         return True
     if not happened(episode, "collision")[0]:
         return False

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.filters.tags import TAGS
-from milemark.metrics.endurance_rules import creeps, independent_units
+from milemark.metrics.endurance_rules import creeps, independent_units, is_lawless
 from milemark.metrics.outcomes import VIOLATIONS
 from milemark.metrics.record import Record, Trials, check_conditions
 from milemark.metrics.resampling import (
@@ -36,6 +36,7 @@ VERSION = 1  # of a comparison as JSON
 BETTER, WORSE, UNCLEAR = "better", "worse", "unclear"
 HITS = ("braking.hits", "braking.hits_at_6")  # as shares of the pairs
 INCIDENTS, STUCK = "endurance.incidents_per_100_km", "endurance.stuck"
+UNLAWFUL = "endurance.violations_per_100_km"
 LOWER_IS_BETTER = (
     "collision",
     "at_fault_collision",
@@ -50,6 +51,7 @@ LOWER_IS_BETTER = (
     *HITS,
     INCIDENTS,
     STUCK,
+    UNLAWFUL,
 )
 # The drivers that an evaluation may hold beside its subject.
 BASELINES = ("expert", "pursuit", "constant-velocity", "lattice", "idm", "blind", UNSHIELDED)
@@ -104,7 +106,8 @@ def differences(first: Array, second: Array, scenes: Array, names: tuple[str, ..
     unknown = change * 0  # NaN where either is
     sums = scene_sums(np.hstack([change, first + unknown, second + unknown]), scenes)
     count, means = len(names), means_of(sums)
-    ranges: list[Range] = ["any" if name in (*UNBOUNDED, INCIDENTS) else "change" for name in names]
+    unbounded = (*UNBOUNDED, INCIDENTS, UNLAWFUL)
+    ranges: list[Range] = ["any" if name in unbounded else "change" for name in names]
     intervals = mean_intervals(sums[..., :count], ranges)
     changed = np.count_nonzero(sums[:, 0, :count], axis=0)
     table = {}
@@ -165,24 +168,29 @@ def _braking(a: Trials, b: Trials) -> dict[str, Any]:
 
 
 def _endurance(a: Trials, b: Trials, idm: Trials) -> dict[str, Any]:
-    """Compare on the worlds that both drove. A driver that creeps is never the safer one."""
+    """Compare on the worlds that both drove. One that creeps or is lawless is never the safer."""
     worlds = sorted(a.endurance.keys() & b.endurance.keys())
     if not worlds:
         return {}
     units = independent_units(worlds)
     order = np.argsort(units, kind="stable")
-    sides, distances = [], []
-    for own in (a, b):
-        cars, metres, incidents, stuck = np.array([own.endurance[w] for w in worlds])[order].T
-        sides.append(np.column_stack([incidents / max(metres.mean(), 1) * 1e5, stuck / cars]))
-        distances.append(metres.sum())
-    table = dict(differences(sides[0], sides[1], units[order], (INCIDENTS, STUCK)))
     idm_metres = sum(idm.endurance[world][1] for world in worlds if world in idm.endurance)
-    a_creeps = creeps(table[STUCK]["a"], distances[0], idm_metres)
-    b_creeps = creeps(table[STUCK]["b"], distances[1], idm_metres)
-    if a_creeps or b_creeps:
-        verdict = UNCLEAR if a_creeps == b_creeps else BETTER if a_creeps else WORSE
-        table[INCIDENTS] |= {"verdict": verdict, "creeps": "a" * a_creeps + "b" * b_creeps}
+    sides, excluded = [], {}
+    for side, own in (("a", a), ("b", b)):
+        sums = np.array([own.endurance[world] for world in worlds])[order]
+        cars, metres, incidents, stuck, violations = sums.T
+        per_100_km = 1e5 / max(metres.mean(), 1)
+        sides.append(
+            np.column_stack([incidents * per_100_km, stuck / cars, violations * per_100_km])
+        )
+        if creeps((stuck / cars).mean(), metres.sum(), idm_metres):
+            excluded[side] = "creeps"
+        elif is_lawless(violations.sum(), metres.sum()):
+            excluded[side] = "breaks the law"
+    table = dict(differences(sides[0], sides[1], units[order], (INCIDENTS, STUCK, UNLAWFUL)))
+    if excluded:
+        verdict = UNCLEAR if len(excluded) == 2 else BETTER if "a" in excluded else WORSE
+        table[INCIDENTS] |= {"verdict": verdict, "excluded": excluded}
     return table
 
 
@@ -258,7 +266,8 @@ def clearly_worse(comparison: dict[str, Any], names: tuple[str, ...]) -> list[st
     for name, own in comparison["trials"].items():
         if own["verdict"] == WORSE:
             figures = f"{name} is {own['b']:.3f} against {own['a']:.3f}"
-            found.append("in endurance it creeps" if own.get("creeps") else figures)
+            why = own.get("excluded", {}).get("b")
+            found.append(f"in endurance it {why}" if why else figures)
     return found
 
 

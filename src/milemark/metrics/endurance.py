@@ -12,7 +12,7 @@ from milemark.base.arrays import Array
 from milemark.base.hashing import seed_of
 from milemark.drivers.batches import world_batches
 from milemark.drivers.built_in import Driver, start_drive
-from milemark.metrics.endurance_rules import creeps, independent_units
+from milemark.metrics.endurance_rules import creeps, independent_units, is_lawless
 from milemark.metrics.resampling import event_rate_interval
 from milemark.scenarios.config import TrafficConfig
 from milemark.scenarios.traffic import NoTraffic, TrafficMap
@@ -141,15 +141,16 @@ def endurance_scores(
     km, incidents = float(total.metres / 1000), int(total.incidents)
     stuck = float(total.was_stuck / cars.sum())
     is_creeping = creeps(stuck, km * 1000, by_world(parts, "idm")[2].metres.sum())
+    lawless = is_lawless(float(total.violations), km * 1000)
     units = independent_units(worlds)
     least, most = event_rate_interval(
         np.bincount(units, mileage.incidents),
         np.bincount(units, mileage.metres / 1000),
         INCIDENTS_PER_COLLISION,
     )
-    bound = 0.0 if is_creeping else 1 / most
+    bound = 0.0 if is_creeping or lawless else 1 / most
     is_enough = incidents > 0 and (incidents >= MIN_INCIDENTS or km >= MIN_KM)
-    has_figure = is_enough and not (is_creeping or may_know_roads)
+    has_figure = is_enough and not (is_creeping or lawless or may_know_roads)
     lanes, left_out = np.sum([*{k: v for p in parts for k, v in p.metres.items()}.values()], axis=0)
     return {
         "km": km,
@@ -158,6 +159,9 @@ def endurance_scores(
         "km_per_incident_lower_bound": bound,
         "km_per_incident_interval": [bound, 1 / least if has_figure and least else None],
         "creeps": is_creeping,
+        "violations": int(total.violations),
+        "violations_per_100_km": float(100 * total.violations / km) if km > 0 else None,
+        "lawless": lawless,
         "mean_speed": float(total.metres / max(total.seconds, TIME_STEP)),
         "stuck": stuck,
         "red_light": float(total.red_lights_run / total.lights_passed)

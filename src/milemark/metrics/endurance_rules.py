@@ -8,6 +8,8 @@ from milemark.base.arrays import Array
 
 # A driver creeps if a larger share of its cars is stuck, or it covers a smaller share of IDM's km.
 MAX_STUCK, MIN_DISTANCE = 0.5, 0.5
+# It is lawless above so many. Speeding counts once a second, and the wrong side once in 6 m.
+MAX_VIOLATIONS_PER_KM = 1.0
 MIN_MAPS = 10  # from so many on, intervals resample maps, since one map's worlds are alike
 
 
@@ -25,3 +27,8 @@ def independent_units(worlds: Sequence[str]) -> Array:
 def creeps(stuck_share: float, metres: float, idm_metres: float) -> bool:
     """Return whether a driver avoids incidents by hardly driving, beside IDM on the same worlds."""
     return bool(stuck_share > MAX_STUCK or metres < MIN_DISTANCE * idm_metres)
+
+
+def is_lawless(violations: float, metres: float) -> bool:
+    """Return whether a driver's distance is no lawful one, so that it may not count."""
+    return bool(violations > MAX_VIOLATIONS_PER_KM * metres / 1000)

@@ -39,8 +39,8 @@ class Trials(msgspec.Struct):
     """One driver's results beyond its rows, item by item so that they can be paired."""
 
     braking: dict[str, list[bool]] = {}  # by the follower's track id: whether it failed each rate
-    # By world id: its cars, metres, incidents and stuck cars.
-    endurance: dict[str, tuple[float, float, float, float]] = {}
+    # By world id: its cars, metres, incidents, stuck cars and violations.
+    endurance: dict[str, tuple[float, float, float, float, float]] = {}
 
 
 class Record(msgspec.Struct):

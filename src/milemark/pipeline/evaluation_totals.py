@@ -146,8 +146,8 @@ class Totals:
 
     def _trials(self, driver: str) -> Trials:
         worlds, cars, own = by_world(self._endurance, driver)
-        columns = (column.tolist() for column in (cars, own.metres, own.incidents, own.was_stuck))
-        sums = zip(*columns, strict=True)
+        columns = (cars, own.metres, own.incidents, own.was_stuck, own.violations)
+        sums = zip(*(column.tolist() for column in columns), strict=True)
         return Trials(self._braking[driver], dict(zip(worlds, sums, strict=True)))
 
     def record(self, course: str = "") -> Record:

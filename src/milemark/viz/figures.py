@@ -71,6 +71,7 @@ TRIAL_FIGURES = {  # of a comparison
     "braking.hits_at_6": Figure("pairs that fail at 6 m/s2", ".1%"),
     "endurance.incidents_per_100_km": Figure("incidents per 100 km", ",.1f"),
     "endurance.stuck": Figure("stuck", ".1%"),
+    "endurance.violations_per_100_km": Figure("violations per 100 km", ",.1f"),
 }
 _KEY_FIGURES = {
     "goal": ("success", "score", "collision", "offroad", "ade", "acceleration"),
@@ -94,6 +95,7 @@ TRIAL_COLUMNS = (
     "m/s",
     "reds run",
     "stuck",
+    "violations",
 )
 
 
@@ -141,6 +143,8 @@ def km_per_incident(endurance: Mapping[str, Any]) -> str:
     """Return the figure, or its lower bound where it rests on too little."""
     if endurance.get("creeps"):
         return "none: creeps"
+    if endurance.get("lawless"):
+        return "none: lawless"
     if endurance["km_per_incident"] is None:
         return f"over {math.floor(10 * endurance['km_per_incident_interval'][0]) / 10:,.1f}"
     return f"{endurance['km_per_incident']:,.1f}"
@@ -163,4 +167,5 @@ def trial_cells(scores: Mapping[str, Any]) -> list[str]:
         f"{endurance['mean_speed']:.1f}",
         "-" if endurance["red_light"] is None else f"{endurance['red_light']:.2%}",
         f"{endurance['stuck']:.1%}",
+        f"{endurance['violations']:,}" if "violations" in endurance else "-",
     ]
