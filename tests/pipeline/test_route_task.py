@@ -117,15 +117,20 @@ def test_scenes_without_lanes_are_driven_along_their_logs_and_counted_as_such(tm
     assert scores["baselines"]["expert"]["self_play"]["success"] == 1
 
 
-def test_the_saved_model_acts_as_the_policy_does(route_run, tmp_path):
+def test_the_saved_model_acts_as_the_policy_does(route_run, tmp_path, capsys):
     tf = pytest.importorskip("tensorflow")
     file = route_run.outputs / "train/policy.safetensors"
     policy = load_policy(file)
     export_model(file, tmp_path / "model")
+    assert "without the shield" in capsys.readouterr().err
+    assert policy.config.kind == "table"
     serve = tf.saved_model.load(tmp_path / "model").signatures["serving_default"]
     # Among them are a car that is off its lane's heading, and one that stands.
     movers = [car(), car(9, 0.5, heading=0.1, speed=3), car(15, speed=0)]
     logs = write_records(tmp_path / "a.tfrecord", scenario("s", movers, lanes=LANES))
-    obs = Simulator(list(read(logs)), policy.sim, agents=[[0, 1, 2]]).reset()
-    served = serve(**{name: tf.constant(getattr(obs, name).numpy()) for name in policy.fields})
-    np.testing.assert_allclose(served["action"], policy(obs), atol=1e-4)
+    sim = Simulator(list(read(logs)), policy.sim, agents=[[0, 1, 2]])
+    obs = sim.reset()
+    for _ in range(8):
+        served = serve(**{name: tf.constant(getattr(obs, name).numpy()) for name in policy.fields})
+        np.testing.assert_allclose(served["action"], policy(obs), atol=1e-4)
+        obs = sim.step(policy(obs)).obs

@@ -6,19 +6,26 @@ import tarfile
 import numpy as np
 import pytest
 
-from milemark import FeatureDataset, MilemarkError, Simulator, load_policy
+from milemark import FeatureDataset, MilemarkError, Simulator, load_policy, read
+from milemark.gated.policy import unpacked
 from milemark.runner.create import create_workspace
-from milemark.settings.params import load_params
+from milemark.runner.request import NewSettings, Request
+from milemark.settings.params import assign, load_params, save_params
+from milemark.settings.saved import saved_values
 from milemark.settings.schema import flat_values
 from milemark.store.rollouts import read_rollouts
+from milemark.store.workspace import Workspace
+from milemark.tracking.mlflow_model import _load_pyfunc
 from milemark.tracking.publish import open_mlflow
 from support.commands import command, ledger, milemark, output_of, query
 from support.frozen import RELEASED, archive_of, frozen_drives
-from support.logs import car, scene
+from support.logs import UNSEEN_LANES, car, convoy, scene
+from support.protos import write_records
 from support.stages import contents
 
 TEMPLATES = {"driving": "driving", "traces": "traces", "route": "driving"}
 KINDS = list(TEMPLATES)
+POLICY = "outputs/train/policy.safetensors"
 
 
 @pytest.fixture
@@ -90,6 +97,68 @@ def test_a_released_route_policy_drives_as_it_did(folder):
 
 
 @pytest.mark.parametrize("kind", ["route"])
+def test_a_released_route_policy_is_served_by_tensorflow_and_mlflow(folder):
+    tf = pytest.importorskip("tensorflow")
+    output_of("export", "model", "model")
+    serve = tf.saved_model.load(folder / "model").signatures["serving_default"]
+    model = _load_pyfunc(str(folder / POLICY))
+    policy = load_policy(folder / POLICY)
+    sim = Simulator(list(read(next(folder.glob(".milemark/demo/synthetic.*"))))[:2], policy.sim)
+    obs = sim.reset()
+    for _ in range(20):
+        actions, fields = policy(obs), obs._asdict() | unpacked(obs.extra)
+        served = serve(**{name: tf.constant(fields[name].numpy()) for name in policy.fields})
+        np.testing.assert_allclose(served["action"], actions, atol=1e-4)
+        predicted = model.predict({name: array.numpy() for name, array in obs._asdict().items()})
+        np.testing.assert_array_equal(predicted, actions)
+        obs = sim.step(actions).obs
+
+
+@pytest.mark.parametrize("kind", ["route"])
+def test_a_released_route_policy_is_scored_shielded_and_used_as_traffic(folder):
+    logs = write_records(folder / "a.tfrecord", convoy("convoy", lanes=UNSEEN_LANES))
+    words = ("evaluate", logs, "--json", "--no-track", "--set", "evaluate.endurance_worlds=0")
+    alone = json.loads(output_of(*words, "--policy", POLICY, "--traffic", POLICY))
+    assert (alone["shield"], alone["braking"]["hits"]) == (None, 0)
+    assert alone["log_replay"]["success"] == alone["learned_traffic"]["success"] == 1
+    shielded = json.loads(output_of(*words, "--policy", POLICY, "--shield"))
+    assert shielded["unshielded"]["log_replay"] == alone["log_replay"]
+    assert shielded["shield"]["logs"]["decisions"] > 0
+
+
+@pytest.mark.parametrize("kind", ["route"])
+def test_a_route_workspace_moves_to_todays_recipe_but_for_what_the_user_chose(folder, tmp_path):
+    workspace = Workspace(folder)
+    before = flat_values(load_params(workspace.params, keep_comments=True))
+    chosen = {name: saved.value for name, saved in saved_values(workspace).items()}
+    assert chosen["train.network.width"] == 32
+    lines = NewSettings(workspace, Request()).save()
+    after = flat_values(load_params(workspace.params, keep_comments=True))
+    new = create_workspace(tmp_path / "new", "driving")
+    NewSettings(new, Request()).save()
+    # The search makes a run longer, so only new workspaces have it.
+    assert after == flat_values(load_params(new.params)) | chosen | {"evaluate.search_agents": 0}
+    changed = {name for name in before | after if before.get(name) != after.get(name)}
+    assert {line.split()[1].rstrip(":") for line in lines} == changed
+    assert "params.yaml: train.network.kind: mlp -> table" in lines
+    assert NewSettings(workspace, Request()).save() == []
+
+
+@pytest.mark.parametrize("kind", ["route"])
+def test_a_goal_workspace_of_that_release_only_loses_the_retired_settings(folder):
+    params = load_params(folder / "params.yaml", keep_comments=True)
+    assign(params, "sim.task", "goal")
+    assign(params, "train.network.inputs", ["ego", "rays", "conflicts"])
+    save_params(folder / "params.yaml", params)
+    NewSettings(Workspace(folder), Request()).save()
+    after = flat_values(load_params(folder / "params.yaml", keep_comments=True))
+    lost = [name for name, value in flat_values(params).items() if after.get(name) != value]
+    retired = ("idm", "braking", "caution", "pulling_away")
+    assert lost == [f"train.ppo.{name}_weight" for name in retired]
+    assert not (after["sim.manoeuvres"] or after["train.ppo.teacher_weight"])
+
+
+@pytest.mark.parametrize("kind", ["route"])
 def test_released_rollouts_rows_and_the_champion_open(folder):
     scores = json.loads((folder / "outputs/evaluate/scores.json").read_text())
     (scene_id,) = scores["scene_ids"]
@@ -120,11 +189,13 @@ def test_a_run_succeeds_with_the_released_settings_and_adds_to_the_history(folde
     assert query(folder, "select distinct status from runs", "mlflow.db") == [("FINISHED",)]
 
 
-@pytest.mark.parametrize("kind", ["driving"])
+@pytest.mark.parametrize("kind", ["route"])  # its params.yaml holds retired settings
 def test_a_bare_dvc_updates_the_pipeline_files_too(folder, kind, tmp_path):
     first = command("dvc", "repro", "survey", cwd=folder, ok=False)
     assert "same command again" in first.stderr
-    assert pipeline_files(folder) == pipeline_files(create_workspace(tmp_path / "new", kind).root)
+    assert pipeline_files(folder) == pipeline_files(
+        create_workspace(tmp_path / "new", "driving").root
+    )
     command("dvc", "repro", "survey", cwd=folder)
 
 

@@ -7,24 +7,41 @@ from milemark.settings.presets import DRIVING_PRESETS, PRESETS, Recipe, recipe_v
 
 _RETIRED = ("idm_weight", "braking_weight", "caution_weight", "pulling_away_weight")
 _RETIRED_INPUTS = ("paths", "ceilings")
-# Its route recipe, as in `presets.py`, without the settings whose values have stayed.
+# Its route recipe, as in `presets.py`. A value that differs from it is the user's choice.
 _OLD_ROUTE: dict[str, Any] = {
+    "filter.also_learn_from": ["late", "waiting", "maps"],
+    "sim.rays": 16,
+    "rollout.episodes_per_track": (2, 2, 4),
+    "rollout.noise": 0.15,
     "train.network.kind": "mlp",
     "train.network.inputs": [
         *("ego", "route", "hazards", "stops", "route_risks", "paths", "ceilings", "rays")
     ],
     "train.network.width": (128, 128, 512),
     "train.cloning.updates": (1500, 2000, 10_000),
+    "train.cloning.batch_size": (512, 512, 4096),
     "train.ppo.steps": (3_000_000, 60_000_000, 2_000_000_000),
     "train.ppo.scenes": (32, 64, 1024),
     "train.ppo.replay_worlds": (400, 700, 12_000),
     "train.ppo.generated_worlds": (24, 52, 768),
+    "train.ppo.turning_weight": 4.0,
+    "train.ppo.late_starts": 0.5,
+    "train.ppo.stretch": 0.0,
+    "train.ppo.horizon": 24,
     "train.ppo.batch_size": (2048, 6144, 65_536),
     "train.ppo.learning_rate": 0.003,
+    "train.ppo.weight_decay": 0.1,
     "train.ppo.exploration": 0.5,
     "train.ppo.final_exploration": 0.08,
+    "train.ppo.gamma": 0.98,
+    "train.ppo.gae_lambda": 0.7,
     "train.ppo.cloning_weight": 0.1,
+    "train.ppo.acceleration_cost": 0.0,
     "train.ppo.input_noise": 0.15,
+    "train.ppo.muon": True,
+    "train.ppo.bf16": True,
+    "train.ppo.shards": (2, 2, 1),
+    "train.traffic.lane_per_car": 36.0,
 }
 
 

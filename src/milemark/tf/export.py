@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from milemark.base.errors import MilemarkError
+from milemark.base.progress import say
 from milemark.learn.networks import Network, TableNetwork
 from milemark.learn.policy import Policy, load_policy
 from milemark.sim.observation import ON_ROUTE
@@ -15,6 +16,11 @@ from milemark.tf import llvm
 from milemark.tf.stored import tensorflow
 from milemark.traces import saved_model as trace_model
 from milemark.traces.policy import TracePolicy
+
+WITHOUT_SHIELD = (
+    "Note: the SavedModel is the network alone, without the shield. Its scores are those of "
+    "`unshielded`."
+)
 
 
 def _layers(layers: nn.Module, values: Any) -> Any:
@@ -63,6 +69,8 @@ def export_model(policy_file: Path, folder: Path) -> None:
         raise MilemarkError(
             "Only a policy whose train.network.kind is mlp or table can become a SavedModel."
         )
+    if isinstance(policy, Policy) and policy.shielded:
+        say(WITHOUT_SHIELD)
     tf = tensorflow()
     specs = _input_specs(tf, policy)
     network = partial(_body, policy.network)
