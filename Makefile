@@ -20,7 +20,7 @@ unexport SOURCE VALIDATION
 WORKSPACE := workspaces/$(if $(value SOURCE),logs,demo)
 STORES := $(foreach s,s3 gs,$(if $(findstring $s://,$(value SOURCE) $(value VALIDATION)),$s))
 
-.PHONY: run test lint gpu-check setup
+.PHONY: run test lint gpu-check setup tools
 
 run: $(INSTALLED) $(STORES:%=.venv/%-extra-installed)
 	@$(BIN)/milemark init $(WORKSPACE)
@@ -31,7 +31,7 @@ run: $(INSTALLED) $(STORES:%=.venv/%-extra-installed)
 	cd $(WORKSPACE) && "$$root/$(BIN)/milemark" run "$$@" $(ARGS)
 
 test: $(TOOLS)
-	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .
@@ -44,6 +44,8 @@ gpu-check:
 	PYTHONPATH=src $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
 setup: $(INSTALLED)
+
+tools: $(TOOLS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "Milemark needs Python 3.11 to 3.14. Name one with PYTHON=.")'

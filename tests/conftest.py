@@ -22,6 +22,26 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+SHARED_RUNS = {"route_run", "map_run"}
+LONGEST_FIRST = ("demo", "learn/test_behaviours", "end_to_end", "released")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Let one worker build each costly fixture, and start long tests first, so that none idles."""
+    sharing = {item.path for item in items if SHARED_RUNS & set(item.fixturenames)}
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            name = "shared_runs" if item.path in sharing else item.path.stem
+            item.add_marker(pytest.mark.xdist_group(name))
+
+    def place(item):
+        is_long = [item.nodeid.startswith(f"tests/{name}") for name in LONGEST_FIRST]
+        return [*is_long, True].index(True)
+
+    items.sort(key=place)
+
+
 @pytest.fixture(autouse=True)
 def own_environment():
     """Libraries export settings, such as MLflow's address, that later tests' commands would get."""

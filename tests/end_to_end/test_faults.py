@@ -1,6 +1,5 @@
-"""Servers that are down, a full disk, awkward text, and the network."""
+"""Servers that are down, a full disk, and awkward text."""
 
-import os
 import shlex
 import shutil
 import socket
@@ -12,7 +11,7 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-from support.commands import BIN, SET_TINY, environment, ledger, milemark, query, wait_for
+from support.commands import BIN, environment, ledger, milemark, query, wait_for
 from support.servers import PASSWORD, answers, free_port, postgres, running
 
 SMALL = ["--set", "demo.scenes=2", "--until", "filter"]
@@ -24,19 +23,6 @@ def feature(*arguments):
     while not pathlib.Path("go").exists():
         time.sleep(0.05)
     return {"one": numpy.ones(1)}
-"""
-NOTE_CONNECTIONS = """
-import os, sys
-
-def note(event, arguments):
-    if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo"):
-        with open(os.environ["NOTES"], "a") as file:
-            print(arguments[0] if event == "socket.getaddrinfo" else arguments[1], file=file)
-        raise OSError("the test allows no connection")
-
-sys.addaudithook(note)
-with open(os.environ["NOTES"], "a") as file:
-    print("watched", file=file)
 """
 
 
@@ -158,15 +144,3 @@ def test_a_source_with_quotes_dollars_and_semicolons_stays_text(folder, demo_fol
     done = milemark("run", "--set", "seed=$(touch hit); '", cwd=folder, ok=False)
     assert "seed" in done.stderr
     assert not list(folder.parent.rglob("hit"))
-
-
-def test_a_default_run_opens_no_connection(folder, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(NOTE_CONNECTIONS)
-    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    # Without the tests' own switches, so that the product must set them.
-    env = {key: os.environ[key] for key in ("HOME", "PATH")}
-    env |= {"PYTHONPATH": path, "NOTES": str(tmp_path / "notes")}
-    subprocess.run([BIN / "milemark", "run", *SET_TINY], cwd=folder, env=env, check=True)
-    notes = (tmp_path / "notes").read_text().splitlines()
-    assert notes.count("watched") >= 8  # the launcher, DVC and six stages
-    assert [note for note in notes if note != "watched" and not note.startswith("/")] == []

@@ -35,13 +35,36 @@ from support.stages import contents
 
 pytestmark = pytest.mark.xdist_group("run")
 STAGES = ["survey", "cache", "filter", "rollout", "train", "evaluate"]
+KEPT_VARIABLES = ("HOME", "PATH", "XDG_CACHE_HOME")
+NOTE_CONNECTIONS = """
+import os, sys
+
+def note(event, arguments):
+    if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo"):
+        with open(os.environ["NOTES"], "a") as file:
+            print(arguments[0] if event == "socket.getaddrinfo" else arguments[1], file=file)
+        raise OSError("the test allows no connection")
+
+sys.addaudithook(note)
+with open(os.environ["NOTES"], "a") as file:
+    print("watched", file=file)
+"""
 
 
 @pytest.fixture(scope="module")
 def first_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run") / "my wörk 100%"
     milemark("init", folder, cwd=ROOT)
-    return folder, milemark("run", *SET_TINY, cwd=folder)
+    (folder.parent / "sitecustomize.py").write_text(NOTE_CONNECTIONS)
+    path = os.pathsep.join(filter(None, [str(folder.parent), os.environ.get("PYTHONPATH")]))
+    # Without the tests' own switches, so that the product must set them.
+    env = {key: value for key, value in os.environ.items() if key in KEPT_VARIABLES}
+    env |= {"PYTHONPATH": path, "NOTES": str(folder.parent / "notes")}
+    words = [BIN / "milemark", "run", *SET_TINY]
+    done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+    return folder, done
 
 
 @pytest.fixture
@@ -59,12 +82,20 @@ def test_a_run_shows_progress_and_ends_with_the_funnel_the_scores_and_mlflow(fir
         "1 duplicate",
         "bad_checksum",
         "self play",
-        "blind",
+        "lattice",
+        "unshielded",
+        "The shield overruled",
         "km per incident",
         "mlflow ui",
     ):
         assert text in done.stdout
     assert (folder / "outputs/train/policy.safetensors").exists()
+
+
+def test_a_default_run_opens_no_connection(first_run):
+    notes = (first_run[0].parent / "notes").read_text().splitlines()
+    assert notes.count("watched") >= 8  # the launcher, DVC and six stages
+    assert [note for note in notes if note != "watched" and not note.startswith("/")] == []
 
 
 def test_counts_are_equal_in_the_ledger_sql_and_mlflow(first_run):
