@@ -63,7 +63,8 @@ DRIVERS = {name: BUILT_IN[name] for name in ("idm", "blind", "expert")} | SLOW |
 
 @pytest.fixture(scope="module")
 def scores():
-    log = road_scene([along(EAST, start, steps=91) for start in (100, 130)], ROAD)
+    # Until 9 s, the wrong side could still be a way round the leader that brakes.
+    log = road_scene([along(EAST, start, steps=121) for start in (100, 130)], ROAD)
     worlds, traffic = [WorldSpec(log, np.arange(2))], TrafficMap(log)
     generated = endurance_worlds(traffic, 2)
     endured = Endurance.on([traffic], generated, drive_endurance(generated, DRIVERS, ROUTE))
