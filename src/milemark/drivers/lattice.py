@@ -121,9 +121,11 @@ class Lattice:
         rest = (
             (standing - gap).minimum(table.metres("edge") - EDGE_GAP).minimum(table.metres("line"))
         )
-        cruising = table["limit_margin"] / config.cruise_response
+        cruising = (table["limit_margin"] + config.over) / config.cruise_response
+        ramp = config.jerk * table.step_seconds / (1 + speed / config.brisk_speed)
+        smooth = table.acceleration.clamp(min=0) + ramp
         limits = (
-            cruising.clamp(-config.comfortable_braking, config.acceleration),
+            cruising.clamp(-config.easing_off, config.acceleration).minimum(smooth),
             ((speed + table["bend_margin"]) * config.bend_speed - speed) / config.bend_response,
             self._approach(speed, rest, config.comfortable_braking, config.approach),
             self._approach(

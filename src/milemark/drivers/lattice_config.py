@@ -8,9 +8,13 @@ from milemark.base.errors import check_range
 @dataclass(frozen=True, kw_only=True)
 class LatticeConfig:
     # Costs, which have no unit of their own.
-    risk: float = 16.0  # for a risk of 1 from those ahead and beside
+    risk: float = 10.0  # for a risk of 1 from those ahead and beside
     rear_risk: float = 2.0  # and from followers
     progress: float = 0.25  # for each m/s2 under the most that any offset allows
+    jerk: float = 4.0
+    brisk_speed: float = 8.0
+    easing_off: float = 1.0
+    over: float = 0.0
     haste: float = 0.3
     haste_range: float = 1.5
     gain_range: float = 1.0

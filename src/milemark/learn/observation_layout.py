@@ -11,7 +11,7 @@ from milemark.base.errors import MilemarkError
 from milemark.sim import dynamics, steering
 from milemark.sim.observation import Group
 from milemark.sim.observe import conflicts, forecast, hazards, risks, sensors
-from milemark.sim.observe.table import movers, obstacles, paths, scratch, stalls, writing
+from milemark.sim.observe.table import courses, movers, obstacles, paths, scratch, stalls, writing
 from milemark.sim.tasks import route
 
 # By observation group: each column's name, and the quantity that its value is measured against.
@@ -23,7 +23,7 @@ _DEPENDS_ON = {
     "stops": (route,),
     "hazards": (forecast, hazards, sensors),
     "route_risks": (forecast, risks, sensors),
-    "manoeuvres": (steering, route, scratch, paths, obstacles, movers, stalls, writing),
+    "manoeuvres": (steering, route, scratch, paths, obstacles, courses, movers, stalls, writing),
 }
 
 

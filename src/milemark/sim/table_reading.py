@@ -10,15 +10,19 @@ from milemark.scene import TIME_STEP
 from milemark.sim.config import SimConfig
 from milemark.sim.dynamics import MAX_ACCELERATION, MAX_BRAKING
 from milemark.sim.observation import (
+    ACCELERATION,
     DESIRED_SPEED,
     FIRST_REAR_RISK,
     FIRST_RISK,
     MANOEUVRE,
     NEAR_GAP,
+    ROUTE_EGO,
     TABLE_COLUMN,
     TABLE_SLOTS,
+    Column,
 )
 
+OWN_ACCELERATION = ROUTE_EGO.index(Column("acceleration", ACCELERATION))
 UNSEEN = 1e4  # metres: the distance to what is not there
 SPEEDING_UP, BRAKING = float(MAX_ACCELERATION), float(MAX_BRAKING)  # m/s2 at an action of 1 and -1
 
@@ -67,6 +71,11 @@ class Table:
     def way(self) -> Tensor:
         """1, or -1 for a route that is driven in reverse, [N]."""
         return torch.where(self._ego[:, DESIRED_SPEED] < 0, -1.0, 1.0)
+
+    @property
+    def acceleration(self) -> Tensor:
+        """The m/s2 that the car has now, [N, 1]."""
+        return self._ego[:, OWN_ACCELERATION, None] * ACCELERATION
 
     @property
     def risk(self) -> Tensor:

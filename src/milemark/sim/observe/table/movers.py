@@ -1,14 +1,15 @@
 """Those who move: where they will be, where they could stop, and each manoeuvre's risk from them.
 
-A forecast knows the present alone. A mover keeps its acceleration and its curvature for a while,
-and then goes straight on.
+A forecast knows the present and the map. A mover keeps its acceleration for a while, on its course.
 """
 
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
+from milemark.geometry.grid import Grid
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
-from milemark.jit.simd import Vec, broadcast, load, maximum, minimum, store, where, width
-from milemark.sim.frames import FAR, LARGEST_TURN, Pose, along_arc, length, turn_back
+from milemark.jit.simd import Vec, broadcast, load, maximum, minimum, where
+from milemark.sim.frames import FAR, Pose, length, turn_back
+from milemark.sim.observe.table.courses import GRADE, lay_course, pose_on_course
 from milemark.sim.observe.table.obstacles import OTHER_LEVEL, reach_of
 from milemark.sim.observe.table.paths import Start
 from milemark.sim.observe.table.scratch import (
@@ -23,10 +24,9 @@ from milemark.sim.observe.table.scratch import (
     Z,
 )
 
-STEADY_SECONDS, TURN_SECONDS = f32(2.4), f32(3.0)  # for which it keeps each
+STEADY_SECONDS = f32(2.4)  # for which it keeps its acceleration
 MOST_SPEEDING_UP = f32(2.5)  # m/s2
-TURNING_SPEED = f32(4.0)  # m/s, under which the yaw rate is too noisy to give the curvature
-YAW_NOISE, TIGHTEST = f32(0.015), f32(0.25)  # rad/s and 1/m
+ACCELERATION_NOISE = f32(0.1)  # m/s2
 ITS_BRAKING = f32(5.0)  # m/s2 to its stopping place, unless it brakes harder already
 # The margins around the actor's box within which there is a risk: metres, and seconds of speed.
 AHEAD, AHEAD_SECONDS = f32(1.0), f32(0.5)
@@ -34,50 +34,47 @@ ASIDE, ASIDE_SECONDS = f32(0.5), f32(0.04)
 ITS_SECONDS = f32(0.4)  # of the other's speed, before and behind one who crosses
 DEEPEST = f32(1.2)  # times those margins: an overlap is worse than a touch
 FADING = f32(0.25)  # a risk that is t seconds away counts 1 / (1 + FADING t^2)
-GRADE = f32(0.08)  # a road may climb this much per metre that another drives
 BEHIND_ASIDE, SAME_WAY = f32(0.4), f32(0.5)  # metres between sides, and a cosine, of a follower
 
 
 @device_function
-def _driven_on(bodies: Array, b: int, metres: Vec) -> tuple[Vec, Vec, Vec, Vec]:
-    """Return the pose of a moving body once it has gone so far."""
-    speed, yaw_rate = bodies[body.SPEED, b], bodies[body.YAW_RATE, b]
-    yaw_rate -= min(max(yaw_rate, -YAW_NOISE), YAW_NOISE)
-    curvature = yaw_rate / speed if speed > TURNING_SPEED else bodies[body.CURVATURE, b]
-    curvature = min(max(curvature, -TIGHTEST), TIGHTEST) * bodies[body.IS_VEHICLE, b]
-    longest = LARGEST_TURN / max(abs(curvature), f32(1e-6))
-    curved = minimum(metres, min(max(speed, TURNING_SPEED) * TURN_SECONDS, longest))
-    ahead, left, turn_cos, turn_sin = along_arc(curved, curved * curvature)
-    ahead, left = ahead + (metres - curved) * turn_cos, left + (metres - curved) * turn_sin
-    dx, dy = turn_back(ahead, left, bodies[body.VX, b] / speed, -bodies[body.VY, b] / speed)
-    cos, sin = turn_back(turn_cos, turn_sin, bodies[body.COS, b], -bodies[body.SIN, b])
-    return dx + bodies[body.X, b], dy + bodies[body.Y, b], cos, sin
-
-
-@device_function
-def stopping_place(bodies: Array, b: int) -> Pose:
-    """Return where a moving body would come to rest, if it braked hard now."""
-    speed, braking = bodies[body.SPEED, b], max(ITS_BRAKING, -bodies[body.ACCELERATION, b])
-    return _driven_on(bodies, b, speed * speed / (TWO * braking))
+def _metres_in(seconds: float, speed: float, rate: float) -> float:
+    changing = min(seconds, STEADY_SECONDS, speed / -rate if rate < ZERO else FAR)
+    return seconds * speed + changing * rate * (seconds - changing * HALF)
 
 
 @device_function
 def write_forecast(
-    iota: Vec, bodies: Array, b: int, delay: float, moments: Array, forecast: Array
-) -> None:
-    """Write the pose of a moving body at each moment, which is `delay` seconds later for it."""
-    speed = bodies[body.SPEED, b]
-    rate = min(bodies[body.ACCELERATION, b], MOST_SPEEDING_UP)
-    lasts = min(STEADY_SECONDS, speed / -rate if rate < ZERO else FAR)
-    for first in range(0, MOMENT_COUNT, width(iota)):
-        seconds = load(iota, moments, (first,)) + delay
-        changing = minimum(seconds, lasts)
-        metres = seconds * speed + changing * rate * (seconds - changing * HALF)
-        x, y, cos, sin = _driven_on(bodies, b, metres)
-        store(forecast, (X, first), x)
-        store(forecast, (Y, first), y)
-        store(forecast, (COS, first), cos)
-        store(forecast, (SIN, first), sin)
+    iota: Vec,
+    grids: Grid,
+    g: int,
+    bodies: Array,
+    b: int,
+    delay: float,
+    scratch: TableScratch,
+    t: int,
+) -> Pose:
+    """Write the pose of a moving body at each moment, which is `delay` seconds later for it.
+
+    Returns where it would come to rest, if it braked hard now.
+    """
+    speed, rate = bodies[body.SPEED, b], bodies[body.ACCELERATION, b]
+    stopping = speed * speed / (TWO * max(ITS_BRAKING, -rate))
+    rate = min(rate - min(max(rate, -ACCELERATION_NOISE), ACCELERATION_NOISE), MOST_SPEEDING_UP)
+    furthest = max(_metres_in(scratch.moments[MOMENT_COUNT - 1] + delay, speed, rate), stopping)
+    course, forecast = scratch.course[t], scratch.forecast[t]
+    arc_length = lay_course(iota, grids, g, bodies, b, furthest, course)
+    slip_cos, slip_sin = turn_back(
+        bodies[body.COS, b], bodies[body.SIN, b], course[0, COS], course[0, SIN]
+    )
+    for m in range(MOMENT_COUNT):
+        metres = _metres_in(scratch.moments[m] + delay, speed, rate)
+        x, y, cos, sin = pose_on_course(course, arc_length, metres)
+        forecast[X, m], forecast[Y, m] = x, y
+        forecast[COS, m], forecast[SIN, m] = turn_back(slip_cos, slip_sin, cos, -sin)
+    x, y, cos, sin = pose_on_course(course, arc_length, stopping)
+    cos, sin = turn_back(slip_cos, slip_sin, cos, -sin)
+    return x, y, cos, sin
 
 
 @device_function

@@ -18,6 +18,7 @@ STATIONS = 30  # along each offset's path, at most
 MOMENTS = (0.0, 0.25, 0.5, 0.8, 1.1, 1.45, 1.8, 2.2, 2.65, 3.15, 3.7, 4.3, 5.0)  # seconds
 MOMENT_COUNT, RATES = len(MOMENTS), len(TABLE_ACCELERATIONS)
 X, Y, COS, SIN = range(4)  # the fields of a pose
+ARCS, CURVATURE = 5, 4  # of a course; the field of each that follows its first pose
 # The fields of a place on the route. They begin with X and Y.
 Z, METRES, SPEED = 2, 3, 4  # METRES are from the start; SPEED is the most, or that of a manoeuvre
 PLACE_FIELDS = 5
@@ -34,7 +35,8 @@ class TableScratch(NamedTuple):
     paths: Array  # [L, STATIONS, pose, offsets]: the actor's pose abreast of each station
     places: Array  # [L, RATES, moments, PLACE_FIELDS]: how far each acceleration has got
     poses: Array  # [L, RATES, moments, pose, offsets]
-    forecast: Array  # [L, pose, moments]: of one other road user
+    course: Array  # [L, ARCS, fields]: of one other road user
+    forecast: Array  # [L, pose, moments]: likewise
     found: Array  # [L, columns, offsets]: the table, with its distances still in metres
 
 
@@ -55,6 +57,7 @@ def make_scratch(threads: int, device: torch.device) -> TableScratch:
         paths=room(STATIONS, 4, offsets),
         places=room(RATES, MOMENT_COUNT, PLACE_FIELDS),
         poses=room(RATES, MOMENT_COUNT, 4, offsets),
+        course=room(ARCS, CURVATURE + 1),
         forecast=room(4, padded(MOMENT_COUNT)),
         found=room(len(MANOEUVRE), offsets),
     )

@@ -4,6 +4,7 @@ from typing import Any
 
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
+from milemark.geometry.grid import Grid
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, kernel, nonnegative
 from milemark.jit.simd import (
     Vec,
@@ -116,15 +117,23 @@ def _add_standing(
 
 @device_function
 def _add_mover(
-    iota: Vec, me: Viewer, start: Start, b: int, count: int, scratch: TableScratch, t: int
+    iota: Vec,
+    grids: Grid,
+    me: Viewer,
+    start: Start,
+    b: int,
+    count: int,
+    scratch: TableScratch,
+    t: int,
 ) -> None:
     """Take in a moving body's stopping place, and its risk to each manoeuvre."""
     bodies, found = me.bodies, scratch.found[t]
-    movers.write_forecast(iota, bodies, b, start.seconds, scratch.moments, scratch.forecast[t])
+    lanes = nonnegative(me.spec.first_grid + tables.ROAD)
+    place = movers.write_forecast(iota, grids, lanes, bodies, b, start.seconds, scratch, t)
     size = _size_of(bodies, b)
     is_behind, follows = movers.position_of(start, scratch.forecast[t], size[1])
     if not is_behind:
-        place, bottom = movers.stopping_place(bodies, b), bodies[body.BOTTOM, b]
+        bottom = bodies[body.BOTTOM, b]
         stations, paths = scratch.stations[t], scratch.paths[t]
         free, _, _ = meet_box(iota, start, stations, paths, count, place, size, bottom)
         _note_box(iota, me, start, place, free, STOPPING, found)
@@ -170,7 +179,14 @@ def _add_slow_and_oncoming(
 
 @device_function
 def _add_movers(
-    iota: Vec, me: Viewer, start: Start, count: int, target: Vec, scratch: TableScratch, t: int
+    iota: Vec,
+    grids: Grid,
+    me: Viewer,
+    start: Start,
+    count: int,
+    target: Vec,
+    scratch: TableScratch,
+    t: int,
 ) -> None:
     bodies = me.bodies
     sight = scratch.stations[t, count - 1, METRES]
@@ -180,7 +196,7 @@ def _add_movers(
         if speed < STANDING or b == me.a or not _is_within(start, bodies, b, ONCOMING_SIGHT):
             continue
         if _is_within(start, bodies, b, sight + speed * scratch.moments[len(scratch.moments) - 1]):
-            _add_mover(iota, me, start, b, count, scratch, t)
+            _add_mover(iota, grids, me, start, b, count, scratch, t)
         rise = abs(bodies[body.BOTTOM, b] - bodies[body.BOTTOM, me.a])
         metres = length(bodies[body.X, b] - start.x, bodies[body.Y, b] - start.y)
         facing = to_frame(bodies, me.a, bodies[body.VX, b], bodies[body.VY, b])[0] * me.actor.way
@@ -270,7 +286,7 @@ def manoeuvres_of(
     store(found, (EDGE, 0), free)
     store(found, (SQUEEZE, 0), squeeze)
     _add_standing(iota, me, start, phase, count, scratch, t)
-    _add_movers(iota, me, start, count, target, scratch, t)
+    _add_movers(iota, bank.grids, me, start, count, target, scratch, t)
     _describe_route(iota, me, start, target, found)
     _scale_distances(iota, start, sensors.step_seconds, found)
 
