@@ -12,6 +12,7 @@ from milemark.readers.storage.urls import Source, Url, parse_source
 from milemark.settings.params import load_params, save_params, upgrade
 from milemark.settings.presets import (
     BUDGETS,
+    PLAIN,
     PRESETS,
     Recipe,
     nearest_recipe,
@@ -122,9 +123,9 @@ class NewSettings:
             raise SettingError(
                 f"Presets are for driving. For {template.name}, set train.cloning.updates."
             )
-        if preset not in (*PRESETS, None):
+        if preset not in (*PRESETS, PLAIN, None):
             raise SettingError(
-                f"There is no preset {preset!r}. The presets are {', '.join(PRESETS)}."
+                f"There is no preset {preset!r}. The presets are {', '.join(PRESETS)} and {PLAIN}."
             )
         task = flat_values(self.params).get(TASK, SimConfig.task)
         if not isinstance(task, str) or task not in table:

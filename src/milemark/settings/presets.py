@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 PresetTable = Mapping[str, Mapping[str, Any]]
 
 PRESETS = ("quick", "standard", "gpu")
+PLAIN = "plain"  # a further preset: `quick`, with `_PLAIN` in the place of its own values
 _FLAT_INPUTS = ["ego", "rays", "conflicts"]
 _ALL_INPUTS = ["ego", "partners", "road", "lights", "rays", "conflicts"]
 _ROUTE_INPUTS = ["ego", "route", "stops", "manoeuvres"]
@@ -88,6 +89,21 @@ _ROUTE = {
     "train.traffic.cyclists": 1,
     "train.traffic.obstacles": 2,
 }
+_SETS = {"train.network.kind": "sets", "train.ppo.bf16": True}
+_PLAIN: PresetTable = {
+    "goal": _SETS | {"train.network.inputs": ["ego", "partners", "road", "lights"]},
+    "route": _SETS
+    | {
+        "sim.manoeuvres": False,
+        "train.network.inputs": ["ego", "partners", "road", "lights", "route"],
+        "train.ppo.exploration": 0.25,
+        "train.ppo.final_exploration": 0.05,
+        "train.ppo.cloning_weight": 0.5,
+        "train.ppo.choice_weight": 0.0,
+        "train.ppo.teacher_weight": 0.0,
+        "train.ppo.ceiling_weight": 0.0,
+    },
+}
 DRIVING_PRESETS: PresetTable = {"goal": _GOAL, "route": _ROUTE}
 # --preset always sets these. It sets the others only if the user has not chosen them.
 BUDGETS = ("rollout.episodes_per_track", "train.cloning.updates", "train.ppo.steps")
@@ -99,6 +115,8 @@ class Recipe(NamedTuple):
 
 
 def recipe_values(table: PresetTable, recipe: Recipe) -> dict[str, Any]:
+    if recipe.preset == PLAIN:
+        return recipe_values(table, recipe._replace(preset="quick")) | dict(_PLAIN[recipe.task])
     column = PRESETS.index(recipe.preset)
     return {
         setting: value[column] if isinstance(value, tuple) else value
@@ -113,7 +131,7 @@ def _differences(table: PresetTable, recipe: Recipe, current: Mapping[str, Any])
 
 def nearest_recipe(table: PresetTable, current: Mapping[str, Any]) -> Recipe:
     """Return the recipe from which the fewest of a workspace's settings differ."""
-    recipes = (Recipe(task, preset) for task in table for preset in PRESETS)
+    recipes = (Recipe(task, preset) for task in table for preset in (*PRESETS, PLAIN))
     return min(recipes, key=lambda recipe: len(_differences(table, recipe, current)))
 
 

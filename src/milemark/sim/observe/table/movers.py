@@ -7,7 +7,7 @@ from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry.grid import Grid
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
-from milemark.jit.simd import Vec, broadcast, load, maximum, minimum, where
+from milemark.jit.simd import Vec, broadcast, load, maximum, where
 from milemark.sim.frames import FAR, Pose, length, turn_back
 from milemark.sim.observe.table.courses import GRADE, lay_course, pose_on_course
 from milemark.sim.observe.table.obstacles import OTHER_LEVEL, reach_of
@@ -32,7 +32,7 @@ ITS_BRAKING = f32(5.0)  # m/s2 to its stopping place, unless it brakes harder al
 AHEAD, AHEAD_SECONDS = f32(1.0), f32(0.5)
 ASIDE, ASIDE_SECONDS = f32(0.5), f32(0.04)
 ITS_SECONDS = f32(0.4)  # of the other's speed, before and behind one who crosses
-DEEPEST = f32(1.2)  # times those margins: an overlap is worse than a touch
+HALF_RISK = f32(0.6)  # the cube of the depth into those margins at which the risk is a half
 FADING = f32(0.25)  # a risk that is t seconds away counts 1 / (1 + FADING t^2)
 BEHIND_ASIDE, SAME_WAY = f32(0.4), f32(0.5)  # metres between sides, and a cosine, of a follower
 
@@ -178,8 +178,9 @@ def risk_from(
         within, rise = reach + place[SPEED], abs(bodies[body.BOTTOM, b] - place[Z])
         if dx * dx + dy * dy < within * within and rise < OTHER_LEVEL + GRADE * its_speed * seconds:
             separation = _separation(iota, start, bodies, b, forecast, poses, m, place[SPEED])
-            depth = minimum(maximum(ONE - separation, ZERO), DEEPEST)
-            risk = depth * depth * (ONE / (DEEPEST * DEEPEST * (ONE + FADING * seconds * seconds)))
+            depth = maximum(ONE - separation, ZERO)
+            cube = depth * depth * depth  # the risk never levels off, so a graze beats a full hit
+            risk = cube / ((cube + HALF_RISK) * (ONE + FADING * seconds * seconds))
             is_reached = free >= places[nonnegative(m - 1), METRES]
             worst = maximum(worst, where(is_reached, risk, ZERO))
     return worst
