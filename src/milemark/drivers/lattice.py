@@ -69,7 +69,7 @@ class Lattice:
         config, ceiling = self.config, self._ceiling(table)
         wanted = self._comfortable(table).minimum(ceiling).clamp_(min=-BRAKING)
         lawful = (table["limit_margin"] + config.speed_tolerance) / config.response
-        most = ceiling.minimum(lawful).minimum(wanted + config.haste_range).maximum(wanted)
+        most = ceiling.minimum(lawful).maximum(wanted)
         # The candidates are the table's accelerations that are allowed, and the one that is wanted.
         rates, danger = RATES.to(wanted.device), self.danger(table)
         candidates = torch.cat([rates.expand_as(danger), wanted[..., None]], dim=2)
@@ -121,7 +121,7 @@ class Lattice:
         rest = (
             (standing - gap).minimum(table.metres("edge") - EDGE_GAP).minimum(table.metres("line"))
         )
-        cruising = (table["limit_margin"] + config.over) / config.cruise_response
+        cruising = table["limit_margin"] / config.cruise_response
         ramp = config.jerk * table.step_seconds / (1 + speed / config.brisk_speed)
         smooth = table.acceleration.clamp(min=0) + ramp
         limits = (

@@ -4,46 +4,46 @@ from dataclasses import dataclass, fields
 
 from milemark.base.errors import check_range
 
+_DIVISORS = ("response", "_braking", "passing_distance", "impatience", "brisk_speed")
+
 
 @dataclass(frozen=True, kw_only=True)
 class LatticeConfig:
     # Costs, which have no unit of their own.
-    risk: float = 10.0  # for a risk of 1 from those ahead and beside
-    rear_risk: float = 2.0  # and from followers
-    progress: float = 0.25  # for each m/s2 under the most that any offset allows
-    jerk: float = 4.0
-    brisk_speed: float = 8.0
-    easing_off: float = 1.0
-    over: float = 0.0
-    haste: float = 0.3
-    haste_range: float = 1.5
-    gain_range: float = 1.0
-    speed_tolerance: float = 1.5
-    patience: float = 5.0
-    impatience: float = 2.0
-    bend_speed: float = 1.0
-    bend_response: float = 0.8
-    approach: float = 0.8
-    following_braking: float = 5.0
-    braking: float = 0.02  # for each (m/s2)^2 of braking
+    risk: float = 14.0  # for a risk of 1 from those ahead and beside
+    rear_risk: float = 3.0  # and from followers
+    patience: float = 5.0  # seconds of waiting, after which risk begins to cost less
+    impatience: float = 2.0  # further seconds, after which it costs half
+    progress: float = 0.25  # for each m/s2 under the comfortable one, or under the route's
+    gain_range: float = 1.0  # m/s2 over the route's that another offset is credited with
+    haste: float = 0.06  # for each m/s2 over the comfortable one
+    braking: float = 0.045  # for each (m/s2)^2 of braking
     overrun: float = 2.0  # for each m/s2 of braking that is needed and that the car lacks
-    offset: float = 0.45  # for each metre from the route
+    offset: float = 0.6  # for each metre from the route
     junction: float = 1.0  # times that again, in a junction
-    shift: float = 0.15  # for each metre from the present offset
+    shift: float = 0.12  # for each metre from the present offset
     wrong_way: float = 0.8  # for the whole car in an oncoming lane
     squeeze: float = 1.2  # for grazing a road edge or a standing body
-    blocked: float = 5.0  # for an offset that ends at a stall or a road edge
+    blocked: float = 5.5  # for an offset that ends at a stall or a road edge
     # The manner of driving.
-    acceleration: float = 1.8  # m/s2
-    comfortable_braking: float = 2.2  # m/s2
+    acceleration: float = 2.5  # m/s2
+    jerk: float = 2.6  # m/s3 of speeding up from rest
+    brisk_speed: float = 8.0  # m/s at which that jerk is halved
+    easing_off: float = 1.4  # m/s2, down to a speed limit
+    comfortable_braking: float = 1.7  # m/s2, for what stands
+    following_braking: float = 5.0  # m/s2, for where a moving car could stop
     hard_braking: float = 5.0  # m/s2, at which it can always stop
-    response: float = 0.8  # seconds in which it reaches a speed that it must not exceed
+    response: float = 0.7  # seconds in which it reaches a speed that it must not exceed
     cruise_response: float = 2.0  # and the speed limit
-    headway: float = 1.0  # seconds behind a moving car
+    bend_response: float = 1.2  # and the speed for a bend
+    speed_tolerance: float = 1.5  # m/s over the limit that it may go to escape a risk
+    bend_speed: float = 1.12  # times IDM's speed for a bend
+    bend_tolerance: float = 1.4  # and at most
+    approach: float = 1.2  # seconds of its speed that it keeps from what stands
+    headway: float = 0.55  # and from where a moving car could stop
     standing_gap: float = 2.2  # metres behind one in a queue
     stall_gap: float = 5.5  # and behind a stall, to leave room for going round
     least_gap: float = 0.3  # metres, after hard braking
-    bend_tolerance: float = 1.4  # times the comfortable speed for a bend, at most
     passing_distance: float = 20.0  # metres before a stall at which it begins to go round
     passing_seconds: float = 3.0  # and so many seconds of its speed
     return_distance: float = 10.0  # metres beyond a stall that must be free of oncoming traffic
@@ -54,5 +54,6 @@ class LatticeConfig:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            is_divisor = field.name.endswith(("response", "_braking", "passing_distance"))
-            check_range(f"lattice.{field.name}", getattr(self, field.name), 0.1 * is_divisor, 1000)
+            is_divisor = field.name.endswith(_DIVISORS)
+            name = f"evaluate.lattice.{field.name}"
+            check_range(name, getattr(self, field.name), 0.1 * is_divisor, 1000)

@@ -5,7 +5,7 @@ A rule is broken when a driver exceeds its tolerance and the human, at that plac
 
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
-from milemark.jit.compiler import ONE, ZERO, compiled, device_function, f32
+from milemark.jit.compiler import ZERO, compiled, device_function, f32
 from milemark.routes import points
 from milemark.routes.points import FIELDS, NO_LINE, SPACING, locate, point_at
 from milemark.sim.frames import DT, length, turn_back
@@ -78,7 +78,7 @@ def place_of(
 
 @device_function
 def _is_passing(route: Array, actor: Actor, bodies: Array, a: int, slots: int) -> bool:
-    """Return whether something slow is on an actor's route, beside it or just ahead or behind."""
+    """Return whether something slow or oncoming is on an actor's route, beside it or just ahead or behind."""
     seconds_ahead = PASSING_SECONDS * abs(actor.speed)
     for b in range(slots):
         x, y, radius = bodies[body.X, b], bodies[body.Y, b], bodies[body.RADIUS, b]
@@ -89,7 +89,7 @@ def _is_passing(route: Array, actor: Actor, bodies: Array, a: int, slots: int) -
         if (
             abs(offset) < across + BLOCKING_GAP
             and -ahead < reach + PULLING_IN
-            and -ONE < pace < BLOCKING_SHARE * actor.desired_speed
+            and pace < BLOCKING_SHARE * actor.desired_speed
         ):
             return True
     return False

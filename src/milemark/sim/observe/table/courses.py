@@ -23,11 +23,11 @@ from milemark.sim.observe.table.scratch import ARCS, COS, CURVATURE, SIN, X, Y
 
 SHORTEST_ARC = f32(2.0)  # metres
 TURNING_SPEED = f32(4.0)  # m/s, under which the yaw rate is too noisy to give the curvature
-YAW_NOISE, TIGHTEST = f32(0.015), f32(0.25)  # rad/s and 1/m
+YAW_NOISE, TIGHTEST = f32(0.035), f32(0.25)  # rad/s and 1/m
 TURN_SECONDS = f32(3.0)  # for which it keeps its curvature where no lane fits
 LANE_REACH = f32(2.6)  # metres from a lane that fits
 ANGLE_COST = f32(40.0)  # square metres of distance that weigh as much as 1 - cosine
-SETTLING_SECONDS = f32(1.0)  # in which its angle to the lane halves
+SETTLING_SECONDS = f32(1.2)  # in which its angle to the lane halves
 GRADE = f32(0.08)  # a road may climb this much per metre
 
 

@@ -24,15 +24,15 @@ from milemark.sim.observe.table.scratch import (
     Z,
 )
 
-STEADY_SECONDS = f32(2.4)  # for which it keeps its acceleration
+STEADY_SECONDS = f32(1.9)  # for which it keeps its acceleration
 MOST_SPEEDING_UP = f32(2.5)  # m/s2
 ACCELERATION_NOISE = f32(0.1)  # m/s2
 ITS_BRAKING = f32(5.0)  # m/s2 to its stopping place, unless it brakes harder already
 # The margins around the actor's box within which there is a risk: metres, and seconds of speed.
-AHEAD, AHEAD_SECONDS = f32(1.0), f32(0.5)
-ASIDE, ASIDE_SECONDS = f32(0.5), f32(0.04)
-ITS_SECONDS = f32(0.4)  # of the other's speed, before and behind one who crosses
-HALF_RISK = f32(0.6)  # the cube of the depth into those margins at which the risk is a half
+AHEAD, AHEAD_SECONDS = f32(1.1), f32(0.2)
+ASIDE, ASIDE_SECONDS = f32(0.36), f32(0.025)
+ITS_SECONDS = f32(0.3)  # of the other's speed, before and behind one who crosses
+HALF_RISK = f32(1.5)  # the cube of the depth into those margins at which the risk is a half
 FADING = f32(0.25)  # a risk that is t seconds away counts 1 / (1 + FADING t^2)
 BEHIND_ASIDE, SAME_WAY = f32(0.4), f32(0.5)  # metres between sides, and a cosine, of a follower
 
