@@ -90,18 +90,22 @@ class Lattice:
         weight = config.risk / (1 + impatience.square())
         return weight[..., None] * table.risk + config.rear_risk * table.rear_risk
 
+    def _stopping(self, table: Table, free: Tensor, braking: float) -> Tensor:
+        """Return the most m/s2 for a step, after which such braking stops within `free` metres."""
+        speed, seconds = table.speed.clamp(min=0), table.step_seconds
+        room, lost = (free - speed * (seconds / 2)).clamp_(min=0), braking * seconds / 2
+        fastest = (lost**2 + 2 * braking * room).sqrt() - lost
+        needed = speed.square() / (2 * free.clamp(min=0.05))
+        return ((fastest - speed) / seconds).maximum(-needed)
+
     def _ceiling(self, table: Table) -> Tensor:
-        """Return the most m/s2 [N, slots] for a step, after which hard braking stops in time."""
+        """Return the most m/s2 [N, slots] after which the car can still stop for all it must."""
         config, speed, seconds = self.config, table.speed.clamp(min=0), table.step_seconds
         bodies = table.metres("standing").minimum(table.metres("stopping")) - config.least_gap
-        free = bodies.minimum(table.metres("edge")).minimum(table.metres("line") + PAST_THE_LINE)
-        room = free - speed * (seconds / 2)
-        lost = config.hard_braking * seconds / 2
-        fastest = (lost**2 + 2 * config.hard_braking * room.clamp(min=0)).sqrt() - lost
-        ceiling = (fastest - speed) / seconds
-        needed = speed.square() / (2 * free.clamp(min=0.05))
+        ceiling = self._stopping(table, bodies.minimum(table.metres("edge")), config.hard_braking)
+        for_line = self._stopping(table, table.metres("line") + PAST_THE_LINE, config.line_braking)
         bend = (speed + table["bend_margin"]) * config.bend_tolerance
-        return ceiling.maximum(-needed).minimum(
+        return ceiling.minimum(for_line).minimum(
             ((bend - speed) / seconds).clamp(min=-config.hard_braking)
         )
 

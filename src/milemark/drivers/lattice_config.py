@@ -33,6 +33,7 @@ class LatticeConfig:
     comfortable_braking: float = 1.7  # m/s2, for what stands
     following_braking: float = 5.0  # m/s2, for where a moving car could stop
     hard_braking: float = 5.0  # m/s2, at which it can always stop
+    line_braking: float = 3.0  # m/s2, at which it can always stop for a light or a sign
     response: float = 0.7  # seconds in which it reaches a speed that it must not exceed
     cruise_response: float = 2.0  # and the speed limit
     bend_response: float = 1.2  # and the speed for a bend

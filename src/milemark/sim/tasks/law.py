@@ -78,7 +78,7 @@ def place_of(
 
 @device_function
 def _is_passing(route: Array, actor: Actor, bodies: Array, a: int, slots: int) -> bool:
-    """Return whether something slow or oncoming is on an actor's route, beside it or just ahead or behind."""
+    """Return whether something slow or oncoming is on an actor's route, and near it."""
     seconds_ahead = PASSING_SECONDS * abs(actor.speed)
     for b in range(slots):
         x, y, radius = bodies[body.X, b], bodies[body.Y, b], bodies[body.RADIUS, b]
