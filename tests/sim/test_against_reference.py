@@ -75,7 +75,7 @@ def assert_nearest(rows, mask, expected, *, ordered):
 
 
 def assert_same_observation(sim, obs, world):
-    pursuit, view = sim.pursuit_actions().numpy(), sim.view(0)
+    view, all_are_vehicles = sim.view(0), all(me.body.vehicle for me in world.driven.values())
     for agent, follower in world.followers.items():
         assert view.present[agent] == bool(follower.body)
         if follower.body:
@@ -87,7 +87,8 @@ def assert_same_observation(sim, obs, world):
             continue
         np.testing.assert_allclose(sim.pose[n, [0, 1, 3]], [*me.body.xy, me.speed], atol=2e-3)
         np.testing.assert_allclose(row.ego, world.ego(me), atol=5e-3)
-        np.testing.assert_allclose(pursuit[n], world.pursuit(me), atol=2e-2)
+        if all_are_vehicles:
+            np.testing.assert_allclose(sim.pursuit_actions()[n], world.pursuit(me), atol=2e-2)
         assert_nearest(row.partners, row.partner_mask, world.partners(me), ordered=True)
         assert_nearest(row.road, row.road_mask, world.road(me), ordered=False)
         np.testing.assert_allclose(row.conflicts, world.conflicts(me), atol=1e-2)

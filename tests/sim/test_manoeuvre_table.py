@@ -19,8 +19,18 @@ from milemark.scene import MapKind, SignalState
 from milemark.sim.observation import ON_ROUTE, TABLE_ACCELERATIONS, TABLE_SLOTS, only_read
 from milemark.sim.table_reading import UNSEEN, Table
 from support.logs import car
-from support.roads import FORK, ON, along, bend, edge, kerbs, lane, road_scene, straight
-from support.roads import through_fork as on_fork
+from support.roads import (
+    FORK,
+    ON,
+    along,
+    bend,
+    edge,
+    kerbs,
+    lane,
+    road_scene,
+    straight,
+    through_fork,
+)
 
 TABLE = only_read(SimConfig(task="route", manoeuvres=True, on_contact="ignore"), ["manoeuvres"])
 CAR, BUS = (4.5, 1.9, 1.5), (12.0, 2.5, 3.2)
@@ -182,7 +192,7 @@ def test_stopping_is_the_gap_to_a_leader_plus_its_braking_distance():
     ],
 )
 def test_line_leads_the_bumper_to_just_before_a_stop_line(extra, lights, must_stop, delay):
-    scene = road_scene([on_fork(ON, before=40, speed=10)], [*FORK, *extra], lights)
+    scene = road_scene([through_fork(ON, before=40, speed=10)], [*FORK, *extra], lights)
     sim = Simulator([scene], replace(TABLE, action_delay=delay), agents=[[0]])
     bumper = 40 - 2 - delay  # it coasts a metre in each tick of the delay
     for metres in table_of(sim).metres("line")[0]:

@@ -307,6 +307,9 @@ class World:
         edges = edges_hit(self.edges, me.body) if me.keeps_to_road else {}
         margins = [*agents.values(), *edges.values(), me.distance() - 2]
         self.doubtful |= min(map(abs, margins)) < TOUCH
+        # From within two boxes, a ray meets either first.
+        around = [o for o in self.others(me) if agents.get(o.agent, 0) > 0]
+        self.doubtful |= sum(o.box().contains(Point(me.body.xy)) for o in around) > 1
         # A contact with a newcomer that could not be avoided is the log's, for as long as it lasts.
         me.excused = {
             agent
