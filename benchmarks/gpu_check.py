@@ -19,6 +19,7 @@ from benchmarks.simulator import SIZES, batch_of, load
 from benchmarks.towns import logged_town
 from benchmarks.training_rate import recipe_rate
 from milemark.base.errors import MilemarkError
+from milemark.drivers.lattice import Lattice
 from milemark.learn.compiling import CannotCompile
 from milemark.scenarios.config import TrafficConfig
 from milemark.scene import Scene
@@ -87,6 +88,8 @@ def measure(scenes: Sequence[Scene], device: str, sizes: Sequence[int]) -> None:
         "route task": (logs, SimConfig(task="route")),
         "route task, its own groups alone": (logs, bare),
         "generated traffic, likewise": (generated, bare),
+        "route task, the manoeuvre table alone": (logs, Lattice().sim),
+        "generated traffic, the table alone": (generated, Lattice().sim),
     }
     small = Simulator(logs[:TOWNS], SimConfig(task="route"), device)
     print(
@@ -101,7 +104,7 @@ def measure(scenes: Sequence[Scene], device: str, sizes: Sequence[int]) -> None:
 
 
 def measure_training(scenes: Sequence[Scene], device: str, preset: str, decisions: int) -> None:
-    """In the `gpu` preset, the route task has an MLP, and the goal task the set encoder."""
+    """In the `gpu` preset the route task has the table network, and the goal task set encoders."""
     for compiles, task in itertools.product((False, True), ("route", "goal")):
         name = f"training, {task} task, {preset} preset, bf16" + ", torch.compile" * compiles
         settings = {"steps": decisions, "bf16": True, "compile": compiles}

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from milemark.base.arrays import Array
+from milemark.drivers.lattice import Lattice
 from milemark.drivers.recording import record_expert
 from milemark.learn.config import CloningConfig, NetworkConfig, PpoConfig, TrainConfig
 from milemark.learn.trainer import Trainer, TrainJob
@@ -62,4 +63,5 @@ def recipe_rate(scenes: Sequence[Scene], recipe: Recipe, device: str, **ppo: obj
         writer.add(encode_episodes(recording.episodes))
         writer.close()
         corpus = Corpus(loaders, logged, maps=logged if recipe.task == "route" else [])
-        return ppo_rate(TrainJob(EpisodeStore(folder), corpus, config, seed=0), device)
+        job = TrainJob(EpisodeStore(folder), corpus, config, seed=0, teacher=Lattice(sim.config))
+        return ppo_rate(job, device)
