@@ -11,7 +11,7 @@ import torch
 from milemark.base.arrays import Array
 from milemark.geometry.bodies import BODY_FIELDS
 from milemark.jit.simd import WIDTH, padded
-from milemark.sim.memory.buffers import CUDA_IS_SIMULATED, Buffer
+from milemark.sim.memory.buffers import Buffer
 from milemark.sim.observation import MANOEUVRE, TABLE_ACCELERATIONS, TABLE_OFFSETS
 
 STATIONS = 30  # along each offset's path, at most
@@ -47,7 +47,7 @@ def make_scratch(threads: int, device: torch.device) -> TableScratch:
     def constants(values: tuple[float, ...]) -> Array:
         return Buffer.of(np.pad(np.array(values, np.float32), (0, WIDTH), "edge"), device).view
 
-    offsets = WIDTH if device.type == "cpu" and not CUDA_IS_SIMULATED else 1
+    offsets = WIDTH if device.type == "cpu" else 1
     return TableScratch(
         offsets=constants(TABLE_OFFSETS),
         accelerations=constants(TABLE_ACCELERATIONS),
