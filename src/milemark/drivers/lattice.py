@@ -76,7 +76,7 @@ class Lattice:
         costs = torch.cat([danger, at_acceleration(danger, wanted)[..., None]], dim=2)
         excess = candidates - wanted[..., None]
         costs += excess * torch.where(excess > 0, config.haste, -config.progress)
-        costs += config.braking * candidates.clamp(max=0).square()
+        costs += config.braking * candidates.minimum(wanted[..., None]).clamp_(max=0).square()
         cost, cell = costs.masked_fill_(candidates > most[..., None], torch.inf).min(dim=2)
         gain = (wanted - wanted[:, ON_ROUTE, None]).clamp_(max=config.gain_range)
         cost += config.overrun * (-BRAKING - ceiling).clamp_(0, BRAKING) - config.progress * gain
