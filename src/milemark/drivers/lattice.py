@@ -87,7 +87,7 @@ class Lattice:
         """Return each cell's cost from those who move, [N, slots, accelerations]."""
         config = self.config
         impatience = (table["waited"] - config.patience).clamp_(min=0) / config.impatience
-        weight = config.risk / (1 + impatience.square())
+        weight = config.risk / ((1 + impatience.square()) * config.temper ** table["temper"])
         return weight[..., None] * table.risk + config.rear_risk * table.rear_risk
 
     def _stopping(self, table: Table, free: Tensor, braking: float) -> Tensor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 from milemark.base.errors import check_range
 
-_DIVISORS = ("response", "_braking", "passing_distance", "impatience", "brisk_speed")
+_DIVISORS = ("response", "_braking", "passing_distance", "impatience", "brisk_speed", "temper")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,6 +12,7 @@ class LatticeConfig:
     # Costs, which have no unit of their own.
     risk: float = 14.0  # for a risk of 1 from those ahead and beside
     rear_risk: float = 3.0  # and from followers
+    temper: float = 1.5  # times less that risk costs the boldest driver, and more the shyest
     patience: float = 5.0  # seconds of waiting, after which risk begins to cost less
     impatience: float = 2.0  # further seconds, after which it costs half
     progress: float = 0.25  # for each m/s2 under the comfortable one, or under the route's

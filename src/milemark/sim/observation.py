@@ -159,6 +159,7 @@ MANOEUVRE = (
     Column("junction"),
     Column("across"),
     Column("waited", SECONDS),
+    Column("temper"),
     *(Column(f"risk at {rate:g}") for rate in TABLE_ACCELERATIONS),
     *(Column(f"rear risk at {rate:g}") for rate in TABLE_ACCELERATIONS),
 )

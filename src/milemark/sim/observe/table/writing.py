@@ -48,7 +48,7 @@ OFFSET, SHIFT, STEER, SPEED, LIMIT_MARGIN, BEND_MARGIN = range(TABLE_COLUMN["lin
 LINE, EDGE, STOOD, STOPPING, STALL, STALL_END, ONCOMING = range(
     TABLE_COLUMN["line"], TABLE_COLUMN["line_braking"]
 )
-LINE_BRAKING, BRAKING, SQUEEZE, WRONG_WAY, JUNCTION, ACROSS, WAITED = range(
+LINE_BRAKING, BRAKING, SQUEEZE, WRONG_WAY, JUNCTION, ACROSS, WAITED, TEMPER = range(
     TABLE_COLUMN["line_braking"], FIRST_RISK
 )
 PER_OFFSET, NEAR_GAP = f32(1 / observation.OFFSET), f32(observation.NEAR_GAP)
@@ -57,6 +57,7 @@ PREVIEW_SECONDS = f32(0.8)  # ahead, at which the speed margins are read
 ONCOMING_SIGHT = f32(250.0)  # metres
 PASSING_GAP = f32(0.8)  # metres beside one who is slow, or oncoming
 JUNCTION_POINTS = 10
+GOLDEN = f32(0.618034)  # its multiples spread evenly, so no two drivers have one temper
 
 
 @device_function
@@ -217,7 +218,7 @@ def _braking_for(start: Start, metres: Vec, step_seconds: float) -> Vec:
 
 @device_function
 def _describe_route(iota: Vec, me: Viewer, start: Start, target: Vec, found: Array) -> None:
-    """Write the columns that depend on the route alone."""
+    """Write the columns that do not depend on others."""
     route, preview = me.route, start.arc + PREVIEW_SECONDS * max(start.speed, ZERO)
     limit = task.lawful_speed(route, me.actor, preview)
     bend = task.field_at(route, preview, points.BEND_SPEED)
@@ -236,6 +237,8 @@ def _describe_route(iota: Vec, me: Viewer, start: Start, target: Vec, found: Arr
     store(found, (WRONG_WAY, 0), minimum(maximum(beyond * (HALF / start.half_width), ZERO), ONE))
     store(found, (JUNCTION, 0), broadcast(iota, junction))
     store(found, (WAITED, 0), broadcast(iota, min(me.actor.waited * PER_SECOND, ONE)))
+    turns = f32(me.a) * GOLDEN + HALF
+    store(found, (TEMPER, 0), broadcast(iota, TWO * (turns - f32(int(turns))) - ONE))
 
 
 @device_function
