@@ -44,7 +44,25 @@ def _metres_in(seconds: float, speed: float, rate: float) -> float:
 
 
 @device_function
-def write_forecast(
+def shelf_of(scratch: TableScratch, b: int) -> int:
+    """Return where among a thread's forecasts that of body `b` is."""
+    return nonnegative(b & (scratch.forecasts.shape[1] - 1))
+
+
+@device_function
+def _take_origin(origin: Array, g: int, bodies: Array, b: int, delay: float) -> bool:
+    """Note what a forecast is made from. Returns whether that differs from what was noted."""
+    grid = f32(g + 1)
+    differs = origin[body.BODY_FIELDS] != grid or origin[body.BODY_FIELDS + 1] != delay
+    origin[body.BODY_FIELDS], origin[body.BODY_FIELDS + 1] = grid, delay
+    for field in range(body.BODY_FIELDS):
+        differs |= origin[field] != bodies[field, b]
+        origin[field] = bodies[field, b]
+    return differs
+
+
+@device_function
+def make_forecast(
     iota: Vec,
     grids: Grid,
     g: int,
@@ -58,23 +76,39 @@ def write_forecast(
 
     Returns where it would come to rest, if it braked hard now.
     """
+    forecast = scratch.forecasts[t, shelf_of(scratch, b)]
+    if _take_origin(scratch.origins[t, shelf_of(scratch, b)], g, bodies, b, delay):
+        _write_forecast(iota, grids, g, bodies, b, delay, scratch, t)
+    last = MOMENT_COUNT
+    return forecast[X, last], forecast[Y, last], forecast[COS, last], forecast[SIN, last]
+
+
+@device_function
+def _write_forecast(
+    iota: Vec,
+    grids: Grid,
+    g: int,
+    bodies: Array,
+    b: int,
+    delay: float,
+    scratch: TableScratch,
+    t: int,
+) -> None:
     speed, rate = bodies[body.SPEED, b], bodies[body.ACCELERATION, b]
     stopping = speed * speed / (TWO * max(ITS_BRAKING, -rate))
     rate = min(rate - min(max(rate, -ACCELERATION_NOISE), ACCELERATION_NOISE), MOST_SPEEDING_UP)
     furthest = max(_metres_in(scratch.moments[MOMENT_COUNT - 1] + delay, speed, rate), stopping)
-    course, forecast = scratch.course[t], scratch.forecast[t]
+    course, forecast = scratch.course[t], scratch.forecasts[t, shelf_of(scratch, b)]
     arc_length = lay_course(iota, grids, g, bodies, b, furthest, course)
     slip_cos, slip_sin = turn_back(
         bodies[body.COS, b], bodies[body.SIN, b], course[0, COS], course[0, SIN]
     )
-    for m in range(MOMENT_COUNT):
-        metres = _metres_in(scratch.moments[m] + delay, speed, rate)
+    for m in range(MOMENT_COUNT + 1):
+        is_last = m == MOMENT_COUNT
+        metres = stopping if is_last else _metres_in(scratch.moments[m] + delay, speed, rate)
         x, y, cos, sin = pose_on_course(course, arc_length, metres)
         forecast[X, m], forecast[Y, m] = x, y
         forecast[COS, m], forecast[SIN, m] = turn_back(slip_cos, slip_sin, cos, -sin)
-    x, y, cos, sin = pose_on_course(course, arc_length, stopping)
-    cos, sin = turn_back(slip_cos, slip_sin, cos, -sin)
-    return x, y, cos, sin
 
 
 @device_function
@@ -97,7 +131,7 @@ def moments_near(
 ) -> tuple[int, int]:
     """Return the first and the stop moment at which any manoeuvre could be near a forecast body."""
     slowest, fastest = scratch.places[t, 0], scratch.places[t, scratch.places.shape[1] - 1]
-    forecast, first, stop = scratch.forecast[t], MOMENT_COUNT, 0
+    forecast, first, stop = scratch.forecasts[t, shelf_of(scratch, b)], MOMENT_COUNT, 0
     reach = reach_of(start) + bodies[body.RADIUS, b] + AHEAD + HALF * bodies[body.SPEED, b]
     for m in range(1, MOMENT_COUNT):
         # The route between the two lies in an ellipse whose foci they are.
@@ -168,7 +202,11 @@ def risk_from(
 
     What would happen beyond the `free` metres of a path does not count.
     """
-    forecast, places, poses = scratch.forecast[t], scratch.places[t, k], scratch.poses[t, k]
+    forecast, places, poses = (
+        scratch.forecasts[t, shelf_of(scratch, b)],
+        scratch.places[t, k],
+        scratch.poses[t, k],
+    )
     its_speed, worst = bodies[body.SPEED, b], broadcast(iota, ZERO)
     reach = reach_of(start) + bodies[body.RADIUS, b] + AHEAD + its_speed
     for number in range(moments[0], moments[1]):

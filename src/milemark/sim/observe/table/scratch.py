@@ -22,6 +22,7 @@ ARCS, CURVATURE = 5, 4  # of a course; the field of each that follows its first 
 # The fields of a place on the route. They begin with X and Y.
 Z, METRES, SPEED = 2, 3, 4  # METRES are from the start; SPEED is the most, or that of a manoeuvre
 PLACE_FIELDS = 5
+KEPT_FORECASTS = 128  # a power of two. On the CPU one thread serves all the actors of a world
 
 
 class TableScratch(NamedTuple):
@@ -36,7 +37,8 @@ class TableScratch(NamedTuple):
     places: Array  # [L, RATES, moments, PLACE_FIELDS]: how far each acceleration has got
     poses: Array  # [L, RATES, moments, pose, offsets]
     course: Array  # [L, ARCS, fields]: of one other road user
-    forecast: Array  # [L, pose, moments]: likewise
+    forecasts: Array  # [L, K, pose, moments and the stopping place]: the latest for slots modulo K
+    origins: Array  # [L, K, BODY_FIELDS + 2]: the body, grid and delay that each was made from
     found: Array  # [L, columns, offsets]: the table, with its distances still in metres
 
 
@@ -47,7 +49,7 @@ def make_scratch(threads: int, device: torch.device) -> TableScratch:
     def constants(values: tuple[float, ...]) -> Array:
         return Buffer.of(np.pad(np.array(values, np.float32), (0, WIDTH), "edge"), device).view
 
-    offsets = WIDTH if device.type == "cpu" else 1
+    offsets, kept = (WIDTH, KEPT_FORECASTS) if device.type == "cpu" else (1, 1)
     return TableScratch(
         offsets=constants(TABLE_OFFSETS),
         accelerations=constants(TABLE_ACCELERATIONS),
@@ -58,6 +60,7 @@ def make_scratch(threads: int, device: torch.device) -> TableScratch:
         places=room(RATES, MOMENT_COUNT, PLACE_FIELDS),
         poses=room(RATES, MOMENT_COUNT, 4, offsets),
         course=room(ARCS, CURVATURE + 1),
-        forecast=room(4, padded(MOMENT_COUNT)),
+        forecasts=room(kept, 4, padded(MOMENT_COUNT + 1)),
+        origins=room(kept, BODY_FIELDS + 2),
         found=room(len(MANOEUVRE), offsets),
     )

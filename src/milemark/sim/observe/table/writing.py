@@ -130,9 +130,11 @@ def _add_mover(
     """Take in a moving body's stopping place, and its risk to each manoeuvre."""
     bodies, found = me.bodies, scratch.found[t]
     lanes = nonnegative(me.spec.first_grid + tables.ROAD)
-    place = movers.write_forecast(iota, grids, lanes, bodies, b, start.seconds, scratch, t)
+    place = movers.make_forecast(iota, grids, lanes, bodies, b, start.seconds, scratch, t)
     size = _size_of(bodies, b)
-    is_behind, follows = movers.position_of(start, scratch.forecast[t], size[1])
+    is_behind, follows = movers.position_of(
+        start, scratch.forecasts[t, movers.shelf_of(scratch, b)], size[1]
+    )
     if not is_behind:
         bottom = bodies[body.BOTTOM, b]
         stations, paths = scratch.stations[t], scratch.paths[t]
