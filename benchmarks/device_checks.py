@@ -3,7 +3,7 @@
 import copy
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,12 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from milemark.drivers.shield import Shielded
+from milemark.gated.observation import GatedSimConfig
+from milemark.gated.policy import GatedPolicy
+from milemark.geometry import bodies
+from milemark.learn.config import NetworkConfig
+from milemark.learn.policy import Policy
 from milemark.scenarios.config import TrafficConfig
 from milemark.scenarios.traffic import NoTraffic, generate_traffic
-from milemark.scene import Scene
+from milemark.scene import Cue, Mission, Scene, Script, Trigger
 from milemark.sim.casting import Playable
 from milemark.sim.config import SimConfig
-from milemark.sim.observation import STEER, Observation
+from milemark.sim.observation import STEER, Observation, only_read
 from milemark.sim.parity import compare, crossing, known_answer_check
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import SimulatorError, WorldSpec
@@ -41,6 +47,36 @@ class Cruiser:
         return torch.stack([10 * (0.2 - obs.ego[:, 0]), obs.ego[:, STEER]], dim=1)
 
 
+class Untrained:
+    """A policy with seeded weights, which follows its observations to their device."""
+
+    def __init__(self, kind: type[Policy], config: SimConfig, network: NetworkConfig) -> None:
+        torch.manual_seed(0)
+        self._policy = kind(config, network).requires_grad_(False)
+        self.sim = self._policy.sim
+
+    def __call__(self, obs: Observation[Tensor]) -> Tensor:
+        return self._policy.to(obs.ego.device)(obs)
+
+
+def scripted_crossing() -> Scene:
+    """Build the crossing with a mission for car 0, and a script for car 1 that reacts to it."""
+    scene = crossing()
+    east = np.array([(-9, 0), (200, 0)], np.float32)
+    north = np.array([(0.3, -9), (0.3, 200)], np.float32)
+    swerve = Trigger(Cue.EGO_DISTANCE, 8.0, speed=2.0, acceleration=6.0, offset=-2.0)
+    scripts = (Script(1, north, (swerve, Trigger(Cue.TIME, 0.6, speed=9.0))),)
+    return replace(scene, ego=0, missions=(Mission(0, east, 10.0),), scripts=scripts)
+
+
+def _stall_a_car(sim: Simulator) -> None:
+    """Override the track of the crossing's car 2, so that it stands ahead of car 0."""
+    states = np.zeros((1, sim.scenes[0].steps, bodies.MOVING), np.float32)
+    states[..., [bodies.X, bodies.Y, bodies.COS]] = 16, 0.4, 1
+    sim.override_tracks([2], states)
+    sim.reset()
+
+
 def generated_worlds(scenes: Sequence[Scene], traffic: TrafficConfig) -> Iterator[WorldSpec]:
     for seed, scene in enumerate(scenes):
         try:
@@ -61,6 +97,7 @@ def _check_parity(
     parity = compare(worlds, config, device, steps, **options)
     assert not parity.failures, "; ".join(parity.failures)
     assert parity.informative["ego"], "no row was active"
+    assert parity.informative["manoeuvres"] or not config.manoeuvres, "the table was empty"
     tipped = dict(+parity.differing) or "none"
     return f"{parity.informative['ego']:,} rows; tipped by rounding: {tipped}"
 
@@ -113,6 +150,14 @@ def checks(trial: Trial, device: str) -> dict[str, Callable[[], str]]:
     parity = partial(_check_parity, device=device, steps=trial.steps)
     first_only = [[int(scene.agents.valid[:, 0].argmax())] for scene in trial.scenes]
     alone = list(map(WorldSpec, trial.scenes, np.array(first_only)))
+    table = only_read(replace(route, manoeuvres=True), ["manoeuvres"])
+    impaired = replace(route, manoeuvres=True, action_delay=2, perception_noise=0.2, occlusion=True)
+    blocked = list(generated_worlds(trial.scenes, replace(trial.traffic, obstacles=2, cyclists=1)))
+    assert any(len(world.traffic.obstacles) for world in blocked), "no map has room for obstacles"
+    of_table = Untrained(Policy, table, NetworkConfig(kind="table", inputs=("ego", "manoeuvres")))
+    with_rules = GatedSimConfig(**asdict(route))
+    gated = Untrained(GatedPolicy, with_rules, NetworkConfig(inputs=("ego", "hazards", "ceilings")))
+    briefly = partial(parity, steps=trial.steps // 2)
     return {
         "known answers": partial(_check_known_answers, device),
         "goal task": partial(parity, trial.scenes, replace(goal, on_contact="stop")),
@@ -126,6 +171,16 @@ def checks(trial: Trial, device: str) -> dict[str, Callable[[], str]]:
         "generated traffic": partial(parity, generated, route),
         "large and small worlds together": partial(
             parity, [*alone, *generated, *alone, *alone], route
+        ),
+        "manoeuvre table and shield, among obstacles": partial(
+            briefly, blocked, table, driver=Shielded(of_table, table)
+        ),
+        "delay, noise and occlusion": partial(briefly, trial.scenes, impaired),
+        "mission, script and overridden track": partial(
+            briefly, [scripted_crossing()], table, agents=[[0]], prepare=_stall_a_car
+        ),
+        "gated policy, also as traffic": partial(
+            briefly, trial.scenes, gated.sim, agents=first_only, traffic=gated, driver=gated
         ),
         "methods, goal task": partial(_check_methods, goal, device),
         "methods, route task": partial(_check_methods, route, device),
