@@ -23,7 +23,7 @@ def test_the_stored_rollouts_give_the_stored_rows_again(route_run):
     folder = route_run.outputs / "evaluate"
     log = SceneStore(route_run.outputs / "cache/scenes").find(["convoy"])[0].load()
     stored = read_rollouts(folder / "rollouts.parquet", "convoy")
-    assert len(stored) == 4 * 3  # drivers and modes
+    assert len(stored) == 6 * 3  # drivers and modes
     columns = ["track", "step", "collision", "ade", "acceleration", "score", *TERMS]
     for (driver, mode), rollouts in stored.items():
         again = Judge([log], [rollouts], {}).judge(driver, mode, [rollouts]).rows

@@ -88,8 +88,8 @@ def test_baselines_are_driven_again_only_if_their_work_changes_or_is_damaged(pip
     monkeypatch.setattr(evaluation_batch, "drive_modes", spy)
     run = pipeline().run()
     everyone, first = set(driven), contents(run.outputs / "evaluate")
-    assert everyone == {"policy", "idm", "blind", "expert"}
-    assert drivers_of_a_run(run) == {"policy"}
+    assert everyone == {"policy", "unshielded", "lattice", "idm", "blind", "expert"}
+    assert drivers_of_a_run(run) == {"policy", "unshielded"}
     assert contents(run.outputs / "evaluate") == first
     (entry,) = run.workspace.baselines.glob("*/*")
     entry.write_bytes(entry.read_bytes()[:-9])
@@ -133,7 +133,7 @@ def test_a_planner_is_reset_with_a_repeatable_seed_and_keeps_its_rows(tmp_path):
     assert [ids for _, ids in first] == [together, *alone, *alone]  # the three modes
     assert first == drives(seed=0)
     assert first[0][0] != drives(seed=1)[0][0]
-    assert len(read_rows(tmp_path / "rows.parquet")) == 2 * 3 * 4
+    assert len(read_rows(tmp_path / "rows.parquet")) == 2 * 3 * 5  # agents, modes and drivers
 
 
 def queue(name, cars=3, lanes=LANES):

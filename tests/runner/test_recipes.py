@@ -68,9 +68,10 @@ RELEASED = {
 LATER_ADDITIONS_OFF = {
     "filter.also_learn_from": [],
     "train.ppo.generated_worlds": 0,
-    "train.ppo.idm_weight": 0,
-    "train.ppo.braking_weight": 0,
-    "train.ppo.pulling_away_weight": 0,
+    "sim.manoeuvres": False,
+    "train.ppo.choice_weight": 0,
+    "train.ppo.teacher_weight": 0,
+    "train.ppo.ceiling_weight": 0,
     "train.ppo.turning_weight": 1,
     "train.ppo.rewards": [],
     "train.ppo.bf16": False,

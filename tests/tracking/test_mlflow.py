@@ -147,7 +147,7 @@ def test_a_run_has_a_name_an_origin_its_data_and_its_scores_first(history):
     assert (
         run.data.tags["mlflow.note.content"]
         .replace("\u2003", "")
-        .startswith("| Score | this driver | idm | blind |")
+        .startswith("| Score | this driver | unshielded | lattice | idm | blind |")
     )
     assert run.data.metrics["_headline/log_replay.success"] == 0.9
     data = {own.dataset.name for own in client.get_run(run.info.run_id).inputs.dataset_inputs}

@@ -57,7 +57,9 @@ def report_of(run):
 
 def test_a_route_run_leads_with_success_braking_and_endurance_beside_the_baselines(route_run):
     headlines = report_of(route_run).partition("<h2>")[0]
-    for words in ("The route task", "expert 100.0%", "of 1 fail", "idm 0, blind 1", "per incident"):
+    for words in ("The route task", "expert 100.0%", "of 1 fail", "per incident"):
+        assert words in headlines
+    for words in ("lattice 0, idm 0, blind 1", "The shield overruled", "<b>unshielded</b>"):
         assert words in headlines
     for words in ("It reads its own speed", "At least 70%", "By manoeuvre", "Its heading changes"):
         assert words in report_of(route_run)
