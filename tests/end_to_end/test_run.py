@@ -165,7 +165,7 @@ def test_evaluate_on_any_logs_agrees_with_the_stage_and_needs_no_workspace(first
             for r in pq.read_table(path).to_pylist()
         }
 
-    assert len(outcomes(rows)) == scores["agents"] * 12
+    assert len(outcomes(rows)) == scores["agents"] * 6 * 3  # drivers and modes
     assert outcomes(folder / "outputs/evaluate/agents.parquet").items() <= outcomes(rows).items()
     assert list(tmp_path.iterdir()) == [rows]
 
