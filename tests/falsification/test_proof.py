@@ -96,3 +96,13 @@ def test_a_shifted_track_is_where_the_track_was_a_tick_earlier():
     track = moving(5, 0, 0, 10)
     assert shifted(track, 1)[:, 0] == pytest.approx(4 + 10 * SECONDS, abs=1e-4)
     assert shifted(track, -1)[:, 0] == pytest.approx(6 + 10 * SECONDS, abs=1e-4)
+
+
+def test_an_alarm_that_fell_silent_before_the_contact_proves_nothing():
+    # It brakes for a walker, who is then forecast to be just past. Speeding up, it clips them.
+    speed = np.interp(SECONDS, (5.0, 5.5, 6.0, 6.1), (10, 7, 7, 9))
+    place = moving(0, 0, 0, speed)[61, 0] + 2.3
+    walker = moving(place - 0.06, 1.29 - 6.095 * 2, np.pi / 2, 2)
+    found = encounter(WALKER, walker, speed)
+    assert (found["step"], found["verdict"]) == (61, Verdict.NO_ALARM)
+    assert 0 < found["alarm"] < 55

@@ -312,7 +312,7 @@ def _verdict(
     if (front > 0 or overtakes > drive[step, SPEED]) and not stands:
         return Verdict.NOT_AT_FRONT.value
     found["miss"] = 0.0
-    if found["alarm"] == NONE:
+    if found["quiet"]:  # a driver that brakes at the alarm rightly let go when it fell silent
         return Verdict.NO_ALARM.value
     if found["alarm"] < stage.start + EARLIEST_ALARM:
         return Verdict.EARLY_ALARM.value
