@@ -163,7 +163,7 @@ evaluate:
   track_tags: []            # drive only the agents with one of these tags; empty for all
   tracks: []                # drive only these, each as SCENE/AGENT; empty for all
   report_failures: 40       # that the report can play, the worst first
-  search_agents: 24         # that a run searches for avoidable crashes, for its report
+  search_agents: 16         # that a run searches for avoidable crashes, for its report
 
 promote:                    # what a held-out policy needs in log replay to become MLflow's champion
   min_agents: 100           # scored, and shared with the champion's evaluation

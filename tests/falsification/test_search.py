@@ -13,13 +13,17 @@ from typer.testing import CliRunner
 import milemark
 from milemark.base.hashing import tree_hash
 from milemark.cli.main import app
+from milemark.cli.next_steps import _found
 from milemark.falsification.config import SearchConfig
 from milemark.falsification.failures import groups_of
 from milemark.falsification.searching import Searcher
 from milemark.ledger.reasons import Reason
 from milemark.pipeline import search as stage
+from milemark.pipeline.driver_spec import DriverSpec
 from milemark.scene import AgentKind
+from milemark.viz.clips import Clips
 from support.browser import serving, watched_page
+from support.stages import Pipeline
 from support.streets import BrakesAtTheAlarm, street, streets
 
 ROUTE = milemark.SimConfig(task="route")
@@ -184,3 +188,21 @@ def test_the_viewer_and_the_report_show_a_failure_beside_the_unedited_drive_and_
     with watched_page((folder / "found/report.html").as_uri()) as page:
         expect(page.locator("body")).to_contain_text("passes 4 of the 4 agents")
         expect(page.locator(".panel:visible")).to_have_count(3)
+
+
+def test_a_run_shows_a_found_failure_and_says_if_it_is_of_the_network_alone(tmp_path):
+    milemark.write(streets(2), tmp_path / "logs")
+
+    outputs = Pipeline(tmp_path / "w", [tmp_path / "logs"]).run("filter").workspace.outputs
+    inputs = (outputs / "cache/scenes", outputs / "filter/selection.parquet")
+
+    class SafeBehindItsShield(DriverSpec):
+        def driver(self, device="cpu"):
+            return BrakesAtTheAlarm(None if self.shield else "cyclists")
+
+    subject = SafeBehindItsShield("blind", ROUTE, shield=True)
+    summary = stage.search_sample(*inputs, subject, 1, tmp_path / "search")
+    assert (summary["failed"], summary["none_behind_shield"]) == (1, True)
+    (clip,) = Clips(tmp_path).sample(["found"], 5)
+    assert clip["outcome"].startswith("without the shield: a cyclist")
+    assert "without the shield, and none with it" in _found(tmp_path / "search")[0]

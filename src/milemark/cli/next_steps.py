@@ -1,5 +1,8 @@
 """The lines that end a run: where its results are, and how to look at them."""
 
+import json
+from pathlib import Path
+
 from milemark.base.files import write_whole
 from milemark.runner.runs import RunView
 from milemark.settings.templates import DRIVING, template_of
@@ -7,9 +10,25 @@ from milemark.tracking.addresses import mlflow_command
 from milemark.tracking.descriptions import run_facts
 from milemark.tracking.publish import mlflow_link
 from milemark.tracking.records import Journal
+from milemark.viz.figures import SEARCH_FILE, SEARCH_FOLDER
 from milemark.viz.stamp import stamped
 
 LOCAL_UI = "http://127.0.0.1:5000"  # where `mlflow ui` listens
+
+
+def _found(folder: Path) -> list[str]:
+    if not (folder / SEARCH_FILE).exists():
+        return []
+    found = json.loads((folder / SEARCH_FILE).read_bytes())
+    whose = " without the shield, and none with it" * found["none_behind_shield"]
+    return [
+        f"A short search found an avoidable crash for {found['failed']} of {found['passed']} "
+        f"agents{whose}.",
+        *(
+            f"  Most often {group['words']}. The report plays them."
+            for group in found["groups"][:1]
+        ),
+    ]
 
 
 def next_steps(view: RunView, journal: Journal) -> list[str]:
@@ -23,6 +42,7 @@ def next_steps(view: RunView, journal: Journal) -> list[str]:
         write_whole(
             workspace.report, stamped(page.read_text("utf-8"), run_facts(view.run)).encode()
         )
+        lines += _found(page.parent / SEARCH_FOLDER)
         lines.append(f"Report: {workspace.report}")
     if "filter" in done and template_of(view.run.params) is DRIVING:
         lines.append("Browse the scenes and the drives: milemark view")

@@ -40,12 +40,13 @@ from milemark.scene import Scene
 from milemark.sim.config import SimConfig
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import read_selection
-from milemark.viz.clips import FOUND_FILE, SEARCH_FILE, Clip, clip_writer
-from milemark.viz.figures import OUTCOME_WORDS
+from milemark.viz.clips import FOUND_FILE, Clip, clip_writer
+from milemark.viz.figures import OUTCOME_WORDS, SEARCH_FILE
 
 VERSION = 1
 SCENARIOS_FOLDER = "scenarios"
 AGENTS_PER_TASK = 48  # which share what they learn of the driver
+SAMPLE_ROLLOUTS = 192  # for each agent of a run's own search, which must take only seconds
 _RESULT_FILE = "result.msgpack"
 
 
@@ -278,6 +279,7 @@ def search_sample(
 ) -> dict[str, Any] | None:
     """Search so many validation agents for a run's report, and write what is found to `folder`.
 
+    If nothing is found behind a policy's shield, its network is searched alone.
     Returns the summary, or None if the driver has no route or none of them could be searched.
     """
     rows = (row for row in read_selection(selection) if row.split is not Split.TRAIN)
@@ -291,15 +293,20 @@ def search_sample(
             return None
         refs = SceneStore(scenes_folder).find(sorted(taken))
         task = [Assignment(ref, taken[ref.id], {}, is_map=False) for ref in refs]
-        config, totals = SearchConfig(), _Totals()
+        config = SearchConfig(rollouts=SAMPLE_ROLLOUTS)
         torch.set_num_threads(1)
         batch, scenes = _search_task(task, subject, config, Slice(), clips=True)
-        add_clips(batch.clips)
+        if is_bare := subject.shield and not scenes:
+            subject = subject.with_shield(False)
+            batch, scenes = _search_task(task, subject, config, Slice(), clips=True)
+        prefix = "without the shield: " * is_bare
+        add_clips([clip._replace(outcome=prefix + clip.outcome) for clip in batch.clips])
+    totals = _Totals()
     totals.add(batch)
     if not totals.searchable:
         return None
     write(scenes, folder / SCENARIOS_FOLDER)
-    summary = totals.summary(subject, config)
+    summary = totals.summary(subject, config) | {"none_behind_shield": is_bare}
     write_json(folder / SEARCH_FILE, summary)
     return summary
 

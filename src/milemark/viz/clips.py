@@ -19,12 +19,12 @@ from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.base.tables import read_table, versioned
 from milemark.scene import Agents, Scene
+from milemark.viz.figures import SEARCH_FOLDER
 from milemark.viz.playback import box_around, path_of, player_data
 
 VERSION = 1
 CLIPS_FILE = "clips.parquet"  # of an evaluation
-SEARCH_FOLDER = "search"  # within a run's evaluation, laid out as `milemark search` writes it
-FOUND_FILE, SEARCH_FILE = "found.parquet", "search.json"  # the clips and the summary of a search
+FOUND_FILE = "found.parquet"  # of a search
 FOUND, BRAKING, INCIDENTS, TRAFFIC = "found", "braking", "incidents", "traffic"
 KINDS = {
     FOUND: "Found failures",

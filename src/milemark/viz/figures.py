@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from milemark.metrics.rows import UNSHIELDED
 
 SCORES_FILE = "scores.json"
+SEARCH_FOLDER, SEARCH_FILE = "search", "search.json"  # a run keeps its search in its evaluation
 SHIELD_PARTS = {"logs": "on logs", "endurance": "in endurance"}
 
 
