@@ -107,7 +107,10 @@ def playback(
     for own in by_driver.values():
         places.append(own.states[own.valid & (own.tracks[:, 1:] == focus)][:, :2])
     if drives and any(own.task == "route" for own in by_driver.values()):
-        route = LoggedRoutes(scene).of(focus).line(-1, ROUTE_SHOWN)
+        episodes = np.concatenate([own.episodes for own in by_driver.values()])
+        unlogged = episodes[(episodes["agent"] == focus) & episodes["has_mission"]]
+        beyond = ROUTE_SHOWN + unlogged["route_distance"].max(initial=0)
+        route = LoggedRoutes(scene).of(focus).line(-1, beyond)
     return player_data(scene, focus, drives, route, box_around(np.vstack(places), reach))
 
 
@@ -127,6 +130,7 @@ def player_data(
     low, high = box or (np.full(2, -np.inf), np.full(2, np.inf))
     xy = agents.position[..., :2]
     shown = np.any(((xy >= low) & (xy <= high)).all(axis=2) & agents.valid, axis=1)
+    shown[[script.agent for script in scene.scripts]] = True  # their logs are only their starts
     for drive in drives:
         shown[[own["hit"] for own in drive["episodes"] if own["hit"] is not None]] = True
     lines = map_lines(scene.map, low, high)

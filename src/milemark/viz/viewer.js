@@ -61,7 +61,7 @@ function tableRow(row) {
   const name = isScene || !row.agent ? row.scene : `${row.scene}/${row.agent}`;
   const below = isScene ? `tracks: ${row.tracks}, failing: ${row.failures}` : row.below ?? row.tags.map(inWords).join(", ");
   const outcome = element("td", { title: row.detail ?? "" }, element("div", { className: row.failed ? "failed" : "" }, row.outcome ?? ""));
-  if (row.reason) outcome.append(element("small", {}, summary.reasons[row.reason].words));
+  if (row.reason && row.reason !== "no_log") outcome.append(element("small", {}, summary.reasons[row.reason].words));
   const events = { onclick: () => choose(row), onkeydown: (event) => event.key === "Enter" && choose(row) };
   return element("tr", { tabIndex: 0, ...events },
     element("td", {}, name, element("br"), element("small", {}, below)),
