@@ -35,7 +35,8 @@ from support.stages import contents
 
 pytestmark = pytest.mark.xdist_group("run")
 STAGES = ["survey", "cache", "filter", "rollout", "train", "evaluate"]
-KEPT_VARIABLES = ("HOME", "PATH", "XDG_CACHE_HOME")
+# The choice of BLAS kernels moves the demo's last bits, and other runs are compared with this one.
+KEPT_VARIABLES = ("HOME", "PATH", "XDG_CACHE_HOME", "OPENBLAS_", "OMP_")
 NOTE_CONNECTIONS = """
 import os, sys
 
@@ -58,7 +59,7 @@ def first_run(tmp_path_factory):
     (folder.parent / "sitecustomize.py").write_text(NOTE_CONNECTIONS)
     path = os.pathsep.join(filter(None, [str(folder.parent), os.environ.get("PYTHONPATH")]))
     # Without the tests' own switches, so that the product must set them.
-    env = {key: value for key, value in os.environ.items() if key in KEPT_VARIABLES}
+    env = {key: value for key, value in os.environ.items() if key.startswith(KEPT_VARIABLES)}
     env |= {"PYTHONPATH": path, "NOTES": str(folder.parent / "notes")}
     words = [BIN / "milemark", "run", *SET_TINY]
     done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True, timeout=400)

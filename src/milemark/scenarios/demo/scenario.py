@@ -27,8 +27,7 @@ class SyntheticScene:
     grade: Array  # [2]: the ground's rise per metre in x and y
 
     def on_ground(self, xy: Array) -> Array:
-        height = (xy * self.grade).sum(axis=1)  # BLAS would round by its number of threads
-        return np.column_stack([xy, height]) + self.origin
+        return np.column_stack([xy, xy @ self.grade]) + self.origin
 
 
 def _add_track(message: Any, scene: SyntheticScene, number: int, track: Track) -> None:
