@@ -103,9 +103,8 @@ def test_it_puts_off_its_routes_lane_change_until_there_is_room():
     assert played(scene, "blind")[0] == ["collision"]
 
 
-@pytest.mark.parametrize("exit_arm", ["east"])
-def test_it_gets_a_bus_round_a_corner(exit_arm):
+def test_it_gets_a_bus_round_a_corner_to_the_right():
     road = Road.junction(length=150, speed_limit=10)
     test = Scenario(road, seconds=25)
-    test.ego(road.route("south", exit_arm), at=100, speed=8, distance=100, kind="bus")
+    test.ego(road.route("south", "east"), at=100, speed=8, distance=100, kind="bus")
     assert played(test.scene("bus"))[0] == ["success"]
