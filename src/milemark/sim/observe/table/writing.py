@@ -56,6 +56,7 @@ FURTHEST_OFFSET = f32(3.6)  # metres that the last slot holds, at most
 PREVIEW_SECONDS = f32(0.8)  # ahead, at which the speed margins are read
 ONCOMING_SIGHT = f32(250.0)  # metres
 PASSING_GAP = f32(0.8)  # metres beside one who is slow, or oncoming
+CREEPING = f32(0.12)  # m/s from which one on foot or a bicycle has a forecast, though it stands
 JUNCTION_POINTS = 10
 GOLDEN = f32(0.618034)  # its multiples spread evenly, so no two drivers have one temper
 
@@ -196,7 +197,8 @@ def _add_movers(
     for slot in range(me.spec.slots):
         b = nonnegative(slot)
         speed = bodies[body.SPEED, b]
-        if speed < STANDING or b == me.a or not _is_within(start, bodies, b, ONCOMING_SIGHT):
+        least = STANDING if bodies[body.IS_VEHICLE, b] != ZERO else CREEPING
+        if speed < least or b == me.a or not _is_within(start, bodies, b, ONCOMING_SIGHT):
             continue
         if _is_within(start, bodies, b, sight + speed * scratch.moments[len(scratch.moments) - 1]):
             _add_mover(iota, grids, me, start, b, count, scratch, t)
