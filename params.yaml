@@ -83,12 +83,12 @@ sim:
     acceleration: 0.14      # along the car
     cornering: 0.05         # acceleration across the car, beyond 3 m/s2
     jerk: 0.1               # change of acceleration
-    behind_log: 0.18        # for lagging behind the logged car, where there is one
-    ahead_of_log: 0.04      # for outrunning it
+    behind_log: 0.35        # for lagging behind the logged car, where there is one
+    ahead_of_log: 0.08      # for outrunning it
     blocking: 0.04          # for standing in the way of another lane, in generated traffic
     moving: 0.02            # for not standing still
     gridlock: 12.0          # for being taken out of one, in generated traffic
-    violation: 3.0          # for speeding, driving against a lane or running a stop sign
+    violation: 6.0          # for speeding, driving against a lane or running a stop sign
   goal_reward:              # likewise, of the goal task
     goal: 1.0               # for arriving
     contact: 1.0            # with an agent or a road edge
@@ -104,7 +104,7 @@ train:
   mirror: true              # swap left and right in half of each batch
   network:
     kind: table             # table (scores each offset), mlp, sets (a set encoder) or module:Class
-    inputs: [ego, route, stops, manoeuvres] # observation groups
+    inputs: [ego, route, stops, hazards, manoeuvres] # observation groups
     width: 128              # units in a hidden layer
     depth: 2                # hidden layers
   cloning:
@@ -127,13 +127,13 @@ train:
     epochs: 1               # passes over each batch of experience
     learning_rate: 0.003    # at its peak
     weight_decay: 0.1       # of the policy, as in AdamW
-    exploration: 0.5        # standard deviation of the action noise at the start
-    final_exploration: 0.08 # and at the end; with 0, PPO learns it
+    exploration: 0.3        # standard deviation of the action noise at the start
+    final_exploration: 0.06 # and at the end; with 0, PPO learns it
     input_noise: 0.0        # of each row's normalised inputs, fixed for a rollout
     clip: 0.2               # of the probability ratio
     gamma: 0.98             # discount for each decision
     gae_lambda: 0.7         # of the advantage estimate
-    cloning_weight: 0.1     # of the cloning loss, which keeps it near the demonstrations
+    cloning_weight: 1.0     # of the cloning loss, which keeps it near the demonstrations
     acceleration_cost: 0.0  # for each decision, times the square of the acceleration action
     red_light_cost: 0.0     # for running one, on the goal task; needs lights among the inputs
     choice_weight: 0.1      # of imitating the planner's choice of offset
@@ -164,6 +164,48 @@ evaluate:
   tracks: []                # drive only these, each as SCENE/AGENT; empty for all
   report_failures: 40       # that the report can play, the worst first
   search_agents: 16         # that a run searches for avoidable crashes, for its report
+  lattice:                  # the planner and the shield: first costs, then the manner of driving
+    risk: 14.0              # for a risk of 1 from those ahead and beside
+    rear_risk: 3.0          # and from followers
+    temper: 1.5             # times less that risk costs the boldest driver, and more the shyest
+    patience: 5.0           # seconds of waiting, after which risk begins to cost less
+    impatience: 2.0         # further seconds, after which it costs half
+    progress: 0.25          # for each m/s2 under the comfortable one, or under the route's
+    gain_range: 1.0         # m/s2 over the route's that another offset is credited with
+    haste: 0.04             # for each m/s2 over the comfortable one
+    braking: 0.045          # for each (m/s2)^2 of braking
+    overrun: 2.0            # for each m/s2 of braking that is needed and that the car lacks
+    offset: 0.6             # for each metre from the route
+    junction: 1.0           # times that again, in a junction
+    shift: 0.12             # for each metre from the present offset
+    wrong_way: 0.8          # for the whole car in an oncoming lane
+    squeeze: 1.2            # for grazing a road edge or a standing body
+    blocked: 5.5            # for an offset that ends at a stall or a road edge
+    acceleration: 2.5       # m/s2
+    jerk: 2.6               # m/s3 of speeding up from rest
+    brisk_speed: 8.0        # m/s at which that jerk is halved
+    easing_off: 1.4         # m/s2, down to a speed limit
+    comfortable_braking: 2.0 # m/s2, for what stands
+    following_braking: 5.0  # m/s2, for where a moving car could stop
+    hard_braking: 5.0       # m/s2, at which it can always stop
+    line_braking: 3.0       # m/s2, at which it can always stop for a light or a sign
+    response: 1.0           # seconds in which it reaches a speed that it must not exceed
+    cruise_response: 2.0    # and the speed limit
+    bend_response: 1.2      # and the speed for a bend
+    speed_tolerance: 1.5    # m/s over the limit that it may go to escape a risk
+    bend_speed: 1.12        # times IDM's speed for a bend
+    bend_tolerance: 1.4     # and at most
+    approach: 0.7           # seconds of its speed that it keeps from what stands
+    headway: 0.55           # and from where a moving car could stop
+    standing_gap: 1.7       # metres behind one in a queue
+    stall_gap: 5.5          # and behind a stall, to leave room for going round
+    least_gap: 0.3          # metres, after hard braking
+    passing_distance: 20.0  # metres before a stall at which it begins to go round
+    passing_seconds: 3.0    # and so many seconds of its speed
+    return_distance: 10.0   # metres beyond a stall that must be free of oncoming traffic
+    shield_margin: 2.0      # cost by which a driver's action may be riskier than the plan
+    shield_steering: 0.5    # of the curvature action, beyond that of any offset
+    shield_reversing: 0.5   # m/s2 of braking beyond a standstill, since no cell reverses
 
 promote:                    # what a held-out policy needs in log replay to become MLflow's champion
   min_agents: 100           # scored, and shared with the champion's evaluation

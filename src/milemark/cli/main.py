@@ -129,7 +129,7 @@ def run(
         str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")
     ] = None,
     preset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A training budget: quick, standard or gpu.")
+        str | None, typer.Option(metavar="NAME", help="A recipe: quick, standard, gpu or plain.")
     ] = None,
     force: Annotated[
         list[str] | None,

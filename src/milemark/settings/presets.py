@@ -10,7 +10,7 @@ PRESETS = ("quick", "standard", "gpu")
 PLAIN = "plain"  # a further preset: `quick`, with `_PLAIN` in the place of its own values
 _FLAT_INPUTS = ["ego", "rays", "conflicts"]
 _ALL_INPUTS = ["ego", "partners", "road", "lights", "rays", "conflicts"]
-_ROUTE_INPUTS = ["ego", "route", "stops", "manoeuvres"]
+_ROUTE_INPUTS = ["ego", "route", "stops", "hazards", "manoeuvres"]
 _GOAL = {
     "filter.also_learn_from": [],
     "sim.rays": 24,
@@ -61,22 +61,22 @@ _ROUTE = {
     "train.network.width": (128, 128, 512),
     "train.cloning.updates": (1500, 2000, 10_000),
     "train.cloning.batch_size": (512, 512, 4096),
-    "train.ppo.steps": (3_000_000, 60_000_000, 2_000_000_000),
-    "train.ppo.scenes": (32, 64, 1024),
-    "train.ppo.replay_worlds": (400, 700, 12_000),
-    "train.ppo.generated_worlds": (24, 52, 768),
+    "train.ppo.steps": (3_000_000, 12_000_000, 2_000_000_000),
+    "train.ppo.scenes": (32, 48, 1024),
+    "train.ppo.replay_worlds": (400, 600, 12_000),
+    "train.ppo.generated_worlds": (24, 40, 768),
     "train.ppo.turning_weight": 4.0,
     "train.ppo.late_starts": 0.5,
     "train.ppo.stretch": 0.0,
     "train.ppo.horizon": 24,
-    "train.ppo.batch_size": (2048, 6144, 65_536),
+    "train.ppo.batch_size": (2048, 4096, 65_536),
     "train.ppo.learning_rate": 0.003,
     "train.ppo.weight_decay": 0.1,
-    "train.ppo.exploration": 0.5,
-    "train.ppo.final_exploration": 0.08,
+    "train.ppo.exploration": 0.3,
+    "train.ppo.final_exploration": 0.06,
     "train.ppo.gamma": 0.98,
     "train.ppo.gae_lambda": 0.7,
-    "train.ppo.cloning_weight": 0.1,
+    "train.ppo.cloning_weight": 1.0,
     "train.ppo.acceleration_cost": 0.0,
     "train.ppo.choice_weight": 0.1,
     "train.ppo.teacher_weight": 0.3,
@@ -96,9 +96,6 @@ _PLAIN: PresetTable = {
     | {
         "sim.manoeuvres": False,
         "train.network.inputs": ["ego", "partners", "road", "lights", "route"],
-        "train.ppo.exploration": 0.25,
-        "train.ppo.final_exploration": 0.05,
-        "train.ppo.cloning_weight": 0.5,
         "train.ppo.choice_weight": 0.0,
         "train.ppo.teacher_weight": 0.0,
         "train.ppo.ceiling_weight": 0.0,

@@ -1,9 +1,11 @@
 """Bringing the settings of 0.2.0 up to date. Its route recipe leant on rules that are gone."""
 
 from collections.abc import MutableMapping
+from dataclasses import asdict
 from typing import Any
 
 from milemark.settings.presets import DRIVING_PRESETS, PRESETS, Recipe, recipe_values
+from milemark.sim.config import RouteReward
 
 _RETIRED = ("idm_weight", "braking_weight", "caution_weight", "pulling_away_weight")
 _RETIRED_INPUTS = ("paths", "ceilings")
@@ -11,6 +13,8 @@ _RETIRED_INPUTS = ("paths", "ceilings")
 _OLD_ROUTE: dict[str, Any] = {
     "filter.also_learn_from": ["late", "waiting", "maps"],
     "sim.rays": 16,
+    "sim.route_reward.behind_log": 0.18,
+    "sim.route_reward.ahead_of_log": 0.04,
     "rollout.episodes_per_track": (2, 2, 4),
     "rollout.noise": 0.15,
     "train.network.kind": "mlp",
@@ -74,9 +78,11 @@ def upgraded_values(params: MutableMapping[str, Any]) -> dict[str, Any]:
         return recipe_values({"route": _OLD_ROUTE}, Recipe("route", preset))
 
     preset = max(PRESETS, key=lambda p: sum(_value(params, k) == v for k, v in old(p).items()))
+    rewards = {f"sim.route_reward.{term}": v for term, v in asdict(RouteReward()).items()}
+    new = recipe_values(DRIVING_PRESETS, Recipe("route", preset)) | rewards
     values = {
         name: value
-        for name, value in recipe_values(DRIVING_PRESETS, Recipe("route", preset)).items()
+        for name, value in new.items()
         if _value(params, name) in (None, old(preset).get(name))
     }
     inputs = _value(params, "train.network.inputs")

@@ -35,12 +35,12 @@ class RouteReward:
     acceleration: float = 0.14
     cornering: float = 0.05
     jerk: float = 0.1
-    behind_log: float = 0.18
-    ahead_of_log: float = 0.04
+    behind_log: float = 0.35
+    ahead_of_log: float = 0.08
     moving: float = 0.02
     blocking: float = 0.04
     gridlock: float = 12.0
-    violation: float = 3.0
+    violation: float = 6.0
 
 
 @dataclass(frozen=True, kw_only=True)
