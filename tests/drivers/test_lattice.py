@@ -108,3 +108,16 @@ def test_it_gets_a_bus_round_a_corner_to_the_right():
     test = Scenario(road, seconds=25)
     test.ego(road.route("south", "east"), at=100, speed=8, distance=100, kind="bus")
     assert played(test.scene("bus"))[0] == ["success"]
+
+
+def test_four_cars_that_arrive_together_all_cross_a_four_way_stop():
+    arms = ("south", "east", "north", "west")
+    road = Road.junction(length=150, stop_signs=arms, speed_limit=10)
+    test = Scenario(road, seconds=45)
+    test.ego(road.route("south", "north"), at=120, speed=8, distance=70)
+    for number in (1, 2, 3):
+        test.traffic("car", road.route(arms[number], arms[number - 2]), at=120, speed=8)
+    scene = test.scene("tie")
+    missions = tuple(replace(mission, distance=70) for mission in scene.missions)
+    outcomes, _ = played(replace(scene, missions=missions, chosen=(0, 1, 2, 3)))
+    assert outcomes == ["success"] * 4

@@ -37,6 +37,7 @@ from milemark.sim.observe.ego import PER_ACCELERATION, PER_MARGIN, PER_SECOND, P
 from milemark.sim.observe.passes import Viewer
 from milemark.sim.observe.sensors import Sensors
 from milemark.sim.observe.table import movers
+from milemark.sim.observe.table.courses import GRADE
 from milemark.sim.observe.table.obstacles import meet_box, meet_edges, reach_of
 from milemark.sim.observe.table.paths import SPEEDING_UP, Start, lay_paths, pace_paths, start_of
 from milemark.sim.observe.table.scratch import METRES, RATES, TableScratch, make_scratch
@@ -206,7 +207,7 @@ def _add_movers(
         metres = length(bodies[body.X, b] - start.x, bodies[body.Y, b] - start.y)
         facing = to_frame(bodies, me.a, bodies[body.VX, b], bodies[body.VY, b])[0] * me.actor.way
         is_small = bodies[body.IS_VEHICLE, b] == ZERO and metres < sight
-        if (is_small or facing < ZERO) and rise < TWO + movers.GRADE * metres:
+        if (is_small or facing < ZERO) and rise < TWO + GRADE * metres:
             _add_slow_and_oncoming(iota, me, start, b, target, scratch.found[t])
 
 
