@@ -33,7 +33,7 @@ def test_the_protobuf_runtime_reads_the_demo_as_we_do(demo_folder, demo_scenes):
 
 def test_towns_have_lanes_side_by_side_changing_lights_and_pedestrians(demo_scenes):
     assert {link for scene in demo_scenes for link in scene.map.links[:, 2]} == set(Link)
-    assert {SignalState.STOP, SignalState.GO} <= {
+    assert {SignalState.ARROW_STOP, SignalState.GO} <= {
         s for scene in demo_scenes for s in scene.signals.state.flat
     }
     assert any((scene.agents.kind == AgentKind.PEDESTRIAN).any() for scene in demo_scenes)
