@@ -275,7 +275,7 @@ def test_outputs_that_do_not_belong_together_are_refused_by_every_reader(folder,
     shutil.rmtree(folder / "outputs/cache")  # as `dvc checkout` of another commit would
     shutil.copytree(filtered / "outputs/cache", folder / "outputs/cache")
     with pytest.raises(MilemarkError, match="is older than the output of survey"):
-        render(workspace, "a", None, folder / "a.svg", None)
+        render(workspace, "a", None, None, folder / "a.svg", None)
     with pytest.raises(MilemarkError, match="replaced since the last run"):
         explain(last_run(workspace), "a")
 

@@ -118,7 +118,8 @@ def test_a_scene_moved_4000_km_scores_the_same(tmp_path):
         scores.append(
             Pipeline(tmp_path / f"w{shift[0]}", [logs]).run().summaries["evaluate"].metrics
         )
-    baselines = [{name: value for name, value in s.items() if name.count(".") == 2} for s in scores]
+    names = [n for n in scores[0] if n.count(".") == 2 and "shield" not in n]  # not the policy's
+    baselines = [{name: s[name] for name in names} for s in scores]
     assert len(baselines[0]) > 30
     assert baselines[1] == pytest.approx(baselines[0], abs=2e-3)
 
