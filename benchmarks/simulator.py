@@ -30,7 +30,7 @@ SIZES = {
     "peer": {"max_partners": 31, "max_segments": 128} | _BARE,
     "small": {"max_partners": 8, "max_segments": 32} | _BARE,
     "default": {},
-    "driver": {"max_partners": 0, "max_segments": 0} | _BARE | {"rays": 16},  # on the route task
+    "driver": {"max_partners": 0, "max_segments": 0} | _BARE | {"manoeuvres": True},  # on a route
     "none": {"max_partners": 0, "max_segments": 0} | _BARE,
 }
 

@@ -117,7 +117,7 @@ def test_without_the_logs_a_pulled_cache_serves_everything_and_is_never_lost(pus
     assert contents(clone / "outputs/cache") == cache
 
 
-def test_a_wheel_holds_all_that_init_and_run_need(tmp_path):
+def test_a_wheel_holds_all_that_init_and_run_need(tmp_path, demo_folder):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
@@ -127,5 +127,5 @@ def test_a_wheel_holds_all_that_init_and_run_need(tmp_path):
     assert str(tmp_path) in where.stdout
     milemark("init", "traces", "--template", "traces", cwd=tmp_path, env=env)
     milemark("init", "w", cwd=tmp_path, env=env)
-    milemark("run", *SET_TINY, "--until", "survey", cwd=tmp_path / "w", env=env)
+    milemark("run", demo_folder, "--until", "survey", cwd=tmp_path / "w", env=env)
     assert (tmp_path / "site/milemark/viz/page.html").exists()
