@@ -166,21 +166,21 @@ evaluate:
   search_agents: 16         # that a run searches for avoidable crashes, for its report
   lattice:                  # the planner and the shield: first costs, then the manner of driving
     risk: 14.0              # for a risk of 1 from those ahead and beside
-    rear_risk: 3.0          # and from followers
-    temper: 1.5             # times less that risk costs the boldest driver, and more the shyest
+    rear_risk: 2.6          # and from followers
+    temper: 3.0             # times less that risk costs the boldest driver, and more the shyest
     patience: 5.0           # seconds of waiting, after which risk begins to cost less
     impatience: 2.0         # further seconds, after which it costs half
     progress: 0.25          # for each m/s2 under the comfortable one, or under the route's
     gain_range: 1.0         # m/s2 over the route's that another offset is credited with
-    haste: 0.04             # for each m/s2 over the comfortable one
-    braking: 0.045          # for each (m/s2)^2 of braking
+    haste: 0.06             # for each m/s2 over the comfortable one
+    braking: 0.035          # for each (m/s2)^2 of braking
     overrun: 2.0            # for each m/s2 of braking that is needed and that the car lacks
-    offset: 0.6             # for each metre from the route
+    offset: 0.9             # for each metre from the route
     junction: 1.0           # times that again, in a junction
     shift: 0.12             # for each metre from the present offset
     wrong_way: 0.8          # for the whole car in an oncoming lane
     squeeze: 1.2            # for grazing a road edge or a standing body
-    blocked: 5.5            # for an offset that ends at a stall or a road edge
+    blocked: 7.2            # for an offset that ends at a stall or a road edge
     acceleration: 2.5       # m/s2
     jerk: 2.6               # m/s3 of speeding up from rest
     brisk_speed: 8.0        # m/s at which that jerk is halved

@@ -11,21 +11,21 @@ _DIVISORS = ("response", "_braking", "passing_distance", "impatience", "brisk_sp
 class LatticeConfig:
     # Costs, which have no unit of their own.
     risk: float = 14.0  # for a risk of 1 from those ahead and beside
-    rear_risk: float = 3.0  # and from followers
-    temper: float = 1.5  # times less that risk costs the boldest driver, and more the shyest
+    rear_risk: float = 2.6  # and from followers
+    temper: float = 3.0  # times less that risk costs the boldest driver, and more the shyest
     patience: float = 5.0  # seconds of waiting, after which risk begins to cost less
     impatience: float = 2.0  # further seconds, after which it costs half
     progress: float = 0.25  # for each m/s2 under the comfortable one, or under the route's
     gain_range: float = 1.0  # m/s2 over the route's that another offset is credited with
-    haste: float = 0.04  # for each m/s2 over the comfortable one
-    braking: float = 0.045  # for each (m/s2)^2 of braking
+    haste: float = 0.06  # for each m/s2 over the comfortable one
+    braking: float = 0.035  # for each (m/s2)^2 of braking
     overrun: float = 2.0  # for each m/s2 of braking that is needed and that the car lacks
-    offset: float = 0.6  # for each metre from the route
+    offset: float = 0.9  # for each metre from the route
     junction: float = 1.0  # times that again, in a junction
     shift: float = 0.12  # for each metre from the present offset
     wrong_way: float = 0.8  # for the whole car in an oncoming lane
     squeeze: float = 1.2  # for grazing a road edge or a standing body
-    blocked: float = 5.5  # for an offset that ends at a stall or a road edge
+    blocked: float = 7.2  # for an offset that ends at a stall or a road edge
     # The manner of driving.
     acceleration: float = 2.5  # m/s2
     jerk: float = 2.6  # m/s3 of speeding up from rest
