@@ -51,7 +51,7 @@ def test_a_shielded_driver_is_scored_with_and_without_its_shield(logs, tmp_path)
     on_logs, in_endurance = scores["shield"]["logs"], scores["shield"]["endurance"]
     assert on_logs["decisions"] == 3 * 2 * 20  # modes, cars, and decisions in 6 s
     assert 0 < in_endurance["decisions"] <= scores["endurance"]["cars"] * 200
-    assert on_logs["share"] == on_logs["overruled"] / on_logs["decisions"] > 0
+    assert on_logs["share"] == on_logs["overruled"] == 0  # unedited, the convoy is safe
     for text in (shown, (tmp_path / "kept/evaluate/report.html").read_text()):
         assert f"The shield overruled {on_logs['share']:.2%} of 120 decisions on logs" in text
         assert "unshielded" in text
