@@ -70,6 +70,16 @@ def test_a_users_planner_can_be_shielded_and_has_no_shield_by_default(pair):
     assert all(alone[part] == own for part, own in shielded["unshielded"].items())
 
 
+def test_the_scores_count_the_decisions_that_the_shield_overruled(pair):
+    def speeds_up(obs):
+        return torch.tensor([1.0, 0.0]).repeat(len(obs.ego), 1)
+
+    scores = milemark.evaluate(pair, speeds_up, ROUTE, settings=NO_WORLD, shield=True)
+    on_logs = scores["shield"]["logs"]
+    assert 0 < on_logs["overruled"] < on_logs["decisions"]
+    assert on_logs["share"] == on_logs["overruled"] / on_logs["decisions"]
+
+
 def test_a_policy_file_names_its_default_wherever_it_is_scored(logs, route_run):
     file = route_run.outputs / "train/policy.safetensors"
     stage = json.loads((route_run.outputs / "evaluate/scores.json").read_text())

@@ -61,7 +61,7 @@ _ROUTE = {
     "train.network.width": (128, 128, 512),
     "train.cloning.updates": (1500, 2000, 10_000),
     "train.cloning.batch_size": (512, 512, 4096),
-    "train.ppo.steps": (1_200_000, 10_000_000, 2_000_000_000),
+    "train.ppo.steps": (3_000_000, 10_000_000, 2_000_000_000),
     "train.ppo.scenes": (32, 48, 1024),
     "train.ppo.replay_worlds": (400, 600, 12_000),
     "train.ppo.generated_worlds": (24, 40, 768),
