@@ -24,6 +24,7 @@ class Plan(NamedTuple):
     cost: Tensor
     acceleration: Tensor  # m/s2
     ceiling: Tensor  # the most m/s2 after which the car can still stop for all that it must
+    danger: Tensor  # [N, slots, accelerations]: the cost of every cell from those who move
 
 
 def at_acceleration(values: Tensor, acceleration: Tensor) -> Tensor:
@@ -53,8 +54,8 @@ class Lattice:
 
     def advise(self, table: Table) -> Tensor:
         """Return a teacher's advice [N, 3, slots], as `learn.teaching` takes it."""
-        plan, danger = self.plan(table), self.danger(table)
-        rates = RATES.to(danger.device)
+        plan = self.plan(table)
+        danger, rates = plan.danger, RATES.to(plan.danger.device)
         planned = at_acceleration(danger, plan.acceleration)[..., None]
         is_safe = danger <= planned + self.config.shield_margin / 2
         safest = torch.where(is_safe, rates, -BRAKING).amax(dim=2)
@@ -71,7 +72,7 @@ class Lattice:
         lawful = (table["limit_margin"] + config.speed_tolerance) / config.response
         most = ceiling.minimum(lawful).maximum(wanted)
         # The candidates are the table's accelerations that are allowed, and the one that is wanted.
-        rates, danger = RATES.to(wanted.device), self.danger(table)
+        rates, danger = RATES.to(wanted.device), self._danger(table)
         candidates = torch.cat([rates.expand_as(danger), wanted[..., None]], dim=2)
         costs = torch.cat([danger, at_acceleration(danger, wanted)[..., None]], dim=2)
         excess = candidates - wanted[..., None]
@@ -81,9 +82,9 @@ class Lattice:
         gain = (wanted - wanted[:, ON_ROUTE, None]).clamp_(max=config.gain_range)
         cost += config.overrun * (-BRAKING - ceiling).clamp_(0, BRAKING) - config.progress * gain
         acceleration = candidates.gather(2, cell[..., None])[..., 0]
-        return Plan(cost + self._offset_cost(table), acceleration, ceiling)
+        return Plan(cost + self._offset_cost(table), acceleration, ceiling, danger)
 
-    def danger(self, table: Table) -> Tensor:
+    def _danger(self, table: Table) -> Tensor:
         """Return each cell's cost from those who move, [N, slots, accelerations]."""
         config = self.config
         impatience = (table["waited"] - config.patience).clamp_(min=0) / config.impatience

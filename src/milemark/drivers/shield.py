@@ -43,18 +43,18 @@ class Shield:
     def __call__(self, manoeuvres: Tensor, ego: Tensor, actions: Tensor) -> Tensor:
         """Return the actions [N, 2] to take in place of a driver's, by two groups."""
         planner, table = self._planner, Table(manoeuvres, ego, self.sim)
-        plan, danger, config = planner.plan(table), planner.danger(table), planner.config
+        plan, config = planner.plan(table), planner.config
         halting = table.speed / -table.step_seconds
         proposed = (acceleration_of(actions[:, :1]) * table.way[:, None]).expand_as(plan.cost)
         unlike = (table["steer"] - actions[:, 1:].clamp(-1, 1)).abs()
         nearest = unlike.amin(dim=1, keepdim=True)
         best = plan.cost.argmin(dim=1, keepdim=True)
-        planned = at_acceleration(danger, plan.acceleration).gather(1, best)
+        planned = at_acceleration(plan.danger, plan.acceleration).gather(1, best)
         is_safe = (
             (unlike <= nearest + SAME_STEERING)
             & (proposed <= plan.ceiling.maximum(halting).clamp(min=-BRAKING) + ROUNDING)
             & ((plan.ceiling >= -BRAKING) | (plan.ceiling >= plan.ceiling.gather(1, best)))
-            & (at_acceleration(danger, proposed) <= planned + config.shield_margin)
+            & (at_acceleration(plan.danger, proposed) <= planned + config.shield_margin)
         ).any(dim=1)
         is_safe &= nearest[:, 0] <= config.shield_steering
         is_safe &= proposed[:, 0] >= halting[:, 0].clamp(max=0) - config.shield_reversing
