@@ -194,6 +194,35 @@ def test_lanes_that_a_car_cannot_drive_are_left_out_with_the_reason():
     assert distance(points(xy), LineString(good)).max() < 1
 
 
+def test_narrow_lanes_carry_small_cars_only_and_as_densely_as_the_others():
+    polylines = [
+        lane(1, straight((0, 0), (600, 0))),
+        lane(2, straight((0, 30), (150, 30))),  # 2.3 m from its oncoming lane
+        lane(3, straight((150, 32.3), (0, 32.3))),
+        lane(4, straight((0, 60), (300, 60))),  # between edges 2 m apart
+        edge((0, 59), (300, 59)),
+        edge((300, 61), (0, 61)),
+    ]
+    road = road_scene([], polylines)
+    survey = TrafficMap(road).survey
+    assert (survey.obstacles, np.flatnonzero(survey.narrow).tolist()) == ({}, [1, 2, 3])
+    sim = Simulator([generate_traffic(road, replace(ORDERLY, cars=24))], ROUTE, record=True)
+    drive(sim, 100)
+    agents = sim.played(0).agents
+    is_narrow = (agents.valid & (agents.position[..., 1] + road.origin[1] > 15)).any(axis=1)
+    assert is_narrow.sum() == 12
+    assert agents.size[is_narrow, 1].max() <= 1.6 < agents.size[~is_narrow, 1].min()
+    assert sim.mileage().incidents.sum() == 0
+    assert sim.mileage().metres.min() > 100
+
+
+def test_a_map_of_narrow_lanes_alone_carries_all_kinds_of_road_user():
+    lanes = [lane(1, straight((0, 0), (300, 0))), lane(2, straight((300, 2.3), (0, 2.3)))]
+    config = replace(ORDERLY, cars=4, pedestrians=1, cyclists=1, obstacles=1)
+    agents = recorded(generate_traffic(road_scene([], lanes), config), 3)
+    assert agents.valid.any(axis=1).tolist() == [True] * 6
+
+
 @pytest.mark.parametrize(
     "polylines", [[], [edge((0, 0), (90, 0))], [lane(1, straight((0, 0), (12, 0)))]]
 )

@@ -22,11 +22,11 @@ MAPS_PER_TASK, MAPS_PER_WORKER = 32, 512
 _WHY = {
     Obstacle.TOUCHES_EDGE: (
         Reason.LANE_TOUCHES_EDGE,
-        "a car on its centre line touches a road edge",
+        "a small car on its centre line touches a road edge",
     ),
     Obstacle.ONCOMING: (
         Reason.LANE_TOO_NARROW,
-        "an oncoming lane is too near for two cars to pass",
+        "an oncoming lane is too near for two small cars to pass",
     ),
     Obstacle.TOO_TIGHT: (Reason.LANE_TOO_TIGHT, "it bends more than a car can"),
 }
@@ -49,7 +49,8 @@ def _survey(ref: SceneRef) -> _Surveyed:
         return _Surveyed(Row(Unit.MAP, ref.id, "", Reason.NO_DRIVABLE_LANE, detail), [])
     lanes = []
     for lane in np.flatnonzero(survey.lengths).tolist():
-        reason, why = _WHY[survey.obstacles[lane]] if lane in survey.obstacles else (None, "driven")
+        driven = "driven by small cars" if survey.narrow[lane] else "driven"
+        reason, why = _WHY[survey.obstacles[lane]] if lane in survey.obstacles else (None, driven)
         detail = f"lane {traffic.scene.map.id[lane]}, {survey.lengths[lane]:.0f} m: {why}"
         lanes.append(Row(Unit.LANE, lane_id(ref.id, lane), ref.id, reason, detail))
     detail = (

@@ -1,5 +1,6 @@
 """Which of a map's lanes a car can drive, by rules that no driver affects, and its junctions."""
 
+import math
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -18,10 +19,15 @@ from milemark.geometry.grid import (
     window,
 )
 from milemark.jit.compiler import compiled, f32
-from milemark.routes.lanes import LaneNetwork
+from milemark.routes.lanes import POINT_SPACING, LaneNetwork
+from milemark.sim.dynamics import REAR_AXLE
 
-SMALLEST_CAR, LARGEST_CAR = (4.0, 1.75), (5.2, 2.1)  # metres
-PASSING = 2.8  # metres between centre lines that two cars need to pass
+# The least and the most length and width in metres: of ordinary cars, and of small ones.
+SMALLEST_CAR, LARGEST_CAR = (4.0, 1.75), (5.2, 2.1)
+SMALL_CARS = (3.4, 1.5), (3.9, 1.6)
+SWAY = 0.15  # metres to either side that a car needs beyond its width, to clear a road edge
+PASSING_GAP = 0.6  # metres between the sides of two cars that pass
+PASSING = LARGEST_CAR[1] + PASSING_GAP  # metres between centre lines at which any two cars can
 ONCOMING_STRETCH = 8.0  # metres of such a lane, or half of it, that rule it out
 MAX_BEND = 0.25  # 1/m
 CROSSING_REACH = 0.8  # metres between points of two lanes that cross
@@ -31,8 +37,8 @@ MAX_JUNCTION = 90.0  # metres across, for lights
 class Obstacle(StrEnum):
     """Why a lane is left out of generated traffic."""
 
-    TOUCHES_EDGE = "touches_edge"  # the largest car on its centre line would
-    ONCOMING = "oncoming"  # a lane that runs the other way is too near to pass
+    TOUCHES_EDGE = "touches_edge"  # even a small car on its centre line would
+    ONCOMING = "oncoming"  # a lane that runs the other way is too near for small cars to pass
     TOO_TIGHT = "too_tight"  # it bends more than a car can
 
 
@@ -45,6 +51,7 @@ class Junction(NamedTuple):
 
 class LaneSurvey(NamedTuple):
     drivable: Array  # bool [L]
+    narrow: Array  # bool [L]: drivable, but only by small cars
     lengths: Array  # [L], metres; 0 for what is no lane for cars
     obstacles: dict[int, Obstacle]  # of the lanes that are not drivable
     junctions: list[Junction]
@@ -59,22 +66,27 @@ class LaneSurvey(NamedTuple):
 
 
 @compiled
-def _survey_points(
-    lanes: Grid, lane: Array, points: Array, direction: Array, edges: Grid
-) -> tuple[Array, Array, Array]:
-    """For each lane point: whether a car touches an edge, whether it meets oncoming traffic, and
-    up to two lanes that cross there.
-    """
-    touches, oncoming = np.zeros(len(lane), np.bool_), np.zeros(len(lane), np.bool_)
-    crossed = np.full((len(lane), 2), NOTHING)
+def _touches_edge(
+    points: Array, direction: Array, edges: Grid, length: float, width: float
+) -> Array:
+    """Return whether a car of this size touches a road edge at each lane point."""
+    touches = np.zeros(len(points), np.bool_)
     car = np.zeros((body.BODY_FIELDS, 1), np.float32)
-    car[body.HALF_LENGTH], car[body.HALF_WIDTH] = LARGEST_CAR[0] / 2, LARGEST_CAR[1] / 2
-    car[body.RADIUS] = car[body.REACH] = np.hypot(*LARGEST_CAR) / 2
+    car[body.HALF_LENGTH], car[body.HALF_WIDTH] = length / 2, width / 2
+    car[body.RADIUS] = car[body.REACH] = np.hypot(length, width) / 2
+    for p in range(len(points)):
+        car[body.X], car[body.Y], car[body.BOTTOM] = points[p, 0], points[p, 1], points[p, 2]
+        car[body.COS], car[body.SIN] = direction[p, 0], direction[p, 1]
+        touches[p] = edge_touched(0, car, 0, edges, 0) != NOTHING
+    return touches
+
+
+@compiled
+def _other_lanes(lanes: Grid, lane: Array, points: Array, direction: Array) -> tuple[Array, Array]:
+    """Return for each lane point the metres to an oncoming lane, and up to two lanes that cross."""
+    oncoming, crossed = np.full(len(lane), np.inf), np.full((len(lane), 2), NOTHING)
     for p in range(len(lane)):
         x, y, cos, sin = f32(points[p, 0]), f32(points[p, 1]), direction[p, 0], direction[p, 1]
-        car[body.X], car[body.Y], car[body.BOTTOM] = x, y, points[p, 2]
-        car[body.COS], car[body.SIN] = cos, sin
-        touches[p] = edge_touched(0, car, 0, edges, 0) != NOTHING
         first_row, stop_row, first_column, stop_column = window(lanes, 0, x, y, f32(PASSING))
         for row in range(first_row, stop_row):
             for s in row_segments(0, lanes, 0, row, first_column, stop_column):
@@ -83,10 +95,11 @@ def _survey_points(
                 if distance > PASSING or abs(lanes.heights[MID_Z, s] - points[p, 2]) > SAME_LEVEL:
                     continue
                 other = lane[int(segment_field(0, lanes, TAG, s))]
-                oncoming[p] |= alignment < -0.97
+                if alignment < -0.97:
+                    oncoming[p] = min(oncoming[p], abs(dy * ux - dx * uy))
                 if other != lane[p] and distance < CROSSING_REACH and abs(alignment) < 0.85:
                     crossed[p, 0 if crossed[p, 0] in (NOTHING, other) else 1] = other
-    return touches, oncoming, crossed
+    return oncoming, crossed
 
 
 def _groups(pairs: list[list[int]]) -> list[set[int]]:
@@ -132,9 +145,8 @@ def _junctions(network: LaneNetwork, crossed: Array) -> list[Junction]:
 
 
 def survey_lanes(network: LaneNetwork, edges: Grid) -> LaneSurvey:
-    touches, oncoming, crossed = _survey_points(
-        network.grid, network.lane, network.points, network.direction, edges
-    )
+    """Return which lanes any car can drive, which only a small one, and the junctions."""
+    oncoming, crossed = _other_lanes(network.grid, network.lane, network.points, network.direction)
 
     def metres_of(points: Array) -> Array:
         return np.bincount(network.lane, network.metres * points, len(network.successors))
@@ -145,14 +157,23 @@ def survey_lanes(network: LaneNetwork, edges: Grid) -> LaneSurvey:
     tight[3:] = (network.lane[3:] == network.lane[:-3]) & (
         turn > 3 * MAX_BEND * network.metres[2:-1]
     )
-    ruled_out = {
-        Obstacle.TOUCHES_EDGE: metres_of(touches) > 0,
-        Obstacle.ONCOMING: metres_of(oncoming) > np.minimum(ONCOMING_STRETCH, length / 2),
-        Obstacle.TOO_TIGHT: metres_of(tight) > 0,
-    }
+
+    def ruled_out(car: tuple[float, float]) -> dict[Obstacle, Array]:
+        # A car heads as the lane does at its rear axle, so its nose swings out in a bend.
+        at_axle = np.arange(len(network.lane)) - math.ceil(REAR_AXLE * car[0] / 2 / POINT_SPACING)
+        heading = network.direction[np.maximum(at_axle, network.start[network.lane])]
+        touches = _touches_edge(network.points, heading, edges, car[0], car[1] + 2 * SWAY)
+        too_near = metres_of(oncoming < car[1] + PASSING_GAP)
+        return {
+            Obstacle.TOUCHES_EDGE: metres_of(touches) > 0,
+            Obstacle.ONCOMING: too_near > np.minimum(ONCOMING_STRETCH, length / 2),
+            Obstacle.TOO_TIGHT: metres_of(tight) > 0,
+        }
+
     drivable = np.ones(len(length), bool)
     obstacles: dict[int, Obstacle] = {}
-    for obstacle, lanes in ruled_out.items():
+    for obstacle, lanes in ruled_out(SMALL_CARS[1]).items():
         obstacles |= dict.fromkeys(np.flatnonzero(lanes & drivable).tolist(), obstacle)
         drivable &= ~lanes
-    return LaneSurvey(drivable, length, obstacles, _junctions(network, crossed))
+    narrow = drivable & np.any([*ruled_out(LARGEST_CAR).values()], axis=0)
+    return LaneSurvey(drivable, narrow, length, obstacles, _junctions(network, crossed))

@@ -13,7 +13,13 @@ from milemark.jit.records import dtype_of
 from milemark.routes import points
 from milemark.routes.builder import RouteBuilder
 from milemark.scenarios.config import TrafficConfig
-from milemark.scenarios.lane_survey import LARGEST_CAR, SMALLEST_CAR, Junction, survey_lanes
+from milemark.scenarios.lane_survey import (
+    LARGEST_CAR,
+    SMALL_CARS,
+    SMALLEST_CAR,
+    Junction,
+    survey_lanes,
+)
 from milemark.scenarios.obstacles import Obstacles, draw_obstacles
 from milemark.scenarios.signal_plans import plan_signals
 from milemark.scene import TIME_STEP, AgentKind, Agents, Scene
@@ -32,6 +38,7 @@ END_MARGIN = 4.0  # metres before the end of its lanes that a car leaves
 CROSSED = 0.3  # the nearness of another lane at which no car appears
 LAST_RESORT = 1e-3  # the weight of a place in a junction, on a route that has no other
 SPAWNS_PER_CAR = 16
+SMALL_JITTER = 0.3  # of `TrafficConfig.jitter`, for a car that may appear in a narrow lane
 SPAWN_BRAKING = 1.5  # m/s2 at which a new car could stop before the next junction
 MISHAP_RATE = 0.08  # hard stops a second, of a car that makes them
 DAWDLE_RATE = 0.05  # likewise, of a pedestrian
@@ -52,6 +59,7 @@ class _Way(NamedTuple):
     table: Array  # [n, points.FIELDS]
     chain: Array  # the lane points that a car drives, from the route's start
     arcs: Array  # of those
+    last_start: float  # the arc beyond which no car appears on it
 
 
 class TrafficMap:
@@ -101,13 +109,20 @@ class TrafficMap:
             has_heights=self.scene.has_heights,
             location=self.scene.location,
         )
-        ways = self._ways(RouteBuilder(scene, self._network, self._edges), covered, random)
-        spawns = self._car_spawns(ways, cars * SPAWNS_PER_CAR, random)
+        builder = RouteBuilder(scene, self._network, self._edges)
+        wide, narrow, small_share = self._all_ways(builder, covered, random)
+        small = round(small_share * cars)
+        ways = wide + narrow
+        offsets = starts([way.table.size for way in ways])
+        spawns = self._car_spawns(wide, offsets, (cars - small) * SPAWNS_PER_CAR, random)
+        narrow_spawns = self._car_spawns(
+            narrow, offsets[len(wide) :], small * SPAWNS_PER_CAR, random
+        )
         erratic = min(round(config.erratic * cars), cars - (cars > 0 and driven != 0))
         orderly = cars - erratic if driven is None else min(driven, cars - erratic)
         routes = np.concatenate([way.table.ravel() for way in ways])
         obstacles = draw_obstacles(spawns, routes, config.obstacles, random)
-        scene = _with_obstacles(scene, obstacles)
+        scene, is_small = _with_small_cars(_with_obstacles(scene, obstacles), cars, small, random)
         number, cycles = np.arange(len(scene.agents)), scene.agents.kind == AgentKind.CYCLIST
         is_erratic = (cars - erratic <= number) & (number < cars)
         is_reckless = is_erratic & (random.random(len(number)) < RECKLESS)
@@ -115,8 +130,10 @@ class TrafficMap:
             seed=seed,
             routes=routes,
             car_spawns=_jittered(spawns, config.jitter, random),
-            walker_spawns=_walker_spawns(spawns, random),
+            narrow_spawns=_jittered(narrow_spawns, config.jitter * SMALL_JITTER, random),
+            walker_spawns=_walker_spawns(np.concatenate([spawns, narrow_spawns]), random),
             obstacles=obstacles.spawns,
+            is_small=is_small | (cycles & (small == cars)),
             ignores_others=is_reckless,
             mishap_rate=np.where(
                 number < cars, MISHAP_RATE * (is_erratic & ~is_reckless), DAWDLE_RATE
@@ -158,10 +175,34 @@ class TrafficMap:
                     chosen.append(junction)
         return chosen
 
-    def _ways(
+    def _all_ways(
         self, builder: RouteBuilder, covered: Array, random: np.random.Generator
+    ) -> tuple[list[_Way], list[_Way], float]:
+        """Return the routes of ordinary cars, those of small cars, and the small cars' share.
+
+        Small cars take the lanes that ordinary ones do not reach, and are as many for each metre.
+        """
+        network = self._network
+
+        def reached(ways: list[_Way]) -> Array:
+            on_ways = np.zeros(len(covered), bool)
+            for way in ways:
+                on_ways[way.chain] = True
+            return on_ways & covered
+
+        is_wide = covered & ~self.survey.narrow[network.lane]
+        wide = self._ways(builder, is_wide, is_wide, random)
+        rest = covered & ~reached(wide)
+        narrow = self._ways(builder, covered, rest, random) if (covered & ~is_wide).any() else []
+        if not wide and not narrow:
+            raise self._no_traffic()
+        ordinary, small = (network.metres[m].sum() for m in (reached(wide), reached(narrow) & rest))
+        return wide, narrow, float(small / (ordinary + small))
+
+    def _ways(
+        self, builder: RouteBuilder, covered: Array, wanted: Array, random: np.random.Generator
     ) -> list[_Way]:
-        """Random routes that between them pass along every covered lane, twice where they can."""
+        """Return random routes over the `covered` lane points that pass all the `wanted` ones."""
         network, drivable = self._network, self.survey.drivable
         is_covered = np.bincount(network.lane, covered, len(drivable)) > 0
         is_covered |= np.diff(network.start) == 0  # lanes of one point only pass links on
@@ -182,7 +223,7 @@ class TrafficMap:
             return sum(network.start[lane + 1] - network.start[lane] for lane in path)
 
         ways = []
-        for lane in random.permutation(lanes).tolist():
+        for lane in random.permutation(np.unique(network.lane[wanted])).tolist():
             if visits[lane]:
                 continue
             path = [lane]
@@ -201,14 +242,19 @@ class TrafficMap:
                 [[0], np.hypot(*np.diff(network.points[chain, :2], axis=0).T).cumsum()]
             )
             if arcs[-1] >= SHORTEST_WAY + END_MARGIN:
-                ways.append(_Way(builder.along(chain, choose).table, chain, arcs))
-        if not ways:
-            raise self._no_traffic()
+                table = builder.along(chain, choose).table
+                ways.append(_Way(table, chain, arcs, arcs[wanted[chain]].max()))
         return ways
 
-    def _car_spawns(self, ways: list[_Way], count: int, random: np.random.Generator) -> Array:
-        """Places that are spread evenly over the lanes outside junctions, each with its route."""
-        offsets = starts([way.table.size for way in ways])
+    def _car_spawns(
+        self, ways: list[_Way], offsets: Array, count: int, random: np.random.Generator
+    ) -> Array:
+        """Return places spread evenly over the lanes outside junctions, each with its route.
+
+        `offsets` say where the ways' tables begin among the world's routes.
+        """
+        if not count:
+            return np.zeros(0, dtype_of(Spawn))
         candidates, chains, fairness = [], [], []
         for way, offset in zip(ways, offsets, strict=False):
             last_arc = min(way.arcs[-1], _dead_end(way.table)) - END_MARGIN
@@ -216,7 +262,7 @@ class TrafficMap:
             is_crossed = self._in_junction[way.chain] | (point[:, points.CROSSING] > CROSSED)
             inner = np.append(way.arcs[is_crossed], np.inf)
             to_junction = inner[np.searchsorted(inner, way.arcs)] - way.arcs - LARGEST_CAR[0]
-            free = (way.arcs <= last_arc - SHORTEST_WAY) & (to_junction > 0)
+            free = (way.arcs <= min(last_arc - SHORTEST_WAY, way.last_start)) & (to_junction > 0)
             free[0] |= not free.any()
             point = point[free]
             spawns = np.zeros(len(point), dtype_of(Spawn))
@@ -265,6 +311,16 @@ def _with_obstacles(scene: Scene, obstacles: Obstacles) -> Scene:
     kind = np.concatenate([scene.agents.kind, obstacles.kind])
     size = np.concatenate([scene.agents.size, obstacles.size])
     return replace(scene, agents=_absent_agents(kind, size, scene.steps))
+
+
+def _with_small_cars(
+    scene: Scene, cars: int, small: int, random: np.random.Generator
+) -> tuple[Scene, Array]:
+    """Return the scene with `small` of its first `cars` agents made small, and which they are."""
+    size, is_small = scene.agents.size.copy(), np.zeros(len(scene.agents), bool)
+    is_small[random.choice(cars, small, replace=False)] = True
+    size[is_small, :2] = random.uniform(*SMALL_CARS, (small, 2))
+    return replace(scene, agents=replace(scene.agents, size=size)), is_small
 
 
 def _absent_agents(kind: Array, size: Array, steps: int) -> Agents:

@@ -23,13 +23,20 @@ class TrafficPlan:
     seed: int
     routes: Array  # float32: flat routes, end to end
     car_spawns: Array  # of `tables.Spawn`
+    narrow_spawns: Array  # of the small cars, whose routes take narrow lanes
     walker_spawns: Array
     obstacles: Array  # likewise: where the last so many agents stand
+    is_small: Array  # bool [A]
     ignores_others: Array  # bool [A]
     mishap_rate: Array  # [A]: hard stops a second
     haste: Array  # [A]: desired speed over the limit
     lane_offset: Array  # [A]: metres left of its route
     clears_gridlocks: bool
+
+    @property
+    def spawns(self) -> tuple[Array, ...]:
+        """All places, in the order in which the simulator stores them."""
+        return self.car_spawns, self.narrow_spawns, self.walker_spawns, self.obstacles
 
 
 class WorldSpec(NamedTuple):

@@ -151,7 +151,7 @@ def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
             if part.role == FOLLOWER:
                 followers.follow(bank.paths, part, actor, bodies, start)
             elif part.role == OBSTACLE:
-                generated.place_obstacle(bank, spec, part, bodies)
+                generated.place_obstacle(bank, part, bodies)
         barrier(share)
 
     @device_function

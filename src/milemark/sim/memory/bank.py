@@ -215,7 +215,8 @@ class MapBank:
         self._shelve("routes", np.zeros(0, np.float32))  # a shelf takes its type from its first
         parts["first_route"] = [self._place_routes(r) if r else 0 for r in world.routes]
         none = np.zeros(0, dtype_of(Spawn))
-        spawns = [plan.car_spawns, plan.walker_spawns, plan.obstacles] if plan else [none] * 3
+        spawns = np.concatenate(plan.spawns).astype(none.dtype) if plan else none
+        parts["first_spawn"] += self._shelve("spawns", spawns)
         slots = len(world.scene.sizes) // FIXED
         room = Room(
             rows=len(world.spec.agents),
@@ -243,9 +244,6 @@ class MapBank:
             "has_routes": parts["has_route"].any(),
             "seed": plan.seed % 2**32 if plan else 0,
             "ego": scene.ego or 0,
-            "first_spawn": self._shelve("spawns", np.concatenate(spawns).astype(none.dtype)),
-            "car_spawns": len(spawns[0]),
-            "walker_spawns": len(spawns[1]),
         }
         record = tuple(fields[name] for name in dtype_of(Spec).names or ())
         number = self._shelve("specs", np.array([record], dtype_of(Spec)))

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from milemark.base.arrays import Array
+from milemark.base.arrays import Array, starts
 from milemark.filters.controlled import GOAL_RADIUS
 from milemark.geometry import bodies as body
 from milemark.geometry.grid import Grid, build_grid
@@ -23,7 +23,7 @@ from milemark.sim.memory import tables
 from milemark.sim.memory.paths import height_marks, logged_paths
 from milemark.sim.memory.tables import PATH_FIELDS, SEGMENT_LENGTH, Light, Part, TriggerRow
 from milemark.sim.observe.road import road_rows
-from milemark.sim.spec import SimulatorError, WorldSpec
+from milemark.sim.spec import SimulatorError, TrafficPlan, WorldSpec
 from milemark.sim.tasks.law import note_human
 from milemark.sim.tasks.lights import phase_table
 
@@ -166,6 +166,15 @@ def _roles(spec: WorldSpec, movers: Array, casting: Casting) -> Array:
     return roles
 
 
+def _spawn_ranges(plan: TrafficPlan, roles: Array) -> Array:
+    """Return [2, A]: each agent's first place among a plan's `spawns`, and how many it has."""
+    counts = np.array([len(places) for places in plan.spawns])
+    stands = roles == tables.OBSTACLE
+    group = np.select([plan.is_small, roles == tables.WALKER, stands], [1, 2, 3], 0)
+    first = starts(counts)[group] + np.where(stands, stands.cumsum() - 1, 0)
+    return np.stack([first, np.where(stands, 1, counts[group])])
+
+
 def _add_missions_and_scripts(scene: Scene, parts: Array) -> None:
     """Write into a world's parts what its scene asks of the agents that have no log."""
     for mission in scene.missions:
@@ -265,8 +274,7 @@ class Packer:
             parts["has_route"] = True
             for name in ("ignores_others", "mishap_rate", "haste", "lane_offset"):
                 parts[name] = getattr(plan, name)[slots]
-            spawns = len(plan.car_spawns) + len(plan.walker_spawns) + len(plan.obstacles)
-            parts["own_spawn"] = slots + (spawns - len(scene.agents))
+            parts["first_spawn"], parts["spawns"] = _spawn_ranges(plan, roles)[:, slots]
             routes = [packed.routes.setdefault(-1, PackedRoutes(plan.routes, 0))] * len(slots)
         else:
             is_driven = parts["role"] == tables.DRIVEN

@@ -61,9 +61,6 @@ class Spec:
     has_routes: Flag
     seed: Long
     ego: Int  # the slot that triggers watch
-    first_spawn: Int
-    car_spawns: Int
-    walker_spawns: Int  # these come after the cars', and the obstacles' after them
 
 
 class Part:
@@ -83,7 +80,8 @@ class Part:
     mishap_rate: Float  # hard stops a second
     haste: Float  # its desired speed over the limit
     lane_offset: Float  # metres left of its route, where IDM steers it
-    own_spawn: Int  # of an obstacle, from Spec.first_spawn
+    first_spawn: Int  # in Bank.spawns: the places at which it may appear
+    spawns: Int
     way: Float  # 1, or -1 if its route is driven in reverse
     has_mission: Flag  # it has no log, and drives until the scene ends
     due_metres: Float  # of that mission

@@ -89,8 +89,8 @@ def _appear(spawn: Spawn, bodies: Array, a: int, speed: float) -> None:
 
 
 @device_function
-def place_obstacle(bank: Bank, spec: Spec, part: Part, bodies: Array) -> None:
-    _appear(bank.spawns[spec.first_spawn + part.own_spawn], bodies, part.slot, ZERO)
+def place_obstacle(bank: Bank, part: Part, bodies: Array) -> None:
+    _appear(bank.spawns[part.first_spawn], bodies, part.slot, ZERO)
 
 
 @device_function
@@ -100,8 +100,7 @@ def try_to_spawn(
     """Start a new life at a random place at which nobody has to brake hard, if one is found."""
     a, walks = part.slot, part.role == tables.WALKER
     cycles = not walks and bodies[body.IS_VEHICLE, a] == ZERO
-    first = spec.first_spawn + (spec.car_spawns if walks else 0)
-    count = spec.walker_spawns if walks else spec.car_spawns
+    first, count = part.first_spawn, part.spawns
     for _ in range(tries):
         spawn = bank.spawns[first + min(int(draw(actor) * f32(count)), count - 1)]
         if _is_free(spawn, spec, bodies, a):
