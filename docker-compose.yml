@@ -15,8 +15,10 @@ x-sources: &sources
   AWS_DEFAULT_REGION:
   AWS_ENDPOINT_URL:
   FSSPEC_S3_ANON:
+  FSSPEC_S3_REQUESTER_PAYS:
+  FSSPEC_GS_REQUESTER_PAYS:
   GOOGLE_APPLICATION_CREDENTIALS: ${GOOGLE_APPLICATION_CREDENTIALS:+/run/google.json}
-  NUPLAN_MAPS_ROOT: /maps
+  NUPLAN_MAPS_ROOT: ${MILEMARK_MAPS:-${NUPLAN_MAPS_ROOT:-/maps}}
 
 x-patience: &patience
   interval: 5s
@@ -102,7 +104,7 @@ services:
     volumes: &shared
       - workspace:/workspace
       - ${MILEMARK_LOGS:-logs}:/logs:ro
-      - ${NUPLAN_MAPS_ROOT:-maps}:/maps:ro
+      - ${MILEMARK_MAPS:-maps}:${MILEMARK_MAPS:-/maps}:ro
       - ${GOOGLE_APPLICATION_CREDENTIALS:-/dev/null}:/run/google.json:ro
     depends_on:
       mlflow: {condition: service_healthy}

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from milemark.pipeline.survey import reopen, repeat_survey, survey
+from milemark.pipeline.survey import release_if_cached, reopen, repeat_survey, survey
 from milemark.runner.demo_logs import demo_logs
 from milemark.runner.foreign_files import refuse_sources_in_outputs
 from milemark.runner.processes import REUSE_VARIABLE
@@ -28,6 +28,7 @@ def work(run: StageRun) -> None:
         sources = [demo_logs(workspace, template_of(run.params), settings.demo)]
     skip = workspace.own_paths()
     survey(sources, validation, workspace.locations, run.out, skip, is_sampled(run.params))
+    release_if_cached(workspace, run.out.folder)
     add_surroundings(workspace, run.params, run.out.folder)
 
 

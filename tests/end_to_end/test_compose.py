@@ -34,6 +34,13 @@ def test_ports_are_on_loopback_and_there_is_no_default_password_and_no_root():
     assert "\nUSER milemark\n" in (ROOT / "Dockerfile").read_text()
 
 
+def test_the_maps_root_is_passed_on_and_never_mounted_since_it_may_be_an_address():
+    services = YAML(typ="safe").load(COMPOSE)["services"]
+    for name in ("worker", "gpu-worker", "dask-worker"):
+        assert "${NUPLAN_MAPS_ROOT" in services[name]["environment"]["NUPLAN_MAPS_ROOT"]
+        assert not any("NUPLAN_MAPS_ROOT" in volume for volume in services[name]["volumes"])
+
+
 def test_the_services_start_pass_their_health_checks_and_run_a_deployment(tmp_path):
     (workspace := tmp_path / "workspace").mkdir()
     with postgres("milemark", "mlflow", "prefect") as server, ExitStack() as stack:
@@ -47,6 +54,7 @@ def test_the_services_start_pass_their_health_checks_and_run_a_deployment(tmp_pa
             "${POSTGRES_PASSWORD:?choose a password of letters and digits}": PASSWORD,
             "${MILEMARK_DASK_SCHEDULER:-}": '""',
             "${GOOGLE_APPLICATION_CREDENTIALS:+/run/google.json}": '""',
+            "${MILEMARK_MAPS:-${NUPLAN_MAPS_ROOT:-/maps}}": '""',
             **ports,
             " /artifacts": f" {tmp_path}/artifacts",
             "/home/milemark": str(tmp_path),

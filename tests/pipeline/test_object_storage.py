@@ -1,10 +1,14 @@
 """Sources in object storage, against an S3 server on loopback."""
 
+import gzip
 import os
+import re
+import shutil
 import sys
 from collections import Counter
 from pathlib import Path
 
+import fsspec.config
 import pytest
 from s3fs import S3FileSystem
 from werkzeug.wrappers import Response
@@ -15,6 +19,7 @@ from milemark.cli.inspection import inspect_logs
 from milemark.pipeline.cache import reading
 from milemark.readers.sources import source_files
 from milemark.readers.storage import client
+from milemark.readers.storage.copies import Copies
 from milemark.readers.storage.urls import parse_source
 from milemark.runner.create import create_workspace
 from milemark.runner.request import NewSettings, Request
@@ -25,7 +30,15 @@ from support import commands
 from support.cluster import dask_cluster
 from support.logs import json_scene, street
 from support.nuplan import write_log, write_map
-from support.object_store import KEY_ID, SECRET, gcs_emulator, s3_error, s3_server
+from support.object_store import (
+    KEY_ID,
+    SECRET,
+    gcs_emulator,
+    gcs_error,
+    gcs_server,
+    s3_error,
+    s3_server,
+)
 from support.protos import record, write_records
 from support.stages import Pipeline, contents, count
 
@@ -55,6 +68,14 @@ def s3(monkeypatch):
     with s3_server() as server:
         os.environ.update(server.environment, MILEMARK_WORKERS="1")
         S3FileSystem.clear_instance_cache()
+        yield server
+
+
+@pytest.fixture
+def gcs(monkeypatch):
+    monkeypatch.setattr(client, "PATIENCE_SECONDS", 0)
+    with gcs_server() as server:
+        os.environ.update(MILEMARK_WORKERS="1")
         yield server
 
 
@@ -96,6 +117,31 @@ def test_a_run_from_s3_gives_the_outputs_of_the_same_files_on_disk(s3, tmp_path,
     assert remote.counts["cache"]["scene"]["kept"] == 6
     assert not any("sensor_blobs" in prefix for prefix in s3.listings)
     assert not list(remote.workspace.objects.glob("reading/*"))
+    assert not list(remote.workspace.objects.glob("held/*"))
+
+
+def test_a_first_run_downloads_once_what_it_has_room_to_hold(s3, tmp_path, monkeypatch):
+    logs = corpus(tmp_path / "logs", 4)
+    run = cached(tmp_path / "w", source := s3.upload(logs, "all"))
+    assert sorted(s3.downloads) == [f"all/{number}.tfrecord" for number in range(4)]
+
+    s3.downloads.clear()
+    room = sum((logs / f"{number}.tfrecord").stat().st_size for number in range(3))
+    monkeypatch.setattr(Copies, "room_to_hold", lambda _: room)
+    tight = Pipeline(tmp_path / "tight", [source], settings=BARE).run("survey")
+    held = sorted(tight.workspace.objects.glob("held/*"), key=lambda path: path.stat().st_size)
+    held[0].write_bytes(b"damaged")
+    tight.run_stage("cache")
+    assert [s3.downloads.count(f"all/{n}.tfrecord") for n in range(4)] == [2, 1, 1, 2]
+    assert contents(tight.outputs) == contents(run.outputs)
+
+
+def test_a_clone_whose_cache_is_up_to_date_holds_no_copies(s3, tmp_path):
+    run = cached(tmp_path / "w", s3.upload(corpus(tmp_path / "logs", 2), "all"))
+    shutil.rmtree(run.workspace.objects)
+    run.run_stage("survey")
+    assert len(s3.downloads) == 4
+    assert not list(run.workspace.objects.glob("held/*"))
 
 
 def test_a_rerun_downloads_only_what_has_changed(s3, tmp_path):
@@ -131,7 +177,7 @@ def test_a_stage_that_loses_the_server_says_so_and_the_next_run_resumes(s3, tmp_
     logs = corpus(tmp_path / "logs", 12)
     run = Pipeline(tmp_path / "w", [s3.upload(logs, "all")], settings=BARE)
     if stage == "cache":
-        run.run("survey")
+        Copies(run.run("survey").workspace.objects).release_held()
     s3.downloads.clear()
     allowed = iter(range(5))
     s3.fault = lambda key: next(allowed, None) is None and s3_error(503, "ServiceUnavailable")
@@ -183,6 +229,7 @@ def test_a_listing_of_2500_objects_is_whole(s3):
 def test_an_object_that_changes_after_the_survey_is_not_cached_under_its_old_hash(s3, tmp_path):
     s3.put("all/a.tfrecord", record(street("a")))
     run = Pipeline(tmp_path / "w", ["s3://logs/all"], settings=BARE).run("survey")
+    Copies(run.workspace.objects).release_held()
     s3.put("all/a.tfrecord", record(street("b")))
     with pytest.raises(MilemarkError, match="changed"):
         run.run_stage("cache")
@@ -202,13 +249,126 @@ def test_a_forbidden_object_is_counted_but_expired_credentials_stop_the_run(s3, 
     assert SECRET not in str(caught.value)
 
 
+def permanent_error(source):
+    with pytest.raises(MilemarkError) as caught:
+        list(milemark.read(source))
+    assert not isinstance(caught.value, TransientError)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [(400, "InvalidToken"), (400, "TokenRefreshRequired"), (403, "InvalidAccessKeyId")],
+)
+def test_a_token_that_the_store_rejects_is_permanent_and_names_the_credentials(s3, status, code):
+    s3.gate = lambda request: s3_error(status, code)
+    assert "Check your AWS credentials" in permanent_error("s3://logs/all")
+
+
+SSO = "sso_account_id = 123456789012\nsso_role_name = reader\n"
+SSO_PORTAL = "sso_start_url = http://127.0.0.1:{port}/start\nsso_region = us-east-1\n"
+ROLE = "role_arn = arn:aws:iam::123456789012:role/reader\n"
+LOGINS = {
+    "no SSO login": f"{SSO}sso_session = work\n[sso-session work]\n{SSO_PORTAL}",
+    "no legacy SSO login": SSO + SSO_PORTAL,
+    "no token file": ROLE + "web_identity_token_file = {home}/absent",
+    "a role that is denied": ROLE + "web_identity_token_file = {home}/config",
+    "a helper that fails": "credential_process = false",
+}
+
+
+@pytest.mark.parametrize("profile", LOGINS.values(), ids=LOGINS)
+def test_a_login_that_fails_is_permanent_and_names_the_credentials(s3, tmp_path, profile):
+    (tmp_path / "config").write_text("[default]\n" + profile.format(home=tmp_path, port=s3.port))
+    del os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
+    os.environ.update(AWS_CONFIG_FILE=str(tmp_path / "config"), HOME=str(tmp_path))
+    denial = "<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>"
+    s3.gate = lambda request: request.method == "POST" and Response(denial, 403)
+    with pytest.raises(MilemarkError, match="Check your AWS credentials") as caught:
+        client.stream(client.StoredObject("s3://logs/a.tfrecord", 1, ""))
+    assert type(caught.value) is MilemarkError  # neither transient nor the object's fault
+
+
+@pytest.mark.parametrize(("settings", "stage"), [([], "survey"), (["cache.limit=9"], "cache")])
+def test_objects_that_cannot_be_decrypted_are_rows_of_the_ledger(s3, tmp_path, settings, stage):
+    faults = {
+        "all/0.tfrecord": s3_error(400, "KMS.DisabledException", "The key is disabled."),
+        "all/1.tfrecord": s3_error(403, "AccessDenied", "Not authorized to perform: kms:Decrypt"),
+        "all/2.tfrecord": s3_error(400, "InvalidRequest", "Stored with Server Side Encryption."),
+    }
+    s3.fault = faults.get
+    source = s3.upload(corpus(tmp_path / "logs", 4), "all")
+    run = cached(tmp_path / "w", source, "cache.max_failed_share=1", *settings)
+    assert run.counts[stage]["file"] == count(4, 1, failed={"unreadable": 3})
+    assert {row.detail for row in run.rows(stage, "file") if row.reason} == {
+        "It cannot be decrypted"
+    }
+
+
+def test_a_throttled_key_service_is_transient_and_a_rejected_request_is_not(s3):
+    s3.put("a.tfrecord", record(street("a")))
+    s3.fault = lambda key: s3_error(400, "KMS.ThrottlingException")
+    with pytest.raises(TransientError):
+        list(milemark.read("s3://logs/a.tfrecord"))
+    s3.fault = lambda key: s3_error(400, "InvalidArgument", "No such argument")
+    assert "No such argument" in permanent_error("s3://logs/a.tfrecord")
+
+
+def follow_advice(message, value, monkeypatch):
+    """Set the variable that a message names, as fsspec would read it in a new process."""
+    monkeypatch.setattr(fsspec.config, "conf", {})
+    name = re.search(r"requester-pays bucket, set (\w+)", message)[1]
+    fsspec.config.set_conf_env(fsspec.config.conf, {name: value})
+
+
+def test_the_advice_for_a_requester_pays_bucket_works_on_s3(s3, monkeypatch):
+    s3.put("all/a.tfrecord", record(street("a")))
+    denial = s3_error(403, "AccessDenied")
+    s3.gate = lambda request: "x-amz-request-payer" not in request.headers and denial
+    follow_advice(permanent_error("s3://logs/all"), "true", monkeypatch)
+    assert [scene.id for scene in milemark.read("s3://logs/all")] == ["a"]
+
+
+def test_the_advice_for_a_requester_pays_bucket_works_on_gcs(gcs, monkeypatch):
+    gcs.objects = {"a.tfrecord": record(street("a")), "b": gzip.compress(record(street("b")))}
+    gcs.encoded = {"b"}
+    denial = gcs_error(400, "Bucket is a requester pays bucket but no user project provided.")
+    gcs.gate = lambda request: request.args.get("userProject") != "ours" and denial
+    follow_advice(permanent_error("gs://logs/all"), "ours", monkeypatch)
+    assert [scene.id for scene in milemark.read("gs://logs/all")] == ["a", "b"]
+
+
+def test_gcs_tells_a_rejected_token_from_an_object_that_cannot_be_decrypted(gcs):
+    gcs.objects = {f"{name}.tfrecord": record(street(name)) for name in "ab"}
+    locked = gcs_error(400, "The target object is encrypted by a customer-supplied encryption key.")
+    gcs.gate = lambda request: request.path.endswith("a.tfrecord") and locked
+    problems = []
+    assert [s.id for s in milemark.read("gs://logs/all", on_problem=problems.append)] == ["b"]
+    assert [problem.detail for problem in problems] == ["It cannot be decrypted"]
+    gcs.gate = lambda request: gcs_error(401, "Anonymous caller does not have access.")
+    assert "Check your Google credentials" in permanent_error("gs://logs/all")
+
+
+@pytest.mark.parametrize("transcodes", [False, True])
+def test_a_gcs_object_encoded_as_gzip_is_the_file_that_was_uploaded(
+    gcs, tmp_path, monkeypatch, transcodes
+):
+    monkeypatch.setattr(client, "BLOCK_BYTES", 100)
+    logs = corpus(tmp_path / "logs", 2)
+    gcs.objects = {name: gzip.compress(content) for name, content in contents(logs).items()}
+    gcs.encoded, gcs.transcodes = set(gcs.objects), transcodes
+    run = cached(tmp_path / "remote", "gs://logs/all").run("survey")
+    assert sorted(gcs.downloads) == ["0.tfrecord", "1.tfrecord"]
+    assert contents(run.outputs) == contents(cached(tmp_path / "local", logs).outputs)
+
+
 def test_maps_outside_the_source_are_found_and_fetched_once_for_all_logs(s3, tmp_path):
     map_key = f"nuplan/{write_map(tmp_path / 'nuplan').relative_to(tmp_path / 'nuplan')}"
     for number in (1, 2):
         write_log(tmp_path / f"nuplan/splits/mini/{number}.db", number=number)
     source = s3.upload(tmp_path / "nuplan", "nuplan") + "/splits/mini"
     assert cached(tmp_path / "w", source).counts["cache"]["file"] == count(3, 3)
-    assert s3.downloads.count(map_key) == 2  # by the survey, and by the cache
+    assert s3.downloads.count(map_key) == 1
     os.environ["NUPLAN_MAPS_ROOT"] = "s3://logs/nuplan/maps"
     assert len(list(milemark.read(write_log(tmp_path / "elsewhere/a.db")))) == 1
     for name in ("scenario_x.parquet", "log_map_archive_x.json", "log_map_archive_y.json"):
@@ -225,6 +385,7 @@ def test_a_users_reader_finds_its_side_files_beside_the_log(s3, tmp_path, monkey
         s3.put(f"all/{key}", text.encode())
     run = cached(tmp_path / "w", "s3://logs/all", "cache.readers=[stored_drives]")
     del sys.modules["stored_drives"]
+    assert set(Counter(s3.downloads).values()) == {1}
     index = SceneStore(run.outputs / "cache/scenes").index
     assert index["location"].to_pylist() == ["Ulm, DE", "Kiel, DE"]
 

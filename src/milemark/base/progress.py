@@ -62,12 +62,17 @@ class Progress:
         )
 
 
-def require_space(stage: str, folder: Path, written: int, share_done: float) -> None:
-    """Project the output's size from its first shard, and stop if the rest will not fit."""
+def require_space(
+    stage: str, folder: Path, written: int, share_done: float, freed: int = 0
+) -> None:
+    """Project the output's size from its first shard, and stop if the rest will not fit.
+
+    `freed` is how many bytes the stage will remove as it goes.
+    """
     if not 0 < share_done < 1:
         return
     projected = written / share_done
-    free = shutil.disk_usage(folder).free
+    free = shutil.disk_usage(folder).free + freed
     if projected - written > free:
         raise MilemarkError(
             f"{stage} would write about {projected / 1e6:,.0f} MB to {folder}, where only "

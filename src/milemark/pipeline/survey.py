@@ -28,10 +28,11 @@ from milemark.pipeline.surveyed import (
     write_locations,
 )
 from milemark.readers.sources import SourceFile, source_files
-from milemark.readers.storage.client import StoredObject
-from milemark.readers.storage.copies import File
+from milemark.readers.storage.client import Content, StoredObject
+from milemark.readers.storage.copies import Copies, File
 from milemark.readers.storage.urls import Source
-from milemark.store.workspace import objects_folder
+from milemark.store.outputs import read_lineage
+from milemark.store.workspace import Workspace, objects_folder
 
 SOURCES_FILE = "sources.json"  # a hash of each source's names and contents
 
@@ -92,8 +93,8 @@ def _locate_objects(
     files = {key: stored for key, stored in objects.items() if not stored.is_folder}
     hashes = content_hashes(list(files.values()), objects_folder(locations_file))
     for (key, stored), result in zip(files.items(), hashes, strict=True):
-        if isinstance(result, str):
-            located[key] = Location.of_object(stored._replace(hash=result))
+        if isinstance(result, Content):
+            located[key] = Location.of_object(stored, result)
         else:
             located[key] = Reason.UNREADABLE, result.cause
     return located
@@ -184,6 +185,13 @@ def survey(
     hashes = {_source_hash(listing, is_validation, located) for listing, is_validation in listings}
     write_json(out.folder / SOURCES_FILE, sorted(hashes))
     write_locations(locations_file, [r for r in located.values() if isinstance(r, Location)])
+
+
+def release_if_cached(workspace: Workspace, surveyed: Path) -> None:
+    """Remove the copies that are held for the cache if it has these files, as after `dvc pull`."""
+    cached = read_lineage(workspace.outputs / "cache")
+    if cached and file_hash(surveyed / FILES_FILE) in cached.inputs.values():
+        Copies(workspace.objects).release_held()
 
 
 def repeat_survey(earlier: Path, out: Output) -> None:

@@ -13,7 +13,7 @@ from milemark.base.hashing import file_hash
 from milemark.base.tables import read_table, versioned, write_table
 from milemark.readers.maps import map_name
 from milemark.readers.sources import printable
-from milemark.readers.storage.client import StoredObject
+from milemark.readers.storage.client import Content, StoredObject
 from milemark.readers.storage.copies import Copies, File, path_of
 from milemark.store.workspace import objects_folder
 
@@ -48,22 +48,26 @@ class Location(NamedTuple):
     changed: int  # the inode's time, which tools that preserve the other cannot set back
     hash: str
     version: str | None = None  # of an object
+    encoded_size: int | None = None  # of an object that has a Content-Encoding
 
     @classmethod
     def of(cls, path: Path, status: os.stat_result, content_hash: str) -> "Location":
         return cls(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, content_hash)
 
     @classmethod
-    def of_object(cls, stored: StoredObject) -> "Location":
+    def of_object(cls, stored: StoredObject, content: Content | None = None) -> "Location":
         """Locate an object. One that has not been read goes by the hash of its listing."""
-        digest = stored.hash or stored.listing_hash
-        return cls(stored.url, stored.size, 0, 0, digest, stored.version)
+        digest, size = content or (stored.listing_hash, stored.size)
+        encoded_size = stored.size if stored.is_encoded else None
+        return cls(stored.url, size, 0, 0, digest, stored.version, encoded_size)
 
     @property
     def file(self) -> File:
         if self.version is None:
             return Path(self.path)
         stored = StoredObject(self.path, self.size, self.version)
+        if self.encoded_size is not None:
+            stored = stored._replace(size=self.encoded_size, is_encoded=True)
         return stored if self.hash == stored.listing_hash else stored._replace(hash=self.hash)
 
     @property

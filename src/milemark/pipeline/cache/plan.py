@@ -12,7 +12,7 @@ from milemark.readers.formats import Formats
 from milemark.readers.problems import BadInput
 from milemark.readers.protocol import FileIndex
 from milemark.readers.sources import printable
-from milemark.readers.storage.client import StoredObject
+from milemark.readers.storage.client import Refused, StoredObject
 from milemark.readers.storage.copies import Copies, File, kept_if, path_of
 from milemark.readers.users import UsersReader, outside_state, unsurveyed_neighbours
 
@@ -27,6 +27,7 @@ class Places:
     ) -> None:
         self.copies = copies
         self.kept: set[SurveyedFile] = set()  # whose copies last, if they are objects
+        self.refused: dict[SurveyedFile, str] = {}  # why the store kept each back from `fetch`
         self._fetched: dict[SurveyedFile, SurveyedFile] = {}
         alike = defaultdict(list)
         for location in locations:
@@ -50,10 +51,19 @@ class Places:
         found = Finder([self._locations[file]] if file in self._locations else []).find(file)
         return kept_if(found, file in self.kept)
 
-    def fetch(self, file: SurveyedFile) -> SurveyedFile:
-        """Make a lasting copy if a file is an object. Return the file with its content's hash."""
+    def fetch(self, file: SurveyedFile) -> SurveyedFile | None:
+        """Make a lasting copy if a file is an object. Return the file with its content's hash.
+
+        Returns None if the store refuses it.
+        """
+        if file in self.refused:
+            return None
         if file not in self._fetched and isinstance(stored := self.find(file), StoredObject):
-            _, digest = self.copies.kept(stored)
+            try:
+                _, digest = self.copies.kept(stored)
+            except Refused as error:
+                self.refused[file] = error.cause
+                return None
             hashed = self._fetched[file] = file._replace(hash=digest)
             self._locations[hashed] = self._locations[file]._replace(hash=digest)
             self.kept.add(hashed)
@@ -128,9 +138,9 @@ def limited(logs: list[Log], limit: int, places: Places, config: ReadConfig) -> 
     chosen = []
     room = {False: limit, True: limit}
     for surveyed in sorted(logs, key=_sample_order):
-        if left := room[surveyed.file.validation]:
-            companions = tuple(map(places.fetch, surveyed.companions))
-            log = replace(surveyed, file=places.fetch(surveyed.file), companions=companions)
+        if (left := room[surveyed.file.validation]) and (fetched := places.fetch(surveyed.file)):
+            companions = tuple(filter(None, map(places.fetch, surveyed.companions)))
+            log = replace(surveyed, file=fetched, companions=companions)
             try:
                 with places.copies.log(*find_log(log, places)) as file:
                     scenes = len(formats.list_scenes(file).spans)

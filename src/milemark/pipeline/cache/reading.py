@@ -170,7 +170,8 @@ class SceneWork:
             shard = self._write(bucket, pieces)
             if bucket is missing[0]:
                 written = shard.stat().st_size
-                require_space("cache", self._store.folder, written, sizes[0] / max(sum(sizes), 1))
+                share, freed = sizes[0] / max(sum(sizes), 1), self._places.copies.held_bytes()
+                require_space("cache", self._store.folder, written, share, freed)
 
     def _tasks(
         self, logs: list[Log], executor: Executor

@@ -163,12 +163,14 @@ def _account(corpus: _Corpus, config: CacheConfig, out: Output) -> _Accounted:
 
 
 def _account_unread(
-    files: list[SurveyedFile], used: set[SurveyedFile], limit: int, out: Output
+    files: list[SurveyedFile], used: set[SurveyedFile], places: Places, limit: int, out: Output
 ) -> None:
-    """Write the rows of maps, and of files beyond the limit."""
+    """Write the rows of maps, of refused objects, and of files beyond the limit."""
     for file in files:
         if file in used:
             row = Row(Unit.FILE, file.id, detail="a map" if file.is_map else "a companion of a log")
+        elif file in places.refused:
+            row = Row(Unit.FILE, file.id, "", Reason.UNREADABLE, places.refused[file])
         elif file.is_map:
             row = Row(Unit.FILE, file.id, "", Reason.UNUSED_MAP, "no log that was read uses it")
         else:
@@ -215,15 +217,17 @@ def cache(
     locations = read_locations(locations_file)
     places = Places(files, locations, tidied_copies(locations_file, locations))
     logs = logs_among(files, places, config)
-    places.kept |= shared_companions(log.companions for log in logs)
+    places.kept |= shared_companions((log.file, *log.companions) for log in logs)
     if config.limit:
         logs = limited(logs, config.limit, places, config)
         files = [places.as_fetched(file) for file in files]
     corpus = _Corpus(logs, places, work_folder, config)
     corpus.complete()
+    places.copies.release_held()
     done = _account(corpus, config, out)
     read = {log.file for log in logs}
-    _account_unread([file for file in files if file not in read], done.files, config.limit, out)
+    unread = [file for file in files if file not in read]
+    _account_unread(unread, done.files, places, config.limit, out)
 
     advice = f"Milemark reads {KNOWN} files; cache.readers adds yours."
     check_enough_read(out, Unit.SCENE, survey_ledger, config.max_failed_share, advice, done.ruined)

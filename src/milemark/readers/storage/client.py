@@ -1,10 +1,14 @@
 """Requests to object storage through fsspec, whose libraries page listings and find credentials."""
 
+import errno
 import hashlib
 import logging
 import os
+import re
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,13 +22,22 @@ PATIENCE_SECONDS = 30  # for which a request is repeated. botocore alone gives u
 PAUSE_SECONDS = 2
 _VERSION_KEYS = ("ETag", "md5Hash", "generation", "LastModified")  # the best first
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_DENIED = "Access denied"
-_REFUSALS = {"AccessDenied": _DENIED, "403": _DENIED, "InvalidObjectState": "It is archived"}
-_SETUP_ERRORS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"}
 _CREDENTIALS = {
-    "s3": "Check your AWS credentials. For a public bucket, set FSSPEC_S3_ANON=true.",
+    "s3": "Check your AWS credentials, or log in again with `aws sso login`. For a public bucket, "
+    "set FSSPEC_S3_ANON=true.",
     "gs": "Check your Google credentials, as with `gcloud auth application-default login`.",
 }
+_REQUESTER_PAYS = {
+    "s3": "For a requester-pays bucket, set FSSPEC_S3_REQUESTER_PAYS=true: AWS then bills you.",
+    "gs": "For a requester-pays bucket, set FSSPEC_GS_REQUESTER_PAYS to the id of the project that "
+    "Google is to bill.",
+}
+_S3_READS = ("GetObject", "HeadObject", "ListObjectsV2")  # any other operation is a login's
+_S3_LOGIN_CODES = ("InvalidToken", "TokenRefreshRequired", "AuthorizationHeaderMalformed")
+_UNDECRYPTABLE = re.compile(r"kms:Decrypt|\bKMS[. ]|Server Side Encryption|encryption key")
+_BUSY = re.compile(r"Throttl|SlowDown|RequestTimeout")  # S3 gives some of these the status 400
+# botocore's errors of the network. Its others are of the user's profile, tokens or settings.
+_BOTOCORE_NETWORK = {"ConnectionError", "HTTPClientError", "IncompleteReadError"}
 
 logging.getLogger("gcsfs").addHandler(logging.NullHandler())  # it logs each error that it raises
 
@@ -38,6 +51,7 @@ class StoredObject(NamedTuple):
     hash: str = ""  # the SHA-256 that its content must have, if that is known
     is_folder: bool = False  # it stands for all the objects under a prefix
     is_kept: bool = False  # a local copy of it outlives the reading of one log
+    is_encoded: bool = False  # it has a Content-Encoding, and `size` is that of the encoded bytes
 
     @property
     def path(self) -> Path:
@@ -47,7 +61,14 @@ class StoredObject(NamedTuple):
     @property
     def listing_hash(self) -> str:
         """A hash that changes with the content, and needs no download."""
-        return value_hash([self.url, self.size, self.version])
+        return value_hash([self.url, self.size, self.version, *["encoded"] * self.is_encoded])
+
+
+class Content(NamedTuple):
+    """What an object held when it was downloaded."""
+
+    hash: str  # SHA-256
+    size: int
 
 
 class NotFound(MilemarkError):
@@ -88,34 +109,91 @@ def _cause(error: Exception) -> str:
     return without_passwords(" ".join(text.split())).rstrip(".") or type(error).__name__
 
 
+class _Answer(NamedTuple):
+    """A server's error. All is empty if no server answered."""
+
+    status: int = 0
+    code: str = ""  # S3's name for it
+    is_to_login: bool = False  # it is from the service that hands out credentials
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the same request would get the same answer."""
+        is_busy = self.status in (408, 429) or _BUSY.search(self.code)
+        return 300 <= self.status < 500 and not is_busy
+
+
+def _answer(error: Exception) -> _Answer:
+    original = error.__cause__ or error
+    if isinstance(response := getattr(original, "response", None), dict):  # botocore's
+        return _Answer(
+            response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0),
+            response.get("Error", {}).get("Code") or "",
+            getattr(original, "operation_name", "") not in _S3_READS,
+        )
+    status = 403 if str(error).startswith("Forbidden") else getattr(error, "code", 0)  # gcsfs's
+    return _Answer(status if isinstance(status, int) else 0)
+
+
+def _is_of_credentials(error: Exception, answer: _Answer) -> bool:
+    """Tell whether credentials are missing, malformed, unknown to the store or expired."""
+    if answer.status:
+        is_rejected = answer.status == 401 or answer.code in _S3_LOGIN_CODES
+        is_rejected |= isinstance(error, PermissionError) and not _refusal(error, answer)
+        return answer.is_final and (is_rejected or answer.is_to_login)
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    return (
+        ("BotoCoreError" in kinds and not kinds & _BOTOCORE_NETWORK)
+        # botocore wraps the HTTP client's refusal to send a key that holds a line break.
+        or isinstance(getattr(error, "kwargs", {}).get("error"), ValueError)
+        or bool(getattr(error, "filename", None))  # a token's file cannot be opened
+        or (isinstance(error, RuntimeError) and "still expired" in str(error))
+        or "NonRetryableError" in kinds  # gcsfs cannot refresh them
+    )
+
+
+def _refusal(error: Exception, answer: _Answer) -> str:
+    """Return why the store keeps one object back, or "" if the fault is not the object's."""
+    if answer.is_final and _UNDECRYPTABLE.search(f"{answer.code} {error}"):
+        return "It cannot be decrypted"
+    if answer.code == "InvalidObjectState":
+        return "It is archived"
+    if answer.status == 403 and answer.code in ("AccessDenied", "403", ""):
+        return "Access denied"
+    if "Can not decode content-encoding" in str(error):
+        return "It is marked as gzip, but is not"
+    return ""
+
+
 def _translated(error: Exception, url: str) -> MilemarkError:
+    scheme = url.partition(":")[0]
+    answer = _answer(error)
+    message = f"{url} cannot be read: {_cause(error)}."
+    if _is_of_credentials(error, answer):
+        return MilemarkError(f"{message} {_CREDENTIALS[scheme]}")
     if isinstance(error, FileNotFoundError):
         return NotFound(f"{url} does not exist.")
-    message = f"{url} cannot be read: {_cause(error)}."
-    advice = _CREDENTIALS[url.partition(":")[0]]
-    response = getattr(error.__cause__, "response", None)  # botocore's is a dict
-    s3_code = response.get("Error", {}).get("Code", "") if isinstance(response, dict) else ""
-    if s3_code in _REFUSALS or str(error).startswith("Forbidden"):  # the latter is gcsfs's 403
-        return Refused(f"{message} {advice}", _REFUSALS.get(s3_code, _DENIED))
-    is_unknown_user = isinstance(error, PermissionError) or getattr(error, "code", None) == 401
-    # botocore wraps the HTTP client's refusal to send a key that holds a line break.
-    is_unsendable = isinstance(getattr(error, "kwargs", {}).get("error"), ValueError)
-    if is_unknown_user or is_unsendable or type(error).__name__ in _SETUP_ERRORS:
-        return MilemarkError(f"{message} {advice}")
-    if isinstance(error, ValueError):  # a wrong endpoint, or a request that the store rejects
+    if "requester pays" in str(error).lower():  # GCS says so. S3 only denies access.
+        return MilemarkError(f"{url} cannot be read without paying. {_REQUESTER_PAYS[scheme]}")
+    if cause := _refusal(error, answer):
+        advice = [_CREDENTIALS[scheme], _REQUESTER_PAYS[scheme]] if answer.status == 403 else []
+        return Refused(" ".join([message, *advice]), cause)
+    if answer.is_final or isinstance(error, ValueError):  # the latter is of a wrong endpoint
         return MilemarkError(message)
     return TransientError(f"{message} Run again when the store answers.")
 
 
-def _request(method: str, url: str, **options: object) -> Any:
+def _request(method: str, url: str, *arguments: object, **options: object) -> Any:
     """Call a method of the address's file system, again and again while the fault may pass."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         try:
-            return getattr(_filesystem(url.partition(":")[0]), method)(url, **options)
+            return getattr(_filesystem(url.partition(":")[0]), method)(url, *arguments, **options)
         except (MilemarkError, MemoryError):
             raise
         except Exception as cause:  # the libraries' errors have no common base class
+            if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise
             error = _translated(cause, url)
         if not isinstance(error, TransientError) or time.monotonic() >= deadline:
             raise error  # without its cause, whose traceback could show credentials
@@ -128,6 +206,7 @@ def _described(scheme: str, entry: dict[str, Any]) -> StoredObject:
         size=entry["size"],
         version=str(next((entry[key] for key in _VERSION_KEYS if entry.get(key)), "")),
         is_folder=entry["type"] == "directory",
+        is_encoded=entry.get("contentEncoding", "").lower() == "gzip",  # only GCS lists it
     )
 
 
@@ -142,16 +221,29 @@ def list_tree(url: Url) -> list[StoredObject]:
     return [_described(url.scheme, entry) for entry in entries]
 
 
-def stream(stored: StoredObject, write: Callable[[bytes], object] = lambda _: None) -> str:
-    """Pass an object's content to `write`, a block at a time, and return its SHA-256."""
+def _blocks(stored: StoredObject) -> Iterator[bytes]:
+    if not stored.is_encoded:
+        for start in range(0, stored.size, BLOCK_BYTES):
+            end = min(start + BLOCK_BYTES, stored.size)
+            yield _request("cat_file", stored.url, start=start, end=end, timeout=BLOCK_SECONDS)
+        return
+    # A range of an encoded object cannot be decoded, so it comes in one request.
+    with tempfile.TemporaryDirectory(prefix="milemark-") as folder:
+        decoded = Path(folder, "content")
+        _request("get_file", stored.url, str(decoded), concurrency=1)
+        with decoded.open("rb") as file:
+            yield from iter(partial(file.read, BLOCK_BYTES), b"")
+
+
+def stream(stored: StoredObject, write: Callable[[bytes], object] = lambda _: None) -> Content:
+    """Pass an object's content to `write`, a block at a time, without its Content-Encoding."""
     digest = hashlib.sha256()
     received = 0
-    for start in range(0, stored.size, BLOCK_BYTES):
-        end = min(start + BLOCK_BYTES, stored.size)
-        block = _request("cat_file", stored.url, start=start, end=end, timeout=BLOCK_SECONDS)
+    for block in _blocks(stored):
         received += len(block)
         digest.update(block)
         write(block)
-    if received != stored.size or stored.hash not in ("", digest.hexdigest()):
+    has_its_size = stored.is_encoded or received == stored.size
+    if not has_its_size or stored.hash not in ("", digest.hexdigest()):
         raise MilemarkError(f"{stored.url} changed after it was listed. Run again.")
-    return digest.hexdigest()
+    return Content(digest.hexdigest(), received)

@@ -1,9 +1,10 @@
 """Local copies of objects, for the readers, which seek and which open files by their paths."""
 
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TypeVar
 from milemark.base.files import move_into_place, remove_tree
 from milemark.base.hashing import file_hash
 from milemark.readers.listing import LogFile
-from milemark.readers.storage.client import StoredObject, stream
+from milemark.readers.storage.client import Content, StoredObject, stream
 
 File = Path | StoredObject
 Companion = TypeVar("Companion")
@@ -49,7 +50,7 @@ def _hash_once(path: Path, _modified: int) -> str:
     return file_hash(path)
 
 
-def _download(stored: StoredObject, path: Path) -> str:
+def _download(stored: StoredObject, path: Path) -> Content:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         return stream(stored, file.write)
@@ -60,6 +61,36 @@ class Copies:
     """A folder of copies, which any number of processes may share."""
 
     folder: Path
+
+    def _held_path(self, stored: StoredObject) -> Path:
+        return self.folder / "held" / stored.listing_hash[:32]
+
+    def hold(self, stored: StoredObject) -> Content:
+        """Download an object ahead of its first reader, which then takes this copy."""
+        return _download(stored, self._held_path(stored))
+
+    def held_bytes(self) -> int:
+        """Return the size of the copies that wait for their readers."""
+        total = 0
+        for path in self.folder.glob("held/*"):
+            with suppress(FileNotFoundError):  # a worker has just taken it
+                total += path.stat().st_size
+        return total
+
+    def room_to_hold(self) -> int:
+        """Return how many more bytes may be held: together, half of what would else be free."""
+        return (shutil.disk_usage(self.folder).free - self.held_bytes()) // 2
+
+    def release_held(self) -> None:
+        remove_tree(self.folder / "held")
+
+    def _fetch(self, stored: StoredObject, path: Path) -> str:
+        """Put an object at `path`, from its held copy if that is sound. Return its SHA-256."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            if file_hash(self._held_path(stored).replace(path)) == stored.hash:
+                return stored.hash
+        return _download(stored, path).hash
 
     def kept(self, stored: StoredObject) -> tuple[Path, str]:
         """Return a lasting copy and its SHA-256. Only one that is absent or damaged is fetched."""
@@ -74,7 +105,7 @@ class Copies:
                 digest = _hash_once(path, path.stat().st_mtime_ns)
                 if digest.encode() == hash_file.read_bytes():
                     return path, digest
-            digest = _download(stored, home / "part")
+            digest = self._fetch(stored, home / "part")
             hash_file.write_text(digest)
             path.parent.mkdir(parents=True, exist_ok=True)
             return move_into_place(home / "part", path), digest
@@ -100,16 +131,19 @@ class Copies:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.symlink_to(self.kept(file)[0].absolute())
         else:
-            _download(file, path)
+            self._fetch(file, path)
         return path
 
     def tidy(self, wanted: Collection[StoredObject]) -> None:
-        """Remove what killed readers have left, and the lasting copies of all but `wanted`."""
+        """Remove what killed readers have left, and the copies of all but `wanted`."""
         remove_tree(self.folder / "reading")
         names = {stored.listing_hash[:32] for stored in wanted}
         for home in self.folder.glob("kept/*"):
             if home.name not in names:
                 remove_tree(home)
+        for held in self.folder.glob("held/*"):
+            if held.name not in names:
+                held.unlink()
 
 
 @contextmanager
