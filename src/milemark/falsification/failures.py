@@ -74,6 +74,7 @@ def edited_scene(site: Site, trial: Trial) -> Scene:
         agents=agents,
         ego=int(ego),
         chosen=(int(ego),),
+        objects_of_interest=(int(ego), at),
         derived_from=source.derived_from or source.id,
     )
 

@@ -78,6 +78,7 @@ class Searched:
     unjudged: Counter[Reason] = field(default_factory=Counter)  # rollouts with no crash to judge
     crashes: dict[int, Reason | None] = field(default_factory=dict)  # by rollout; None if kept
     found: dict[int, Found] = field(default_factory=dict)  # by rollout
+    near_miss: Scene | None = None  # if the settings ask for it, and nothing was found
 
     @property
     def track(self) -> str:
@@ -142,6 +143,10 @@ class Searcher:
                 for (own, site, crashes), counts in zip(waiting, counted, strict=True)
                 if not counts and crashes[1:]
             ]
+        for number, strategy in strategies.items():
+            if self._config.near_misses and strategy.near_miss and not searched[number].found:
+                scene = edited_scene(strategy.site, strategy.near_miss)
+                searched[number].near_miss = replace(scene, id=f"{scene.id}~near")
         return searched
 
     def _batches(

@@ -22,6 +22,7 @@ NEARBY_PLACES = 40  # over which WHERE is mutated as other axes are over their w
 SURVEY = 0.125  # the share of the budget that all families get alike, even after a failure is found
 BARREN = 3  # rounds in which screening passes nothing, after which a family is given up
 TIGHT = 0.4  # the share of screenings that favour edits which leave the least warning
+NEAR_MISS = 0.5  # the most that an encounter may lack of a counted failure, in about metres
 FRESH, PROVEN = -1, -2
 TESTED = 3  # crashes of a family whose shifts are driven in one round
 # What an encounter lacks of a counted failure, in metres of miss: for each tick by which the escape
@@ -99,6 +100,8 @@ class Strategy:
         places = {name: family.places(site) for name, family in FAMILIES.items()}
         self._families = {name: _Progress(count) for name, count in places.items() if count}
         self._untested: list[Crash] = []
+        self.near_miss: Trial | None = None  # the nearest of those with no contact
+        self._nearest = NEAR_MISS
 
     def crashes(self) -> dict[str, list[Crash]]:
         """Return each family's crashes, those that survive a shift first."""
@@ -205,6 +208,8 @@ class Strategy:
                 trial.shift_of.shifts_crashed += bool(crashed[n])
                 continue
             own.parents.append(_Parent(costs[n], trial.point, drives[n]))
+            if found["verdict"][n] == Verdict.NO_CONTACT and costs[n] < self._nearest:
+                self.near_miss, self._nearest = trial, costs[n]
             is_wanted = sum(c.trial.family == trial.family for c in self._untested) < TESTED
             if found["verdict"][n] == Verdict.COUNTS and is_wanted:
                 own.crashes.append(Crash(trial, found[n].copy(), self.spent + n))

@@ -58,6 +58,12 @@ class Batch(msgspec.Struct):
     unjudged: dict[Reason, int]  # rollouts with no crash to judge, which have no row
     failures: dict[str, Failure]  # by the id of their rollout
     clips: list[Clip]
+    near_misses: list[str]  # the ids of their scenes
+
+    @property
+    def files(self) -> list[str]:
+        ids = [*(failure.id for failure in self.failures.values()), *self.near_misses]
+        return [file_name(scene_id) for scene_id in ids]
 
 
 class SearchResult(NamedTuple):
@@ -105,6 +111,7 @@ def _search_task(
     searcher = Searcher(subject.driver(), subject.needed_sim(), config, is_planner=is_planner)
     searched = searcher.search(worlds)
     kept = [(own, number, found) for own in searched for number, found in own.found.items()]
+    near_misses = [own.near_miss for own in searched if own.near_miss]
     start = subject.sim.start_step
     batch = Batch(
         rows=rows + [row for own in searched for row in _rows(own)],
@@ -112,8 +119,9 @@ def _search_task(
         unjudged=dict(sum((own.unjudged for own in searched), Counter())),
         failures={f"{own.track}#{number}": found.failure for own, number, found in kept},
         clips=[found_clip(own, found, start) for own, _, found in kept if clips],
+        near_misses=[scene.id for scene in near_misses],
     )
-    return batch, [found.scene for *_, found in kept]
+    return batch, [*(found.scene for *_, found in kept), *near_misses]
 
 
 def _store_task(
@@ -133,15 +141,13 @@ def _stored(folder: Path) -> Batch | None:
         batch = msgspec.msgpack.decode((folder / _RESULT_FILE).read_bytes(), type=Batch)
     except (OSError, msgspec.DecodeError):
         return None
-    return (
-        batch if all((folder / file_name(f.id)).exists() for f in batch.failures.values()) else None
-    )
+    return batch if all((folder / name).exists() for name in batch.files) else None
 
 
 class _Totals:
     def __init__(self) -> None:
         self.tracks, self.rollouts = Count(), Count()
-        self.searchable = 0
+        self.searchable = self.near_misses = 0
         self.failures: dict[str, Failure] = {}
 
     def add(self, batch: Batch) -> None:
@@ -152,6 +158,7 @@ class _Totals:
             self.rollouts.add(reason, count)
         self.rollouts.given += batch.rollouts
         self.failures |= batch.failures
+        self.near_misses += len(batch.near_misses)
 
     def summary(self, subject: DriverSpec, config: SearchConfig) -> dict[str, Any]:
         passed = self.tracks.kept + self.tracks.lost[Reason.NO_FAILURE_FOUND]
@@ -179,6 +186,7 @@ class _Totals:
             "searched": self.searchable,
             "scenarios": len(failures),
             "robust": sum(failure.is_robust for _, failure in failures),
+            **({"near_misses": self.near_misses} if config.near_misses else {}),
             "families": families,
             "groups": groups_of(failure for _, failure in failures),
             "rollouts": self.rollouts.as_json(),
@@ -253,8 +261,8 @@ def search_stored(
             out.ledger.extend(batch.rows)
             for reason, count in batch.unjudged.items():
                 out.ledger.counts[Unit.ROLLOUT].add(reason, count)
-            for failure in batch.failures.values():
-                link_or_copy(folder / file_name(failure.id), scenarios / file_name(failure.id))
+            for name in batch.files:
+                link_or_copy(folder / name, scenarios / name)
             add_clips(batch.clips)
     summary = totals.summary(subject, config)
     write_json(out.folder / SEARCH_FILE, summary | {"scene_ids": [job.scene.id for job in jobs]})
