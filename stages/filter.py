@@ -12,6 +12,7 @@ def work(run: StageRun) -> None:
         cache_ledger=run.input("outputs/cache/ledger.parquet"),
         config=config,
         out=run.out,
+        memo_folder=run.workspace.memo("filter"),
     )
     require_both_sides(selection, config, run.out)
 

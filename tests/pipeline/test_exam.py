@@ -143,7 +143,7 @@ def test_authored_scenes_and_failures_are_counted_and_practised_but_not_cloned(
 
     both = Pipeline(tmp_path / "both", [tmp_path / "cases", tmp_path / "logs"], *rest)
     both.run(until="filter")
-    dropped = {"no_log": 6, "not_chosen": 8, "log_collision": 3}
+    dropped = {"no_log": 7, "not_chosen": 8, "log_collision": 2}
     assert both.counts["filter"]["track"] == count(19, 2, dropped)
     outputs = tmp_path / "both" / "outputs"
     corpus = training_corpus(outputs / "cache/scenes", outputs / "filter/selection.parquet")

@@ -4,7 +4,8 @@ import sys
 import numpy as np
 import pytest
 
-from milemark.pipeline.cache import plan, reading
+from milemark.pipeline import filtering
+from milemark.pipeline.cache import featurising, plan, reading
 from milemark.readers.formats import Formats
 from milemark.store.scenes import SceneStore
 from support.logs import KERBS, car, scenario, street
@@ -45,6 +46,49 @@ def test_adding_a_file_reads_only_that_and_gives_a_fresh_runs_output(tmp_path, o
     assert contents(run.outputs) == contents(
         Pipeline(tmp_path / "fresh", [tmp_path / "logs"]).run("cache").outputs
     )
+
+
+@pytest.fixture
+def worked_on(monkeypatch):
+    """The ids of the scenes whose features are built, and of those that the filter judges."""
+
+    def noted(module, name):
+        ids, work = [], getattr(module, name)
+        monkeypatch.setattr(module, name, lambda ref, *rest: ids.append(ref.id) or work(ref, *rest))
+        return ids
+
+    return noted(featurising, "_build_scene"), noted(filtering, "_judge")
+
+
+def test_features_and_the_filter_run_for_added_logs_alone(tmp_path, opened, worked_on):
+    run = Pipeline(tmp_path / "w", [corpus(tmp_path / "logs", range(8))]).run("filter")
+    for ids in worked_on:
+        assert len(ids) == 8
+        ids.clear()
+    corpus(tmp_path / "logs", [8, 9])
+    run.run("filter")
+    assert [sorted(ids) for ids in worked_on] == [["8", "9"]] * 2
+    fresh = Pipeline(tmp_path / "fresh", [tmp_path / "logs"]).run("filter")
+    assert contents(run.outputs) == contents(fresh.outputs)
+
+
+def test_the_filter_judges_again_after_a_new_rule_a_new_log_or_damage(tmp_path, worked_on):
+    logs, (_, judged) = corpus(tmp_path / "logs", range(3)), worked_on
+
+    def judged_by(*settings):
+        judged.clear()
+        run = Pipeline(tmp_path / "w", [logs], settings=settings).run("filter")
+        return len(judged), run
+
+    assert judged_by()[0] == 3
+    assert judged_by("filter.validation_share=0.5")[0] == 0
+    write_records(logs / "0.tfrecord", scenario("0", [car(speed=7)]))
+    assert judged_by()[0] == 1
+    number, run = judged_by("filter.max_speed=50")
+    assert number == 3
+    (memo,) = run.workspace.memo("filter").iterdir()
+    memo.write_bytes(memo.read_bytes()[:5000])
+    assert judged_by()[0] == 3
 
 
 def test_a_file_whose_earlier_shard_is_damaged_is_read_again(tmp_path, opened):

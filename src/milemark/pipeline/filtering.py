@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from milemark.base.errors import MilemarkError
-from milemark.base.progress import Progress
 from milemark.base.tables import write_table
-from milemark.execution.executor import Executor
 from milemark.filters.config import FilterConfig, SceneChoice
 from milemark.filters.controlled import named_to_drive, named_without_clean_log, not_controlled
 from milemark.filters.demonstrations import LONG_ENOUGH, RULES, measure_motion, unfit
@@ -28,13 +26,15 @@ from milemark.filters.verdict import Loss, survivors
 from milemark.ledger.accounting import Contents, Row, kept_rows, total_children
 from milemark.ledger.reasons import Reason, Unit
 from milemark.ledger.validity import FieldStats, Validity, measure, merge
+from milemark.pipeline.fingerprint import fingerprint
 from milemark.pipeline.output import Output, batched
+from milemark.pipeline.scene_memo import SceneMemo
 from milemark.scene import MapKind, track_id
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import SELECTION, SELECTION_FILE, read_selection
 from milemark.store.tags import TAGS_FILE, TRACK_TAGS, SceneTags
 
-SCENES_PER_TASK, SCENES_PER_WORKER = 32, 256
+SCENES_PER_WORKER = 256
 _JUDGED = pa.schema(list(SELECTION)[2:])  # all but the scene and its split
 
 
@@ -86,6 +86,9 @@ def _judge(ref: SceneRef, config: FilterConfig) -> _Judged:
         f"controlled.{name}": measure(a, controlled) for name, a in motion._asdict().items()
     }
     flawed = unfit(motion, controlled, config) | named_without_clean_log(scene, controlled)
+    if scene.derived_from:  # a human who had seen the edit would have driven otherwise
+        edited = Loss(Reason.NO_LOG, f"its log is of {scene.derived_from}, before the edit")
+        flawed |= {agent: edited for agent in scene.chosen if controlled[agent]}
     for agent, (reason, detail) in flawed.items():
         losses[agent] = Loss(reason, f"{detail}; it is still controlled")
     extra: dict[int, str] = {}
@@ -127,21 +130,27 @@ def _tag_rows(batch: list[_Judged]) -> pa.Table:
     return pa.Table.from_pylist(rows, TRACK_TAGS)
 
 
+def _judged(
+    scenes: SceneStore, index: pa.Table, config: FilterConfig, memo_folder: Path | None
+) -> Iterator[list[_Judged]]:
+    """Yield what the rules say of the scenes in `index`. Only those that are new are opened."""
+    rules = {k: v for k, v in asdict(config).items() if k not in ("scenes", "validation_share")}
+    code = memo_folder and fingerprint(Path(__file__), Path.cwd())
+    judge, refs = partial(_judge_all, config=config), partial(scenes.refs, index)
+    return SceneMemo(memo_folder, _Judged, [code, rules]).map(
+        judge, refs, "filter", SCENES_PER_WORKER
+    )
+
+
 def _account_tracks(
-    refs: Iterator[SceneRef], sides: list[Side], config: FilterConfig, out: Output
+    batches: Iterator[list[_Judged]], sides: list[Side], config: FilterConfig, out: Output
 ) -> pa.Table:
     """Write every track's ledger row. Returns each scene's controlled agents and demonstrations."""
-    progress = Progress("filter", len(sides), "scenes")
     next_sides = iter(sides)
     tables = []
     tagged: Counter[str] = Counter()  # controlled tracks
-    with (
-        Executor(useful=len(sides) // SCENES_PER_WORKER) as executor,
-        pq.ParquetWriter(out.folder / TAGS_FILE, TRACK_TAGS, compression="zstd") as tag_writer,
-    ):
-        for batch in executor.map(
-            partial(_judge_all, config=config), batched(refs, SCENES_PER_TASK)
-        ):
+    with pq.ParquetWriter(out.folder / TAGS_FILE, TRACK_TAGS, compression="zstd") as tag_writer:
+        for batch in batches:
             rows = []
             for scene, agents, losses, controlled, extra, is_bare, validity, tags, named in batch:
                 tagged.update(tag for agent in controlled for tag in tags.get(agent, ()))
@@ -167,7 +176,6 @@ def _account_tracks(
                 )
             tables.append(pa.Table.from_pylist(rows, _JUDGED))
             tag_writer.write_table(_tag_rows(batch))
-            progress.advance(len(batch))
     out.metrics |= {f"tags.{tag}": tagged[tag] for tag in TAGS}
     return pa.concat_tables(tables).combine_chunks()
 
@@ -190,7 +198,14 @@ def _choose_scenes(
     return index.filter(survivors(losses, len(index)))
 
 
-def select(scenes_folder: Path, cache_ledger: Path, config: FilterConfig, out: Output) -> Selection:
+def select(
+    scenes_folder: Path,
+    cache_ledger: Path,
+    config: FilterConfig,
+    out: Output,
+    memo_folder: Path | None = None,
+) -> Selection:
+    """Write the selection and the tags. Each scene's verdicts are kept in `memo_folder`."""
     cached, scenes = kept_rows(cache_ledger, Unit.SCENE), SceneStore(scenes_folder)
     out.ledger.expect(Unit.SCENE, len(cached))
     selection = Selection()
@@ -199,7 +214,7 @@ def select(scenes_folder: Path, cache_ledger: Path, config: FilterConfig, out: O
         Unit.TRACK, total_children(cached.filter(pc.is_in(cached["id"], index["id"])))
     )
     sides = [selection.side(held) for held in index["validation"].to_pylist()]
-    judged = _account_tracks(scenes.refs(index), sides, config, out)
+    judged = _account_tracks(_judged(scenes, index, config, memo_folder), sides, config, out)
     controlled, chosen = (pc.list_value_length(column).to_numpy() for column in judged.columns[:2])
     is_map = judged["is_map"].to_numpy()
 

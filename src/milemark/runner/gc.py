@@ -52,5 +52,5 @@ def collect_garbage(workspace: Workspace) -> None:
         if has_output(workspace.outputs / "train") and not policy_is_older(workspace):
             remove_tree(workspace.checkpoints)
         Copies(workspace.objects).tidy(wanted=())
-        for name in ("unfinished", "demo", "baselines"):
+        for name in ("unfinished", "demo", "baselines", "memos"):
             remove_tree(workspace.state / name)

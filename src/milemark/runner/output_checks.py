@@ -26,4 +26,5 @@ def force_stage(workspace: Workspace, stage: str) -> None:
         remove_tree(workspace.objects)
     elif stage in kept:
         remove_tree(kept[stage])
+    remove_tree(workspace.memo(stage))
     DvcStore(workspace).forget(stage)

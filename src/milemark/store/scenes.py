@@ -44,6 +44,11 @@ class SceneRef(NamedTuple):
     shard: Path
     place: Place
 
+    @property
+    def content_key(self) -> str:
+        """Its id and its content, whichever shard holds it."""
+        return f"{self.id} {self.place.size} {self.place.checksum}"
+
     def load(self) -> Scene:
         return decode_scene(read_blob(self.shard, self.place), self.id)
 

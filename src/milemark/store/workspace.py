@@ -67,6 +67,14 @@ class Workspace:
     def work(self) -> Path:
         return self.state / "work"
 
+    def memo(self, stage: str) -> Path:
+        """The folder of what a stage has worked out for single scenes."""
+        return self.state / "memos" / stage
+
+    def start_policy(self, digest: str) -> Path:
+        """The survey's copy of the policy in `train.start_from`, which has this hash."""
+        return self.state / "start" / f"{digest}.safetensors"
+
     @property
     def checkpoints(self) -> Path:
         return self.state / "checkpoints"

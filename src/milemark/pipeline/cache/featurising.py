@@ -1,8 +1,8 @@
 """Building shards of features from shards of scenes. No source file is opened."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import asdict, fields
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from milemark.base.progress import Progress, require_space
-from milemark.base.shards import Place, ShardWriter
+from milemark.base.shards import Place, ShardWriter, is_sound, read_blobs
 from milemark.drivers.routes import LoggedRoutes
 from milemark.execution.executor import Executor
 from milemark.features.building import Builders, FeatureError
@@ -23,7 +23,7 @@ from milemark.pipeline.output import batched
 from milemark.store.features import encode_sample
 from milemark.store.scenes import SceneRef
 
-SCENES_PER_TASK = 16
+SCENES_PER_TASK, SCENES_PER_WORKER = 16, 256
 
 
 class SceneFeatures(msgspec.Struct):
@@ -34,7 +34,11 @@ class SceneFeatures(msgspec.Struct):
     validity: Validity = {}
 
 
-class FeatureResult(Result):
+class FeatureKeys(Result):
+    offsets: dict[str, int]  # of each scene in its shard, by its `content_key`
+
+
+class FeatureResult(FeatureKeys):
     scenes: dict[int, SceneFeatures]  # by offset in the shard of scenes
 
 
@@ -85,6 +89,7 @@ class FeatureWork:
         plugins = [name for name in self._config.features if name not in BUILT_IN]
         code = fingerprint(Path(__file__), Path.cwd(), plugins)
         self._store = WorkStore(folder, FeatureResult, [code, asdict(self._config)])
+        self._read = lru_cache(maxsize=8)(self._store.read)
 
     def result(self, refs: list[SceneRef]) -> FeatureResult:
         return self._store.get(_inputs(refs))
@@ -92,31 +97,53 @@ class FeatureWork:
     def has(self, refs: list[SceneRef]) -> bool:
         return self._store.has(_inputs(refs))
 
+    def _find_earlier(self, refs: Iterable[SceneRef]) -> tuple[dict[str, Path], int]:
+        """Return the earlier result that has each scene, by its key; and how many none has."""
+        new, earlier = {ref.content_key for ref in refs}, {}
+        for file, result in self._store.skim_files(FeatureKeys) if new else ():
+            known = new.intersection(result.offsets)
+            if known and is_sound(self._store.folder / result.shard):
+                earlier |= dict.fromkeys(known, file)
+                new -= known
+        return earlier, len(new)
+
+    def _reused(self, ref: SceneRef, file: Path) -> _Built:
+        result = self._read(file)
+        features = result.scenes[result.offsets[ref.content_key]]
+        blobs = read_blobs(self._store.folder / result.shard, features.samples.values())
+        return _Built(
+            msgspec.structs.replace(features), dict(zip(features.samples, blobs, strict=True))
+        )
+
+    def _built(self, refs: list[SceneRef], executor: Executor) -> Iterator[_Built]:
+        tasks = batched(refs, SCENES_PER_TASK)
+        for results in executor.map(partial(_build, config=self._config), tasks):
+            yield from results
+
     def complete(
-        self,
-        missing: Mapping[int, int],
-        refs_of: Callable[[int], list[SceneRef]],
-        executor: Executor,
+        self, missing: Collection[int], refs_of: Callable[[int], list[SceneRef]], executor: Executor
     ) -> None:
-        """`missing` gives the number of scenes in each bucket that is to be built."""
-        total = sum(missing.values())
-        progress = Progress("cache features", total, "scenes")
+        """Write the features of the `missing` buckets. Only scenes that no shard has are built."""
+        earlier, new = self._find_earlier(ref for bucket in missing for ref in refs_of(bucket))
+        executor.grow(new // SCENES_PER_WORKER)
+        progress = Progress("cache features", new, "scenes")
         for number, bucket in enumerate(missing):
             refs = refs_of(bucket)
             scenes = {}
-            tasks = list(batched(refs, SCENES_PER_TASK))
+            built = self._built([ref for ref in refs if ref.content_key not in earlier], executor)
             with ShardWriter(self._store.folder) as shard:
-                for task, results in zip(
-                    tasks, executor.map(partial(_build, config=self._config), tasks), strict=True
-                ):
-                    for ref, (features, blobs) in zip(task, results, strict=True):
-                        features.samples = {step: shard.add(blob) for step, blob in blobs.items()}
-                        scenes[ref.place.offset] = features
-                    progress.advance(len(task))
+                for ref in refs:
+                    file = earlier.get(ref.content_key)
+                    features, blobs = self._reused(ref, file) if file else next(built)
+                    features.samples = {step: shard.add(blob) for step, blob in blobs.items()}
+                    scenes[ref.place.offset] = features
+                    progress.advance(int(file is None))
                 path = shard.finish()
-            self._store.put(_inputs(refs), FeatureResult(path.name, scenes))
+            offsets = {ref.content_key: ref.place.offset for ref in refs}
+            self._store.put(_inputs(refs), FeatureResult(path.name, offsets, scenes))
             if number == 0:
-                require_space("cache features", path.parent, path.stat().st_size, len(refs) / total)
+                share = len(refs) / max(new + len(earlier), len(refs))
+                require_space("cache features", path.parent, path.stat().st_size, share)
 
 
 def _inputs(refs: list[SceneRef]) -> object:

@@ -32,7 +32,10 @@ class WorkStore(Generic[Kind]):
         self._recipe = value_hash(recipe)[:16]
 
     def get(self, inputs: object) -> Kind:
-        return msgspec.msgpack.decode(self._path(inputs).read_bytes(), type=self._kind)
+        return self.read(self._path(inputs))
+
+    def read(self, file: Path) -> Kind:
+        return msgspec.msgpack.decode(file.read_bytes(), type=self._kind)
 
     def put(self, inputs: object, result: Kind) -> None:
         """After its shard is in place: this is what marks the work as done."""
@@ -46,9 +49,13 @@ class WorkStore(Generic[Kind]):
 
     def skim(self, part: type[Part]) -> Iterator[Part]:
         """Yield those fields of each result that `part` has. Its shard may be damaged."""
+        return (result for _, result in self.skim_files(part))
+
+    def skim_files(self, part: type[Part]) -> Iterator[tuple[Path, Part]]:
+        """As `skim`, with the file from which `read` gives the whole result."""
         for path in sorted(self.folder.glob(f"{self._recipe}-*{_SUFFIX}")):
             with suppress(msgspec.DecodeError):
-                yield msgspec.msgpack.decode(path.read_bytes(), type=part)
+                yield path, msgspec.msgpack.decode(path.read_bytes(), type=part)
 
     def _path(self, inputs: object) -> Path:
         return self.folder / f"{self._recipe}-{value_hash(inputs)[:32]}{_SUFFIX}"
