@@ -101,6 +101,11 @@ rollout:
   max_maps: 2000            # on which the route task generates traffic; likewise
 
 train:
+  start_from: ''            # a policy file, or models:/milemark-policy@champion; '' for none
+  fine_tuning:              # with start_from: there is no cloning, and PPO takes these
+    budget: 0.1             # share of ppo.steps
+    learning_rate: 0.001    # at its peak
+    exploration: 0.15       # standard deviation of the action noise at the start
   mirror: true              # swap left and right in half of each batch
   network:
     kind: table             # table (scores each offset), mlp, sets (a set encoder) or module:Class
@@ -119,6 +124,7 @@ train:
     scenes: 32              # worlds in self-play at a time
     replay_worlds: 400      # further worlds, each with one driven agent
     generated_worlds: 24    # further worlds of generated traffic, on the route task
+    scenario_worlds: 400    # further worlds of found failures and authored scenarios, if any
     turning_weight: 4.0     # how much likelier an agent that turns is to get a replay world
     late_starts: 0.5        # share of episodes that start part-way through their scene
     stretch: 0.0            # most by which a scene, and each box in it, is scaled at random

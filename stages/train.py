@@ -4,6 +4,7 @@ from milemark.learn.config import TrainConfig
 from milemark.pipeline.learned import reopen
 from milemark.pipeline.training import train
 from milemark.runner.stage import StageRun, run_stage
+from milemark.runner.stage_code import surveyed_start
 
 
 def work(run: StageRun) -> None:
@@ -18,6 +19,7 @@ def work(run: StageRun) -> None:
         config=run.setting("train", TrainConfig),
         seed=run.setting("seed", int),
         out=run.out,
+        start=surveyed_start(run.workspace),
     )
 
 

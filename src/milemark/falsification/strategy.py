@@ -22,7 +22,7 @@ NEARBY_PLACES = 40  # over which WHERE is mutated as other axes are over their w
 SURVEY = 0.125  # the share of the budget that all families get alike, even after a failure is found
 BARREN = 3  # rounds in which screening passes nothing, after which a family is given up
 TIGHT = 0.4  # the share of screenings that favour edits which leave the least warning
-NEAR_MISS = 0.5  # the most that an encounter may lack of a counted failure, in about metres
+NEAR_MISS = 1.0  # the most that an encounter may lack of a counted failure, in about metres
 FRESH, PROVEN = -1, -2
 TESTED = 3  # crashes of a family whose shifts are driven in one round
 # What an encounter lacks of a counted failure, in metres of miss: for each tick by which the escape

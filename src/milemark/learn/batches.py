@@ -40,6 +40,7 @@ class StepBatches:
         listed = list(store.shards(columns=()))
         self.ids = [episode for shard in listed for episode in shard.ids]
         self._first_episode = starts([len(shard.ids) for shard in listed])
+        self.episode_steps: list[int] = [n for shard in listed for n in shard.steps.tolist()]
         self._steps = [int(shard.steps.sum()) for shard in listed]
         if not sum(self._steps):
             raise MilemarkError("train was given no steps: the episode shards are empty.")

@@ -1,6 +1,7 @@
 """Settings of the train stage."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 from milemark.base.errors import SettingError, check_range
 from milemark.scenarios.config import TrafficConfig
@@ -66,6 +67,7 @@ class PpoConfig:
     scenes: int = 128  # worlds in self-play at a time
     replay_worlds: int = 512  # and worlds with one driven agent
     generated_worlds: int = 0  # and worlds of generated traffic, on the route task
+    scenario_worlds: int = 400  # and worlds of found failures and authored scenarios, if any
     turning_weight: float = 1.0  # how much likelier an agent that turns is to get a replay world
     late_starts: float = 0.7  # share of episodes that start part-way through their scene
     stretch: float = 0.2  # most by which a scene, and each box, is scaled at random
@@ -97,6 +99,7 @@ class PpoConfig:
             ("steps",): (0, 10**13),
             ("shards",): (1, 1024),
             ("generated_worlds", "choice_weight", "teacher_weight", "ceiling_weight"): (0, 10**6),
+            ("scenario_worlds",): (0, 10**6),
             ("turning_weight",): (1e-3, 1000),
             ("scenes", "horizon", "batch_size", "epochs"): (1, 10**6),
             ("replay_worlds", "cloning_weight", "acceleration_cost", "red_light_cost"): (0, 10**6),
@@ -111,7 +114,23 @@ class PpoConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FineTuningConfig:
+    """What takes the place of PPO's own settings when training starts from a policy."""
+
+    budget: float = 0.1  # share of train.ppo.steps
+    learning_rate: float = 0.001  # at its peak
+    exploration: float = 0.15  # the action noise's standard deviation at the start
+
+    def __post_init__(self) -> None:
+        check_range("train.fine_tuning.budget", self.budget, 1e-9, 1000)
+        check_range("train.fine_tuning.learning_rate", self.learning_rate, 1e-9, 1)
+        check_range("train.fine_tuning.exploration", self.exploration, 1e-9, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainConfig:
+    start_from: str = ""  # a policy file or models:/NAME@ALIAS; empty trains from nothing
+    fine_tuning: FineTuningConfig = field(default_factory=FineTuningConfig)
     mirror: bool = True  # swap left and right in half of each batch
     network: NetworkConfig = field(default_factory=NetworkConfig)
     cloning: CloningConfig = field(default_factory=CloningConfig)
@@ -119,7 +138,20 @@ class TrainConfig:
     ppo: PpoConfig = field(default_factory=PpoConfig)
     traffic: TrafficConfig = field(default_factory=TrafficConfig)
 
+    def fine_tuned(self) -> "TrainConfig":
+        """Return the settings with which training goes on from a policy: PPO alone."""
+        own = self.fine_tuning
+        ppo = replace(
+            self.ppo,
+            steps=math.ceil(self.ppo.steps * own.budget),
+            learning_rate=own.learning_rate,
+            exploration=own.exploration,
+        )
+        return replace(self, dagger=DaggerConfig(), ppo=ppo)
+
     def __post_init__(self) -> None:
+        if self.start_from and not self.ppo.steps:
+            raise SettingError("train.start_from goes on by PPO, so train.ppo.steps must not be 0.")
         groups = [name for name in observation_groups(SimConfig()) if name != "extra"]
         for name in self.network.inputs:
             if name not in groups:

@@ -61,9 +61,10 @@ class TrainingEnv:
         self._earliest, self._span = ends[:, 0], (ends[:, 1] - ends[:, 0]).clamp(min=0)
         is_generated = np.array([world.spec.traffic is not None for world in worlds])
         is_alone = np.bincount(sim.world)[sim.world] == 1
-        kinds = np.column_stack([is_generated[sim.world], is_alone])
+        has_no_log = is_generated | [bool(world.spec.scene.missions) for world in worlds]
+        kinds = np.column_stack([has_no_log[sim.world], is_alone])
         self._kinds = torch.tensor(kinds, dtype=torch.float32, device=sim.device)
-        self.is_generated = self._kinds[:, 0].bool()  # of each row's world
+        self.has_no_log = self._kinds[:, 0].bool()  # of each row
         self._hindsight_scales = torch.tensor(HINDSIGHT_SCALES, device=sim.device)
         self._mirrored = slice(0)
         random = np.random.default_rng(seed)

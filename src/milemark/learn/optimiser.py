@@ -12,7 +12,9 @@ from milemark.learn.config import PpoConfig
 from milemark.learn.muon import Muon
 from milemark.learn.networks import Network
 
-CRITIC_FIRST = 0.02  # share of the budget in which the policy's rate rises, while the critic learns
+# Shares of the budget in which the policy's rate rises, while the critic learns. A policy file
+# holds no critic, so fine-tuning begins with a new one, and has a short budget.
+WARM_UP, FINE_TUNING_WARM_UP = 0.02, 0.2
 CRITIC_RATE = 2e-3  # the least peak rate
 
 
@@ -28,8 +30,8 @@ class Optimiser:
     Each has a group for the actor and one for the critic, and AdamW a third for the noise.
     """
 
-    def __init__(self, agent: ActorCritic, config: PpoConfig) -> None:
-        self._agent, self._config = agent, config
+    def __init__(self, agent: ActorCritic, config: PpoConfig, warm_up: float = WARM_UP) -> None:
+        self._agent, self._config, self._warm_up = agent, config, warm_up
         self.parameters = [*agent.parameters()]
         self._clipped_apart = [
             [*agent.actor.parameters()],
@@ -54,7 +56,7 @@ class Optimiser:
     def follow_schedule(self, done: float) -> None:
         """Set the learning rates and the noise for when this share of the budget is done."""
         config = self._config
-        actor_rate = config.learning_rate * min(done / CRITIC_FIRST, 1 - done)
+        actor_rate = config.learning_rate * min(done / self._warm_up, 1 - done)
         critic_rate = max(config.learning_rate, CRITIC_RATE) * (1 - 0.9 * done)
         noise_rate = 0.0 if config.final_exploration else actor_rate
         for optimiser in self.parts.values():

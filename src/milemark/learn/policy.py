@@ -51,6 +51,7 @@ class Policy(nn.Module):
         self.config, self.fields = config, fields or input_fields(config.inputs, is_a_users)
         self.trained_in, self.sim = sim, only_read(sim, self.fields)
         self.training_groups: TrainingGroups | None = None
+        self.parent: str | None = None  # the hash of the policy file that it was trained on from
         self.shielded = self.sim.task == "route" and self.sim.manoeuvres
         self.head: Head = TableHead(self.sim) if self.shielded else RawHead()
         shapes = shapes_of(self.groups_of(sim))
@@ -74,6 +75,7 @@ class Policy(nn.Module):
             "kind": self.kind,
             "shielded": self.shielded,
             "fields": self.fields,
+            **({"parent": self.parent} if self.parent else {}),
             **settings,
             **self._described_inputs(),
         }
@@ -86,7 +88,7 @@ class Policy(nn.Module):
         fields = about.get("fields") or input_fields(network["inputs"])
         policy = cls(cls.sim_class(**about["sim"]), NetworkConfig(**network), fields)
         check_inputs(origin, about, policy._described_inputs())
-        policy.shielded = about["shielded"]
+        policy.shielded, policy.parent = about["shielded"], about.get("parent")
         return policy
 
     def outputs(self, fields: Fields) -> Tensor:

@@ -26,7 +26,7 @@ from milemark.learn.env import TrainingEnv, training_simulator
 from milemark.learn.heads import Fields, TableHead
 from milemark.learn.inputs import Mirror, flatten, input_fields
 from milemark.learn.objectives import DrivingObjective
-from milemark.learn.optimiser import Optimiser
+from milemark.learn.optimiser import FINE_TUNING_WARM_UP, WARM_UP, Optimiser
 from milemark.learn.policy import Policy
 from milemark.learn.ppo_rounds import PpoRound
 from milemark.learn.ranks import LocalRanks, Rank, local_devices
@@ -54,6 +54,7 @@ class TrainJob(NamedTuple):
     config: TrainConfig
     seed: int
     teacher: Teacher | None = None  # of a policy that reads the manoeuvre table
+    start: dict[str, Tensor] | None = None  # a policy's weights, from which PPO goes on
 
 
 class Trainer:
@@ -68,6 +69,8 @@ class Trainer:
         torch.set_num_threads(1)
         self._seeded("weights")
         self.policy = policy = Policy(SimConfig(**job.store.about["sim"]), config.network)
+        if job.start:
+            policy.load_state_dict(job.start)
         policy.to(tensors)
         self._teacher = job.teacher if isinstance(policy.head, TableHead) else None
         columns = [*policy.fields, "action"]
@@ -78,7 +81,8 @@ class Trainer:
         self._mirror = Mirror(policy.fields, policy.sim, tensors) if config.mirror else None
         self._objective = DrivingObjective(policy.head, self._mirror)
         self._agent = ActorCritic(policy, config.ppo)
-        self._optimiser = Optimiser(self._agent, config.ppo)
+        warm_up = FINE_TUNING_WARM_UP if job.start else WARM_UP
+        self._optimiser = Optimiser(self._agent, config.ppo, warm_up)
         self._shards: list[Shard] = []
         self.state = TrainState()
         if checkpoint:
@@ -131,6 +135,8 @@ class Trainer:
 
     def imitate(self, on_round: OnRound = lambda: None) -> None:
         """Do what is left of cloning and DAgger."""
+        if self._job.start:  # cloning would undo what it has learned; PPO's own term draws on all
+            self.state.served = self.batches.episode_steps
         if not self.state.served:
             self._clone()
             self._save()
@@ -149,7 +155,10 @@ class Trainer:
         while (before := state.decisions) < config.steps:
             for shard in self._shards:
                 shard.begin_round(state.rounds, rank.device, threads)
-            pool = self.batches.pool(state.rounds // ROUNDS_PER_POOL % self.batches.pool_count)
+            pools, turn = self.batches.pool_count, state.rounds // ROUNDS_PER_POOL
+            pool = self.batches.pool(
+                before * pools // config.steps if self._job.start else turn % pools
+            )
             ppo_round = PpoRound(rank, self._shards, agent, optimiser, pool, config)
             ppo_round.run(state, ROLLOUTS_PER_ROUND[self.policy.sim.task])
             if time.monotonic() - saved_at >= CHECKPOINT_SECONDS or state.decisions >= config.steps:

@@ -29,6 +29,13 @@ class TrainingGroups:
     def of(cls, parts: Iterable[Array], roads: Iterable[Array] | None = None) -> "TrainingGroups":
         return cls(_union(parts), None if roads is None else _union(roads))
 
+    def joined(self, other: "TrainingGroups | None") -> "TrainingGroups | None":
+        """Return what is in either. Whatever is unknown of one is unknown of the two together."""
+        if other is None:
+            return None
+        roads = None if self.roads is None or other.roads is None else [self.roads, other.roads]
+        return TrainingGroups.of([self.keys, other.keys], roads)
+
     def contains(self, keys: Array) -> Array:
         """Return bool [N]: whether each of the keys [N] is a training key."""
         return _among(keys, self.keys)

@@ -11,9 +11,9 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.base.hashing import seed_of
-from milemark.filters.controlled import has_mission, named_to_drive
 from milemark.filters.tagging import TURN, heading_change
 from milemark.learn.config import TrainConfig
+from milemark.learn.practice import varied, without_logs
 from milemark.scenarios.augmentation import stretched
 from milemark.scenarios.traffic import NoTraffic, TrafficMap
 from milemark.scene import Scene
@@ -26,6 +26,8 @@ LATEST_START = 0.6  # of a log's length
 SHORTEST_EPISODE = 10  # ticks of an agent's log that must lie after the start step
 RESIDENT_SCENES = 400  # are kept packed between rounds, at the least
 TRAFFIC_VARIANTS = 500  # distinct generated worlds in a shard, over all of its maps
+WORLDS_PER_SCENARIO = 4  # at most, so that a few are not learned by heart
+SCENARIO_VARIANTS = 12  # of each found failure, the first of which is as it was found
 FEWEST_TO_PART = 32  # scenes for each shard, from which on each has scenes of its own
 
 # Loads one training scene, with the indices of its agents to drive. A bare map has none.
@@ -36,6 +38,7 @@ class Corpus(NamedTuple):
     loaders: Sequence[Loader]
     logged: Sequence[int]  # which of them have agents to drive
     maps: Sequence[int]  # and on which traffic may be generated
+    scenarios: Sequence[int] = ()  # and which name the agents to drive; these are not `logged`
 
 
 class TrainingWorld(NamedTuple):
@@ -53,13 +56,16 @@ def shard_of(corpus: Corpus, config: TrainConfig, number: int) -> tuple[Corpus, 
     """Return one shard's part of the scenes, and the settings that give its share of the worlds."""
     ppo, shards = config.ppo, config.ppo.shards
     own = corpus._replace(
-        logged=_part(corpus.logged, number, shards), maps=_part(corpus.maps, number, shards)
+        logged=_part(corpus.logged, number, shards),
+        maps=_part(corpus.maps, number, shards),
+        scenarios=_part(corpus.scenarios, number, shards),
     )
     share = replace(
         ppo,
         scenes=-(-ppo.scenes // shards),
         replay_worlds=-(-ppo.replay_worlds // shards),
         generated_worlds=-(-ppo.generated_worlds // shards),
+        scenario_worlds=-(-ppo.scenario_worlds // shards),
     )
     return own, replace(config, ppo=share)
 
@@ -96,6 +102,8 @@ class WorldSampler:
             lambda number: TrafficMap(self._load(number)[0], self.packer)
         )
         self._generate = lru_cache(max(2 * TRAFFIC_VARIANTS, resident))(self._generate_world)
+        practised = lru_cache(max(4 * config.ppo.scenario_worlds, resident))
+        self._scenario, self._variant = practised(self._load_scenario), practised(self._vary)
         self._background = ThreadPoolExecutor(1, "milemark-worlds")
         self._drawn: dict[object, Future[list[TrainingWorld]]] = {}
 
@@ -110,7 +118,7 @@ class WorldSampler:
     def _draw(self, name: object) -> list[TrainingWorld]:
         random = np.random.default_rng(seed_of("worlds", self._seed, name))
         for _ in range(MAX_DRAWS):
-            worlds = [*self._logged(random), *self._generated(random)]
+            worlds = [*self._logged(random), *self._generated(random), *self._scenarios(random)]
             if worlds:
                 return _shuffled_by_scene(worlds, random)
         if not self._corpus.logged:
@@ -134,19 +142,15 @@ class WorldSampler:
                 last = scene.agents.last_valid_step()[agents]
                 latest = first + (last - first) * LATEST_START
                 able = last - first >= min(SHORTEST_EPISODE, (scene.steps - 1) // 2 or 1)
-                able |= has_mission(scene)[agents] & (start == 0)
                 for agent in agents[able].tolist():
                     self.packer.route_of(scene, agent)
             else:
-                able = (has_far_to_go(scene, start) & ~has_mission(scene))[agents]
-            is_a_test = named_to_drive(scene).any()  # it is played whole: its log is no safe start
-            latest = first if is_a_test else latest
+                able = has_far_to_go(scene, start)[agents]
             if able.any():
                 self.packer.pack_scene(scene)
                 spec = WorldSpec(scene, agents[able])
                 earliest = int(first[able].min())
-                until = earliest if is_a_test else scene.steps * LATEST_START
-                together.append(TrainingWorld(spec, earliest, until))
+                together.append(TrainingWorld(spec, earliest, scene.steps * LATEST_START))
             turns = np.abs(heading_change(scene.agents, agents[able])) > TURN
             weights += np.where(turns, ppo.turning_weight, 1.0).tolist()
             for place in np.flatnonzero(able):
@@ -156,6 +160,27 @@ class WorldSampler:
             return together
         chosen = random.choice(len(alone), ppo.replay_worlds, p=np.divide(weights, sum(weights)))
         return together + [alone[place] for place in chosen]
+
+    def _scenarios(self, random: np.random.Generator) -> list[TrainingWorld]:
+        """Draw found failures and authored scenarios. Each is played whole."""
+        numbers = self._corpus.scenarios if self._sim.task == "route" else ()
+        count = min(self._config.ppo.scenario_worlds, WORLDS_PER_SCENARIO * len(numbers))
+        return [
+            TrainingWorld(self._variant(number, int(random.integers(SCENARIO_VARIANTS))), 0, 0)
+            for number in _dealt(numbers, count, random)
+        ]
+
+    def _load_scenario(self, number: int) -> WorldSpec:
+        scene, agents = self._corpus.loaders[number]()
+        return WorldSpec(without_logs(scene, agents), agents)
+
+    def _vary(self, number: int, variant: int) -> WorldSpec:
+        scene, agents, _ = self._scenario(number)
+        if variant:
+            scene = varied(scene, np.random.default_rng(seed_of(self._seed, number, variant)))
+        for mission in scene.missions:
+            self.packer.route_of(scene, mission.agent)
+        return WorldSpec(scene, agents)
 
     def _generated(self, random: np.random.Generator) -> list[TrainingWorld]:
         maps = self._corpus.maps

@@ -58,6 +58,7 @@ def account_episodes(
     batches: StepBatches, standing: TrainState, policy: nn.Module, out: Output
 ) -> None:
     write_table(out.folder / LEARNED_FILE, pa.table([batches.ids, standing.served], schema=LEARNED))
+    use = "learned from" if "cloning" in standing.curves else "PPO's cloning term drew among its"
     for episode, steps in zip(batches.ids, standing.served, strict=True):
         out.ledger.add(
             Row(
@@ -65,7 +66,7 @@ def account_episodes(
                 episode,
                 episode.rpartition("#")[0],
                 None,
-                f"learned from {steps} steps",
+                f"{use} {steps} steps",
                 steps,
             )
         )
@@ -76,7 +77,8 @@ def account_episodes(
             writer.writeheader()
             writer.writerows(rows)
     out.curves |= curves_of(standing)
-    out.metrics["loss"] = standing.curves["cloning"][-1]["loss"]
+    if cloned := standing.curves.get("cloning"):
+        out.metrics["loss"] = cloned[-1]["loss"]
     out.validity["inputs"] = measure(batches.sample().inputs.numpy())
     out.validity["weights"] = measure(
         torch.cat([p.detach().flatten() for p in policy.parameters()]).cpu().numpy()

@@ -8,20 +8,24 @@ from pathlib import Path
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.base.hashing import value_hash
+from milemark.base.errors import MilemarkError
+from milemark.base.hashing import file_hash, seed_of, value_hash
 from milemark.base.progress import say
 from milemark.drivers.lattice import Lattice
 from milemark.filters.splits import Split
 from milemark.learn.blank_inputs import describe_blank
 from milemark.learn.config import TrainConfig
 from milemark.learn.policy import POLICY_FILE, save_policy
+from milemark.learn.policy_file import read_policy_file
 from milemark.learn.trainer import Trainer, TrainJob
 from milemark.learn.worlds import Corpus
+from milemark.pipeline.fine_tuning import load_parent
 from milemark.pipeline.held_out import training_groups
 from milemark.pipeline.learned import account_episodes, curves_of, expect_episodes
 from milemark.pipeline.output import Output
 from milemark.scene import Scene
 from milemark.sim.backends.devices import choose_device
+from milemark.sim.config import SimConfig
 from milemark.store.episodes import EpisodeStore
 from milemark.store.maps import read_maps
 from milemark.store.scenes import SceneRef, SceneStore
@@ -35,16 +39,19 @@ def _load(ref: SceneRef, agents: list[str]) -> tuple[Scene, Array]:
 
 def training_corpus(scenes_folder: Path, selection: Path, maps: Collection[str] = ()) -> Corpus:
     """Gather the training scenes that have an agent to drive, and those whose map is in `maps`."""
-    driven = {
-        row.scene: row.practised
-        for row in read_selection(selection)
-        if row.split is not Split.VALIDATION and (row.practised or row.scene in maps)
-    }
+    driven, named = {}, set()
+    for row in read_selection(selection):
+        if row.split is not Split.VALIDATION and (row.practised or row.scene in maps):
+            driven[row.scene] = row.practised
+            named |= {row.scene} if row.named else set()
     refs = SceneStore(scenes_folder).find(list(driven))
     return Corpus(
         loaders=[partial(_load, ref, driven[ref.id]) for ref in refs],
-        logged=[number for number, ref in enumerate(refs) if driven[ref.id]],
+        logged=[
+            number for number, ref in enumerate(refs) if driven[ref.id] and ref.id not in named
+        ],
         maps=[number for number, ref in enumerate(refs) if ref.id in maps],
+        scenarios=[number for number, ref in enumerate(refs) if ref.id in named],
     )
 
 
@@ -60,9 +67,22 @@ def training_job(
     maps: Path,
     config: TrainConfig,
     seed: int,
+    start: Path | None = None,
 ) -> TrainJob:
+    """Return what to train. `start` is the file that `config.start_from` stands for."""
     corpus = training_corpus(scenes_folder, selection, _mapped(maps))
-    return TrainJob(EpisodeStore(episodes_folder), corpus, config, seed, teacher=Lattice())
+    job = TrainJob(EpisodeStore(episodes_folder), corpus, config, seed, teacher=Lattice())
+    if not config.start_from:
+        return job
+    if start is None:
+        raise MilemarkError(
+            "train.start_from is set, and stages/train.py passes no `start`. "
+            "`milemark init --update .` writes a script that does."
+        )
+    parent = load_parent(start, config.network, SimConfig(**job.store.about["sim"]))
+    # With its parent's seed, it would draw the worlds that its parent began with.
+    seed = seed_of(seed, file_hash(start))
+    return job._replace(config=config.fine_tuned(), seed=seed, start=parent.state_dict())
 
 
 def checkpoint_file(checkpoints: Path, recipe_key: object, job: TrainJob) -> Path:
@@ -82,16 +102,26 @@ def train(
     config: TrainConfig,
     seed: int,
     out: Output,
+    start: Path | None = None,
 ) -> None:
-    """Train a policy into `out`, going on from a checkpoint in `checkpoints` if there is one."""
+    """Train a policy into `out`, going on from a checkpoint in `checkpoints` if there is one.
+
+    `start` is the policy file that `config.start_from` stands for.
+    """
     expect_episodes(rollout_ledger, out)
-    job = training_job(episodes_folder, scenes_folder, selection, maps, config, seed)
+    job = training_job(episodes_folder, scenes_folder, selection, maps, config, seed, start)
     checkpoint = checkpoint_file(checkpoints, recipe_key, job)
     trainer = Trainer(job, choose_device(), checkpoint)
-    for group in trainer.blank_groups:
+    for group in () if start else trainer.blank_groups:
         out.notes.append(describe_blank(group, trainer.policy.sim))
         say(f"train: {out.notes[-1]}")
-    trainer.policy.training_groups = training_groups(scenes_folder, selection, _mapped(maps))
+    groups = trainer.policy.training_groups = training_groups(
+        scenes_folder, selection, _mapped(maps)
+    )
+    if start:
+        trainer.policy.parent = file_hash(start)
+        trainer.policy.training_groups = groups.joined(read_policy_file(start).training_groups)
+        out.notes.append(f"Training went on from {config.start_from}, by PPO alone.")
     if trainer.state.served:
         say(
             f"train: going on from a checkpoint, after cloning and {trainer.state.decisions:,} "
@@ -101,4 +131,5 @@ def train(
     save_policy(trainer.policy, out.folder / POLICY_FILE)
     account_episodes(trainer.batches, trainer.state, trainer.policy, out)
     out.metrics["ppo_decisions"] = trainer.state.decisions
+    out.metrics["scenarios"] = len(job.corpus.scenarios)
     checkpoint.unlink()

@@ -1,8 +1,9 @@
 """The survey's files that tie each stage's output to the code and settings that its run began with.
 
-`<stage>.source` holds two hashes: of Milemark's code, and of the user's. `<stage>.code`, which DVC
-watches, is the hash of those and of the stage's settings. DVC reads params.yaml again when a stage
-ends, so without the settings here it would take an edit made meanwhile as done.
+`<stage>.source` holds two hashes: of Milemark's code, and of the user's. That of `train` has a
+third if it starts from a policy: that file's. `<stage>.code`, which DVC watches, is the hash of
+those and of the stage's settings. DVC reads params.yaml again when a stage ends, so without the
+settings here it would take an edit made meanwhile as done.
 """
 
 from collections.abc import Iterator
@@ -12,11 +13,12 @@ from typing import Any
 
 from milemark.base.code_watch import watching
 from milemark.base.errors import MilemarkError
-from milemark.base.hashing import value_hash
+from milemark.base.hashing import file_hash, value_hash
 from milemark.pipeline.fingerprint import Code, find_code
 from milemark.pipeline.source_facts import facts_kept_in
 from milemark.pipeline.surveyed import read_locations
 from milemark.runner.graph import StageSpec, read_graph
+from milemark.runner.start_policy import keep_start_policy
 from milemark.settings.schema import checked, load_plugins
 from milemark.settings.templates import template_of
 from milemark.store.workspace import Workspace
@@ -43,6 +45,16 @@ def surveyed_hashes(survey: Path, stage: str) -> list[str] | None:
     return file.read_text().split() if file.exists() else None
 
 
+def surveyed_start(workspace: Workspace) -> Path | None:
+    """Return the policy file that the last survey resolved `train.start_from` to, if it is set."""
+    for digest in (surveyed_hashes(workspace.outputs / "survey", "train") or [])[2:]:
+        file = workspace.start_policy(digest)
+        if not (file.is_file() and file_hash(file) == digest):
+            raise MilemarkError("The policy in train.start_from is not here. Use `milemark run`.")
+        return file
+    return None
+
+
 def _code_hash(source_hashes: list[str] | None, settings: dict[str, Any]) -> str:
     """Return the content of a stage's `.code` file."""
     return value_hash([source_hashes, settings])
@@ -60,6 +72,8 @@ def write_fingerprints(workspace: Workspace, params: dict[str, Any], folder: Pat
     scripts = [path.stem for path in workspace.root.glob("stages/*.py") if path.stem != "survey"]
     for stage, code in stage_code(workspace, scripts, params).items():
         hashes = _source_hashes(code)
+        if stage == "train" and (start := keep_start_policy(workspace, params)):
+            hashes.append(start)
         settings = graph[stage].settings(params) if stage in graph else {}
         (folder / f"{stage}.source").write_text("\n".join(hashes))
         (folder / f"{stage}.code").write_text(_code_hash(hashes, settings))
@@ -82,6 +96,6 @@ def code_as_surveyed(workspace: Workspace, stage: str, params: dict[str, Any]) -
         return
     code = stage_code(workspace, [stage], params)[stage]
     with watching(code.own | code.users, [*code.own_data.values(), *code.users_data.values()]):
-        if _source_hashes(code) != surveyed:
+        if _source_hashes(code) != surveyed[:2]:
             raise MilemarkError(f"The code of {stage} has changed since the survey. Run again.")
         yield

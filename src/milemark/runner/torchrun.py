@@ -16,7 +16,7 @@ from milemark.learn.trainer import Trainer
 from milemark.pipeline.training import checkpoint_file, training_job
 from milemark.runner.graph import read_graph
 from milemark.runner.stage import input_hashes
-from milemark.runner.stage_code import code_as_surveyed, has_surveyed_settings
+from milemark.runner.stage_code import code_as_surveyed, has_surveyed_settings, surveyed_start
 from milemark.settings.params import convert, load_params
 from milemark.sim.backends.devices import choose_device
 from milemark.store.outputs import checked_outputs
@@ -46,7 +46,8 @@ def train_ahead(workspace: Workspace, rank: Rank) -> None:
     episodes, scenes, selection, maps = checked_outputs(workspace.root, *INPUTS)
     if not has_surveyed_settings(workspace, spec, params):
         raise MilemarkError("The settings have changed. First run: milemark run --until rollout")
-    job = training_job(episodes, scenes, selection, maps, config, params["seed"])
+    start = surveyed_start(workspace)
+    job = training_job(episodes, scenes, selection, maps, config, params["seed"], start)
     checkpoint = checkpoint_file(workspace.checkpoints, input_hashes(workspace, spec), job)
     threads = max(worker_count() // int(os.environ["LOCAL_WORLD_SIZE"]), 1)
     with code_as_surveyed(workspace, spec.name, params), joined(rank, "env://"):
