@@ -1,35 +1,19 @@
-"""The road edges of an OpenDRIVE network: the outline of its pavement, a level at a time."""
+"""The road edges of an OpenDRIVE network: the outline of its pavement."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
-import shapely
 
 from milemark.base.arrays import Array
-from milemark.readers.areas import BOUNDARY, SLIVER, DrivableArea, Geometry, polygons
 from milemark.readers.opendrive.joints import LINK_AT
 from milemark.readers.opendrive.lanes import LANE_TYPES
 from milemark.readers.opendrive.strips import Road, Stretch
+from milemark.readers.pavement import Slab, paved_gaps, pavement_edges, slab_outlines, slabs_of
 from milemark.readers.polylines import Polyline
-from milemark.scene import MapKind
 
 PAVED_TYPES = LANE_TYPES | {"shoulder", "parking", "stop", "restricted", "shared"}
-SLAB_POINTS = 20  # along a slab, which is then short enough to have about one height
-HEADROOM = 2.0  # metres between the heights of a road and one that passes over it
-NEAR = 1.0  # metres in plan within which two slabs bear on each other's edges
-LARGEST_GAP = 200.0  # square metres between a junction's lanes that are taken to be paved
-EDGE_SPACING = 2.0  # metres between an edge's points, at most, so that it follows the height
-
-
-class _Slab(NamedTuple):
-    """A short piece of pavement."""
-
-    shape: Geometry
-    outline: Array  # [n, 3]
-    junction: str | None
 
 
 def _carriageways(road: Road, stretch: Stretch) -> Iterator[tuple[Array, Array]]:
@@ -46,29 +30,19 @@ def _carriageways(road: Road, stretch: Stretch) -> Iterator[tuple[Array, Array]]
             yield right, left
 
 
-def _slabs(roads: Collection[Road]) -> list[_Slab]:
-    outlines = []
-    junctions = []
-    for road in roads:
-        for stretch in road.stretches:
-            for right, left in _carriageways(road, stretch):
-                for first in range(0, len(right) - 1, SLAB_POINTS):
-                    part = slice(first, first + SLAB_POINTS + 1)
-                    outlines.append(np.concatenate([right[part], left[part][::-1]]))
-                    junctions.append(road.junction)
-    shapes = np.array(polygons([outline[:, :2] for outline in outlines]), object)
-    shapes = shapely.make_valid(shapes, method="structure", keep_collapsed=False)
-    slabs = map(_Slab, shapes, outlines, junctions)
-    return [slab for slab in slabs if not slab.shape.is_empty]
+def _slabs(roads: Iterable[Road]) -> list[Slab]:
+    borders = (
+        pair
+        for road in roads
+        for stretch in road.stretches
+        for pair in _carriageways(road, stretch)
+    )
+    return slabs_of([outline for pair in borders for outline in slab_outlines(*pair)])
 
 
-def _junction_gaps(slabs: list[_Slab], roads: Collection[Road]) -> Iterator[_Slab]:
-    """Yield what a junction's lanes enclose and do not cover, unless an island lies there."""
-    members = defaultdict(list)
-    for slab in slabs:
-        if slab.junction:
-            members[slab.junction].append(slab)
-    unpaved = [
+def _islands(roads: Collection[Road]) -> Array:
+    """Return a point [n, 2] on each unpaved strip within a junction."""
+    middles = [
         strip.centre[len(stretch.s) // 2, :2]
         for road in roads
         if road.junction
@@ -76,35 +50,7 @@ def _junction_gaps(slabs: list[_Slab], roads: Collection[Road]) -> Iterator[_Sla
         for strip in stretch.strips.values()
         if strip.type in ("median", "sidewalk", "walking", "curb")
     ]
-    x, y = np.array(unpaved).reshape(-1, 2).T
-    for junction, group in members.items():
-        covered = shapely.union_all([slab.shape for slab in group]).buffer(SLIVER)
-        heights = np.concatenate([slab.outline for slab in group])
-        for part in shapely.get_parts(covered):
-            for hole in map(shapely.Polygon, part.interiors):
-                if hole.area < LARGEST_GAP and not shapely.contains_xy(hole, x, y).any():
-                    (outline,) = _with_heights([shapely.get_coordinates(hole)], heights)
-                    yield _Slab(hole.buffer(2 * SLIVER), outline, junction)
-
-
-def _with_heights(lines: list[Array], known: Array) -> list[Array]:
-    """Return lines [n, 2] as [n, 3], each point at the height of the nearest of `known` [m, 3]."""
-    tree = shapely.STRtree(shapely.points(known[:, :2]))
-    return [np.column_stack([xy, known[tree.nearest(shapely.points(xy)), 2]]) for xy in lines]
-
-
-def _levels(slabs: list[_Slab]) -> tuple[Array, Array]:
-    """Return how many roads lie under each slab [N], and the pairs [2, M] of slabs that adjoin."""
-    shapes = [slab.shape for slab in slabs]
-    pairs = shapely.STRtree(shapes).query(shapes, "dwithin", 2 * NEAR)
-    low = np.array([slab.outline[:, 2].min() for slab in slabs])
-    high = np.array([slab.outline[:, 2].max() for slab in slabs])
-    is_over = low[pairs[0]] > high[pairs[1]] + HEADROOM
-    is_under = low[pairs[1]] > high[pairs[0]] + HEADROOM
-    level = np.zeros(len(slabs), int)
-    for upper, lower in sorted(pairs[:, is_over].T.tolist(), key=lambda pair: low[pair[0]]):
-        level[upper] = max(level[upper], level[lower] + 1)
-    return level, pairs[:, ~is_over & ~is_under]
+    return np.array(middles).reshape(-1, 2)
 
 
 def _open_ends(roads: Collection[Road]) -> list[Array]:
@@ -120,24 +66,12 @@ def _open_ends(roads: Collection[Road]) -> list[Array]:
 
 def road_edges(roads: Collection[Road]) -> list[Polyline]:
     """Return the edges with their heights, and with the road on their left."""
-    slabs = _slabs(roads)
-    if not slabs:
-        return []
-    slabs += list(_junction_gaps(slabs, roads))
-    level, (this, other) = _levels(slabs)
-    shapes = np.array([slab.shape for slab in slabs], object)
-    open_ends = _open_ends(roads)
-    edges = []
-    for storey in np.unique(level):
-        own = np.flatnonzero(level == storey)
-        # Where the road goes on at another level, a lip of it keeps the joint from being a wall.
-        joint = (level[this] == storey) & (level[other] != storey)
-        lips = shapely.intersection(shapes[other[joint]], shapely.buffer(shapes[this[joint]], NEAR))
-        outline = DrivableArea([*shapes[own], *lips]).outline(open_ends)
-        if joint.any():
-            reach = shapely.union_all(shapes[own]).buffer(2 * SLIVER)
-            outline = shapely.line_merge(outline.intersection(reach), directed=True)
-        parts = shapely.get_parts(shapely.segmentize(outline, EDGE_SPACING))
-        lines = [shapely.get_coordinates(part) for part in parts if part.length]
-        edges += _with_heights(lines, np.concatenate([slabs[i].outline for i in own]))
-    return [Polyline(MapKind.ROAD_EDGE, points, subtype=BOUNDARY) for points in edges]
+    by_junction = defaultdict(list)
+    for road in roads:
+        by_junction[road.junction].append(road)
+    islands = _islands(roads)
+    slabs = []
+    for junction, members in by_junction.items():
+        own = _slabs(members)
+        slabs += own + (paved_gaps(own, islands) if junction else [])
+    return pavement_edges(slabs, _open_ends(roads))
