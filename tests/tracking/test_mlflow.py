@@ -196,3 +196,24 @@ def test_the_champion_is_evaluated_by_its_alias_as_a_run_of_its_own(history, rou
     for uri in ("models:/milemark-policy@other", "models:/milemark-policy/9", "models:/x/1"):
         with pytest.raises(MilemarkError, match="MLflow has no"):
             output_of("evaluate", logs, "--policy", uri)
+
+
+def test_a_run_of_1000_files_or_with_a_value_that_mlflow_rejects_still_ends(registry, capsys):
+    workspace, _ = registry
+    sources = [f"/data/{'waymo/' * 12}training.tfrecord-{n:05}-of-01000" for n in range(1000)]
+    params = load_params(workspace.params) | {"sources": sources}
+    journal = Journal.begin(workspace.state, "milemark", Owner(0, 0), params)
+    for position, stage in enumerate(("survey", "cache")):
+        summary = load(workspace.outputs / stage / "summary.json", Summary)
+        summary.metrics |= {"n" * 300: 1} if stage == "cache" else {}
+        journal.save_stage(StageRecord(stage, position, Status.FINISHED, now(), summary=summary))
+    run = journal.run()
+    run.status, run.ended = Status.FINISHED, now()
+    journal.save_run(run)
+    assert publish(workspace.state)
+    assert capsys.readouterr().err.count("rejects a value") == 1
+    client = mlflow.MlflowClient(*[mlflow_uri(workspace.state)] * 2)
+    runs = client.search_runs([found.experiment_id for found in client.search_experiments()])
+    assert [found.info.status for found in runs] == ["FINISHED"] * 3
+    datasets = [given.dataset for found in runs for given in found.inputs.dataset_inputs]
+    assert any(sources[0] in data.source and "and 990 more" in data.source for data in datasets)

@@ -13,6 +13,8 @@ from milemark import __version__
 from milemark.tracking.records import RunRecord
 
 SYNTHETIC = "synthetic demo logs"
+MAX_LISTED = 10  # sources, where a shell's pattern may give thousands
+MAX_NAME = 200  # characters of a path's end, since MLflow refuses long names
 # The metrics of an evaluation that stand for it, each with its label and format.
 HEADLINES = {
     "self_play.success": ("Success in self-play", ".1%"),
@@ -38,7 +40,13 @@ def short_data(sources: Sequence[object]) -> str:
     if not sources:
         return "demo"
     more = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
-    return "/".join(Path(str(sources[0])).parts[-2:]).lstrip("/") + more
+    return "/".join(Path(str(sources[0])).parts[-2:]).lstrip("/")[-MAX_NAME:] + more
+
+
+def listed(sources: Sequence[object]) -> str:
+    """Name the first few sources in full, and count the others."""
+    more = f" and {len(sources) - MAX_LISTED:,} more" if len(sources) > MAX_LISTED else ""
+    return ", ".join(map(str, sources[:MAX_LISTED])) + more
 
 
 def run_name(run: RunRecord) -> str:
@@ -51,7 +59,7 @@ def report_facts(
     run_id: str, started: datetime, sources: Mapping[str, Sequence[object]]
 ) -> dict[str, str]:
     """Return what a report's stamp says. `sources` are by their role."""
-    named = {role: ", ".join(map(str, paths)) for role, paths in sources.items() if paths}
+    named = {role: listed(paths) for role, paths in sources.items() if paths}
     return {"Run": f"{run_id}, on {started:%d %B %Y at %H:%M} UTC"} | named
 
 

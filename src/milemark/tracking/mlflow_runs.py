@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ import msgspec
 
 from milemark.base.errors import MilemarkError
 from milemark.base.files import write_whole
+from milemark.base.progress import say
 from milemark.metrics.rows import AGENTS_FILE
 from milemark.pipeline.config import EvaluateConfig
 from milemark.settings.params import convert, leaves
@@ -64,7 +66,7 @@ def _description(stages: Mapping[str, StageRecord], promotion: str) -> str:
 
 
 def _dataset(role: str, sources: Sequence[object], digest: str) -> entities.DatasetInput:
-    source = json.dumps({"uri": ", ".join(map(str, sources)) or descriptions.SYNTHETIC})
+    source = json.dumps({"uri": descriptions.listed(sources) or descriptions.SYNTHETIC})
     dataset = entities.Dataset(descriptions.short_data(sources), digest[:12], "local", source)
     return entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", role)])
 
@@ -123,19 +125,17 @@ class MlflowLog:
                 self._attach(child.run_id, parent.run_id, journal.artifacts(name), run, record)
                 if name == "evaluate" and record.status is Status.FINISHED:
                     self._judge_policy(child.run_id, journal, run, record)
-                self._write_stage(child.run_id, parent.run_id, record)
+                ended = _milliseconds(record.started) + int(record.seconds * 1000)
+                with self._ending(child.run_id, record.status, ended):
+                    self._write_stage(child.run_id, parent.run_id, record)
             children[name] = child.run_id
         if run.ended and parent.status == "RUNNING":
-            self._log(
-                parent.run_id,
-                run.ended,
-                {"seconds": (run.ended - run.started).total_seconds()},
-                run.params,
-            )
-            self._log_data(parent.run_id, run, stages)
-            note = _description(stages, journal.promotion())
-            self._client.set_tag(parent.run_id, _NOTE_TAG, note)
-            self._end(parent.run_id, run.status, _milliseconds(run.ended))
+            with self._ending(parent.run_id, run.status, _milliseconds(run.ended)):
+                note = _description(stages, journal.promotion())
+                self._client.set_tag(parent.run_id, _NOTE_TAG, note)
+                seconds = (run.ended - run.started).total_seconds()
+                self._log(parent.run_id, run.ended, {"seconds": seconds}, run.params)
+                self._log_data(parent.run_id, run, stages)
         return parent.run_id, children
 
     def write_evaluation(self, record: EvaluationRecord, artifacts: Path) -> None:
@@ -149,10 +149,10 @@ class MlflowLog:
         name = f"evaluate {driver} on {data} ({record.id.rpartition('-')[2]})"
         run_id = self._create(name, record.started, tags).run_id
         metrics = {f"evaluate.{name}": value for name, value in record.metrics.items()}
-        self._log(run_id, record.started, metrics | _headlines(record.metrics), record.settings)
-        self._client.log_inputs(run_id, [_dataset("eval", record.sources, record.data_hash)])
-        self._client.log_artifacts(run_id, str(artifacts))
-        self._end(run_id, Status.FINISHED, _milliseconds(now()))
+        with self._ending(run_id, Status.FINISHED, _milliseconds(now())):
+            self._client.log_artifacts(run_id, str(artifacts))
+            self._log(run_id, record.started, metrics | _headlines(record.metrics), record.settings)
+            self._client.log_inputs(run_id, [_dataset("eval", record.sources, record.data_hash)])
 
     def fetch_rows(self, name: str, folder: Path) -> Path:
         """Download the rows of the run or the evaluation whose id ends in `name`."""
@@ -192,7 +192,6 @@ class MlflowLog:
         self._client.log_dict(child, failures, "failures.json")
         if record.error:
             self._client.set_tag(child, _NOTE_TAG, record.error[:_LONGEST_VALUE])
-        self._end(child, record.status, _milliseconds(time) + int(record.seconds * 1000))
 
     def _log_curves(self, child: str, record: StageRecord) -> None:
         """Log the points that are not there yet."""
@@ -258,5 +257,13 @@ class MlflowLog:
             [entities.Param(name, str(value)[:_LONGEST_VALUE]) for name, value in leaves(settings)],
         )
 
-    def _end(self, run_id: str, status: Status, time: int) -> None:
+    @contextmanager
+    def _ending(self, run_id: str, status: Status, time: int) -> Iterator[None]:
+        """End a run after its last records, even if MLflow rejects one, as it would every time."""
+        try:
+            yield
+        except mlflow.MlflowException as error:
+            if error.error_code != "INVALID_PARAMETER_VALUE":
+                raise
+            say(f"Warning: MLflow lacks part of this run, since it rejects a value: {error!s:.300}")
         self._client.set_terminated(run_id, _ENDINGS.get(status, "FINISHED"), time)
