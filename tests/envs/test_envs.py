@@ -49,6 +49,23 @@ def test_the_vector_environment_resets_on_the_step_after_an_episode_ends():
     assert not reward.any()
 
 
+def test_a_step_limit_and_a_list_of_seeds_act_as_in_gymnasiums_own_vector(demo_scenes):
+    options = {"scenes": demo_scenes[:4], "max_episode_steps": 5}
+    ours = gymnasium.make_vec("milemark/Driving-v0", 3, **options)
+    theirs = gymnasium.make_vec("milemark/Driving-v0", 3, "sync", **options)
+    first = [env.reset(seed=[7, 1, 7])[0] for env in (ours, theirs)]
+    np.testing.assert_equal(*first)
+    assert len(set(ours.sim.track_ids)) == 2
+    truncations = []
+    for _ in range(12):
+        results = [env.step(np.zeros((3, 2), np.float32))[:4] for env in (ours, theirs)]
+        np.testing.assert_equal(*results)
+        truncations.append(results[0][3].any())
+    assert np.flatnonzero(truncations).tolist() == [4, 10]
+    with pytest.raises(MilemarkError, match="2 seeds for 3 environments"):
+        ours.reset(seed=[1, 2])
+
+
 @pytest.mark.parametrize("config", [SimConfig(traffic="idm"), ROUTE], ids=["goal", "route"])
 def test_each_episode_of_a_vector_environment_is_what_a_simulator_of_its_own_gives(
     demo_scenes, config

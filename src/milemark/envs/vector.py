@@ -1,9 +1,10 @@
 """Gymnasium's vector interface: each environment drives one agent among the scene's others."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
@@ -21,12 +22,16 @@ from milemark.sim.casting import Playable
 from milemark.sim.config import SimConfig
 from milemark.sim.launcher import TrafficPolicy
 from milemark.sim.simulator import Simulator
+from milemark.sim.spec import SimulatorError
 
 Arrays = dict[str, Array]
 
 
 class DrivingVectorEnv(VectorEnv[Arrays, Array, Array]):
-    """Environments that step in one call. Each episode draws one of the scenes' driven agents."""
+    """Environments that step in one call. Each episode draws one of the scenes' driven agents.
+
+    An episode is truncated after `max_episode_steps` steps, if that is given.
+    """
 
     metadata: dict[str, Any] = {  # noqa: RUF012 (Gymnasium reads it from the class)
         "autoreset_mode": AutoresetMode.NEXT_STEP,
@@ -44,7 +49,13 @@ class DrivingVectorEnv(VectorEnv[Arrays, Array, Array]):
         threads: int | None = None,
         traffic: TrafficPolicy | None = None,
         render_mode: str | None = None,
+        max_episode_steps: int | None = None,
     ) -> None:
+        if max_episode_steps is not None and max_episode_steps < 1:
+            raise SimulatorError(
+                f"max_episode_steps is {max_episode_steps}, but must be 1 or more."
+            )
+        self.max_episode_steps = max_episode_steps
         config = config or SimConfig()
         self.metadata = self.metadata | render_metadata(render_mode, config)
         self.render_mode = render_mode
@@ -64,16 +75,27 @@ class DrivingVectorEnv(VectorEnv[Arrays, Array, Array]):
         self._result = HostResult(self.sim.empty_result())
         self.sim.observe(out=self._result.out.obs)
         self._ended = np.zeros(num_envs, bool)
+        self._episode_steps = np.zeros(num_envs, int)
+        self._own_random: dict[int, np.random.Generator] = {}  # of those with a seed of their own
         self._terms = list(config.reward_weights)
         self._term_masks = [f"_{term}" for term in self._terms]
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
     ) -> tuple[Arrays, dict[str, Any]]:
-        super().reset(seed=seed)
+        """Start new episodes. One seed serves all environments; a list gives each its own."""
         chosen = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+            self._own_random.clear()
+        elif seed is not None:
+            self._seed_each(seed, chosen)
         self._draw(np.flatnonzero(chosen))
         self._ended &= ~chosen
+        self._episode_steps[chosen] = 0
         self.sim.reset(chosen, out=self._result.out.obs)
         self._result.fetch()
         return self._observation(), {}
@@ -86,6 +108,8 @@ class DrivingVectorEnv(VectorEnv[Arrays, Array, Array]):
         self.sim.step(actions, reset=self._ended, out=result.out)
         result.fetch()
         self._ended = ~result.active
+        if self.max_episode_steps:
+            self._limit_steps(self.max_episode_steps, ended)
         reward = result.reward.copy()
         terminated = result.terminated.copy()
         truncated = result.truncated.copy()
@@ -96,12 +120,39 @@ class DrivingVectorEnv(VectorEnv[Arrays, Array, Array]):
             return None
         return tuple(picture_of(self.sim, world) for world in range(self.num_envs))
 
+    def _limit_steps(self, limit: int, restarted: Array) -> None:
+        """Truncate the episodes that have reached the limit, after a step."""
+        result = self._result
+        self._episode_steps += 1
+        # A car that was cut short drove once more before its reset. That step is no episode's.
+        events = (result.terminated, result.truncated, result.collision, result.offroad)
+        for values in (*events, result.red_light, result.reward, result.reward_terms):
+            values[restarted] = 0
+        self._episode_steps[restarted] = 0
+        is_late = self._episode_steps >= limit
+        result.truncated[is_late] = True
+        self._ended |= is_late
+
+    def _seed_each(self, seeds: Sequence[int | None], chosen: Array) -> None:
+        if len(seeds) != self.num_envs:
+            raise SimulatorError(f"There are {len(seeds)} seeds for {self.num_envs} environments.")
+        for world, seed in enumerate(seeds):
+            if seed is not None and chosen[world]:
+                self._own_random[world], _ = seeding.np_random(int(seed))
+
     def _draw(self, worlds: Array) -> None:
         """Choose the next episodes of some environments."""
+        if not self._own_random:
+            self._draw_with(self.np_random, worlds)
+            return
+        for world in worlds[:, None]:
+            self._draw_with(self._own_random.get(world.item(), self.np_random), world)
+
+    def _draw_with(self, random: np.random.Generator, worlds: Array) -> None:
         # Generator.integers would take a twentieth of a step.
-        draws = self.np_random.random(len(worlds)).tolist()
+        draws = random.random(len(worlds)).tolist()
         drawn = [self._episodes[int(draw * len(self._episodes))] for draw in draws]
-        seeds = self.np_random.integers(SEEDS, size=len(worlds)) if self._has_generated else None
+        seeds = random.integers(SEEDS, size=len(worlds)) if self._has_generated else None
         self.sim.queue(worlds, drawn, seeds=seeds)
 
     def _observation(self) -> Arrays:
