@@ -178,6 +178,8 @@ def test_the_documented_reader_feeds_the_whole_pipeline(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "w")
     monkeypatch.setattr(sys, "path", [*sys.path])
     assert run.run().counts["cache"]["scene"] == count(2, 1, failed={"malformed": 1})
-    assert "'speed'] not in index" in run.summaries["cache"].failures[0].detail
+    assert (
+        "row 1 lacks the columns x, y, heading, speed" in run.summaries["cache"].failures[0].detail
+    )
     assert "(csv_reader.py, line" in run.summaries["cache"].failures[0].detail
     assert run.summaries["evaluate"].metrics["expert.self_play.success"] == 1

@@ -118,11 +118,11 @@ def test_a_users_reader_names_its_format_and_its_empty_files_are_failures(tmp_pa
         (
             "My tracks\r\n Agent ; STEP;X;Y;Heading;Speed\r\n"
             "café;0;1,5;2;0;10\r\n;;;;;\r\ncafé;1;2,5;2;0;10\r\nTotal;1;4;4;0;20\r\n",
-            "cp1252",
+            "utf-8",
         ),
         (
             "x\ty\tstep\tagent\theading\tspeed\n1.5\t2\t0\tcafé\t0\t10\n2.5\t2\t1\tcafé\t0\t10",
-            "utf-16",
+            "utf-8",
         ),
     ],
     ids=["plain", "a European spreadsheet's", "tabs"],
@@ -133,3 +133,22 @@ def test_the_example_reads_csv_as_people_save_it(tmp_path, text, encoding):
     scene = runpy.run_path(str(ROOT / "examples/csv_reader.py"))["read"](path, 0)
     assert scene.agents.id.tolist() == ["café"]
     assert (scene.agents.position[0] + scene.origin).tolist() == [[1.5, 2, 0], [2.5, 2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("row", "complaint"),
+    [
+        ("café,1,2,2,0,10", "row 5 is not utf-8"),
+        ("van,1,2 m,2,0,10", "row 5 has '2 m' for x"),
+        ("van,1.5,2,2,0,10", "row 5 has '1.5' for step"),
+        (",1,2,2,0,10", "row 5 names no agent"),
+        ("van,0,9,2,0,10", "row 5 differs from an earlier row of van at step 0"),
+        ("van,1,2,5,2,0,10", "row 5 has 7 cells"),
+        ("van,1,2", "row 5 has 3 cells"),
+    ],
+)
+def test_the_examples_refusals_name_the_row(tmp_path, row, complaint):
+    path = tmp_path / "a.tracks.csv"
+    path.write_text(f"Title\nagent,step,x,y,heading,speed\nvan,0,1,2,0,10\n\n{row}\n", "cp1252")
+    with pytest.raises(ValueError, match=complaint):
+        runpy.run_path(str(ROOT / "examples/csv_reader.py"))["read"](path, 0)

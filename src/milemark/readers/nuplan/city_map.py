@@ -11,7 +11,6 @@ import numpy as np
 import shapely
 
 from milemark.base.arrays import Array
-from milemark.base.errors import MilemarkError
 from milemark.readers.areas import DrivableArea, Geometry, open_ends
 from milemark.readers.polylines import Polyline
 from milemark.readers.problems import malformed, parsing
@@ -29,12 +28,8 @@ Record = dict[str, Any]
 
 
 def _projection(source: str, target: str) -> Any:
-    try:
-        import pyproj
-    except ModuleNotFoundError as error:
-        raise MilemarkError(
-            'Reading nuPlan needs pyproj. In Milemark\'s checkout, run: pip install ".[nuplan]"'
-        ) from error
+    import pyproj  # slow to import
+
     with parsing("its map's coordinate system", pyproj.exceptions.ProjError):
         return pyproj.Transformer.from_crs(source, target, always_xy=True)
 
