@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import milemark
+from milemark.readers.mending import mend
 from milemark.readers.polylines import Polyline
 from milemark.scene import Link, MapKind, Signals
 from milemark.scene.lane_graph import with_lane_graph
@@ -57,6 +58,45 @@ def test_a_scene_with_links_or_without_lanes_is_returned_as_it_is():
     linked = town(lane(0, (0, 0), (10, 0), left=[1]), lane(1, (10, 0), (20, 0)))
     for scene in (linked, town()):
         assert with_lane_graph(scene) is scene
+
+
+def linked(scene, link):
+    return {(a, b) for a, b, kind in scene.map.links.tolist() if kind == link}
+
+
+def test_reading_adds_the_links_that_a_map_forgot_but_not_a_turn_that_it_left_out():
+    scene = mend(
+        town(
+            lane(0, (0, 0), (10, 0), successors=[1]),
+            lane(1, (10, 0), (20, 0)),
+            lane(2, (2, -4), (10, 0), successors=[3]),  # it crosses 0 and 1, and may not turn
+            lane(3, (10, 0), (18, 4)),
+            lane(4, (10, 0), (18, -4)),  # nothing enters it
+            lane(5, (20, 0), (30, 0)),
+            lane(6, (20.6, 0), (30, 4)),  # 1 has a nearer one
+            lane(7, (30.6, 0), (40, 0)),  # 5 has none
+            lane(8, (41.5, 0), (50, 0)),  # too far
+        )
+    )
+    assert linked(scene, Link.SUCCESSOR) == {(0, 1), (2, 3), (0, 4), (2, 4), (1, 5), (5, 7)}
+    assert [(note.kind, note.amount) for note in scene.notes] == [("inferred_links", 4)]
+    assert mend(scene).notes == scene.notes
+
+
+@pytest.mark.parametrize("angle", [0, 1, 2.5, 4])
+def test_adjacent_lanes_that_run_the_same_way_on_one_level_are_neighbours(angle):
+    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+
+    def row(number, y, first=0, last=40, z=0, **more):
+        xy = np.array([(first, y), (last, y)]) @ turn
+        return lane(number, *np.column_stack([xy, [z, z]]), **more)
+
+    lanes = [row(1, -2.4), row(2, -4.8, 20, 60), row(3, 3.5, 40, 0), row(4, -8, z=6), row(5, -11)]
+    scene = mend(town(row(0, 0), *lanes))
+    assert linked(scene, Link.RIGHT) == {(0, 1), (1, 2)}
+    assert linked(scene, Link.LEFT) == {(1, 0), (2, 1)}
+    assert [(note.kind, note.amount) for note in scene.notes] == [("inferred_neighbours", 4)]
+    assert mend(town(row(0, 0, right=[1]), *lanes)).map.links.tolist() == [[0, 1, Link.RIGHT]]
 
 
 CROSSING = (

@@ -159,12 +159,15 @@ def test_scenarionet_reads_to_its_true_figures_and_its_links_can_be_inferred():
         links = successors(scene.map.links)
         assert (scene.id, len(scene.agents)) == (truth["scenario_id"], truth["agents"])
         assert (polylines(scene)["lane"], len(scene.signals)) == (truth["lanes"], truth["lights"])
-        assert len(links) == truth.get("successors", len(links))
+        added = sum(note.amount for note in scene.notes if note.kind == "inferred_links")
+        assert len(links) - added == truth.get("successors", len(links) - added)
+        beside = sum(note.amount for note in scene.notes if note.kind == "inferred_neighbours")
         bridged = sum(note.amount for note in scene.notes if note.kind == "uneven_clock")
         assert scene.steps - bridged == truth["steps"]
         assert bool(bridged) == (truth.get("gap_max", 0) > 0.15)
         if "valid" in truth and not bridged:
             assert_true_figures(scene, truth)
+        links = successors(scene.map.links[: len(scene.map.links) - added - beside])
         guesses = successors(infer_successors(scene.map))
         found += len(guesses & links)
         inferred += len(guesses)

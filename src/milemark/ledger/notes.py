@@ -27,6 +27,7 @@ class NoteKind(StrEnum):
 
     # Map and lights
     INFERRED_LINKS = "inferred_links"
+    INFERRED_NEIGHBOURS = "inferred_neighbours"
     BROKEN_LINKS = "broken_links"
     UNKNOWN_MAP_TYPE = "unknown_map_type"
     UNREAD_SPEED_LIMIT = "unread_speed_limit"
@@ -34,6 +35,19 @@ class NoteKind(StrEnum):
     UNKNOWN_LIGHT_STATE = "unknown_light_state"
     LIGHT_MOVED = "light_moved"
     LIGHT_WITHOUT_LANE = "light_without_lane"
+    STAND_IN_LIMIT = "stand_in_limit"
+
+    # Road networks
+    BAD_ROADS = "bad_roads"
+    REPEATED_ID = "repeated_id"
+    LANE_SIDE = "lane_side"
+    LEFT_HAND_TRAFFIC = "left_hand_traffic"
+    CLOSED_LANES = "closed_lanes"
+    TEMPORARY_LAYER = "temporary_layer"
+    LIGHT_HEADS = "light_heads"
+    SPEED_SIGNS = "speed_signs"
+    SPEED_UNIT = "speed_unit"
+    UNREAD_SIGNALS = "unread_signals"
 
 
 class Note(NamedTuple):

@@ -225,6 +225,7 @@ def _road(road: RoadMap, origin: Array) -> RoadMap:
         links=road.links.astype(np.int32).reshape(-1, 3),
         on_route=road.on_route.astype(bool),
         sign_lanes=road.sign_lanes.astype(np.int32).reshape(-1, 2),
+        light_groups=road.light_groups.astype(np.int32).reshape(-1, 2),
     )
 
 

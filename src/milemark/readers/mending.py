@@ -6,10 +6,10 @@ import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.ledger.notes import NoteKind, noted
+from milemark.readers.lane_links import with_neighbours, with_successors
 from milemark.readers.problems import MAX_STATES, check_limit, malformed
 from milemark.readers.text import escaped
 from milemark.scene import TIME_STEP, Agents, MapKind, Scene
-from milemark.scene.lane_graph import with_lane_graph
 from milemark.scene.stop_lines import NO_LANE, lanes_of_lights
 
 MOVING = 2.0  # m/s: slower states say too little of the clock
@@ -24,6 +24,9 @@ STEEPEST = 0.1  # slope of a road
 HIGHEST_BRIDGE = 10.0  # metres
 SAMPLED_AGENTS = 12
 SAMPLED_POINTS = 1000
+
+# The formats in which a lane without a stated neighbour has none.
+STATE_NEIGHBOURS = ("waymo-scenario", "nuplan", "argoverse2", "commonroad")
 
 
 def _steps_by_track(agents: Agents) -> Array:
@@ -124,6 +127,8 @@ def mend(scene: Scene, *, is_users: bool = False) -> Scene:
     """Return a scene as Milemark hands it on. A user's reader is trusted further on its clock."""
     scene = with_true_clock(scene, strict=not is_users)
     scene = with_heights_that_agree(scene)
-    scene = with_lane_graph(scene)
+    scene = with_successors(scene)
+    if scene.format not in STATE_NEIGHBOURS:
+        scene = with_neighbours(scene)
     scene = with_lights_on_lanes(scene)
     return _with_safe_labels(scene)

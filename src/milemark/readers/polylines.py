@@ -22,7 +22,7 @@ class Polyline(NamedTuple):
     left: Sequence[int] = ()
     right: Sequence[int] = ()
     on_route: bool = False
-    controls: Sequence[int] = ()  # the lanes of a stop sign
+    controls: Sequence[int] = ()  # the lanes of a stop sign or a yield sign
 
 
 def with_height(points: ArrayLike) -> Array:

@@ -18,9 +18,9 @@ XML_MARKS = b"<=&"  # every tag, attribute and entity has one
 MAX_FIELDS = 10_000_000  # protobuf fields at one level of a record
 MAX_STATES = 2_000_000  # agents, or lights, times steps
 MAX_LOG_ROWS = 30_000_000  # frames in a nuPlan log, or scenes in a file
-MAX_MAP_POINTS = 10_000_000
+MAX_MAP_POINTS = 20_000_000
 MAX_LINKS = 1_000_000  # between the lanes of a scene
-MAX_MAP_METRES = 2_000_000  # all polylines of a scene, end to end
+MAX_MAP_METRES = 20_000_000  # all polylines of a scene, end to end
 MAX_DISTANCE = 100_000.0  # metres from the scene's origin
 MAX_SPEED = 100_000.0  # m/s in a velocity; implausible speeds are for the filter to judge
 MAX_SIZE = 100.0  # metres along a box

@@ -77,6 +77,8 @@ def _map(scene: Scene) -> None:
         raise malformed("map.start does not divide the map's points into polylines")
     _array("map.links", road.links, np.int32, (_rows(road.links), 3), 0, max(lines, *Link))
     _array("map.sign_lanes", road.sign_lanes, np.int32, (_rows(road.sign_lanes), 2), 0, lines - 1)
+    groups = road.light_groups
+    _array("map.light_groups", groups, np.int32, (_rows(groups), 2), 0, lines - 1)
     _within("a link's polyline", road.links[:, :2], 0, lines - 1)
     _within("a link's kind", road.links[:, 2], 0, max(Link))
     moves = np.hypot(*np.diff(road.points[:, :2], axis=0).T)[np.diff(owners(road.start)) == 0]

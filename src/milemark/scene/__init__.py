@@ -28,9 +28,11 @@ class MapKind(IntEnum):
     CROSSWALK = 5
     SPEED_BUMP = 6
     DRIVEWAY = 7
+    YIELD_SIGN = 8
 
 
 POLYGONS = (MapKind.CROSSWALK, MapKind.SPEED_BUMP, MapKind.DRIVEWAY)
+SIGNS = (MapKind.STOP_SIGN, MapKind.YIELD_SIGN)
 
 
 class LaneType(IntEnum):
@@ -102,8 +104,10 @@ class RoadMap:
     points: Array  # float32 [P, 3], from the scene's origin
     links: Array  # int32 [K, 3]: polyline index, polyline index, Link
     on_route: Array  # bool [L]: the lanes of the ego's route, in a format that has one
-    # int32 [N, 2]: a stop sign and a lane that it controls, as polyline indices, where stated
+    # int32 [N, 2]: a sign and a lane that it controls, as polyline indices, where stated
     sign_lanes: Array = field(default_factory=lambda: np.zeros((0, 2), np.int32))
+    # int32 [M, 2]: a lane with a light, and the number of the group of lights that it changes with
+    light_groups: Array = field(default_factory=lambda: np.zeros((0, 2), np.int32))
 
     def __len__(self) -> int:
         return len(self.id)
@@ -113,7 +117,7 @@ class RoadMap:
         return self.speed_limit > 0
 
     def polyline(self, index: int) -> Array:
-        """[n, 3]. A polygon's last point joins its first; a stop sign is one point."""
+        """[n, 3]. A polygon's last point joins its first; a sign is one point."""
         return self.points[self.start[index] : self.start[index + 1]]
 
 

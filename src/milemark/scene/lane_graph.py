@@ -46,21 +46,34 @@ def near_pairs(these: Array, those: Array, reach: float) -> tuple[Array, Array]:
     return this[near], that[near]
 
 
-def infer_successors(road: RoadMap) -> Array:
-    """Return links [K, 3] from each lane to those that start where it ends, and go its way."""
+def sorted_links(first: Array, second: Array, link: Link) -> Array:
+    """Return links [K, 3] of one kind, from distinct pairs of polyline indices."""
+    links = np.empty((len(first), 3), np.int32)
+    links[:, 0], links[:, 1], links[:, 2] = first, second, link
+    return links[np.lexsort((second, first))]
+
+
+def meeting_lanes(road: RoadMap, reach: float) -> tuple[Array, Array, Array]:
+    """Return pairs of a lane and one that goes on within `reach` of its end, and their gaps."""
     lanes = lanes_of(road, least_points=1)
     first = road.start[lanes]
     last = road.start[lanes + 1] - 1
     points = road.points
     entering = unit((points[np.minimum(first + 1, last)] - points[first])[:, :2])
     leaving = unit((points[last] - points[np.maximum(last - 1, first)])[:, :2])
-    before, after = near_pairs(points[last], points[first], JOIN_GAP)
+    before, after = near_pairs(points[last], points[first], reach)
     is_point = first == last  # such a lane has no direction, and joins any
     aligned = (leaving[before] * entering[after]).sum(axis=1) > JOIN_COSINE
-    level = np.abs(points[last[before], 2] - points[first[after], 2]) < JOIN_STEP
-    joined = (before != after) & level & (aligned | (is_point[before] ^ is_point[after]))
-    links = np.stack([lanes[before], lanes[after], np.full(len(before), Link.SUCCESSOR)], axis=1)
-    return np.unique(links[joined], axis=0).astype(np.int32)
+    dx, dy, dz = (points[last[before]] - points[first[after]]).T
+    aligned |= is_point[before] ^ is_point[after]
+    joined = (before != after) & (np.abs(dz) < JOIN_STEP) & aligned
+    return lanes[before[joined]], lanes[after[joined]], np.hypot(dx, dy)[joined]
+
+
+def infer_successors(road: RoadMap) -> Array:
+    """Return links [K, 3] from each lane to those that start where it ends, and go its way."""
+    before, after, _ = meeting_lanes(road, JOIN_GAP)
+    return sorted_links(before, after, Link.SUCCESSOR)
 
 
 def with_lane_graph(scene: Scene) -> Scene:

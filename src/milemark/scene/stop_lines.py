@@ -149,7 +149,7 @@ def lanes_of_signs(road: RoadMap) -> Array:
     points = np.diff(road.start)
     signs = np.flatnonzero((road.kind == MapKind.STOP_SIGN) & (points > 0))
     pairs = road.sign_lanes.astype(np.int64)
-    pairs = pairs[(points[pairs[:, 0]] > 0) & (points[pairs[:, 1]] > 1)]
+    pairs = pairs[np.isin(pairs[:, 0], signs) & (points[pairs[:, 1]] > 1)]
     for search in (_lanes_that_start_by, _lanes_that_pass):
         untied = signs[~np.isin(signs, pairs[:, 0])]
         if len(untied):

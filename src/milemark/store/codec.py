@@ -18,7 +18,7 @@ from milemark.base.versions import upgrade
 from milemark.scene import Scene, heading32
 from milemark.scene.parts import from_parts, plain_number, to_parts
 
-VERSION = 3
+VERSION = 4
 PER_METRE = 1000.0
 PER_RADIAN = 10_000.0
 _SIZES = struct.Struct("<II")  # of the content once unpacked, and of the JSON header within it
@@ -97,13 +97,18 @@ def _from_version_2(header: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _from_version_3(header: dict[str, Any]) -> dict[str, Any]:
+    """Version 3 had no yield signs. Its maps lack `light_groups`, which has a default."""
+    return header
+
+
 def decode_scene(blob: bytes, scene_id: str) -> Scene:
     """The id comes from the index, because the cache may have given it a suffix."""
     size, offset = _SIZES.unpack_from(blob)
     content = _ZSTD.decompress(blob[_SIZES.size :], size, asbytes=True)
     header: dict[str, Any] = json.loads(content[:offset])
     found = header.get("version", 1)
-    migrations = {1: _from_version_1, 2: _from_version_2}
+    migrations = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}
     header = upgrade(f"The scene {scene_id}", header, found, VERSION, migrations)
     arrays: dict[str, Array] = {}
     for name, dtype, shape in header["arrays"]:

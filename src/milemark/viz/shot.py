@@ -19,6 +19,7 @@ LINES = {  # colour and metres of width, from the bottom layer up
     MapKind.SPEED_BUMP: ("#d9c27a", 0.3),
     MapKind.ROAD_LINE: ("#b8bec6", 0.15),
     MapKind.ROAD_EDGE: ("#30363d", 0.3),
+    MapKind.YIELD_SIGN: ("#e07b00", 0.9),
     MapKind.STOP_SIGN: ("#a1260d", 1.1),
 }
 AGENTS = dict.fromkeys(AgentKind, OTHER) | {
