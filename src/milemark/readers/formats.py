@@ -16,6 +16,7 @@ from milemark.readers.argoverse2.reader import Argoverse2Reader
 from milemark.readers.commonroad import CommonRoadReader
 from milemark.readers.config import ReadConfig
 from milemark.readers.gpudrive_json import JsonReader
+from milemark.readers.lanelet2 import Lanelet2Reader
 from milemark.readers.listing import Listing, LogFile, Span
 from milemark.readers.mending import mend
 from milemark.readers.nuplan.reader import NuplanReader
@@ -28,7 +29,10 @@ from milemark.readers.users import UsersReader
 from milemark.readers.waymo_records import WaymoReader
 from milemark.scene import Scene
 
-KNOWN = "Waymo, GPUDrive, ScenarioNet, nuPlan, Argoverse 2, CommonRoad, OpenDRIVE and its own scene"
+KNOWN = (
+    "Waymo, GPUDrive, ScenarioNet, nuPlan, Argoverse 2, CommonRoad, OpenDRIVE, Lanelet2 "
+    "and its own scene"
+)
 _ARCHIVE = re.compile(r"\.(zip|7z|rar|tgz|txz|tbz2?|tar(\.\w+)?|bz2|xz|zst)$", re.IGNORECASE)
 _LFS_POINTER = b"version https://git-lfs"
 _APPLE_DOUBLE = b"\x00\x05\x16\x07"  # the attributes that macOS stores beside a copied file
@@ -43,6 +47,7 @@ def built_in_readers(config: ReadConfig) -> list[Reader]:
         Argoverse2Reader(config.assumed_sizes),
         CommonRoadReader(),
         OpenDriveReader(),
+        Lanelet2Reader(),
         ScenarioNetReader(),
         JsonReader(config.json_headings),
     ]

@@ -1,5 +1,6 @@
 """XML files: telling their kind from their first element, and parsing them."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -47,10 +48,10 @@ def has_root(log: LogFile, name: str) -> bool:
 def parse(content: bytes, name: str) -> Element:
     """Return the root element, which must have this name. Tags lose the root's namespace."""
     try:
-        root = etree.fromstring(content, etree.XMLParser(**_OPTIONS))
+        root = etree.fromstring(content.lstrip(), etree.XMLParser(**_OPTIONS))
     except etree.LxmlError as error:
         is_begun = name.encode() in _narrow(content)
-        is_ended = f"{name}>".encode() in _narrow(content[-HEAD_BYTES:])
+        is_ended = re.search(rf"</(\w+:)?{name}>".encode(), _narrow(content[-HEAD_BYTES:]))
         reason = Reason.TRUNCATED if is_begun and not is_ended else Reason.MALFORMED
         raise BadInput(reason, f"it is not valid XML: {error}") from error
     if root.tag.startswith("{"):

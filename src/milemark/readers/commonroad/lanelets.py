@@ -8,10 +8,11 @@ from milemark.base.arrays import Array
 from milemark.ledger.notes import Note
 from milemark.readers.areas import DrivableArea, open_ends, polygons
 from milemark.readers.commonroad.elements import id_of, points, refs, whole_number, word
-from milemark.readers.commonroad.signs import Signs, speed_of
+from milemark.readers.commonroad.signs import Signs
 from milemark.readers.kinds import unknown_map_types
 from milemark.readers.polylines import Polyline
 from milemark.readers.problems import malformed
+from milemark.readers.units import speed_of
 from milemark.readers.xml_files import Element, texts_at
 from milemark.scene import LaneType, MapKind
 

@@ -1,6 +1,5 @@
 """The traffic signs and lights of a CommonRoad scenario."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from milemark.readers.assemble import no_lights
 from milemark.readers.commonroad.elements import id_of, refs, whole_number, word
 from milemark.readers.kinds import light_states, unknown_names
 from milemark.readers.problems import MAX_STATES, check_limit
-from milemark.readers.units import KMH, MPH
+from milemark.readers.units import speed_of
 from milemark.readers.xml_files import Element
 from milemark.scene import Link, MapKind, RoadMap, Signals
 
@@ -30,15 +29,7 @@ _SIGNS = {
 }
 _SPEED_SIGNS = {sign for limits, _ in _SIGNS.values() for sign in limits}
 _STOP_SIGNS = {stop for _, stop in _SIGNS.values()}
-_SPEED = re.compile(r"([0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)\s*([a-z/]*)")
-_UNITS = {"": 1.0, "m/s": 1.0, "mps": 1.0, "kmh": KMH, "km/h": KMH, "kph": KMH, "mph": MPH}
 _TURNS = ("Left", "Straight", "Right")
-
-
-def speed_of(text: str) -> float | None:
-    """Return a limit in m/s, from a number and perhaps its unit; None if it is neither."""
-    match = _SPEED.fullmatch(text.strip().lower())
-    return float(match[1]) * _UNITS[match[2]] if match and match[2] in _UNITS else None
 
 
 class Signs(NamedTuple):
