@@ -10,13 +10,17 @@ import torch
 import milemark
 from milemark.base.errors import SettingError
 from milemark.base.hashing import file_hash
-from milemark.learn.practice import without_logs
+from milemark.learn.practice import varied, without_logs
 from milemark.learn.training_groups import TrainingGroups
+from milemark.learn.worlds import Corpus
+from milemark.pipeline.fine_tuning import failed_scenarios, favouring
 from support import streets
 from support.logs import UNSEEN_LANES, convoy
 from support.protos import write_records
 from support.roads import along, straight
 from support.stages import SMALL_PPO, Pipeline
+
+POLICY = "train/policy.safetensors"
 
 
 def weights(file):
@@ -29,14 +33,14 @@ def going_on(folder, route_run, *settings):
     seen = route_run.workspace.root.parent / "logs/a.tfrecord"
     settings = [*SMALL_PPO, "train.start_from=start.safetensors", *settings]
     run = Pipeline(folder / "w", [logs], [seen], settings)
-    shutil.copyfile(route_run.outputs / "train/policy.safetensors", folder / "w/start.safetensors")
+    shutil.copyfile(route_run.outputs / POLICY, folder / "w/start.safetensors")
     return run
 
 
 def test_a_child_has_its_parents_weights_hash_and_training_scenes(tmp_path, route_run):
     settings = ["train.fine_tuning.budget=0.5", "evaluate.search_agents=0"]
     run = going_on(tmp_path, route_run, *settings).run()
-    parent, child = (own.outputs / "train/policy.safetensors" for own in (route_run, run))
+    parent, child = (own.outputs / POLICY for own in (route_run, run))
     assert 0 < (weights(child) - weights(parent)).norm() < 0.1 * weights(parent).norm()
     assert milemark.load_policy(child).parent == file_hash(parent)
     assert 750 <= run.summaries["train"].metrics["ppo_decisions"] < 1500
@@ -98,3 +102,26 @@ def test_in_practice_a_driver_that_brakes_is_neither_charged_for_lagging_nor_run
     assert [mission.agent for mission in practice.missions] == [0, 1]
     edited = without_logs(replace(failure, objects_of_interest=(0, 1)), np.array([0]))
     assert [mission.agent for mission in edited.missions] == [0]
+
+
+def test_a_variation_moves_only_the_edited_road_user_and_only_a_little():
+    left = straight((-200, 3.5), (200, 3.5))
+    others = [along(left, 180, 10, steps=91), along(left, 220, 4, steps=91)]
+    edit = {"chosen": (0,), "derived_from": "log", "objects_of_interest": (0, 2)}
+    failure, random = replace(streets.street(others=others), **edit), np.random.default_rng(0)
+    moves = np.array([varied(failure, random).agents.position for _ in range(30)])
+    moves -= failure.agents.position
+    assert not moves[:, :2].any()
+    assert np.ptp(moves[:, 2], axis=1).max() < 1e-3  # it keeps its speed, also at its track's ends
+    assert 1.5 < np.abs(moves[:, 2, :, 0]).max() <= 0.5 * 4 + 0.3
+    assert 0.2 < np.abs(moves[:, 2, :, 1]).max() <= 0.3
+
+
+def test_the_scenarios_that_the_parent_fails_are_drawn_more_often(route_run):
+    right = straight((-200, 0), (200, 0))
+    walls = [[], [along(right, 206, 0, steps=91)], [], []]  # a car that stands 2 m ahead
+    scenes = [replace(streets.street(others=others), chosen=(0,)) for others in walls]
+    loaders = [lambda scene=scene: (scene, np.array([0])) for scene in scenes]
+    corpus = Corpus(loaders, logged=[], maps=[], scenarios=range(4))
+    failed = failed_scenarios(corpus, milemark.load_policy(route_run.outputs / POLICY))
+    assert favouring(corpus, failed).scenarios == [0, 1, 1, 1, 1, 2, 3]

@@ -13,7 +13,7 @@ class SearchConfig:
     rollouts: int = 512  # edited drives of each agent, at most
     method: Method = "guided"  # random draws the same edits without screening or mutating them
     seed: int = 0
-    near_misses: bool = False  # also keep the nearest miss of each agent without a failure
+    near_misses: bool = False  # also keep the nearest misses of agents without a failure
 
     def __post_init__(self) -> None:
         check_range("rollouts", self.rollouts, 1, 10**6)

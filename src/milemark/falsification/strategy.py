@@ -101,7 +101,7 @@ class Strategy:
         self._families = {name: _Progress(count) for name, count in places.items() if count}
         self._untested: list[Crash] = []
         self.near_miss: Trial | None = None  # the nearest of those with no contact
-        self._nearest = NEAR_MISS
+        self.nearest = NEAR_MISS  # what it lacks of a counted failure
 
     def crashes(self) -> dict[str, list[Crash]]:
         """Return each family's crashes, those that survive a shift first."""
@@ -208,8 +208,8 @@ class Strategy:
                 trial.shift_of.shifts_crashed += bool(crashed[n])
                 continue
             own.parents.append(_Parent(costs[n], trial.point, drives[n]))
-            if found["verdict"][n] == Verdict.NO_CONTACT and costs[n] < self._nearest:
-                self.near_miss, self._nearest = trial, costs[n]
+            if found["verdict"][n] == Verdict.NO_CONTACT and costs[n] < self.nearest:
+                self.near_miss, self.nearest = trial, costs[n]
             is_wanted = sum(c.trial.family == trial.family for c in self._untested) < TESTED
             if found["verdict"][n] == Verdict.COUNTS and is_wanted:
                 own.crashes.append(Crash(trial, found[n].copy(), self.spent + n))

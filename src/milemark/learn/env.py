@@ -13,7 +13,7 @@ from milemark.learn.config import PpoConfig
 from milemark.learn.heads import TableHead
 from milemark.learn.inputs import Mirror, flatten
 from milemark.learn.policy import Policy
-from milemark.learn.teaching import Teacher
+from milemark.learn.teaching import CHOICE, Teacher
 from milemark.learn.worlds import TrainingWorld
 from milemark.sim.memory.bank import MapBank
 from milemark.sim.observation import Observation
@@ -64,7 +64,8 @@ class TrainingEnv:
         has_no_log = is_generated | [bool(world.spec.scene.missions) for world in worlds]
         kinds = np.column_stack([has_no_log[sim.world], is_alone])
         self._kinds = torch.tensor(kinds, dtype=torch.float32, device=sim.device)
-        self.has_no_log = self._kinds[:, 0].bool()  # of each row
+        self.is_generated = torch.tensor(is_generated[sim.world], device=sim.device)  # by row
+        self._is_not_a_scenario = (self.is_generated | ~self._kinds[:, 0].bool())[:, None]
         self._hindsight_scales = torch.tensor(HINDSIGHT_SCALES, device=sim.device)
         self._mirrored = slice(0)
         random = np.random.default_rng(seed)
@@ -102,11 +103,15 @@ class TrainingEnv:
         return torch.cat([logged, self._kinds], dim=1)
 
     def advice(self, teacher: Teacher) -> Tensor:
-        """Return what a teacher says of each row, as that row sees its world."""
+        """Return what a teacher says of each row, as that row sees its world.
+
+        In a scenario it gives only its ceilings: a pupil's failures are often its teacher's too.
+        """
         head = self._policy.head
         assert isinstance(head, TableHead)
         advice = teacher.advise(head.table(self.obs._asdict()))
         advice[self._mirrored] = advice[self._mirrored][..., head.mirrored_slots(advice.device)]
+        advice[:, CHOICE] *= self._is_not_a_scenario
         return advice
 
     def step(self, samples: Tensor, feedback: Sequence[Tensor]) -> None:

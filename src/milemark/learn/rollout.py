@@ -162,7 +162,7 @@ class RolloutBuffer:
             advantages=_standardised(estimates, active),
             returns=estimates + self._value[:-1],
             advice=self._advice,
-            has_no_log=self._env.has_no_log.expand_as(active),
+            has_no_log=self._env.is_generated.expand_as(active),
         )
         finished = feedback.truncated if self._on_route else feedback.terminated
         counted = {

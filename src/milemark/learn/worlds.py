@@ -177,7 +177,9 @@ class WorldSampler:
     def _vary(self, number: int, variant: int) -> WorldSpec:
         scene, agents, _ = self._scenario(number)
         if variant:
+            routes = self.packer.pack_scene(scene).routes
             scene = varied(scene, np.random.default_rng(seed_of(self._seed, number, variant)))
+            self.packer.pack_scene(scene).routes = routes  # the missions are the same
         for mission in scene.missions:
             self.packer.route_of(scene, mission.agent)
         return WorldSpec(scene, agents)

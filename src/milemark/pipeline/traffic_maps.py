@@ -79,6 +79,9 @@ def account_maps(
     for row in read_selection(selection):
         if row.split is Split.VALIDATION:
             out.ledger.add(Row(Unit.MAP, row.scene, "", Reason.HELD_OUT, "it is for validation"))
+        elif row.named:  # hundreds of found failures would crowd out the logs' maps
+            detail = "it is a scenario, which is practised as it is"
+            out.ledger.add(Row(Unit.MAP, row.scene, "", Reason.NOT_SAMPLED, detail))
         else:
             offered.append((not row.is_map, rank_of("maps", row.scene), row.scene))
     ranked = [scene for *_, scene in sorted(offered)]

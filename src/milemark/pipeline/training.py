@@ -19,7 +19,7 @@ from milemark.learn.policy import POLICY_FILE, save_policy
 from milemark.learn.policy_file import read_policy_file
 from milemark.learn.trainer import Trainer, TrainJob
 from milemark.learn.worlds import Corpus
-from milemark.pipeline.fine_tuning import load_parent
+from milemark.pipeline.fine_tuning import failed_scenarios, favouring, load_parent
 from milemark.pipeline.held_out import training_groups
 from milemark.pipeline.learned import account_episodes, curves_of, expect_episodes
 from milemark.pipeline.output import Output
@@ -82,7 +82,10 @@ def training_job(
     parent = load_parent(start, config.network, SimConfig(**job.store.about["sim"]))
     # With its parent's seed, it would draw the worlds that its parent began with.
     seed = seed_of(seed, file_hash(start))
-    return job._replace(config=config.fine_tuned(), seed=seed, start=parent.state_dict())
+    corpus = favouring(corpus, failed_scenarios(corpus, parent))
+    return job._replace(
+        corpus=corpus, config=config.fine_tuned(), seed=seed, start=parent.state_dict()
+    )
 
 
 def checkpoint_file(checkpoints: Path, recipe_key: object, job: TrainJob) -> Path:
@@ -131,5 +134,5 @@ def train(
     save_policy(trainer.policy, out.folder / POLICY_FILE)
     account_episodes(trainer.batches, trainer.state, trainer.policy, out)
     out.metrics["ppo_decisions"] = trainer.state.decisions
-    out.metrics["scenarios"] = len(job.corpus.scenarios)
+    out.metrics["scenarios"] = len(set(job.corpus.scenarios))
     checkpoint.unlink()

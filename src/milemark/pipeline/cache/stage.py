@@ -39,7 +39,6 @@ from milemark.store.features import FEATURE_INDEX, FEATURES_FOLDER, feature_id, 
 from milemark.store.scenes import INDEX, INDEX_FILE, SCENES_FOLDER, SceneRef, SceneStore
 
 BYTES_PER_WORKER = 16 * 2**20  # less than this is read before a worker has started
-SCENES_PER_WORKER = 256
 
 
 class _Corpus:
@@ -61,10 +60,7 @@ class _Corpus:
             self._scenes.complete(missing, unread, executor)
             if self.features:
                 listed = ((number, self.refs(number)) for number in range(len(self.buckets)))
-                unbuilt = {
-                    n: len(refs) for n, refs in listed if refs and not self.features.has(refs)
-                }
-                executor.grow(sum(unbuilt.values()) // SCENES_PER_WORKER)
+                unbuilt = [n for n, refs in listed if refs and not self.features.has(refs)]
                 self.features.complete(unbuilt, self.refs, executor)
 
     def read(self, bucket: int) -> tuple[Path, list[tuple[Log, FileResult]]]:
