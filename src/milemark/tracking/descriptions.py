@@ -11,6 +11,7 @@ from typing import Any
 
 from milemark import __version__
 from milemark.tracking.records import RunRecord
+from milemark.tracking.rounds import Round
 
 SYNTHETIC = "synthetic demo logs"
 MAX_LISTED = 10  # sources, where a shell's pattern may give thousands
@@ -127,3 +128,12 @@ def funnel_text(counts: Mapping[str, Mapping[str, Any]]) -> list[str]:
             lost = ", ".join(f"{n:,} `{reason}`" for reason, n in losses)
             rows.append([stage, unit, f"{count['in']:,}", f"{count['kept']:,}", lost])
     return _table(rows)
+
+
+def round_text(own: Round) -> list[str]:
+    """Return a round of `improve` in Markdown."""
+    lines = [own.headline(), "", own.decision, ""]
+    if rows := own.table():
+        lines += [*_table(rows), "", f"The run {own.run} trained and scored the candidate."]
+    lines.append("Under Artifacts, `report.html` plays the champion's failures.")
+    return lines + ["`changes.json` names what is mended and added."] * bool(rows)

@@ -33,6 +33,7 @@ from milemark.tracking.records import (
     now,
 )
 from milemark.tracking.registry import POLICY_PATH, Registry, Scored, hash_tag
+from milemark.tracking.rounds import Round
 from milemark.viz.stamp import stamped
 
 _ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
@@ -154,6 +155,22 @@ class MlflowLog:
             self._log(run_id, record.started, metrics | _headlines(record.metrics), record.settings)
             self._client.log_inputs(run_id, [_dataset("eval", record.sources, record.data_hash)])
 
+    def write_round(self, own: Round, artifacts: Path) -> None:
+        """Log a finished round of `improve` as a run of its own, unless that has been done."""
+        known = self._client.search_runs([self._experiment], f"tags.`{_RUN_TAG}` = '{own.id}'")
+        if known and known[0].info.status != "RUNNING":
+            return
+        tags = {_RUN_TAG: own.id, _STAGE_TAG: "improve", "milemark.pipeline_run": own.run}
+        tags |= descriptions.origin_tags(self._workspace, "milemark improve")
+        tags[_NOTE_TAG] = "\n".join(descriptions.round_text(own))[:_LONGEST_VALUE]
+        name = f"improve, round {own.number} ({own.id.rpartition('-')[2]})"
+        run_id = (known[0].info if known else self._create(name, own.started, tags)).run_id
+        with self._ending(run_id, Status.FINISHED, _milliseconds(now())):
+            self._client.log_artifacts(run_id, str(artifacts))
+            self._client.log_dict(run_id, msgspec.to_builtins(own.changes), "changes.json")
+            versions = {"champion": own.champion, "candidate": own.candidate}
+            self._log(run_id, own.started, own.metrics(), versions)
+
     def fetch_rows(self, name: str, folder: Path) -> Path:
         """Download the rows of the run or the evaluation whose id ends in `name`."""
         query = f"tags.`{_RUN_TAG}` like '%{name}' and tags.`{_STAGE_TAG}` = 'evaluate'"
@@ -209,6 +226,8 @@ class MlflowLog:
             if file.suffix == ".safetensors":
                 hashes = record.summary.inputs | record.summary.outputs
                 tags = {hash_tag(path): value for path, value in hashes.items()}
+                if run.params.get("train", {}).get("start_from"):
+                    tags |= self.registry.parent_tags(file)
                 self.registry.register(child, file, tags | {_RUN_TAG: run.id})
                 continue
             if file.suffix == ".html":
@@ -231,7 +250,7 @@ class MlflowLog:
             return
         settings = convert(EvaluateConfig, run.params.get("evaluate", {}), "evaluate")
         config = convert(PromoteConfig, run.params.get("promote", {}), "promote")
-        scored = Scored(child, metrics, rows, settings)
+        scored = Scored(child, metrics, rows, settings, journal.objection())
         journal.save_promotion(self.registry.promote(version, scored, config))
 
     def _log_data(self, parent: str, run: RunRecord, stages: Mapping[str, StageRecord]) -> None:

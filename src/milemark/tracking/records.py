@@ -198,6 +198,14 @@ class Journal:
     def artifacts(self, stage: str) -> Path:
         return self.folder / "artifacts" / stage
 
+    def save_objection(self, objection: str) -> None:
+        write_whole(self.folder / "objection", objection.encode())
+
+    def objection(self) -> str:
+        """Return what `improve` found against promoting the run's policy, if anything."""
+        file = self.folder / "objection"
+        return file.read_text() if file.exists() else ""
+
     def save_promotion(self, decision: str) -> None:
         write_whole(self.folder / "promotion", decision.encode())
 

@@ -46,6 +46,7 @@ class Scored(NamedTuple):
     metrics: Mapping[str, float]
     rows: Path
     config: EvaluateConfig
+    objection: str = ""  # of the trial that `improve` holds
 
 
 class Registry:
@@ -58,6 +59,21 @@ class Registry:
         if not self._client.search_registered_models(f"name = '{name}'"):
             return {}
         return {k: str(v) for k, v in self._client.get_registered_model(name).aliases.items()}
+
+    def champion(self) -> str | None:
+        return self._aliases(MODEL_NAME).get(CHAMPION)
+
+    def decision(self, version: str) -> str:
+        """Return what was last decided of a version's promotion, or "" if it was never judged."""
+        return self._tags(version).get(_PROMOTION_TAG, "")
+
+    def parent_tags(self, policy: Path) -> dict[str, str]:
+        """Return the tags that name what a policy file was trained on from."""
+        from milemark.learn.policy_file import read_policy_file  # imports PyTorch
+
+        digest = read_policy_file(policy).about.get("parent")
+        tags = {"hash.parent": digest, "milemark.parent": digest and self.version_of(digest)}
+        return {name: value for name, value in tags.items() if value}
 
     def register(self, run_id: str, policy: Path, tags: dict[str, str]) -> None:
         """Make a policy file a new version, unless this run has made one."""
@@ -81,7 +97,7 @@ class Registry:
         Versions whose files are in another workspace come last, as they may go with its folder.
         """
         query = f"name = '{MODEL_NAME}' and tags.`{hash_tag(POLICY_PATH)}` = '{policy_hash}'"
-        champion = self._aliases(MODEL_NAME).get(CHAMPION)
+        champion = self.champion()
 
         def preference(found: Any) -> tuple[bool, bool, int]:
             is_lasting = not is_in_other_workspace(found.source, self._state)
@@ -154,6 +170,8 @@ class Registry:
         """Return whether a policy has earned the champion's place, and why."""
         if missed := misses_threshold(scored.metrics, config):
             return False, missed
+        if scored.objection:
+            return False, scored.objection
         if champion is None:
             return True, meets_thresholds(scored.metrics)
         with tempfile.TemporaryDirectory() as temporary:
@@ -182,7 +200,7 @@ class Registry:
         if own.slice:
             settings = " and ".join(own.slice)
             return f"Version {version} is not judged for promotion: {settings} chose only a slice."
-        champion = self._aliases(MODEL_NAME).get(CHAMPION)
+        champion = self.champion()
         crowned = f"Version {version} is the champion: models:/{MODEL_NAME}@{CHAMPION}"
         if champion == version:
             if not self._is_only_a_look(champion, scored, own):
