@@ -12,6 +12,7 @@ from milemark.base.errors import MilemarkError
 from milemark.runner.older_outputs import older_note
 from milemark.runner.runs import RunView
 from milemark.settings.templates import DRIVING, TRACES, template_of
+from milemark.tracking.descriptions import listed
 from milemark.tracking.records import Status
 from milemark.viz.figures import (
     FIGURES,
@@ -166,11 +167,7 @@ def run_funnel(view: RunView) -> list[str]:
         for name, record in view.stages.items()
         if record is None or record.status is not Status.FINISHED
     }
-    data = (
-        "synthetic demo logs"
-        if view.run.is_synthetic
-        else ", ".join(map(str, view.run.params["sources"]))
-    )
+    data = "synthetic demo logs" if view.run.is_synthetic else listed(view.run.params["sources"])
     failures = (
         msgspec.structs.asdict(f) for record in view.records for f in record.summary.failures
     )

@@ -12,6 +12,7 @@ from milemark.settings.templates import template_of
 from milemark.store.workspace import Workspace
 from milemark.tracking import sql
 from milemark.tracking.addresses import database_url
+from milemark.tracking.descriptions import listed
 from milemark.tracking.queries import PastRun, past_run, recent_runs
 from milemark.viz.figures import MODES
 
@@ -19,7 +20,7 @@ LISTED = 20
 
 
 def _data(past: PastRun) -> str:
-    return ", ".join(past.run["settings"].get("sources") or ["synthetic"])
+    return listed(past.run["settings"].get("sources") or ["synthetic"])
 
 
 def _headline(past: PastRun) -> str:
