@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+import milemark
 from milemark.readers.problems import BadInput
 from milemark.readers.scenarionet import decode
 from milemark.scene import AgentKind, Link, MapKind, SignalState
@@ -140,6 +141,69 @@ def test_converted_nuplan_is_grouped_by_drive_and_its_lights_stand_where_their_l
     assert scene.recording == "2021.05.12.22.00.38_veh-35"
     assert (scene.signals.stop_point + scene.origin).tolist() == [[1020, 0, 0]]
     assert set(scene.signals.state[0]) == {SignalState.STOP}
+
+
+def converted(dataset, features):
+    window = description() | {"dynamic_map_states": {}, "map_features": features}
+    window["metadata"]["dataset"] = dataset
+    return window
+
+
+def test_a_nuscenes_track_does_not_stop_dead_where_it_ends():
+    window = converted("nuscenes", {})
+    window["tracks"]["9"]["state"]["velocity"][[2, 7, -1]] = 0  # step 3 is absent
+    scene = decode(pickle.dumps(window))
+    assert scene.agents.velocity[1, :, 0].tolist() == [10, 10, 10, 0, 10, 10, 10, 0, 10, 10, 10, 10]
+    assert ("derived_motion", 1) in [note[:2] for note in scene.notes]
+
+
+def test_converted_nuplan_has_its_limits_and_route_and_only_adjacent_neighbours(tmp_path):
+    features = {
+        name: line(
+            "LANE_SURFACE_STREET",
+            (990, y),
+            (1040, y),
+            left_neighbor=[other for other in "123" if other != name],
+            speed_limit_mps=11.5,
+            is_sdc_route=name == "2",
+        )
+        for name, y in (("1", 0), ("2", -3.5), ("3", -7))
+    }
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(converted("nuplan", features)))
+    (scene,) = milemark.read(tmp_path)
+    assert scene.map.speed_limit.tolist() == [11.5] * 3
+    assert scene.map.on_route.tolist() == [False, True, False]
+    assert {(a, b) for a, b, link in links(scene) if link == Link.LEFT} == {(2, 1), (3, 2)}
+
+
+def test_converted_argoverse2_has_whole_outlines_no_limit_and_assumed_sizes():
+    clockwise = [(0, 0), (0, 9), (4, 9), (4, 30), (8, 30), (8, 9), (20, 9), (20, 0), (0, 0)]
+    island = [(1, 1), (3, 1), (3, 3), (1, 1)]
+    pieces = [clockwise[:2], clockwise[2:4], clockwise[4:8], clockwise[8:], island[:2], island[2:]]
+    features = {f"boundary_{k}": line("UNKNOWN_LINE", *piece) for k, piece in enumerate(pieces)}
+    features["1"] = line("LANE_SURFACE_STREET", (0, 5), (20, 5), speed_limit_mph=85.0)
+    scene = decode(pickle.dumps(converted("av2", features)))
+    edges = [(scene.map.polyline(i) + scene.origin)[::-1, :2].tolist() for i in (0, 1)]
+    assert edges == [np.array(ring).tolist() for ring in (clockwise, island)]
+    assert (len(scene.map), scene.map.speed_limit[2], scene.assumed_sizes) == (3, 0, True)
+    assert ("stand_in_limit", 1) in [note[:2] for note in scene.notes]
+
+
+def test_a_transposed_array_is_read_as_numpy_2_4_pickles_it():
+    window = description()
+    state = window["tracks"]["9"]["state"]
+    stored = np.ascontiguousarray(state["position"].T)
+    arguments = stored.tobytes(), stored.dtype, stored.shape, "K", (1, 0)
+    state["position"] = Calls(stored.__reduce_ex__(5)[0], *arguments)
+    scene = decode(pickle.dumps(window, 5))
+    assert (scene.agents.position[1, 5] + scene.origin).tolist() == [1005, 0, 1]
+
+
+def test_a_folder_of_only_an_index_says_where_its_scenes_lie(tmp_path):
+    mapping = {"a.pkl": "../all/all_0", "b.pkl": "../all/all_0", "c.pkl": "../all/all_1"}
+    (tmp_path / "dataset_mapping.pkl").write_bytes(pickle.dumps(mapping))
+    with pytest.raises(milemark.MilemarkError, match=r"3 scenes .* ../all/all_0, ../all/all_1;"):
+        list(milemark.read(tmp_path))
 
 
 class Calls:

@@ -13,7 +13,7 @@ import milemark
 from milemark import MilemarkError, SimConfig, Simulator, TrafficConfig, generate_traffic
 from milemark.scenarios.lane_survey import Obstacle
 from milemark.scenarios.traffic import NoTraffic, TrafficMap
-from milemark.scene import SignalState
+from milemark.scene import Signals, SignalState
 from support.driving import assert_same, coast
 from support.real_data import WAYMO, needs_waymo
 from support.roads import bend, edge, lane, road_scene, straight
@@ -138,6 +138,24 @@ def test_a_signal_plan_gives_one_axis_green_at_a_time_with_amber_and_all_red_bet
         assert len(ends_of_green) >= 2
         assert all((own[end + 1 : end + 30] == SignalState.CAUTION).all() for end in ends_of_green)
     assert not len(generate_traffic(town, replace(ORDERLY, signals=0)).scene.signals)
+
+
+def test_lights_that_a_map_groups_change_together_and_apart_from_the_others(town):
+    index = {name: i for i, name in enumerate(town.map.id.tolist())}
+    lit = [10, 21, 22, 23]  # the first stands before the junction
+    groups = np.array([(index[name], group) for name, group in zip(lit, (0, 0, 1, 2), strict=True)])
+    points = np.array([town.map.polyline(index[name])[0] for name in lit])
+    unknown = np.zeros((4, 1), np.uint8)
+    grouped = replace(
+        town,
+        map=replace(town.map, light_groups=groups),
+        signals=Signals(np.array(lit), points, unknown, unknown > 0),
+    )
+    signals = generate_traffic(grouped, replace(ORDERLY, seconds=120)).scene.signals
+    green = dict(zip(signals.lane_id.tolist(), signals.state == SignalState.GO, strict=True))
+    assert all(np.array_equal(green[20], green[name]) for name in (30, 21, 31))
+    assert all(own.any() for own in green.values())
+    assert np.sum([green[20], green[22], green[33]], axis=0).max() == 1
 
 
 def test_erratic_cars_are_not_the_callers_and_stop_on_an_open_road():

@@ -54,7 +54,10 @@ class _DataType:
 
 
 class PickledArray:
-    """An array as pickled. `state` is version, shape, data type, Fortran order, and content."""
+    """An array as pickled. `state` is version, shape, data type, layout and content.
+
+    The layout is true for Fortran's order, or is the permutation to apply to the stored axes.
+    """
 
     __slots__ = ("state",)
 
@@ -65,17 +68,20 @@ class PickledArray:
         self.state = state
 
     def load(self) -> Array:
-        _, shape, dtype, fortran, content = self.state
-        return np.frombuffer(_raw(content), dtype.resolve()).reshape(
-            shape, order="F" if fortran else "C"
-        )
+        _, shape, dtype, layout, content = self.state
+        flat = np.frombuffer(_raw(content), dtype.resolve())
+        if isinstance(layout, tuple):
+            return flat.reshape(shape).transpose(layout)
+        return flat.reshape(shape, order="F" if layout else "C")
 
 
 class _BufferedArray(PickledArray):
-    """Protocol 5 gives an array's state as arguments."""
+    """Protocol 5 gives an array's state as arguments, and the axes' order if it is transposed."""
 
-    def __init__(self, content: bytes, dtype: _DataType, shape: object, order: str) -> None:
-        self.state = (1, shape, dtype, order == "F", content)
+    def __init__(
+        self, content: bytes, dtype: _DataType, shape: object, order: str, axes: object = None
+    ) -> None:
+        self.state = (1, shape, dtype, axes if order == "K" else order == "F", content)
 
 
 class _Scalar(_Inert):
@@ -140,6 +146,8 @@ def as_array(value: Any) -> Array:
     """Return a pickled array, a list of numbers or a list of such rows as an array."""
     if isinstance(value, PickledArray):
         return value.load()
+    if isinstance(value, np.ndarray):
+        return value
     if len(value) and isinstance(value[0], list | tuple | PickledArray):
         rows = [row.load() if isinstance(row, PickledArray) else row for row in value]
         check_limit(sum(map(len, rows)) * 8, MAX_SCENE_BYTES, "bytes in one list")
@@ -162,10 +170,10 @@ def joined(values: Sequence[Any]) -> tuple[Array, list[int]] | None:
     """
     if not values or not set(map(type, values)) <= {PickledArray, _BufferedArray}:
         return None
-    _, shapes, dtypes, fortran, contents = zip(*[value.state for value in values], strict=True)
+    _, shapes, dtypes, layouts, contents = zip(*[value.state for value in values], strict=True)
     rows = {shape[1:] for shape in set(shapes)}
     types = {dtype.resolve() for dtype in set(dtypes)}
-    if len(rows) > 1 or len(types) > 1 or any(fortran):
+    if len(rows) > 1 or len(types) > 1 or any(layouts):
         return None
     check_limit(sum(map(len, contents)), MAX_SCENE_BYTES, "bytes of arrays")
     lengths = [shape[0] for shape in shapes]

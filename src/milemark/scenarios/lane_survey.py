@@ -136,7 +136,7 @@ def _junctions(network: LaneNetwork, crossed: Array) -> list[Junction]:
         entries = np.array(
             [lane for lane in lanes if group.isdisjoint(predecessors.get(lane, ()))], np.int64
         )
-        xy = network.points[np.isin(network.lane, lanes), :2]
+        xy = network.points[np.concatenate([network.point_range(lane) for lane in lanes]), :2]
         ways = network.direction[network.start[entries]]
         sides = (~np.triu(ways @ ways.T > 0.8, 1).any(axis=0)).sum()
         compact = np.ptp(xy, axis=0).max() <= MAX_JUNCTION

@@ -1,18 +1,23 @@
 """ASAM OpenDRIVE road networks, as scenes of one step with a map and no agents."""
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from milemark.ledger.notes import NoteKind, noted
 from milemark.readers import xml_files
 from milemark.readers.assemble import assemble, no_lights, no_tracks
+from milemark.readers.lane_links import with_successors
 from milemark.readers.listing import LogFile
+from milemark.readers.opendrive.controls import signal_notes, signs, with_lights
 from milemark.readers.opendrive.edges import road_edges
-from milemark.readers.opendrive.joints import joints
+from milemark.readers.opendrive.joints import joints, keeps_left
 from milemark.readers.opendrive.lanes import LaneGraph
-from milemark.readers.opendrive.markings import painted_lines, stop_signs, unknown_types
+from milemark.readers.opendrive.markings import painted_lines, unknown_types
+from milemark.readers.opendrive.signals import Meaning, on_roads, read_signals
 from milemark.readers.opendrive.strips import read_roads
 from milemark.readers.polylines import road_map
-from milemark.readers.problems import XML_MARKS, malformed
+from milemark.readers.problems import XML_MARKS
 from milemark.readers.protocol import Reader
 from milemark.readers.sources import printable
 from milemark.scene import TIME_STEP, Scene
@@ -23,14 +28,24 @@ FORMAT = "opendrive"
 def decode(content: bytes, name: str) -> Scene:
     """Return the network as a scene that has `name` for its location and, if any, its id."""
     root = xml_files.parse(content, "OpenDRIVE")
-    roads = read_roads(root)
-    if not roads:
-        raise malformed("it has no roads")
-    graph = LaneGraph(roads.values(), joints(root, roads))
+    signals, unread, notes = read_signals(root)
+    speed_signs = defaultdict(list)
+    for place in (
+        p for signal in signals if signal.meaning is Meaning.SPEED for p in signal.places
+    ):
+        speed_signs[place.road].append(place.s)
+    roads, road_notes = read_roads(root, speed_signs)
+    signals, lost = on_roads(signals, {road.element for road in roads.values()})
+    rule = "LHT" if keeps_left(root, roads) else "RHT"
+    if rule == "LHT":
+        without_rule = sum(not road.element.get("rule") for road in roads.values())
+        detail = "no rule is stated, and junctions are entered on the left"
+        notes += noted(NoteKind.LEFT_HAND_TRAFFIC, without_rule, detail)
+    graph = LaneGraph(roads.values(), joints(root, roads), signals, rule)
     lines = graph.polylines() + road_edges(roads.values())
     for road in roads.values():
         lines += painted_lines(road)
-        lines += stop_signs(road, graph)
+    lines += signs(signals, graph)
     scene = assemble(
         scene_id=name,
         format_name=FORMAT,
@@ -41,12 +56,14 @@ def decode(content: bytes, name: str) -> Scene:
         signals=no_lights(1),
         has_heights=True,
     )
-    return replace(scene, location=name).with_notes(graph.notes + unknown_types(root))
+    notes += graph.notes + signal_notes(signals, unread + lost, graph) + unknown_types(root)
+    scene = replace(scene, location=name).with_notes(road_notes + notes)
+    return with_lights(with_successors(scene), signals, graph)
 
 
 class OpenDriveReader(Reader):
     name = FORMAT
-    suffixes = (".xodr",)
+    suffixes = (".xodr", ".xodrz")
 
     def name_key(self, file_name: str) -> str:
         """A network's header seldom names it, so a file called `*.xodr` lends it its name."""

@@ -11,6 +11,8 @@ from milemark.readers.problems import MAX_DISTANCE, malformed
 from milemark.readers.xml_files import Element
 
 FINE_STEP = 0.1  # metres between the samples of a curve that has no closed form
+STUB = 0.5  # metres: a shorter first or last geometry that turns back is a flaw
+KINK = 0.5  # the cosine of that turn
 
 
 def attribute(element: Element, name: str, default: float | None = None) -> float:
@@ -90,13 +92,25 @@ def _local_pose(geometry: Element, ds: Array) -> tuple[Array, Array]:
     return np.interp(ds, along, point), np.interp(ds, along, heading)
 
 
+def _is_kink(parts: list[Element], index: int) -> bool:
+    """Return whether a geometry is a stub that turns back, which swings the lanes over."""
+    if attribute(parts[index], "length") >= STUB:
+        return False
+    before, after = parts[max(index, 1) - 1], parts[max(index, 1)]
+    _, turn = _local_pose(before, np.array([attribute(before, "length")]))
+    return math.cos(attribute(after, "hdg") - attribute(before, "hdg") - turn[0]) < KINK
+
+
 class ReferenceLine:
     """A road's line in plan, with its elevation and its banking."""
 
     def __init__(self, road: Element) -> None:
-        self._parts = sorted(road.findall("planView/geometry"), key=lambda e: attribute(e, "s"))
+        parts = sorted(road.findall("planView/geometry"), key=lambda e: attribute(e, "s"))
+        kinks = [parts[k] for k in (0, len(parts) - 1) if len(parts) > 1 and _is_kink(parts, k)]
+        self.kinks = [attribute(part, "s") for part in kinks]  # which are left out
+        self._parts = [part for part in parts if part not in kinks]
         if not self._parts:
-            raise malformed(f"road {road.get('id')!r} has no geometry")
+            raise malformed("it has no geometry")
         self._starts = [attribute(part, "s") for part in self._parts]
         self._elevation = Cubics(road.findall("elevationProfile/elevation"))
         self._roll = Cubics(road.findall("lateralProfile/superelevation"))

@@ -8,17 +8,17 @@ import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.ledger.notes import NoteKind, noted
+from milemark.readers.opendrive.curves import in_force
 from milemark.readers.opendrive.joints import END, START, Joint, gap
-from milemark.readers.opendrive.strips import Road, Stretch, Strip
+from milemark.readers.opendrive.signals import Meaning, Place, Signal
+from milemark.readers.opendrive.strips import SPACING, TRAFFIC_TYPES, Road, Stretch, Strip
 from milemark.readers.polylines import Polyline
 from milemark.scene import LaneType, MapKind
 
-TRAFFIC_TYPES = {
-    *("driving", "bidirectional", "entry", "exit", "mwyentry", "mwyexit"),
-    *("onramp", "offramp", "connectingramp", "sliplane", "bus", "taxi", "hov"),
-}
 LANE_TYPES = TRAFFIC_TYPES | {"biking"}
 WIDEST_JOINT = 2.5  # metres between two centre lines that are said to meet
+# The ways in which a lane is driven, True being along s, by RoadRunner's `travelDir`.
+_TRAVEL = {"forward": (True,), "backward": (False,), "bidirectional": (True, False)}
 
 
 class Course(NamedTuple):
@@ -32,38 +32,50 @@ class Course(NamedTuple):
         return self.strip.centre if self.forward else self.strip.centre[::-1]
 
 
-def _courses(road: Road, stretch: Stretch) -> Iterator[Course]:
-    lanes = [strip for strip in stretch.strips.values() if strip.id]
+def _ways(strip: Strip, keeps_left: bool) -> tuple[bool, ...]:
+    """Return the ways in which a strip is driven. The standard's `direction` comes first."""
+    usual, direction = (strip.id < 0) != keeps_left, strip.element.get("direction")
+    if strip.type == "bidirectional" or direction == "both":
+        return True, False
+    if direction == "reversed":
+        return (not usual,)
+    stated = next(strip.element.iter("vectorLane"), {}).get("travelDir", "")
+    return _TRAVEL.get(stated, (usual,))
+
+
+def _courses(stretch: Stretch, keeps_left: bool) -> Iterator[Course]:
+    lanes = [strip for strip in stretch.strips.values() if strip.id and strip.type in LANE_TYPES]
     has_one_way_lanes = any(strip.type in TRAFFIC_TYPES - {"bidirectional"} for strip in lanes)
     for strip in lanes:
-        if strip.type not in LANE_TYPES:
-            continue
-        direction = strip.element.get("direction")
         if strip.type == "bidirectional" and has_one_way_lanes:
             continue  # a centre turn lane, which is no way to go anywhere
-        if strip.type == "bidirectional" or direction == "both":
-            yield Course(strip, True)
-            yield Course(strip, False)
-        else:
-            usual = (strip.id < 0) != (road.element.get("rule") == "LHT")
-            yield Course(strip, usual != (direction == "reversed"))
+        for forward in _ways(strip, keeps_left):
+            yield Course(strip, forward)
 
 
 class LaneGraph:
-    """Lanes run as far as they can within a road: to a fork, a merge or a change of limit."""
+    """Lanes run as far as they can within a road: to a fork, a merge or a change of limit.
 
-    def __init__(self, roads: Iterable[Road], joints: Iterable[Joint]) -> None:
+    `rule` is "RHT" or "LHT", for the roads that state none. The `signals` must be on these roads.
+    """
+
+    def __init__(
+        self, roads: Iterable[Road], joints: Iterable[Joint], signals: Iterable[Signal], rule: str
+    ) -> None:
+        self._roads = {road.element: road for road in roads}
         self._place = {
             course: (road, stretch)
-            for road in roads
+            for road in self._roads.values()
             for stretch in road.stretches
-            for course in _courses(road, stretch)
+            for course in _courses(stretch, (road.element.get("rule") or rule) == "LHT")
         }
         self._onward: dict[Course, list[Course]] = defaultdict(list)
         self._entering: dict[Course, list[Course]] = defaultdict(list)
         broken = {frozenset(joint) for joint in joints if not self._join(joint)}
         detail = f"linked lanes lie over {WIDEST_JOINT} m apart, or meet head on"
         self.notes = noted(NoteKind.BROKEN_LINKS, len(broken), detail)
+        self._limit = {course: course.strip.speed_limit for course in self._place}
+        self._apply_speed_signs(signal for signal in signals if signal.meaning is Meaning.SPEED)
         self._chains = self._find_chains()
         self._lane_of = {course: i for i, chain in enumerate(self._chains) for course in chain}
 
@@ -82,6 +94,58 @@ class LaneGraph:
                     self._entering[after].append(before)
         return joined
 
+    def road_at(self, place: Place) -> Road:
+        return self._roads[place.road]
+
+    def courses_at(self, place: Place) -> list[Course]:
+        """Return the courses for which a signal holds, each as it goes on from the signal's s.
+
+        RoadRunner's references face away from their lanes, so named lanes outrank the orientation.
+        """
+        stretches = self.road_at(place).stretches
+        starts = [stretch.s[0] for stretch in stretches]
+        valid = [
+            course
+            for forward, s in ((True, place.s), (False, place.s - 1e-3))
+            for strip in stretches[max(int(in_force(starts, s)), 0)].strips.values()
+            if (course := Course(strip, forward)) in self._place
+            and (not place.lanes or any(low <= strip.id <= high for low, high in place.lanes))
+        ]
+        facing = [course for course in valid if course.forward in place.ways]
+        return facing or (valid if place.lanes else [])
+
+    def point_at(self, course: Course, s: float) -> Array:
+        """Return the point [3] on a course's centre line that is nearest the road's `s`."""
+        _, stretch = self._place[course]
+        return np.array([np.interp(s, stretch.s, axis) for axis in course.strip.centre.T])
+
+    def _apply_speed_signs(self, signs: Iterable[Signal]) -> None:
+        """Give each sign's limit to the lanes beyond it, up to the next sign.
+
+        It also ends at a junction, and where the road or the lane states a limit anew.
+        """
+        signed: dict[Course, float | None] = {}
+        for place, limit in [(place, sign.limit) for sign in signs for place in sign.places]:
+            for course in self.courses_at(place):
+                road, _ = self._place[course]
+                to_end = road.stretches[END].s[END] - place.s if course.forward else place.s
+                beyond = self._onward[course] if to_end <= SPACING else [course]
+                signed.update(dict.fromkeys(beyond, limit))
+        for first, limit in signed.items():
+            waiting, seen = [first], {first}
+            while limit and waiting:
+                course = waiting.pop()
+                self._limit[course], (road, _) = limit, self._place[course]
+                for after in self._onward[course]:
+                    next_road, stated = self._place[after][0], after.strip.speed_limit
+                    if next_road is road:
+                        holds = stated == course.strip.speed_limit
+                    else:
+                        holds = not stated and not next_road.junction
+                    if holds and after not in signed and after not in seen:
+                        waiting.append(after)
+                        seen.add(after)
+
     def _continuation(self, course: Course) -> Course | None:
         """Return the course that is the same lane further on, if there is one."""
         if len(self._onward[course]) != 1:
@@ -91,7 +155,9 @@ class LaneGraph:
         next_road, next_stretch = self._place[after]
         is_further = (next_stretch.s[0] - stretch.s[0]) * (1 if course.forward else -1) > 0
         is_same_way = next_road is road and after.forward == course.forward and is_further
-        is_alike = after.strip.speed_limit == course.strip.speed_limit
+        is_alike = self._limit[after] == self._limit[course] and self._type(after) == self._type(
+            course
+        )
         return after if is_same_way and is_alike and len(self._entering[after]) == 1 else None
 
     def _find_chains(self) -> list[list[Course]]:
@@ -116,10 +182,10 @@ class LaneGraph:
     def _speed_limit(self, chain: list[Course]) -> float:
         """A lane through a junction that states no limit has the lowest of the lanes it joins."""
         road, _ = self._place[chain[0]]
-        if chain[0].strip.speed_limit or not road.junction:
-            return chain[0].strip.speed_limit
+        if self._limit[chain[0]] or not road.junction:
+            return self._limit[chain[0]]
         joined = self._entering[chain[0]] + self._onward[chain[-1]]
-        return min((c.strip.speed_limit for c in joined if c.strip.speed_limit), default=0.0)
+        return min((self._limit[c] for c in joined if self._limit[c]), default=0.0)
 
     def _type(self, course: Course) -> LaneType:
         if course.strip.type == "biking":
@@ -127,9 +193,9 @@ class LaneGraph:
         road, _ = self._place[course]
         return LaneType.FREEWAY if road.is_motorway else LaneType.STREET
 
-    def lane_of(self, strip: Strip, forward: bool) -> int | None:
-        """Return the id of the lane that follows a strip this way."""
-        return self._lane_of.get(Course(strip, forward))
+    def lane_of(self, course: Course) -> int:
+        """Return the id of the lane that a course is part of."""
+        return self._lane_of[course]
 
     def polylines(self) -> list[Polyline]:
         """Return the lanes, numbered from 0."""

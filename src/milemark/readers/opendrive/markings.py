@@ -1,4 +1,4 @@
-"""The painted lines and stop signs of an OpenDRIVE road."""
+"""The painted lines of an OpenDRIVE road."""
 
 from collections.abc import Iterator
 
@@ -6,16 +6,14 @@ import numpy as np
 
 from milemark.ledger.notes import Note
 from milemark.readers.kinds import plain, unknown_map_types
-from milemark.readers.opendrive.curves import attribute, in_force
+from milemark.readers.opendrive.curves import attribute
 from milemark.readers.opendrive.edges import PAVED_TYPES
-from milemark.readers.opendrive.lanes import LaneGraph
-from milemark.readers.opendrive.strips import Road
+from milemark.readers.opendrive.strips import Road, children
 from milemark.readers.polylines import Polyline
 from milemark.readers.xml_files import Element
 from milemark.scene import MapKind
 
 SHORTEST_LINE = 0.25  # metres
-_STOP_SIGNS = ("206", "R1-1")  # German, which the standard's catalogue follows, and American
 _SUBTYPES = {  # a mark's type to Waymo's subtype in white, and in yellow
     "broken": (1, 4),
     "botts dots": (1, 4),
@@ -41,12 +39,11 @@ def unknown_types(root: Element) -> tuple[Note, ...]:
 def painted_lines(road: Road) -> Iterator[Polyline]:
     """Yield the marks, each of which lies on its lane's outer border."""
     for stretch in road.stretches:
-        ds = stretch.s - attribute(stretch.section, "s")
         for strip in stretch.strips.values():
-            marks = strip.element.findall("roadMark")
+            marks, ds = children(strip.element, "roadMark"), stretch.s - strip.start
             bounds = [attribute(mark, "sOffset", 0.0) for mark in marks] + [np.inf]
             for mark, begin, end in zip(marks, bounds, bounds[1:], strict=False):
-                span = np.clip([begin, end], ds[0], ds[-1])
+                span = max(begin, ds[0]), min(end, ds[-1])
                 kind = plain(mark.get("type", ""))
                 if kind not in _SUBTYPES or span[1] - span[0] < SHORTEST_LINE:
                     continue
@@ -54,26 +51,3 @@ def painted_lines(road: Road) -> Iterator[Polyline]:
                 points = np.column_stack([np.interp(stations, ds, axis) for axis in strip.outer.T])
                 subtype = _SUBTYPES[kind][mark.get("color") == "yellow"]
                 yield Polyline(MapKind.ROAD_LINE, points, subtype=subtype)
-
-
-def stop_signs(road: Road, graph: LaneGraph) -> Iterator[Polyline]:
-    """Yield the stop signs, with the lanes that face them and for which they are valid."""
-    for sign in road.element.findall("signals/signal"):
-        if sign.get("type") not in _STOP_SIGNS:
-            continue
-        s = attribute(sign, "s")
-        point, left = road.line.frame(np.array([s]))
-        stretch = road.stretches[max(int(in_force([part.s[0] for part in road.stretches], s)), 0)]
-        ranges = [
-            sorted((attribute(validity, "fromLane"), attribute(validity, "toLane")))
-            for validity in sign.findall("validity")
-        ]
-        ways = {"+": [True], "-": [False]}.get(sign.get("orientation", ""), [True, False])
-        lanes = [
-            graph.lane_of(strip, forward)
-            for strip in stretch.strips.values()
-            if not ranges or any(low <= strip.id <= high for low, high in ranges)
-            for forward in ways
-        ]
-        controls = [lane for lane in lanes if lane is not None]
-        yield Polyline(MapKind.STOP_SIGN, point + left * attribute(sign, "t"), controls=controls)

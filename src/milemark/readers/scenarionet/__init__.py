@@ -1,11 +1,14 @@
 """ScenarioNet's pickled scenario descriptions, which hold converted Waymo, nuScenes and nuPlan."""
 
+import posixpath
 import re
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from milemark.ledger.reasons import Reason
 from milemark.readers import pickles
 from milemark.readers.assemble import assemble
 from milemark.readers.boxes import with_ego_centred, with_objects_still
@@ -13,17 +16,21 @@ from milemark.readers.clock import on_even_clock, time_step
 from milemark.readers.listing import LogFile
 from milemark.readers.nuplan.files import drive_of
 from milemark.readers.prediction import with_prediction
-from milemark.readers.problems import malformed, parsing
+from milemark.readers.problems import BadInput, malformed, parsing
 from milemark.readers.protocol import Reader
 from milemark.readers.scenarionet.lights import read_lights
 from milemark.readers.scenarionet.road import read_road
-from milemark.readers.scenarionet.tracks import read_tracks, with_ego_lengthwise
+from milemark.readers.scenarionet.tracks import (
+    read_tracks,
+    with_ego_lengthwise,
+    without_false_stops,
+)
 from milemark.readers.scenarionet.values import text
 from milemark.scene import AgentKind, Scene
 
 FORMAT = "scenarionet"
-_LOGGED_AT_REAR_AXLE = ("nuscenes", "argoverse2", "av2")
-_INDEX_FILES = ("dataset_summary.pkl", "dataset_mapping.pkl")
+_LOGGED_AT_REAR_AXLE = ("nuscenes", "av2")
+_MAPPING, _SUMMARY = _INDEX_FILES = ("dataset_mapping.pkl", "dataset_summary.pkl")
 _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -60,7 +67,7 @@ def _with_metadata(scene: Scene, dataset: str, metadata: dict[str, Any]) -> Scen
 
 def _scene(description: dict[str, Any]) -> Scene:
     metadata = description.get("metadata", description)  # the oldest files keep it at the top
-    dataset = text(metadata.get("dataset", "waymo")).lower()
+    dataset = text(metadata.get("dataset", "waymo")).lower().replace("argoverse2", "av2")
     times = pickles.as_array(metadata.get("ts", ())).astype(np.float64).ravel()
     tracks, track_notes = read_tracks(description["tracks"], max(len(times), 1))
     road, road_notes, map_has_z = read_road(description["map_features"] or {}, dataset)
@@ -82,6 +89,10 @@ def _scene(description: dict[str, Any]) -> Scene:
     scene = _with_metadata(
         scene.with_notes(track_notes + road_notes + light_notes), dataset, metadata
     )
+    if dataset == "nuscenes":
+        scene = without_false_stops(scene)
+    if dataset == "av2":  # its converter gives each kind of agent one size
+        scene = replace(scene, assumed_sizes=True)
     if dataset in _LOGGED_AT_REAR_AXLE:
         scene = with_ego_centred(scene)
     if dataset == "nuplan":
@@ -97,12 +108,39 @@ def decode(content: bytes) -> Scene:
         return _scene(description)
 
 
+def _described_mapping(log: LogFile) -> str:
+    """Return what a data set's index of folders is, and where it says that the scenes lie."""
+    try:
+        mapping = pickles.load(log.content())
+    except BadInput:
+        mapping = None
+    folders = Counter(map(text, mapping.values())) if isinstance(mapping, dict) else Counter()
+    outside = sorted(name for name in folders if posixpath.normpath(name).startswith(("..", "/")))
+    if not outside:
+        return "ScenarioNet's index of a data set's folders, and no scene"
+    shown = ", ".join(name[:200] for name in outside[:3]) + (", ..." if len(outside) > 3 else "")
+    return (
+        f"ScenarioNet's index of {sum(folders[name] for name in outside):,} scenes that lie "
+        f"elsewhere, in {shown}; give those folders as sources"
+    )
+
+
 class ScenarioNetReader(Reader):
     name = FORMAT
     suffixes = (".pkl",)
 
     def promises(self, file_name: str) -> bool:
         return super().promises(file_name) and file_name not in _INDEX_FILES
+
+    def name_key(self, file_name: str) -> str:
+        return file_name if file_name in _INDEX_FILES else super().name_key(file_name)
+
+    def recognises(self, log: LogFile) -> bool:
+        if log.path.name == _MAPPING:
+            raise BadInput(Reason.NOT_A_LOG, _described_mapping(log))
+        if log.path.name == _SUMMARY:
+            raise BadInput(Reason.NOT_A_LOG, "ScenarioNet's summary of a data set, and no scene")
+        return super().recognises(log)
 
     def read(self, log: LogFile) -> Scene:
         return decode(log.content())

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from milemark.base.arrays import Array, starts
-from milemark.ledger.notes import Note, NoteKind
+from milemark.ledger.notes import Note, NoteKind, noted
 from milemark.readers import pickles
 from milemark.readers.areas import BOUNDARY, road_to_the_left
 from milemark.readers.kinds import unknown_names
@@ -49,6 +49,8 @@ _TYPES = {  # to kind and Waymo's subtype
     "DRIVEWAY": (MapKind.DRIVEWAY, 0),
 }
 _CODES = {name: bytes(codes) for name, codes in _TYPES.items()}
+# These data sets have no limits. Their converters write 100 km/h in junctions, and 85 mph.
+_WITHOUT_LIMITS = ("nuscenes", "av2")
 _PAVEMENT = "ROAD_EDGE_SIDEWALK"  # a polygon that is not read
 
 
@@ -93,14 +95,43 @@ def _points(shapes: list[Any]) -> tuple[Array, Array, bool]:
 def _speed_limit(feature: Feature) -> float:
     if "speed_limit_mph" in feature:
         return float(feature["speed_limit_mph"] or 0) * MPH
+    if "speed_limit_mps" in feature:
+        return float(feature["speed_limit_mps"] or 0)
     return float(feature.get("speed_limit_kmh") or 0) * KMH
 
 
-def _links(features: list[Feature], lanes: list[int], index: dict[Any, int]) -> Array:
+def _with_whole_rings(features: list[Feature], types: list[str]) -> list[bool]:
+    """Join outlines that come in successive pieces. Return which features are still wanted.
+
+    The first piece of a ring is replaced by all of it, since a piece alone has no inside.
+    """
+    wanted = [True] * len(features)
+    pieces: list[tuple[int, Array]] = []
+    begun: dict[bytes, int] = {}  # the first point of each of those pieces
+    for i in (i for i, kind in enumerate(types) if kind == _OUTLINE):
+        points = pickles.as_array(_shape(features[i]))
+        if not len(points):
+            continue
+        begun.setdefault(points[0].tobytes(), len(pieces))
+        pieces.append((i, points))
+        if (first := begun.get(points[-1].tobytes())) is not None:
+            (head, _), *rest = ring = pieces[first:]
+            if rest:
+                check_limit(sum(len(part) for _, part in ring), MAX_MAP_POINTS, "map points")
+                features[head] = {"polyline": np.concatenate([part for _, part in ring])}
+            for other, _ in rest:
+                wanted[other] = False
+            pieces, begun = [], {}
+    return wanted
+
+
+def _links(features: list[Feature], lanes: list[int], index: dict[Any, int], dataset: str) -> Array:
     """Return [K, 3], sorted. `index` gives a lane's polyline by its id."""
     found: list[int] = []  # three numbers for each link
     successor = int(Link.SUCCESSOR)
-    sides = (("left_neighbor", int(Link.LEFT)), ("right_neighbor", int(Link.RIGHT)))
+    sides = [("left_neighbor", int(Link.LEFT)), ("right_neighbor", int(Link.RIGHT))]
+    if dataset == "nuplan":  # its converter lists a whole roadblock, so neighbours are inferred
+        sides = []
     for lane in lanes:
         feature = features[lane]
         for other in feature.get("exit_lanes") or feature.get("exit") or ():
@@ -133,12 +164,15 @@ def _sign_lanes(features: list[Feature], signs: list[int], index: dict[Any, int]
 
 
 def read_road(stored: dict[Any, Feature], dataset: str) -> tuple[RoadMap, tuple[Note, ...], bool]:
-    """Return the map, a note of the features that were left out, and whether it has heights."""
+    """Return the map, notes of what was left out, and whether it has heights."""
     types = [_type(name, feature, dataset) for name, feature in stored.items()]
     unknown = [kind for kind in types if kind not in _TYPES and kind != _PAVEMENT]
+    features = list(stored.values())
     is_read = [kind in _TYPES for kind in types]
+    if _OUTLINE in types:
+        is_read = list(map(all, zip(is_read, _with_whole_rings(features, types), strict=True)))
     names = list(compress(stored, is_read))
-    features = list(compress(stored.values(), is_read))
+    features = list(compress(features, is_read))
     types = list(compress(types, is_read))
     ids = feature_ids(names)
     kind, subtype = np.frombuffer(b"".join([_CODES[t] for t in types]), np.uint8).reshape(-1, 2).T
@@ -155,8 +189,15 @@ def read_road(stored: dict[Any, Feature], dataset: str) -> tuple[RoadMap, tuple[
     index: dict[Any, int] = {ids[lane]: lane for lane in lanes}
     index |= {str(names[lane]): lane for lane in lanes if type(names[lane]) in (str, int)}
     speed_limit = np.zeros(len(names))
-    if dataset != "nuscenes":  # which has none: its converter writes 100 km/h in junctions
-        speed_limit[lanes] = [_speed_limit(features[lane]) for lane in lanes]
+    speed_limit[lanes] = [_speed_limit(features[lane]) for lane in lanes]
+    notes = unknown_names(NoteKind.UNKNOWN_MAP_TYPE, unknown)
+    if dataset in _WITHOUT_LIMITS:
+        detail = f"{dataset} has no speed limits, so the converter's are not read"
+        notes += noted(NoteKind.STAND_IN_LIMIT, np.count_nonzero(speed_limit), detail)
+        speed_limit[:] = 0
+    on_route = np.zeros(len(names), bool)
+    if dataset == "nuplan":
+        on_route[lanes] = [bool(features[lane].get("is_sdc_route")) for lane in lanes]
     road = RoadMap(
         id=np.array(ids, np.int64),
         kind=kind,
@@ -164,8 +205,8 @@ def read_road(stored: dict[Any, Feature], dataset: str) -> tuple[RoadMap, tuple[
         speed_limit=speed_limit,
         start=start,
         points=points,
-        links=_links(features, lanes, index),
-        on_route=np.zeros(len(names), bool),
+        links=_links(features, lanes, index, dataset),
+        on_route=on_route,
         sign_lanes=_sign_lanes(features, np.flatnonzero(kind == MapKind.STOP_SIGN).tolist(), index),
     )
-    return road, unknown_names(NoteKind.UNKNOWN_MAP_TYPE, unknown), has_z
+    return road, notes, has_z

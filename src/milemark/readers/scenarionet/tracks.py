@@ -67,6 +67,22 @@ def read_tracks(tracks: dict[Any, Any], timestamps: int) -> tuple[RawTracks, tup
     return raw, notes
 
 
+def without_false_stops(scene: Scene) -> Scene:
+    """Return the scene with each track ending at the speed that it had a step before.
+
+    The nuScenes converter takes speeds from the next position, and writes 0 where there is none.
+    """
+    valid, velocity = scene.agents.valid, scene.agents.velocity.copy()
+    is_last = valid & ~np.pad(valid[:, 1:], ((0, 0), (0, 1)))
+    agent, step = np.nonzero(is_last[:, 1:])
+    is_false = ~velocity[agent, step + 1].any(axis=1) & velocity[agent, step].any(axis=1)
+    agent, step = agent[is_false], step[is_false]
+    velocity[agent, step + 1] = velocity[agent, step]
+    detail = "a track's last speed was a stand-in of 0, and is that of the step before"
+    notes = noted(NoteKind.DERIVED_MOTION, len(np.unique(agent)), detail)
+    return replace(scene, agents=replace(scene.agents, velocity=velocity)).with_notes(notes)
+
+
 def with_ego_lengthwise(scene: Scene) -> Scene:
     """Return the scene with an ego that is longer than wide. The nuScenes converter swaps them."""
     if scene.ego is None:
