@@ -321,6 +321,12 @@ def test_every_signal_of_a_real_map_is_read_or_counted(name):
     assert signs + others == etree.parse(path).xpath("count(//signal)")
 
 
+def test_a_road_that_ends_at_a_junction_with_no_way_on_has_no_wall_there():
+    dead_end = '<link><successor elementType="junction" elementId="9"/></link>'
+    scene = network(road(1, more=dead_end), '<junction id="9"/>')
+    assert clear_share(scene.map) == 1
+
+
 def test_a_bridge_and_the_road_under_it_each_keep_their_edges():
     rising = '<elevationProfile><elevation s="0" a="2" b="0.05" c="0" d="0"/></elevationProfile>'
     scene = network(

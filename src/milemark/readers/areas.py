@@ -36,14 +36,14 @@ def road_to_the_left(rings: Sequence[Array]) -> list[bool]:
         return []
     closed = [i for i, ring in enumerate(rings) if len(ring) >= 3]
     shapes = np.array(polygons([rings[i][:, :2] for i in closed]), object)
-    shapely.prepare(shapes)
+    # The middle of a side, since rings may touch at a corner.
+    middles = np.array([rings[i][:2, :2] for i in closed]).reshape(-1, 2, 2).mean(axis=1)
+    outer, inner = shapely.STRtree(shapely.points(middles)).query(shapes, "contains")
     areas = shapely.area(shapes)
-    verdicts = [True] * len(rings)
-    for i, shape, area in zip(closed, shapes, areas, strict=True):
-        middle = rings[i][:2, :2].mean(axis=0)  # of a side, since rings may touch at a corner
-        depth = shapely.contains_xy(shapes[areas > area], *middle).sum()
-        verdicts[i] = shape.exterior.is_ccw == (depth % 2 == 0)
-    return verdicts
+    depth = np.bincount(inner[areas[outer] > areas[inner]], minlength=len(closed))
+    verdicts = np.ones(len(rings), bool)
+    verdicts[closed] = shapely.is_ccw(shapely.get_exterior_ring(shapes)) == (depth % 2 == 0)
+    return list(verdicts.tolist())
 
 
 class DrivableArea:

@@ -45,12 +45,13 @@ _SCENE_KEY = re.compile(rb'"(goalPosition|tl_states|scenario_id|roads|heading)"\
 
 Shape = TypeVar("Shape")
 Number = float | None  # null is how some writers spell NaN
+_NO_HEIGHT = -1.2345e300  # of a point without z: a number, so that NumPy can look for it quickly
 
 
 class _Point(msgspec.Struct, gc=False):
     x: Number
     y: Number
-    z: Number | msgspec.UnsetType = msgspec.UNSET
+    z: Number = _NO_HEIGHT
 
 
 class _Object(msgspec.Struct, gc=False):
@@ -136,10 +137,11 @@ def check_is_scene(content: bytes) -> None:
 
 def _coordinates(points: list[_Point]) -> tuple[Array, bool]:
     """[N, 3], and whether all of them have a z."""
-    heights = [point.z for point in points]
-    has_z = msgspec.UNSET not in heights
-    columns = [[point.x for point in points], [point.y for point in points]]
-    return np.array([*columns, heights if has_z else [0.0] * len(points)], np.float64).T, has_z
+    x = np.fromiter([point.x for point in points], np.float64, len(points))
+    y = np.fromiter([point.y for point in points], np.float64, len(points))
+    z = np.fromiter([point.z for point in points], np.float64, len(points))
+    has_z = _NO_HEIGHT not in z
+    return np.array([x, y, z if has_z else np.zeros_like(z)]).T, has_z
 
 
 def _in_degrees(heading: Array, velocity: Array, has_ids: bool) -> bool:

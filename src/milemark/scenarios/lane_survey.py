@@ -1,6 +1,5 @@
 """Which of a map's lanes a car can drive, by rules that no driver affects, and its junctions."""
 
-import math
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -20,12 +19,13 @@ from milemark.geometry.grid import (
 )
 from milemark.jit.compiler import compiled, f32
 from milemark.routes.lanes import POINT_SPACING, LaneNetwork
+from milemark.scene.lane_graph import unit
 from milemark.sim.dynamics import REAR_AXLE
 
 # The least and the most length and width in metres: of ordinary cars, and of small ones.
 SMALLEST_CAR, LARGEST_CAR = (4.0, 1.75), (5.2, 2.1)
 SMALL_CARS = (3.4, 1.5), (3.9, 1.6)
-SWAY = 0.15  # metres to either side that a car needs beyond its width, to clear a road edge
+SWAY = 0.1  # metres to either side that a car needs beyond its width, to clear a road edge
 PASSING_GAP = 0.6  # metres between the sides of two cars that pass
 PASSING = LARGEST_CAR[1] + PASSING_GAP  # metres between centre lines at which any two cars can
 ONCOMING_STRETCH = 8.0  # metres of such a lane, or half of it, that rule it out
@@ -160,8 +160,10 @@ def survey_lanes(network: LaneNetwork, edges: Grid) -> LaneSurvey:
 
     def ruled_out(car: tuple[float, float]) -> dict[Obstacle, Array]:
         # A car heads as the lane does at its rear axle, so its nose swings out in a bend.
-        at_axle = np.arange(len(network.lane)) - math.ceil(REAR_AXLE * car[0] / 2 / POINT_SPACING)
-        heading = network.direction[np.maximum(at_axle, network.start[network.lane])]
+        behind = REAR_AXLE * car[0] / 2 / POINT_SPACING
+        place = np.maximum(np.arange(len(network.lane)) - behind, network.start[network.lane])
+        before, after = (network.direction[k.astype(int)] for k in (place, np.ceil(place)))
+        heading = unit(before + (after - before) * (place % 1)[:, None])
         touches = _touches_edge(network.points, heading, edges, car[0], car[1] + 2 * SWAY)
         too_near = metres_of(oncoming < car[1] + PASSING_GAP)
         return {

@@ -42,7 +42,7 @@ def decode(content: bytes, name: str) -> Scene:
         detail = "no rule is stated, and junctions are entered on the left"
         notes += noted(NoteKind.LEFT_HAND_TRAFFIC, without_rule, detail)
     graph = LaneGraph(roads.values(), joints(root, roads), signals, rule)
-    lines = graph.polylines() + road_edges(roads.values())
+    lines = graph.polylines() + road_edges(roads.values(), graph)
     for road in roads.values():
         lines += painted_lines(road)
     lines += signs(signals, graph)

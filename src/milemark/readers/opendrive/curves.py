@@ -39,13 +39,16 @@ class Cubics:
 
     def __init__(self, records: Sequence[Element], start: str = "s") -> None:
         rows = [[attribute(record, name, 0.0) for name in (start, *"abcd")] for record in records]
-        self._rows = np.array(sorted(rows, key=lambda row: row[0])).reshape(-1, 5)
+        self._rows = sorted(rows, key=lambda row: row[0])
 
     def __call__(self, s: Array) -> Array:
-        if not len(self._rows):
+        if not self._rows:
             return np.zeros_like(s)
-        record = in_force(self._rows[:, 0], s)
-        start, a, b, c, d = self._rows[record].T
+        if len(self._rows) == 1 and not any(self._rows[0][2:]):  # a constant, as most are
+            return self._rows[0][1] * (s >= self._rows[0][0] - 1e-9)
+        rows = np.array(self._rows)
+        record = in_force(rows[:, 0], s)
+        start, a, b, c, d = rows[record].T
         ds = s - start
         return np.where(record >= 0, a + ds * (b + ds * (c + ds * d)), 0)
 
@@ -120,7 +123,7 @@ class ReferenceLine:
         point = np.zeros(len(s), complex)
         way = np.zeros(len(s), complex)
         part_of = in_force(self._starts, s).clip(min=0)
-        for index in np.unique(part_of).tolist():
+        for index in set(part_of.tolist()):
             part = self._parts[index]
             here = part_of == index
             local, turn = _local_pose(part, s[here] - self._starts[index])

@@ -7,8 +7,8 @@ from itertools import groupby
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.readers.opendrive.joints import LINK_AT
-from milemark.readers.opendrive.lanes import LANE_TYPES
+from milemark.readers.opendrive.joints import END, START
+from milemark.readers.opendrive.lanes import LANE_TYPES, LaneGraph
 from milemark.readers.opendrive.strips import Road, Stretch
 from milemark.readers.pavement import Slab, paved_gaps, pavement_edges, slab_outlines, slabs_of
 from milemark.readers.polylines import Polyline
@@ -53,18 +53,18 @@ def _islands(roads: Collection[Road]) -> Array:
     return np.array(middles).reshape(-1, 2)
 
 
-def _open_ends(roads: Collection[Road]) -> list[Array]:
-    """Return a line [2, 2] across each end of a road at which the map stops."""
+def _open_ends(roads: Collection[Road], graph: LaneGraph) -> list[Array]:
+    """Return a line [2, 2] across each end of a road from which no lane is linked on."""
     return [
         np.array([right[end, :2], left[end, :2]])
         for road in roads
-        for end, name in LINK_AT.items()
-        if not road.junction and road.element.find(f"link/{name}") is None
+        for end in (START, END)
+        if not road.junction and not graph.is_linked(road.stretches[end], end)
         for right, left in _carriageways(road, road.stretches[end])
     ]
 
 
-def road_edges(roads: Collection[Road]) -> list[Polyline]:
+def road_edges(roads: Collection[Road], graph: LaneGraph) -> list[Polyline]:
     """Return the edges with their heights, and with the road on their left."""
     by_junction = defaultdict(list)
     for road in roads:
@@ -74,4 +74,4 @@ def road_edges(roads: Collection[Road]) -> list[Polyline]:
     for junction, members in by_junction.items():
         own = _slabs(members)
         slabs += own + (paved_gaps(own, islands) if junction else [])
-    return pavement_edges(slabs, _open_ends(roads))
+    return pavement_edges(slabs, _open_ends(roads, graph))

@@ -94,6 +94,14 @@ class LaneGraph:
                     self._entering[after].append(before)
         return joined
 
+    def is_linked(self, stretch: Stretch, end: int) -> bool:
+        """Return whether any lane leaves or enters a stretch at its START or its END."""
+        return any(
+            self._onward.get(Course(strip, end == END))
+            or self._entering.get(Course(strip, end != END))
+            for strip in stretch.strips.values()
+        )
+
     def road_at(self, place: Place) -> Road:
         return self._roads[place.road]
 

@@ -110,6 +110,7 @@ def _with_whole_rings(features: list[Feature], types: list[str]) -> list[bool]:
     begun: dict[bytes, int] = {}  # the first point of each of those pieces
     for i in (i for i, kind in enumerate(types) if kind == _OUTLINE):
         points = pickles.as_array(_shape(features[i]))
+        features[i] = {"polyline": points}
         if not len(points):
             continue
         begun.setdefault(points[0].tobytes(), len(pieces))
