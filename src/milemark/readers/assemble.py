@@ -1,11 +1,13 @@
 """From a format's raw arrays to a `Scene`. Sentinels, bad values and large coordinates end here."""
 
 import hashlib
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from milemark.base.arrays import Array, owners, starts
+from milemark.jit.compiler import compiled
 from milemark.ledger.notes import Note, NoteKind, noted
 from milemark.ledger.reasons import Reason
 from milemark.readers import problems
@@ -204,12 +206,20 @@ def _recentre(points: Array, origin: Array, what: str) -> Array:
     return local
 
 
+@compiled
+def map_metres(points: Array, start: Array) -> float:
+    """Return the length in plan of all polylines, end to end."""
+    metres = 0.0
+    for line in range(len(start) - 1):
+        own = points[start[line] : start[line + 1]]
+        for i in range(1, len(own)):
+            metres += math.sqrt((own[i, 0] - own[i - 1, 0]) ** 2 + (own[i, 1] - own[i - 1, 1]) ** 2)
+    return metres
+
+
 def _road(road: RoadMap, origin: Array) -> RoadMap:
-    points = _recentre(road.points, origin, "a map point")
-    x, y, _ = points.T
-    moves = np.sqrt(np.diff(x, prepend=x[:1]) ** 2 + np.diff(y, prepend=y[:1]) ** 2)
-    moves[road.start[road.start < len(moves)]] = 0  # from one polyline to the next
-    check_limit(float(moves.sum()), problems.MAX_MAP_METRES, "metres of map")
+    points, start = _recentre(road.points, origin, "a map point"), road.start.astype(np.int64)
+    check_limit(map_metres(points, start), problems.MAX_MAP_METRES, "metres of map")
     limit = road.speed_limit
     return RoadMap(
         id=road.id.astype(np.int64),
@@ -220,7 +230,7 @@ def _road(road: RoadMap, origin: Array) -> RoadMap:
         speed_limit=np.where((limit > 0) & (limit < problems.MAX_SPEED), limit, 0).astype(
             np.float32
         ),
-        start=road.start.astype(np.int64),
+        start=start,
         points=points,
         links=road.links.astype(np.int32).reshape(-1, 3),
         on_route=road.on_route.astype(bool),

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from milemark.base.arrays import Array, owners
+from milemark.base.arrays import Array
 from milemark.readers import problems
+from milemark.readers.assemble import map_metres
 from milemark.readers.problems import check_limit, malformed
 from milemark.readers.text import escaped
 from milemark.scene import TIME_STEP, AgentKind, Link, MapKind, Scene, Script, SignalState
@@ -81,8 +82,7 @@ def _map(scene: Scene) -> None:
     _array("map.light_groups", groups, np.int32, (_rows(groups), 2), 0, lines - 1)
     _within("a link's polyline", road.links[:, :2], 0, lines - 1)
     _within("a link's kind", road.links[:, 2], 0, max(Link))
-    moves = np.hypot(*np.diff(road.points[:, :2], axis=0).T)[np.diff(owners(road.start)) == 0]
-    check_limit(float(moves.sum()), problems.MAX_MAP_METRES, "metres of map")
+    check_limit(map_metres(road.points, road.start), problems.MAX_MAP_METRES, "metres of map")
 
 
 def _signals(scene: Scene) -> None:

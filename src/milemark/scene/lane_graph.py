@@ -1,10 +1,12 @@
 """The lane graph: inferring it from the lanes' shapes, where a format has none."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from milemark.base.arrays import Array, owners, starts
+from milemark.jit.compiler import compiled
 from milemark.ledger.notes import NoteKind, noted
 from milemark.scene import Link, MapKind, RoadMap, Scene
 
@@ -12,6 +14,8 @@ JOIN_GAP = 0.1  # metres from a lane's end to the start of its successor
 JOIN_STEP = 1.0  # metres of height between them
 JOIN_COSINE = 0.5  # their directions there are within 60 degrees
 MAX_PAIRS = 20_000_000  # candidates; a map with more has its lanes piled on one spot
+# Points are sorted along this axis, so that a road due north does not make all pairs candidates.
+SLANT = (0.8, 0.6)
 
 
 def unit(vectors: Array) -> Array:
@@ -33,8 +37,7 @@ def ranges(first: Array, stop: Array) -> tuple[Array, Array]:
 
 def near_pairs(these: Array, those: Array, reach: float) -> tuple[Array, Array]:
     """Return the indices of all pairs of points [n, 2 or 3] within `reach` in x and y."""
-    # Along a slanted axis, so that a road that runs due north does not make all pairs candidates.
-    slant = np.array([0.8, 0.6])
+    slant = np.array(SLANT)
     keys = those[:, :2] @ slant
     order = np.argsort(keys, kind="stable")
     wanted = these[:, :2] @ slant
@@ -53,21 +56,44 @@ def sorted_links(first: Array, second: Array, link: Link) -> Array:
     return links[np.lexsort((second, first))]
 
 
+@compiled
+def _meeting(points: Array, start: Array, lanes: Array, reach: float) -> tuple[Array, Array, Array]:
+    ends = np.empty((2, len(lanes), 6))  # each lane's first and last x, y, z, cos, sin and key
+    for k, lane in enumerate(lanes):
+        first, last = start[lane], start[lane + 1] - 1
+        step = min(last - first, 1)
+        for end, (at, behind) in enumerate(((first, first), (last, last - step))):
+            x, y = points[at, 0], points[at, 1]
+            dx = points[behind + step, 0] - points[behind, 0]
+            dy = points[behind + step, 1] - points[behind, 1]
+            norm, row = max(math.hypot(dx, dy), 1e-9), ends[end, k]
+            row[0], row[1], row[2], row[3], row[4] = x, y, points[at, 2], dx / norm, dy / norm
+            row[5] = SLANT[0] * x + SLANT[1] * y
+    order = np.argsort(ends[0, :, 5])
+    keys = ends[0, :, 5][order]
+    before, after, gaps = [], [], []
+    for k, lane in enumerate(lanes):
+        here = ends[1, k]
+        nearest = np.searchsorted(keys, here[5] - reach)
+        for j in order[nearest : nearest + MAX_PAIRS // len(lanes)]:
+            there, other = ends[0, j], lanes[j]
+            if there[5] > here[5] + reach:
+                break
+            gap = math.hypot(there[0] - here[0], there[1] - here[1])
+            if gap > reach or other == lane or abs(there[2] - here[2]) >= JOIN_STEP:
+                continue
+            # A lane of one point has no direction, and joins any that has.
+            is_point = (start[lane + 1] - start[lane] == 1) ^ (start[other + 1] - start[other] == 1)
+            if is_point or here[3] * there[3] + here[4] * there[4] > JOIN_COSINE:
+                before.append(lane)
+                after.append(other)
+                gaps.append(gap)
+    return np.array(before), np.array(after), np.array(gaps)
+
+
 def meeting_lanes(road: RoadMap, reach: float) -> tuple[Array, Array, Array]:
     """Return pairs of a lane and one that goes on within `reach` of its end, and their gaps."""
-    lanes = lanes_of(road, least_points=1)
-    first = road.start[lanes]
-    last = road.start[lanes + 1] - 1
-    points = road.points
-    entering = unit((points[np.minimum(first + 1, last)] - points[first])[:, :2])
-    leaving = unit((points[last] - points[np.maximum(last - 1, first)])[:, :2])
-    before, after = near_pairs(points[last], points[first], reach)
-    is_point = first == last  # such a lane has no direction, and joins any
-    aligned = (leaving[before] * entering[after]).sum(axis=1) > JOIN_COSINE
-    dx, dy, dz = (points[last[before]] - points[first[after]]).T
-    aligned |= is_point[before] ^ is_point[after]
-    joined = (before != after) & (np.abs(dz) < JOIN_STEP) & aligned
-    return lanes[before[joined]], lanes[after[joined]], np.hypot(dx, dy)[joined]
+    return _meeting(road.points, road.start, lanes_of(road, least_points=1), reach)
 
 
 def infer_successors(road: RoadMap) -> Array:

@@ -10,25 +10,11 @@ from milemark.readers.assemble import no_lights
 from milemark.readers.commonroad.elements import id_of, refs, whole_number, word
 from milemark.readers.kinds import light_states, unknown_names
 from milemark.readers.problems import MAX_STATES, check_limit
+from milemark.readers.sign_codes import SPEED_SIGNS, STOP_SIGNS
 from milemark.readers.units import speed_of
 from milemark.readers.xml_files import Element
 from milemark.scene import Link, MapKind, RoadMap, Signals
 
-_RHO = "\N{GREEK CAPITAL LETTER RHO}"
-# A country's signs for a speed limit, and for "stop". Those not listed use Germany's.
-_SIGNS = {
-    "Germany": (("274", "274.1"), "206"),
-    "United States": (("R2-1",), "R1-1"),
-    "Spain": (("r301",), "r2"),
-    "Argentina": (("R15",), "R27"),
-    "Belgium": (("C43",), "B5"),
-    "Croatia": (("B31",), "B02"),
-    "France": (("B14",), "AB4"),
-    "Greece": ((f"{_RHO}-32", "P-32"), f"{_RHO}-2"),
-    "Russia": (("3.24",), "2.5"),
-}
-_SPEED_SIGNS = {sign for limits, _ in _SIGNS.values() for sign in limits}
-_STOP_SIGNS = {stop for _, stop in _SIGNS.values()}
 _TURNS = ("Left", "Straight", "Right")
 
 
@@ -46,11 +32,11 @@ def read_signs(root: Element) -> Signs:
         for part in sign.findall("trafficSignElement"):
             meaning = word(part, "trafficSignID")
             value = word(part, "additionalValue")
-            if meaning in _STOP_SIGNS:
+            if meaning in STOP_SIGNS:
                 stops.add(id_of(sign))
-            elif meaning in _SPEED_SIGNS and (limit := speed_of(value)) is not None:
+            elif meaning in SPEED_SIGNS and (limit := speed_of(value)) is not None:
                 limits[id_of(sign)] = limit
-            elif meaning in _SPEED_SIGNS:
+            elif meaning in SPEED_SIGNS:
                 unread.append(value)
     return Signs(limits, stops, unknown_names(NoteKind.UNREAD_SPEED_LIMIT, unread))
 

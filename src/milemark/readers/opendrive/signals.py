@@ -8,9 +8,8 @@ from milemark.ledger.notes import Note, NoteKind, noted
 from milemark.readers import sign_codes
 from milemark.readers.kinds import plain, unknown_names
 from milemark.readers.opendrive.curves import attribute
-from milemark.readers.opendrive.strips import SPEED_UNITS
 from milemark.readers.problems import BadInput
-from milemark.readers.units import KMH, MPH
+from milemark.readers.units import KMH, MPH, SPEED_UNITS
 from milemark.readers.xml_files import Element
 
 # The standard's lights for vehicles. Its others are for pedestrians, bicycles and trams, or flash.

@@ -13,11 +13,10 @@ from milemark.ledger.notes import Note, NoteKind, noted
 from milemark.readers.kinds import plain
 from milemark.readers.opendrive.curves import Cubics, ReferenceLine, attribute, in_force
 from milemark.readers.problems import MAX_MAP_METRES, BadInput, check_limit, malformed
-from milemark.readers.units import KMH, MPH
+from milemark.readers.units import SPEED_UNITS
 from milemark.readers.xml_files import Element
 
 SPACING = 1.0  # metres between points, at most
-SPEED_UNITS = {"m/s": 1.0, "km/h": KMH, "mph": MPH}
 TRAFFIC_TYPES = {
     *("driving", "bidirectional", "entry", "exit", "mwyentry", "mwyexit"),
     *("onramp", "offramp", "connectingramp", "sliplane", "bus", "taxi", "hov"),

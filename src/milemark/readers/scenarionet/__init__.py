@@ -30,7 +30,8 @@ from milemark.scene import AgentKind, Scene
 
 FORMAT = "scenarionet"
 _LOGGED_AT_REAR_AXLE = ("nuscenes", "av2")
-_MAPPING, _SUMMARY = _INDEX_FILES = ("dataset_mapping.pkl", "dataset_summary.pkl")
+_MAPPING = "dataset_mapping.pkl"
+_INDEX_FILES = (_MAPPING, "dataset_summary.pkl")
 _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -133,13 +134,11 @@ class ScenarioNetReader(Reader):
         return super().promises(file_name) and file_name not in _INDEX_FILES
 
     def name_key(self, file_name: str) -> str:
-        return file_name if file_name in _INDEX_FILES else super().name_key(file_name)
+        return file_name if file_name == _MAPPING else super().name_key(file_name)
 
     def recognises(self, log: LogFile) -> bool:
         if log.path.name == _MAPPING:
             raise BadInput(Reason.NOT_A_LOG, _described_mapping(log))
-        if log.path.name == _SUMMARY:
-            raise BadInput(Reason.NOT_A_LOG, "ScenarioNet's summary of a data set, and no scene")
         return super().recognises(log)
 
     def read(self, log: LogFile) -> Scene:
