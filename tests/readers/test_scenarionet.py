@@ -202,7 +202,7 @@ def test_a_transposed_array_is_read_as_numpy_2_4_pickles_it():
 def test_a_folder_of_only_an_index_says_where_its_scenes_lie(tmp_path):
     mapping = {"a.pkl": "../all/all_0", "b.pkl": "../all/all_0", "c.pkl": "../all/all_1"}
     (tmp_path / "dataset_mapping.pkl").write_bytes(pickle.dumps(mapping))
-    with pytest.raises(milemark.MilemarkError, match=r"3 scenes .* ../all/all_0, ../all/all_1;"):
+    with pytest.raises(milemark.MilemarkError, match=r"\(3\), in ../all/all_0, ../all/all_1;"):
         list(milemark.read(tmp_path))
 
 

@@ -31,7 +31,8 @@ from milemark.scene import AgentKind, Scene
 FORMAT = "scenarionet"
 _LOGGED_AT_REAR_AXLE = ("nuscenes", "av2")
 _MAPPING = "dataset_mapping.pkl"
-_INDEX_FILES = (_MAPPING, "dataset_summary.pkl")
+_SUMMARY = "dataset_summary.pkl"
+_INDEX_FILES = (_MAPPING, _SUMMARY)
 _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -120,9 +121,10 @@ def _described_mapping(log: LogFile) -> str:
     if not outside:
         return "ScenarioNet's index of a data set's folders, and no scene"
     shown = ", ".join(name[:200] for name in outside[:3]) + (", ..." if len(outside) > 3 else "")
+    count = sum(folders[name] for name in outside)
     return (
-        f"ScenarioNet's index of {sum(folders[name] for name in outside):,} scenes that lie "
-        f"elsewhere, in {shown}; give those folders as sources"
+        f"ScenarioNet's index of scenes that lie elsewhere ({count:,}), in {shown}; give those "
+        "folders as sources"
     )
 
 
@@ -134,11 +136,14 @@ class ScenarioNetReader(Reader):
         return super().promises(file_name) and file_name not in _INDEX_FILES
 
     def name_key(self, file_name: str) -> str:
-        return file_name if file_name == _MAPPING else super().name_key(file_name)
+        return file_name if file_name in _INDEX_FILES else super().name_key(file_name)
 
     def recognises(self, log: LogFile) -> bool:
         if log.path.name == _MAPPING:
             raise BadInput(Reason.NOT_A_LOG, _described_mapping(log))
+        if log.path.name == _SUMMARY:
+            detail = f"ScenarioNet's summary, not in a log format; {_MAPPING} says where scenes lie"
+            raise BadInput(Reason.NOT_A_LOG, detail)
         return super().recognises(log)
 
     def read(self, log: LogFile) -> Scene:
