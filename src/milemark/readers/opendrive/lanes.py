@@ -39,7 +39,7 @@ def _ways(strip: Strip, keeps_left: bool) -> tuple[bool, ...]:
         return True, False
     if direction == "reversed":
         return (not usual,)
-    stated = next(strip.element.iter("vectorLane"), {}).get("travelDir", "")
+    stated = next((lane.get("travelDir", "") for lane in strip.element.iter("vectorLane")), "")
     return _TRAVEL.get(stated, (usual,))
 
 

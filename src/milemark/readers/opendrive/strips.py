@@ -96,7 +96,7 @@ def _closed_type(lane: Element, ds: float) -> str | None:
     """Return what a traffic lane is at `ds` if it is closed to cars there, or else None."""
     if lane.get("roadWorks") == "true":
         return "restricted"
-    allowed, denied = set(), set()
+    allowed, denied = set[str](), set[str]()
     for access in records_at(children(lane, "access"), "sOffset", ds):
         named = [access.get("restriction", ""), *(e.get("type", "") for e in access)]
         # Before version 1.5 there is no rule, and a restriction denies.

@@ -194,7 +194,7 @@ def read_road(stored: dict[Any, Feature], dataset: str) -> tuple[RoadMap, tuple[
     notes = unknown_names(NoteKind.UNKNOWN_MAP_TYPE, unknown)
     if dataset in _WITHOUT_LIMITS:
         detail = f"{dataset} has no speed limits, so the converter's are not read"
-        notes += noted(NoteKind.STAND_IN_LIMIT, np.count_nonzero(speed_limit), detail)
+        notes += noted(NoteKind.STAND_IN_LIMIT, int(np.count_nonzero(speed_limit)), detail)
         speed_limit[:] = 0
     on_route = np.zeros(len(names), bool)
     if dataset == "nuplan":
