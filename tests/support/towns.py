@@ -3,7 +3,7 @@
 
 def _road(name, y, length):
     lane = '<lane id="{}" type="driving"><width sOffset="0" a="{}" b="0" c="0" d="0"/></lane>'
-    width = 1.8 if name == "narrow" else 4
+    width = 1.6 if name == "narrow" else 4
     return f"""<road id="{name}" length="{length}"><planView>
     <geometry s="0" x="0" y="{y}" hdg="0" length="{length}"><line/></geometry></planView>
     <lanes><laneSection s="0"><left>{lane.format(1, 4)}</left>
