@@ -220,8 +220,6 @@ def test_right_of_way_gives_signs_to_those_who_yield_unless_they_have_a_light(tm
         *(("stop", 30, (50, y)) for y in (10, 20)),
         *(("light", 30, (50, y)) for y in (30, 40)),
     }
-    lit, groups = scene.map.light_groups.T
-    assert (set(scene.map.id[lit]), len(set(groups))) == (set(scene.signals.lane_id), 1)
     assert notes(scene)["unread_signals"].detail == "'all_way_stop', 'no_parking_area'"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from milemark.ledger.reasons import Reason
 from milemark.readers import xml_files
-from milemark.readers.assemble import assemble, light_table, no_tracks
+from milemark.readers.assemble import assemble, no_tracks
 from milemark.readers.lanelet2.lanelets import Lanelet, Use, read_lanelets
 from milemark.readers.lanelet2.lanes import Lane, LaneGraph
 from milemark.readers.lanelet2.osm import read_osm
@@ -20,7 +20,7 @@ from milemark.readers.polylines import Polyline, road_map
 from milemark.readers.problems import XML_MARKS, BadInput
 from milemark.readers.protocol import Reader
 from milemark.readers.sources import printable
-from milemark.scene import TIME_STEP, LaneType, MapKind, Scene
+from milemark.scene import TIME_STEP, LaneType, MapKind, Scene, Signals
 from milemark.scene.lane_graph import unit
 
 FORMAT = "lanelet2"
@@ -53,6 +53,15 @@ def _signs(rules: Rules) -> Iterator[Polyline]:
         yield Polyline(kind, [post], controls=[lane.id for lane in lanes])
 
 
+def _lights(lanes: list[Lane]) -> Signals:
+    """Return a light at the start of each of these lanes. A map holds no states."""
+    unknown = np.zeros((len(lanes), 1), np.uint8)
+    stop_points = np.array([lane.points[0] for lane in lanes]).reshape(-1, 3)
+    return Signals(
+        np.array([lane.id for lane in lanes], np.int64), stop_points, unknown, unknown > 0
+    )
+
+
 def _region(lanelets: list[Lanelet]) -> str:
     regions = Counter(lanelet.relation.tags.get("region", "") for lanelet in lanelets)
     del regions[""]
@@ -70,17 +79,14 @@ def decode(content: bytes, name: str) -> Scene:
     # JOSM's ids are negative, as are those that `road_map` would make up.
     others = [line._replace(id=line.id or next(graph.unused_ids)) for line in others]
     road = road_map([_lane(lane, rules) for lane in lanes] + others)
-    groups = [(i, rules.lights[lane]) for i, lane in enumerate(lanes) if lane in rules.lights]
-    lit = np.array([index for index, _ in groups], np.int64)
-    dark = np.zeros(len(lit), np.int64)  # a map holds no phases
     scene = assemble(
         scene_id=name,
         format_name=FORMAT,
         dt=TIME_STEP,
         ego=None,
         tracks=no_tracks(1),
-        road=replace(road, light_groups=np.array(groups, np.int32)),
-        signals=light_table(road.id[lit], dark, dark, road.points[road.start[lit]], 1),
+        road=road,
+        signals=_lights([lane for lane in lanes if lane in rules.lights]),
         has_heights=osm.has_heights,
     )
     return replace(scene, location=_region(lanelets) or name).with_notes(notes + rules.notes)

@@ -82,7 +82,7 @@ class Rules:
 
     def __init__(self, osm: Osm, graph: LaneGraph) -> None:
         self.limits: dict[int, float] = {}  # m/s, by lanelet
-        self.lights: dict[Lane, int] = {}  # the lane beyond each line, and its group of lights
+        self.lights: set[Lane] = set()  # the lanes beyond their lines
         self.signs: dict[Lane, MapKind] = {}  # likewise
         self._graph = graph
         self._all_lanelets = {relation.id for relation in osm.of_type("lanelet")}
@@ -98,9 +98,8 @@ class Rules:
             if relation.id in graph.of_lanelet and (text := relation.tags.get("speed_limit")):
                 self._set_limit([relation.id], text)
         rules = osm.of_type("regulatory_element")
-        lights_first = sorted(rules, key=lambda rule: rule.subtype != "traffic_light")
-        for number, rule in enumerate(lights_first):
-            if rule.says("dynamic") or not self._apply(rule, number):
+        for rule in sorted(rules, key=lambda rule: rule.subtype != "traffic_light"):  # lights first
+            if rule.says("dynamic") or not self._apply(rule):
                 self._unread.append(rule.subtype)
 
     @property
@@ -130,14 +129,14 @@ class Rules:
         places = _stop_places(self._graph.of_lanelet[lanelet], _lines(rule))
         return [lane for place in places for lane in self._graph.beyond(*place)]
 
-    def _apply(self, rule: Relation, group: int) -> bool:
+    def _apply(self, rule: Relation) -> bool:
         """Return whether the rule is of a kind that is read, and is for some lane."""
         if rule.subtype == "speed_limit":
             self._set_limit(lanelets := self._lanelets(rule), _limit_text(rule))
         elif rule.subtype == "traffic_light":
             self._lit.update(lanelets := self._lanelets(rule))
             for lanelet in lanelets:
-                self.lights |= dict.fromkeys(self._beyond_line(lanelet, rule), group)
+                self.lights.update(self._beyond_line(lanelet, rule))
         elif _sign_kind(rule, np.zeros(3)):
             for lanelet in (lanelets := self._lanelets(rule)):
                 if lanelet not in self._lit:  # a sign at a light is for when that is off
