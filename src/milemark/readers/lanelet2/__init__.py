@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -18,8 +17,7 @@ from milemark.readers.lanelet2.surface import markings, road_edges
 from milemark.readers.listing import Listing, LogFile
 from milemark.readers.polylines import Polyline, road_map
 from milemark.readers.problems import XML_MARKS, BadInput
-from milemark.readers.protocol import Reader
-from milemark.readers.sources import printable
+from milemark.readers.xml_maps import XmlMapReader
 from milemark.scene import TIME_STEP, LaneType, MapKind, Scene, Signals
 from milemark.scene.lane_graph import unit
 
@@ -92,17 +90,10 @@ def decode(content: bytes, name: str) -> Scene:
     return replace(scene, location=_region(lanelets) or name).with_notes(notes + rules.notes)
 
 
-class Lanelet2Reader(Reader):
+class Lanelet2Reader(XmlMapReader):
     name = FORMAT
     suffixes = (".osm",)
-
-    def name_key(self, file_name: str) -> str:
-        """A map has no name of its own, so a file called `*.osm` lends it its name."""
-        stem = Path(file_name.removesuffix(".gz")).stem
-        return printable(stem) if self.promises(file_name) else ""
-
-    def recognises(self, log: LogFile) -> bool:
-        return self.promises(log.path.name) or xml_files.has_root(log, "osm")
+    root = "osm"
 
     def list_scenes(self, log: LogFile) -> Listing:
         text = log.content().replace(b"\0", b"").lower()  # it may be UTF-16

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 from milemark.ledger.notes import NoteKind, noted
 from milemark.readers import xml_files
@@ -18,8 +17,7 @@ from milemark.readers.opendrive.signals import Meaning, on_roads, read_signals
 from milemark.readers.opendrive.strips import read_roads
 from milemark.readers.polylines import road_map
 from milemark.readers.problems import XML_MARKS
-from milemark.readers.protocol import Reader
-from milemark.readers.sources import printable
+from milemark.readers.xml_maps import XmlMapReader
 from milemark.scene import TIME_STEP, Scene
 
 FORMAT = "opendrive"
@@ -61,17 +59,10 @@ def decode(content: bytes, name: str) -> Scene:
     return with_lights(with_successors(scene), signals, graph)
 
 
-class OpenDriveReader(Reader):
+class OpenDriveReader(XmlMapReader):
     name = FORMAT
     suffixes = (".xodr", ".xodrz")
-
-    def name_key(self, file_name: str) -> str:
-        """A network's header seldom names it, so a file called `*.xodr` lends it its name."""
-        stem = Path(file_name.removesuffix(".gz")).stem
-        return printable(stem) if self.promises(file_name) else ""
-
-    def recognises(self, log: LogFile) -> bool:
-        return self.promises(log.path.name) or xml_files.has_root(log, "OpenDRIVE")
+    root = "OpenDRIVE"
 
     def read(self, log: LogFile) -> Scene:
         return decode(log.markup(XML_MARKS), self.name_key(log.path.name))
