@@ -12,16 +12,21 @@ cache:
   json_headings: auto       # unit of headings in JSON scenes: auto, radians or degrees
   limit: 0                  # read only this many scenes, to try a large corpus; 0 reads all
   readers: []               # import paths of your own readers
-  features: [ego_history, agents, vector_map, signals, ego_future] # or route, lanes, agents_future, module:function
+  features: [ego_history, agents, vector_map, signals, ego_future] # or route, lanes, drivable_area, agents_future, module:function
+  samples: ego              # features are built around the ego, or around all demonstrations
   anchor_step: 10           # the first step that features call "now"
   anchor_stride: 0          # steps to each further anchor; 0 for none
   history_steps: 10         # in a feature, before the anchor
   future_steps: 80          # in ego_future, after the anchor
   max_agents: 32            # nearest agents in a feature
-  max_segments: 256         # nearest map segments in a feature
+  max_segments: 1024        # nearest map segments in a feature
+  segment_length: 40.0      # metres, at most
+  segment_tolerance: 0.2    # metres between a segment and the line that it stands for
   max_signals: 16           # nearest traffic lights in a feature
   max_lanes: 64             # nearest lanes in the feature `lanes`
   radius: 80.0              # metres within which features look
+  area_cells: 64            # along each side of the raster `drivable_area`
+  area_cell_size: 1.0       # metres
   assumed_sizes:
     vehicle: [4.5, 1.9, 1.6]    # length, width and height for Argoverse 2, which logs none
     bus: [11.5, 2.6, 3.2]       # likewise

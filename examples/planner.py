@@ -67,18 +67,23 @@ def speed_for_others(route: Tensor, features: dict[str, Tensor], ego: Tensor) ->
 
 class Planner:
     features = ("ego_history", "route", "agents", "signals")
+    observes = ()  # it reads nothing of the simulator's observation
 
     def reset(self, seed: int) -> None:
         """A drive begins. Until the next, each row stays the same agent, so it can keep state."""
-        self.free_speed: Tensor | None = None
+        self.free_speed = torch.zeros(())
+
+    def reset_rows(self, mask: Tensor) -> None:
+        """In generated traffic, these rows now hold other cars."""
+        self.free_speed[mask.cpu()] = 0
 
     def __call__(self, obs: object, features: dict[str, Tensor]) -> Tensor:
         """Return x, y, heading and speed [N, TIMES, 4], in each agent's frame."""
         features = {name: values.cpu() for name, values in features.items()}
         route, ego = features["route"], features["ego_history"][:, -1]
         speed, limit = ego[:, 4], route[:, 0, 3]
-        if self.free_speed is None:
-            self.free_speed = speed.clamp(min=FREE_SPEED)
+        is_new = (self.free_speed == 0) & features["ego_history_mask"][:, -1]
+        self.free_speed = speed.clamp(min=FREE_SPEED).where(is_new, self.free_speed)
         allowed = [
             limit.where(limit > 0, self.free_speed),
             speed_for_bends(route),

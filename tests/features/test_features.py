@@ -15,7 +15,7 @@ from milemark.features.frame import Frame
 from milemark.pipeline.cache import reading
 from milemark.readers.waymo_scenario import decode
 from milemark.scene import MapKind, SignalState
-from support.logs import car, scenario, scene, street
+from support.logs import KERBS, car, scenario, scene, street
 from support.protos import write_records
 from support.roads import FORK, LEFT, road_scene, through_fork
 from support.stages import Pipeline, count
@@ -88,7 +88,7 @@ def test_the_nearest_segments_are_those_of_a_plain_sort(demo_scenes):
 def test_the_route_the_lane_graph_and_the_others_futures():
     movers = [through_fork(LEFT), car(-10, 4, steps=61, invalid=[12])]
     log = road_scene(movers, FORK, {LEFT: SignalState.ARROW_GO})
-    config = FeatureConfig(features=("route", "lanes", "signals", "agents_future"))
+    config = FeatureConfig(features=("route", "lanes", "vector_map", "signals", "agents_future"))
     f = Builders(config.features)(Frame(log, 0, 10, config), LoggedRoutes(log).of(0).at(10))
     # It is 20 m before a quarter circle of radius 20 m, after which the route goes north.
     np.testing.assert_allclose(f["route"][[0, 5]], [[0, 0, 0, 12], [10, 0, 0, 12]], atol=1)
@@ -102,6 +102,39 @@ def test_the_route_the_lane_graph_and_the_others_futures():
     expected = [[21, 4, 0, 10], [0] * 4, [23, 4, 0, 10]]
     np.testing.assert_allclose(f["agents_future"][0, :3], expected, atol=0.01)
     assert f["agents_future_mask"].sum(axis=1)[:2].tolist() == [49, 0]
+    assert np.flatnonzero(f["lanes_on_route"]).tolist() == sorted([slot[1], slot[LEFT]])
+    marked = f["vector_map_line"][f["vector_map_on_route"]]
+    assert set(log.map.id[marked]) == {1, LEFT}
+
+
+def test_the_drivable_area_is_what_the_road_edges_enclose_on_the_agents_level():
+    outline = [(-20, -6), (25, -6), (8, 0.3), (25, 20), (3, 20), (3, 6), (-20, 6), (-20, -6)]
+    island = [(-9, -2), (-9, 1), (-4, -1), (-9, -2)]
+    bridge = [(1, -50, 7), (1, 50, 7)]
+    log = scene([car(heading=0.4, speed=0)], edges=[outline, island, bridge])
+    f = build(log, features=("drivable_area",), area_cells=44, area_cell_size=1.5)
+    x, y = np.meshgrid(*[1.5 * np.arange(-21.5, 22)] * 2, indexing="ij")
+    cos, sin = math.cos(0.4), math.sin(0.4)
+    road = shapely.Polygon(outline, [island])
+    expected = shapely.contains_xy(road, x * cos - y * sin, x * sin + y * cos)
+    assert f["drivable_area_mask"]
+    np.testing.assert_array_equal(f["drivable_area"], expected)
+    assert not build(scene([car()]), features=("drivable_area",))["drivable_area_mask"]
+
+
+def test_samples_come_from_every_demonstration_and_a_full_map_is_noted(tmp_path):
+    late, jumpy = car(y=-4, speed=7, invalid=range(15)), car(20, 4)
+    jumpy.heading[20] = 3
+    movers = [car(), car(y=4, speed=5), late, jumpy, car(-20, speed=0)]
+    logs = write_records(tmp_path / "t.tfrecord", scenario("t", movers, edges=KERBS))
+    settings = ["cache.samples=demonstrations", "cache.anchor_stride=10", "cache.max_segments=2"]
+    run = Pipeline(tmp_path / "w", [logs], settings=settings).run("filter")
+    assert run.counts["cache"]["feature"] == count(5 * 4 * 3, 5 * 11, {"no_anchor": 5})
+    assert "vector_map is full in 11 of 11 samples" in run.summaries["cache"].notes[0]
+    data = FeatureDataset(tmp_path / "w", "train")
+    speeds = {name: data[k]["ego_history"][-1, 4].item() for k, name in enumerate(data.ids)}
+    expected = {f"t/{n}@{step}": v for n, v in ((1, 10), (2, 5)) for step in (10, 20, 30)}
+    assert speeds == expected | {"t/3@20": 7, "t/3@30": 7}
 
 
 def test_no_agents_and_no_map_is_a_valid_masked_feature_of_the_same_shape(demo_scenes):

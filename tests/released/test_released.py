@@ -137,7 +137,10 @@ def test_a_route_workspace_moves_to_todays_recipe_but_for_what_the_user_chose(fo
     new = create_workspace(tmp_path / "new", "driving")
     NewSettings(new, Request()).save()
     # The search makes a run longer, so only new workspaces have it.
-    assert after == flat_values(load_params(new.params)) | chosen | {"evaluate.search_agents": 0}
+    kept = {"evaluate.search_agents": 0}
+    # A model that was trained on the cached map must get the same segments.
+    kept |= {"cache.max_segments": 256, "cache.segment_length": 10, "cache.segment_tolerance": 0.1}
+    assert after == flat_values(load_params(new.params)) | chosen | kept
     changed = {name for name in before | after if before.get(name) != after.get(name)}
     assert {line.split()[1].rstrip(":") for line in lines} == changed
     assert "params.yaml: train.network.kind: mlp -> table" in lines

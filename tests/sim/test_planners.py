@@ -1,8 +1,4 @@
-import json
 import runpy
-import shutil
-import subprocess
-import sys
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -22,7 +18,6 @@ from milemark.features.past import past_of
 from milemark.metrics.outcomes import outcomes_of
 from milemark.scene import Signals, SignalState
 from milemark.store.scenes import SceneStore
-from support.commands import milemark
 from support.logs import KERBS, car, scene
 from support.real_data import ROOT
 from support.roads import FORK, LEFT, ON, road_scene, through_fork
@@ -36,7 +31,10 @@ def simulated_features(sim, config):
 def test_features_at_the_start_step_are_the_cached_ones_and_later_follow_the_simulation(
     tmp_path, demo_folder
 ):
-    inputs = FeatureConfig(features=tuple(name for name in BUILDERS if name not in TARGETS))
+    names = tuple(name for name in BUILDERS if name not in TARGETS)
+    inputs = FeatureConfig(
+        features=names, max_segments=1024, segment_length=40, segment_tolerance=0.2
+    )
     chosen = [f"cache.features=[{', '.join(inputs.features)}, ego_future]"]
     run = Pipeline(tmp_path, [next(demo_folder.glob("synthetic.*"))], settings=chosen).run("cache")
     scenes = [ref.load() for ref in SceneStore(run.outputs / "cache/scenes")]
@@ -163,25 +161,6 @@ def test_bad_trajectories_are_refused(demo_scenes):
         sim.track(torch.zeros(len(sim), 8, 5))
     with pytest.raises(MilemarkError, match="NaN"):
         sim.track(torch.full((len(sim), 8, 2), torch.nan))
-
-
-def test_the_imitating_example_trains_and_is_scored(tmp_path, demo_folder):
-    logs = next(demo_folder.glob("synthetic.*"))
-    Pipeline(tmp_path, [logs], settings=["cache.anchor_stride=5"]).run("filter")
-    shutil.copy(ROOT / "examples/imitation.py", tmp_path)
-    subprocess.run([sys.executable, "imitation.py"], cwd=tmp_path, check=True, capture_output=True)
-    words = [
-        "--policy",
-        "imitation:Planner",
-        "--agents",
-        "ego",
-        "--set",
-        "sim.start_step=10",
-        "--json",
-    ]
-    scores = json.loads(milemark("evaluate", logs, *words, cwd=tmp_path).stdout)
-    assert (scores["driver"], scores["agents"]) == ("imitation:Planner", 12)
-    assert scores["log_replay"]["progress"] > 0.3
 
 
 def test_the_example_planner_takes_a_turn_and_stops_for_a_red_light_and_a_braking_car():

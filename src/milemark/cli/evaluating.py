@@ -65,7 +65,7 @@ def score_logs(
     policy: str,
     shield: bool | None,
     overrides: list[str],
-    traffic: Path | None,
+    traffic: str | None,
     wanted: Wanted,
 ) -> dict[str, Any]:
     """Return the scores. In a workspace they have the id of their MLflow run, under "run"."""
@@ -81,7 +81,7 @@ def score_logs(
     with ExitStack() as stack:
         subject = stack.enter_context(opened_subject(policy, settings, overrides, shield))
         subject.check_shield()
-        subject = with_traffic(subject, traffic) if traffic else subject
+        subject = with_traffic(subject, traffic, settings) if traffic else subject
         temporary = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="milemark-")))
         if has_state:
             stack.enter_context(facts_kept_in(workspace.source_facts))

@@ -224,8 +224,8 @@ def evaluate(
     ] = None,
     track: Annotated[bool, typer.Option(help="In a workspace, make it an MLflow run.")] = True,
     traffic: Annotated[
-        Path | None,
-        typer.Option(metavar="POLICY_FILE", help="Also score among vehicles that this drives."),
+        str | None,
+        typer.Option(metavar="P", help="Also score among vehicles that a file or planner drives."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -36,6 +36,10 @@ _USED_BY_BUILDERS = (
     "cache.max_signals",
     "cache.max_lanes",
     "cache.radius",
+    "cache.segment_length",
+    "cache.segment_tolerance",
+    "cache.area_cells",
+    "cache.area_cell_size",
 )
 
 Section = TypeVar("Section", bound="DataclassInstance")
@@ -83,7 +87,9 @@ def _why_unused(name: str, subject: "DriverSpec") -> str | None:
             return None
         return f"the driver {subject.name} reads no observation and takes no discrete action"
     if name in _USED_BY_BUILDERS:
-        if subject.needs_a_log:
+        if subject.file:
+            return "a policy file carries its own observation and feature settings"
+        if subject.has_builders:
             return None
         return "it is for a planner that names builders in its `features`"
     return "it is for `milemark run`"
@@ -126,13 +132,15 @@ def opened_subject(
         yield subject_named(str(file), settings, overrides).with_shield(shield)
 
 
-def with_traffic(subject: "DriverSpec", traffic: Path) -> "DriverSpec":
-    from milemark.pipeline.driver_spec import driving_policy
+def with_traffic(subject: "DriverSpec", name: str, settings: Settings) -> "DriverSpec":
+    """Return the subject among vehicles that a policy file or a planner drives."""
+    from milemark.pipeline.driver_spec import DriverSpec
 
-    if driving_policy(traffic).sim.task != "route":
-        raise MilemarkError(
-            f"--traffic needs a policy of the route task, and {traffic} is not one."
-        )
+    if not (Path(name).is_file() or ":" in name):
+        raise MilemarkError(f"--traffic names {name}, which is neither a file nor module:object.")
+    traffic = DriverSpec.named(name, replace(settings.sim, task="route"), settings.cache)
+    if traffic.sim.task != "route":
+        raise MilemarkError(f"--traffic needs a policy of the route task, and {name} is not one.")
     return subject._replace(traffic=traffic)
 
 

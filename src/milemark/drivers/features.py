@@ -1,93 +1,134 @@
 """A planner's features in closed loop: the simulated past as perceived, and nothing after now."""
 
+from functools import cache
+from operator import is_
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from milemark.base.arrays import Array, starts
 from milemark.base.errors import SettingError
-from milemark.drivers.routes import routes_ahead
+from milemark.drivers.routes import lanes_along, routes_ahead
 from milemark.features.building import Builders
-from milemark.features.config import FeatureConfig
+from milemark.features.config import TARGETS, FeatureConfig
 from milemark.features.frame import Frame
 from milemark.features.frames import Frames, Played, Routes
 from milemark.features.past import Past, past_of
 from milemark.features.tables import SceneTables
 from milemark.geometry.bodies import MOVING
 from milemark.routes import points
-from milemark.scene import Scene
+from milemark.sim.rows import Rows
 from milemark.sim.simulator import Simulator
 from milemark.sim.trails import played_scene
 
 
+def refuse_targets(names: tuple[str, ...]) -> None:
+    for name in names:
+        if name in TARGETS:
+            raise SettingError(
+                f"The planner lists {name} in its `features`, but that is a training target: "
+                "it holds the future, which no planner is shown in closed loop."
+            )
+
+
 class SimulatedFeatures:
-    """Builds the features of a recording simulator's rows, while its worlds keep their scenes."""
+    """Builds the features of a simulator's rows, as the cache builds them from logs.
 
-    def __init__(self, sim: Simulator, config: FeatureConfig) -> None:
-        self.sim, self._config = sim, config
+    The simulator needs `record=True`. With `traffic`, the rows are those of its traffic policy.
+
+        features = milemark.SimulatedFeatures(sim, milemark.FeatureConfig(features=("agents",)))
+        print(features()["agents"].shape)
+    """
+
+    def __init__(self, sim: Simulator, config: FeatureConfig, *, traffic: bool = False) -> None:
+        refuse_targets(config.features)
+        self.sim, self._config, self._is_traffic = sim, config, traffic
         self._builders = Builders(config.features)
-        self._agent, scenes = sim.agent, sim.scenes
-        numbers = {scene: number for number, scene in enumerate(dict.fromkeys(scenes))}
-        self._tables = SceneTables(list(numbers))
-        self._scene = np.array([numbers[scene] for scene in scenes])[sim.world]
-        self._is_impaired = bool(sim.config.perception_noise or sim.config.occlusion)
-        self._route_tables = self._read_routes() if "route" in config.features else None
-
-    def _read_routes(self) -> tuple[Array, Array]:
-        if self.sim.config.task != "route":
+        self._has_routes = traffic or sim.config.task == "route"
+        if "route" in config.features and not self._has_routes:
             raise SettingError("The planner lists route in its `features`: set sim.task=route.")
-        tables = [
-            self.sim.bank.packer.route_of(self._tables.scenes[scene], agent).points
-            for scene, agent in zip(self._scene.tolist(), self._agent.tolist(), strict=True)
-        ]
-        joined = np.concatenate(tables).reshape(-1, points.FIELDS)
-        return joined, starts([len(table) // points.FIELDS for table in tables])
+        self._is_impaired = not traffic and (sim.config.perception_noise or sim.config.occlusion)
+        self._read_worlds()
 
-    def _routes(self) -> Routes | None:
-        if self._route_tables is None:
-            return None
-        table, start = self._route_tables
-        return routes_ahead(table, start, self.sim.route_arcs.cpu().numpy())
+    def _read_worlds(self) -> None:
+        """Work out what stays the same for as long as the worlds keep their scenes."""
+        self._specs, scenes = self.sim.specs, self.sim.scenes
+        numbers = {scene: number for number, scene in enumerate(dict.fromkeys(scenes))}
+        self._tables = SceneTables(list(numbers), self._config)
+        rows = self.sim.rows(traffic=self._is_traffic)
+        self._scene = np.array([numbers[scene] for scene in scenes])[rows.world]
+        # All the routes of a generated world lie in one array. A log's is followed by other values.
+        packed = {own: own.points if own.size else own.floats for own in rows.routes if own}
+        first = dict(zip(packed, starts([len(own) for own in packed.values()]), strict=False))
+        self._first_route = np.array([first[own] if own else 0 for own in rows.routes], np.int64)
+        floats = np.concatenate([np.zeros(0, np.float32), *packed.values()])
+        self._route_points = floats.reshape(-1, points.FIELDS)
+        self._route_lanes: dict[tuple[int, int], Array] = {}
 
-    def _perceived(self, rows: Array) -> Played:
-        """Return these rows' own views of the steps that the built-in builders read."""
-        seen = self.sim.perceived(rows, self._config.history_steps + 1)
-        start = np.zeros(len(self._agent), np.int64)  # where step 0 would lie
-        tick_size = MOVING * self._tables.slots[self._scene[rows]]
-        start[rows] = seen.start[:-1] - seen.first_step * tick_size
-        return Played(seen.values, start, np.full_like(start, -1))
+    def _routes(self, rows: Rows) -> Routes:
+        start = (self._first_route + rows.actors["route_offset"]) // points.FIELDS
+        stop = start + rows.actors["route_size"] // points.FIELDS
 
-    def _perceived_scene(self, row: int, now: int) -> Scene:
-        """Return a row's scene, with its own view of all steps until `now`."""
-        trail = self.sim.perceived([row], now + 1).values.reshape(now + 1, MOVING, -1)
-        return played_scene(self._tables.scenes[self._scene[row]], trail, slice(now + 1))
+        def lanes(row: int) -> Array:
+            if (span := (start[row], stop[row])) not in self._route_lanes:
+                network = self.sim.bank.packer.lanes_of(self._tables.scenes[self._scene[row]])
+                self._route_lanes[span] = lanes_along(network, self._route_points[slice(*span)])
+            return self._route_lanes[span]
+
+        return routes_ahead(self._route_points, start, stop, rows.actors["arc"], lanes)
+
+    def _played(self, world: Array, built: Array, step: Array) -> Played:
+        """Return where the built-in builders find the rows' pasts."""
+        sim, ticks = self.sim, self._config.history_steps + 1
+        start = np.zeros(len(world), np.int64)
+        if self._is_impaired:
+            values, own, _ = sim.perceived(built, ticks)
+            start[built] = own[:-1]
+        elif any(spec.traffic for spec in self._specs):
+            recent = [sim.recent(number, ticks).ravel() for number in range(len(self._specs))]
+            values, start = np.concatenate(recent), starts([len(own) for own in recent])[world]
+        else:
+            trails = sim.trails()
+            return Played(trails.values, trails.start[world], trails.first_step[world])
+        skipped = np.maximum(step + 1 - ticks, 0) * MOVING * self._tables.slots[self._scene]
+        return Played(values, start - skipped, np.full_like(start, -1))
+
+    def _past(self, world: int, now: int, observer: int | None) -> Past:
+        """Return a world until `now`: as it was, or as the row `observer` has perceived it."""
+        spec = self._specs[world]
+        if observer is not None:
+            trail = self.sim.perceived([observer], now + 1).values.reshape(now + 1, MOVING, -1)
+        elif spec.traffic:
+            trail = self.sim.recent(world, now + 1)
+        else:
+            return past_of(self.sim.played(world), now)
+        return past_of(played_scene(spec.scene, trail, slice(now + 1)), now)
 
     def __call__(self) -> dict[str, Tensor]:
-        """Return the builders' arrays [N, ...]. Inactive rows are zero."""
-        sim, trails = self.sim, self.sim.trails()
-        rows, step = np.flatnonzero(sim.active.cpu().numpy()), trails.step[sim.world]
-        played = Played(trails.values, trails.start[sim.world], trails.first_step[sim.world])
+        """Return the builders' arrays [N, ...] of the present step. Inactive rows are zero."""
+        sim = self.sim
+        if not all(map(is_, sim.specs, self._specs)):
+            self._read_worlds()
+        rows = sim.rows(traffic=self._is_traffic)
+        built = np.flatnonzero(rows.actors["active"])
+        step = sim.steps.cpu().numpy().astype(np.int64)[rows.world]
         frames = Frames(
             self._tables,
             self._config,
             scene=self._scene,
-            agent=self._agent,
+            agent=rows.agent,
             step=step,
-            rows=rows,
-            played=self._perceived(rows) if self._is_impaired else played,
-            routes=self._routes(),
+            rows=built,
+            played=self._played(rows.world, built, step),
+            routes=self._routes(rows) if self._has_routes else None,
         )
-        pasts: dict[int, Past] = {}
+        past_in = cache(self._past)
 
         def frame_of(row: int) -> Frame:
-            world, now = int(sim.world[row]), int(frames.step[row])
-            if self._is_impaired:
-                past = past_of(self._perceived_scene(row, now), now)
-            elif world in pasts:
-                past = pasts[world]
-            else:
-                past = pasts[world] = past_of(sim.played(world), now)
-            return Frame(past.scene, past.index_of(self._agent[row]), now, self._config)
+            world, now = int(rows.world[row]), int(step[row])
+            past = self._past(world, now, row) if self._is_impaired else past_in(world, now, None)
+            return Frame(past.scene, past.index_of(rows.agent[row]), now, self._config)
 
         arrays = self._builders.of_rows(frames, frame_of)
         return {name: torch.from_numpy(array).to(sim.device) for name, array in arrays.items()}

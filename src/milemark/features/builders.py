@@ -7,11 +7,17 @@ import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.features.frames import Frames
-from milemark.features.kernels import NOBODY, Scratch, fill_histories, fill_segments
+from milemark.features.kernels import (
+    NOBODY,
+    Scratch,
+    fill_drivable_area,
+    fill_histories,
+    fill_segments,
+)
 from milemark.features.tables import LANE_POINTS
 
 Arrays = dict[str, Array]
-ROUTE_POINTS = 50
+ROUTE_POINTS, ROUTE_SPACING = 50, 2.0  # and the metres between them
 
 
 def _own_slots(frames: Frames) -> Array:
@@ -82,6 +88,21 @@ def agents_future(frames: Frames) -> Arrays:
     return {"agents_future": values, "agents_future_mask": mask}
 
 
+def _on_route(frames: Frames, line: Array, mask: Array) -> Array:
+    """Return which of the polylines `line` [N, K] are lanes of each row's route.
+
+    A route that the log states, as nuPlan's do, is the ego's. It has whole roads, and comes first.
+    """
+    marked = np.zeros_like(mask)
+    for row in np.flatnonzero(mask[:, 0]).tolist():
+        scene = frames.tables.scenes[frames.scene[row]]
+        if frames.agent[row] == scene.ego and scene.map.on_route.any():
+            marked[row] = scene.map.on_route[line[row]]
+        elif frames.routes:
+            marked[row] = frames.routes.lanes(row)[line[row]]
+    return marked & mask
+
+
 def vector_map(frames: Frames) -> Arrays:
     """Return the nearest segments: the x and y of each one's start and end."""
     table, start, labels = frames.tables.segments
@@ -91,7 +112,19 @@ def vector_map(frames: Frames) -> Arrays:
     scratch = Scratch.of(np.diff(start).max())
     fill_segments(table, *spans, frames.rows, frames.poses, frames.radius, scratch, ends, chosen)
     named = {f"vector_map_{name}": values.take(chosen) for name, values in labels.items()}
+    named["vector_map_on_route"] = _on_route(frames, named["vector_map_line"], chosen > 0)
     return {"vector_map": ends, **named, "vector_map_mask": chosen > 0}
+
+
+def drivable_area(frames: Frames) -> Arrays:
+    """Return a raster around each agent, by x and then y: True to the left of the nearest edge."""
+    (edges, start), config = frames.tables.edges, frames.config
+    area = frames.zeros(config.area_cells, config.area_cells, dtype=bool)
+    known = frames.zeros(dtype=bool)
+    where = (frames.tracks, frames.rows, frames.agent, frames.step, frames.poses)
+    spans = (start[frames.scene], start[frames.scene + 1])
+    fill_drivable_area(*where, edges, *spans, float(config.area_cell_size), area, known)
+    return {"drivable_area": area, "drivable_area_mask": known}
 
 
 def _nearest(squared: Array, slots: int, radius: float) -> tuple[Array, Array, Array]:
@@ -151,17 +184,22 @@ def lanes(frames: Frames) -> Arrays:
         linked = np.nonzero((source != NOBODY) & (target != NOBODY))
         kinds = 1 + own.links[linked[1], 2]
         arrays["lanes_links"][rows[linked[0]], source[linked], target[linked]] = kinds
+    arrays["lanes_on_route"] = _on_route(frames, arrays["lanes_line"], arrays["lanes_mask"])
     return arrays
 
 
 def route(frames: Frames) -> Arrays:
     """Return the route ahead: the x, y, heading and speed limit of a point every 2 m."""
     assert frames.routes is not None
-    table, columns, here, stop = frames.routes
+    table, columns, here, stop, _ = frames.routes
     index = here[:, None] + np.arange(ROUTE_POINTS)
     mask = (index < stop[:, None]) & frames.is_built[:, None]
     points = table[(index * mask)[..., None], columns]
     way = frames.rotate(points[..., 2:4])
     heading = np.arctan2(way[..., 1], way[..., 0])
     values = np.dstack([frames.local(points[..., :2]), heading, points[..., 4]])
-    return {"route": np.where(mask[..., None], values, np.float32(0)), "route_mask": mask}
+    return {
+        "route": np.where(mask[..., None], values, np.float32(0)),
+        "route_stop_sign": mask & (points[..., 6] - points[..., 5] < ROUTE_SPACING),
+        "route_mask": mask,
+    }

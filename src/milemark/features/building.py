@@ -96,10 +96,11 @@ class Builders:
 
     def __call__(self, frame: Frame, routes: Routes | None = None) -> Arrays:
         """Return one sample, from a log. The builder `route` needs the agent's `routes`."""
-        if self._tables is None or self._tables.scenes[0] is not frame.scene:
-            self._tables = SceneTables([frame.scene])
+        known = self._tables
+        if not (known and known.scenes[0] is frame.scene and known.config is frame.config):
+            known = self._tables = SceneTables([frame.scene], frame.config)
         frames = Frames(
-            self._tables,
+            known,
             frame.config,
             scene=np.zeros(1, np.int64),
             agent=np.array([frame.agent], np.int64),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch.utils.data import Dataset
@@ -14,17 +15,33 @@ from milemark.base.errors import MilemarkError
 from milemark.base.shards import Place, read_blob, read_blobs
 from milemark.features.batches import BatchedSample
 from milemark.filters.splits import Split
-from milemark.store.features import FEATURES_FOLDER, decode_batch, decode_sample, read_feature_index
+from milemark.scene import track_id
+from milemark.store.features import (
+    FEATURES_FOLDER,
+    decode_batch,
+    decode_sample,
+    read_feature_index,
+    sample_id,
+)
 from milemark.store.outputs import checked_outputs
-from milemark.store.selection import SELECTION_FILE, scenes_of
+from milemark.store.selection import SELECTION_FILE, read_selection, scenes_of
 
 SPLITS = ("train", "validation", "all")
 
 
-class FeatureDataset(Dataset[dict[str, Any]]):
-    """One sample for each scene and anchor: `scene_id`, `step` and the builders' tensors.
+def _demonstrated(index: pa.Table, selection: Path) -> pa.Table:
+    """Return the rows of a feature index whose tracks are demonstrations."""
+    rows = read_selection(selection)
+    kept = [track_id(row.scene, agent) for row in rows for agent in row.demonstrations]
+    tracks = pc.binary_join_element_wise(index["scene"], index["agent"], track_id("", ""))
+    return index.filter(pc.is_in(tracks, pa.array(kept, pa.string())))
 
-    `split` is the filter's "train" or "validation", or "all" that the cache holds. No file stays
+
+class FeatureDataset(Dataset[dict[str, Any]]):
+    """One sample for each agent and anchor: `scene_id`, `step` and the builders' tensors.
+
+    `split` is the filter's "train" or "validation", or "all" that the cache holds. The agents are
+    the egos, or with `cache.samples: demonstrations` the tracks that the filter kept. No file stays
     open, so any number of DataLoader workers can share it.
     """
 
@@ -36,17 +53,30 @@ class FeatureDataset(Dataset[dict[str, Any]]):
         if split != "all":
             (selection,) = checked_outputs(workspace, f"filter/{SELECTION_FILE}")
             index = index.filter(pc.is_in(index["scene"], scenes_of(selection, Split(split))))
+            index = index if index["agent"].null_count else _demonstrated(index, selection)
         if not len(index):
             raise MilemarkError(
                 f"The split {split!r} of {Path(workspace).absolute()} has no features. See "
                 "`milemark ledger`, and the settings cache.features and cache.anchor_step."
             )
         self._scenes = index["scene"].combine_chunks()
+        self._agents = index["agent"].combine_chunks()
         self._steps = index["step"].to_numpy()
         shards = index["shard"].combine_chunks().dictionary_encode()
         self._shards = [self._folder / name for name in shards.dictionary.to_pylist()]
         self._shard_of = shards.indices.to_numpy()
         self._places = np.column_stack([index[name].to_numpy() for name in Place._fields])
+
+    @property
+    def scene_ids(self) -> list[str]:
+        """The scenes that have a sample here."""
+        return self._scenes.unique().to_pylist()
+
+    @property
+    def ids(self) -> list[str]:
+        """Each sample's id, as the ledger has it: SCENE@STEP, or SCENE/AGENT@STEP."""
+        columns = (self._scenes.to_pylist(), self._agents.to_pylist(), self._steps.tolist())
+        return list(map(sample_id, *columns))
 
     def __len__(self) -> int:
         return len(self._steps)

@@ -1,5 +1,6 @@
 """What the built-in builders are given: many agents at once, each at a step of its own world."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from milemark.jit.compiler import f32
 
 class Routes(NamedTuple):
     points: Array  # [P, fields], of all routes end to end
-    columns: list[int]  # the fields that are x, y, cosine, sine and speed limit
+    columns: list[int]  # the fields that are x, y, cosine, sine, speed limit, arc, next sign's arc
     here: Array  # [N]: the point nearest each row
     stop: Array  # [N]: the end of its route
+    lanes: Callable[[int], Array]  # from a row to bool [L]: the map's polylines on its route
 
 
 class Played(NamedTuple):

@@ -6,12 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.geometry.bodies import ABSENT, COS, MOVING, SIN, VX, VY, X, Y
-from milemark.jit.compiler import ZERO, device_function, f32, kernel, nonnegative
+from milemark.geometry.bodies import ABSENT, BOTTOM, COS, MOVING, SIN, VX, VY, X, Y
+from milemark.geometry.contact import SAME_LEVEL
+from milemark.geometry.segments import DIR_X, DIR_Y, HALF_SPAN, MID_X, MID_Y, MID_Z
+from milemark.jit.compiler import ZERO, compiled, device_function, f32, kernel, nonnegative
 
 NOBODY = -1
-MID_X, MID_Y, DIR_X, DIR_Y, HALF_SPAN = range(5)  # rows of a table of segments
 BUCKETS = 1024  # at most, into which distances are sorted
+TILE = 8  # cells along each side of a block of the raster that shares its nearest edges
+STEEPEST = 0.08  # rise per metre of a road that is still the agent's own level
+SAME_CORNER = 0.01  # metres by which the distances to two edges may differ at their shared corner
 
 
 class Tracks(NamedTuple):
@@ -180,3 +184,82 @@ def fill_segments(
             ends[n, k, 0], ends[n, k, 1] = ahead - along, left - across
             ends[n, k, 2], ends[n, k, 3] = ahead + along, left + across
             chosen[n, k] = 1 + first[n] + s
+
+
+@device_function
+def _from_edge(edge: Array, x: float, y: float) -> tuple[float, float]:
+    """Return a point's distance from a segment, and how far it is to the left of its line."""
+    dx, dy = x - edge[MID_X], y - edge[MID_Y]
+    beyond = max(abs(dx * edge[DIR_X] + dy * edge[DIR_Y]) - edge[HALF_SPAN], 0.0)
+    left = dy * edge[DIR_X] - dx * edge[DIR_Y]
+    return math.sqrt(beyond * beyond + left * left), left
+
+
+@device_function
+def _is_on_road(edges: Array, x: float, y: float) -> bool:
+    """Tell whether a point is to the left of the nearest edge.
+
+    Where a corner is nearest, the edge whose line is further from the point decides.
+    """
+    nearest, side = math.inf, 0.0
+    for edge in edges:
+        distance, left = _from_edge(edge, x, y)
+        is_tie = distance < nearest + SAME_CORNER and abs(left) > abs(side)
+        if distance < nearest - SAME_CORNER or is_tie:
+            nearest, side = min(distance, nearest), left
+    return side > 0
+
+
+@device_function
+def _keep_nearest(edges: Array, x: float, y: float, reach: float, kept: Array) -> Array:
+    """Return, in `kept`, the edges that may be the nearest of a point within `reach` of x and y."""
+    nearest, count = math.inf, 0
+    for edge in edges:
+        nearest = min(nearest, _from_edge(edge, x, y)[0])
+    for edge in edges:
+        if _from_edge(edge, x, y)[0] <= nearest + 2 * reach + SAME_CORNER:
+            for column in range(HALF_SPAN + 1):
+                kept[count, column] = edge[column]
+            count += 1
+    return kept[:count]
+
+
+@compiled
+def fill_drivable_area(
+    tracks: Tracks,
+    rows: Array,
+    agent: Array,
+    step: Array,
+    poses: Array,
+    edges: Array,
+    first: Array,
+    stop: Array,
+    cell_size: float,
+    area: Array,
+    known: Array,
+) -> None:
+    """Write the rasters `area` [N, cells, cells], and whether each row has a road edge at all."""
+    cells = area.shape[1]
+    room = np.empty((3, (stop - first).max(), HALF_SPAN + 1), np.float32)
+    level, near, of_tile = room[0], room[1], room[2]
+    centres = (np.arange(cells + TILE) + 0.5 - cells / 2) * cell_size
+    for n in rows:
+        is_played, place = _place_of(tracks, n, step[n])
+        bodies = (tracks.trail if is_played else tracks.log)[place:]
+        pose, height, count = poses[n], bodies[BOTTOM * tracks.slots[n] + agent[n]], 0
+        for edge in edges[first[n] : stop[n]]:
+            x, y = _rotated(pose, edge[MID_X] - pose[0], edge[MID_Y] - pose[1])
+            if abs(edge[MID_Z] - height) <= SAME_LEVEL + STEEPEST * math.hypot(x, y):
+                level[count, MID_X], level[count, MID_Y] = x, y
+                level[count, DIR_X], level[count, DIR_Y] = _rotated(pose, edge[DIR_X], edge[DIR_Y])
+                level[count, HALF_SPAN] = edge[HALF_SPAN]
+                count += 1
+        known[n] = count > 0
+        around = _keep_nearest(level[:count], 0.0, 0.0, cells * cell_size / math.sqrt(2), near)
+        for top in range(0, cells, TILE):
+            for side in range(0, cells, TILE):
+                ahead, left = centres[top + TILE // 2], centres[side + TILE // 2]
+                own = _keep_nearest(around, ahead, left, TILE * cell_size / math.sqrt(2), of_tile)
+                for i in range(top, min(top + TILE, cells)):
+                    for j in range(side, min(side + TILE, cells)):
+                        area[n, i, j] = _is_on_road(own, centres[i], centres[j])

@@ -9,6 +9,7 @@ import numpy as np
 
 from milemark.base.arrays import Array, owners, starts
 from milemark.base.hashing import seed_of
+from milemark.features.config import FeatureConfig
 from milemark.geometry import segments as segment
 from milemark.geometry.bodies import moving_fields
 from milemark.jit.simd import padded
@@ -16,18 +17,19 @@ from milemark.scene import POLYGONS, MapKind, RoadMap, Scene
 from milemark.scene.lane_graph import lanes_of, with_lane_graph
 from milemark.scene.stop_lines import lanes_of_lights
 
-SEGMENT_LENGTH = 10.0  # metres
-SEGMENT_TOLERANCE = 0.1  # metres
 LANE_POINTS = 20
-_MAP_TABLES = WeakKeyDictionary[RoadMap, Array]()  # a map serves every anchor and simulator
+EDGE_LENGTH, EDGE_TOLERANCE = 20.0, 0.1  # metres, of the segments that bound the drivable area
+# By a segment's length and tolerance. A map serves every anchor and simulator.
+_MAP_TABLES = WeakKeyDictionary[RoadMap, dict[tuple[float, float], Array]]()
 
 
-def _map_table(scene: Scene) -> Array:
+def _map_table(scene: Scene, max_length: float, tolerance: float) -> Array:
     """Return the map's segments. Polygons are closed, and a stop sign is a segment of no length."""
     road = scene.map
-    if road not in _MAP_TABLES:
+    known = _MAP_TABLES.setdefault(road, {})
+    if (max_length, tolerance) not in known:
         table = segment.map_segments(
-            scene, list(MapKind), max_length=SEGMENT_LENGTH, tolerance=SEGMENT_TOLERANCE
+            scene, list(MapKind), max_length=max_length, tolerance=tolerance
         )
         line = np.flatnonzero(
             np.isin(road.kind, [*POLYGONS, MapKind.STOP_SIGN]) & (np.diff(road.start) > 0)
@@ -43,8 +45,8 @@ def _map_table(scene: Scene) -> Array:
         )
         closing[:, segment.HALF_SPAN] = length / 2
         closing[:, segment.LINE] = line
-        _MAP_TABLES[road] = np.concatenate([table, closing])
-    return _MAP_TABLES[road]
+        known[max_length, tolerance] = np.concatenate([table, closing])
+    return known[max_length, tolerance]
 
 
 def id_number(name: str) -> int:
@@ -95,8 +97,8 @@ def _lanes(scene: Scene) -> Lanes:
 
 
 class SceneTables:
-    def __init__(self, scenes: Sequence[Scene]) -> None:
-        self.scenes = scenes
+    def __init__(self, scenes: Sequence[Scene], config: FeatureConfig) -> None:
+        self.scenes, self.config = scenes, config
         logs = [moving_fields(scene).ravel() for scene in scenes]
         self.log, self.log_start = np.concatenate(logs), starts([len(log) for log in logs])
         self.slots = np.array([padded(len(scene.agents)) for scene in scenes])
@@ -109,7 +111,8 @@ class SceneTables:
 
     @cached_property
     def segments(self) -> Segments:
-        tables = [_map_table(scene) for scene in self.scenes]
+        shape = (self.config.segment_length, self.config.segment_tolerance)
+        tables = [_map_table(scene, *shape) for scene in self.scenes]
         lines = [table[:, segment.LINE].astype(np.int32) for table in tables]
 
         def label(of_road: Callable[[RoadMap], Array]) -> Array:
@@ -120,10 +123,16 @@ class SceneTables:
             "kind": label(lambda road: road.kind),
             "line": _behind_zero(lines),
             "speed_limit": label(lambda road: road.speed_limit),
-            "on_route": label(lambda road: road.on_route),
         }
         table = np.concatenate(tables)[:, : segment.HALF_SPAN + 1].T.copy()
         return Segments(table, starts([len(line) for line in lines]), labels)
+
+    @cached_property
+    def edges(self) -> tuple[Array, Array]:
+        """The road edges as [S, SEGMENT_COLUMNS], and the offsets [scenes + 1] of each scene's."""
+        tables = [_map_table(scene, EDGE_LENGTH, EDGE_TOLERANCE) for scene in self.scenes]
+        edges = [table[table[:, segment.KIND] == MapKind.ROAD_EDGE] for table in tables]
+        return np.concatenate(edges), starts([len(own) for own in edges])
 
     @cached_property
     def lights(self) -> Lights:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from itertools import pairwise
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from milemark.base.errors import SettingError
 from milemark.base.plugins import load_plugin
+from milemark.base.stateless import repeats_itself
 from milemark.learn.config import NetworkConfig
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import ON_ROUTE, is_mask, observation_groups
@@ -126,6 +128,18 @@ class Network(nn.Module):
                     f"train.network.kind names {config.kind}, which is no torch.nn.Module class."
                 )
             self.body = theirs(self.shapes, outputs)
+            self._refuse_state(config.kind)
+
+    def _refuse_state(self, name: str) -> None:
+        """Training shuffles its rows, so a network's memory would be of other agents' steps."""
+        trial = deepcopy(self).eval()
+        inputs = torch.rand(4, len(self.centre), generator=torch.Generator().manual_seed(0))
+        if not repeats_itself(lambda: trial.on_normalised(inputs)):
+            raise SettingError(
+                f"train.network.kind names {name}, which answers the same input differently. A "
+                "network here cannot keep state, since a row is another agent in each call. A "
+                "planner can: see `reset` and `reset_rows` in docs/planners.md."
+            )
 
     def fit_scales(self, sample: Tensor, least: float) -> None:
         """Sets and masks are left as they are for networks that read them by slot, so that 0 stays

@@ -120,6 +120,8 @@ def save_policy(policy: "Policy | TracePolicy", path: Path) -> None:
 def load_policy(path: str | os.PathLike[str]) -> "Policy | TracePolicy":
     """Return a trained policy, to be called on an `Observation` or on the features of traces."""
     stored = read_policy_file(path)
+    if stored.about.get("kind") == "planner":
+        raise MilemarkError(f"{path} holds a planner, and no policy network. Use `load_planner`.")
     try:
         policy_class = pkgutil.resolve_name(_CLASSES[stored.about["kind"]])
         policy = policy_class.from_about(stored.about, path)

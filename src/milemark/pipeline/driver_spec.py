@@ -9,17 +9,27 @@ from typing import Any, NamedTuple
 import torch
 
 from milemark.base.errors import MilemarkError
+from milemark.base.hashing import file_hash
 from milemark.drivers.built_in import BASELINES, BUILT_IN, TASK_OF, Driver, unimpaired
 from milemark.drivers.lattice import Lattice
 from milemark.drivers.lattice_config import LatticeConfig
-from milemark.drivers.planners import PlannerDriver, load_planner
-from milemark.drivers.shield import Shielded, ShieldedDriver
+from milemark.drivers.planners import (
+    Planner,
+    PlannerDriver,
+    PlannerTraffic,
+    can_restart_rows,
+    features_of,
+    import_planner,
+    sim_of,
+)
+from milemark.drivers.shield import Shield, Shielded, ShieldedDriver
 from milemark.features.config import FeatureConfig
 from milemark.learn.policy import Policy, load_policy
 from milemark.learn.policy_file import read_policy_file
 from milemark.learn.training_groups import TrainingGroups
 from milemark.metrics.record import SIM_CONDITIONS
 from milemark.metrics.rows import UNSHIELDED
+from milemark.pipeline.planner_file import SavedPlanner, load_planner
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import GoalReward, RouteReward, SimConfig
 from milemark.sim.launcher import TrafficPolicy
@@ -60,16 +70,12 @@ def load_driver(
     return Shielded(policy, policy.sim, lattice) if policy.shielded else policy
 
 
-def _planners_sim(sim: SimConfig, features: FeatureConfig) -> SimConfig:
-    return replace(sim, task="route") if "route" in features.features else sim
-
-
 class DriverSpec(NamedTuple):
     name: str
     sim: SimConfig
-    file: Path | None = None
+    file: Path | None = None  # of a policy, or of a planner
     features: FeatureConfig | None = None  # for a planner, with the builders that it names
-    traffic: Path | None = None  # a policy file that drives the others, in a mode of its own
+    traffic: "DriverSpec | None" = None  # drives the others, in a mode of its own
     given: Callable[..., Any] | None = None  # a policy or a planner that is in memory
     seed: int = 0  # of a planner's `reset`
     shield: bool = False
@@ -77,6 +83,8 @@ class DriverSpec(NamedTuple):
 
     @classmethod
     def trained(cls, file: Path) -> "DriverSpec":
+        if saved := SavedPlanner.in_file(file):
+            return cls(saved.name, saved.sim, file, saved.features, shield=saved.shielded)
         policy = driving_policy(file)
         return cls(TRAINED, policy.sim, file, shield=policy.shielded)
 
@@ -91,8 +99,8 @@ class DriverSpec(NamedTuple):
                 f"The policy {name} is neither a file nor one of {', '.join(BUILT_IN)}, nor "
                 "module:object."
             )
-        planner = PlannerDriver(load_planner(name), features)  # fails before any log is read
-        return cls(name, _planners_sim(sim, planner.config), features=planner.config)
+        planner = import_planner(name)  # fails before any log is read
+        return cls(name, sim_of(planner, sim), features=features_of(planner, features))
 
     @classmethod
     def of(
@@ -117,15 +125,13 @@ class DriverSpec(NamedTuple):
             planner = driver() if isinstance(driver, type) else driver
             name = getattr(driver, "__name__", type(driver).__name__)
             name = f"{getattr(driver, '__module__', 'planner')}:{name}"
-            config = PlannerDriver(planner, features).config
-            spec = cls(
-                name, _planners_sim(sim or SimConfig(), config), features=config, given=planner
-            )
+            own = sim_of(planner, sim or SimConfig())
+            spec = cls(name, own, features=features_of(planner, features), given=planner)
         else:
             spec = cls.named(os.fspath(driver), sim or SimConfig(), features)
         if sim and sim.task != spec.sim.task:
             raise MilemarkError(f"This driver is for the {spec.sim.task} task, not for {sim.task}.")
-        if sim and spec.name == TRAINED:
+        if sim and (spec.name == TRAINED or spec.file):
             own = replace(spec.sim, **{name: getattr(sim, name) for name in SIM_CONDITIONS})
             spec = spec._replace(sim=own)
         return spec._replace(lattice=lattice or LatticeConfig())
@@ -136,7 +142,7 @@ class DriverSpec(NamedTuple):
 
     def check_shield(self) -> None:
         if self.shield and self.sim.task != "route":
-            is_bound = self.name == TRAINED or self.name in TASK_OF
+            is_bound = self.file or self.name == TRAINED or self.name in TASK_OF
             advice = f"{self.name} drives the goal task" if is_bound else "set sim.task=route"
             raise MilemarkError(f"The shield needs a route to follow: {advice}.")
 
@@ -156,12 +162,21 @@ class DriverSpec(NamedTuple):
         return {self.label: self} | ({UNSHIELDED: self.with_shield(False)} if self.shield else {})
 
     @property
-    def needs_a_log(self) -> bool:
-        """Whether it is a planner with builders, which cannot drive generated cars."""
+    def has_builders(self) -> bool:
+        """Whether it is a planner with features, which need a simulator that records."""
         return bool(self.features and self.features.features)
 
-    def _policy(self) -> Policy | None:
+    def _planner(self) -> Planner:
         if self.file:
+            return load_planner(self.file)
+        return import_planner(self.name) if self.given is None else self.given
+
+    def can_endure(self) -> bool:
+        """Tell whether it can drive generated traffic, where a row holds one car after another."""
+        return self.features is None or can_restart_rows(self._planner())
+
+    def _policy(self) -> Policy | None:
+        if self.file and self.features is None:
             return driving_policy(self.file)
         return self.given if isinstance(self.given, Policy) else None
 
@@ -195,13 +210,21 @@ class DriverSpec(NamedTuple):
             return lambda _, obs: network(obs)
         if self.features is None:
             return BUILT_IN[self.name]
-        return PlannerDriver(self.given or load_planner(self.name), self.features, self.seed)
+        return PlannerDriver(self._planner(), self.features, self.seed)
 
     def traffic_policy(self, device: str = "cpu") -> TrafficPolicy | None:
-        if not self.traffic:
+        """Return what drives the others in the mode with learned traffic, if there is that."""
+        if not (traffic := self.traffic):
             return None
-        policy = driving_policy(self.traffic).to(torch_device(device))
-        return Shielded(policy, policy.sim, self.lattice) if policy.shielded else policy
+        if policy := traffic._policy():
+            policy = policy.to(torch_device(device))
+            return Shielded(policy, policy.sim, self.lattice) if traffic.shield else policy
+        shield = Shield(traffic.sim, self.lattice) if traffic.shield else None
+        return PlannerTraffic(traffic._planner(), traffic.sim, traffic.features, self.seed, shield)
+
+    def identity(self) -> str:
+        """Return the start of its file's hash, or else its name."""
+        return file_hash(self.file)[:12] if self.file else self.name
 
     def needed_sim(self) -> SimConfig:
         """The settings, with the observation groups that the driver does not read switched off."""

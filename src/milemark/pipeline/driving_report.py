@@ -30,6 +30,7 @@ _INPUT_WORDS = {
     "vector_map": "the nearest map segments",
     "signals": "the nearest traffic lights",
     "lanes": "the lane graph",
+    "drivable_area": "the drivable area",
 }
 
 

@@ -257,7 +257,7 @@ def evaluate(
     """
     store = SceneStore(scenes_folder)
     sampled, work = choose_work(store, selection, tags_file, filter_ledger, config, out)
-    if config.endurance_worlds and subject.sim.task == "route" and subject.needs_a_log:
+    if config.endurance_worlds and subject.sim.task == "route" and not subject.can_endure():
         out.notes.append(NO_ENDURANCE)
     kept = BaselineStore(baselines_folder) if baselines_folder else None
     totals = _drive_all(work, subject, config, kept, out)

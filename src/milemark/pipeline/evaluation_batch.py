@@ -185,7 +185,10 @@ def drive_batch(
     course = _Course(batch, subject, wanted, device)
     baselines = subject.baselines()
     config, lattice = baselines["expert"].sim, asdict(subject.lattice)
-    key = store.key(batch, config, subject.traffic, wanted, device, lattice) if store else ""
+    if subject.traffic and subject.traffic.features:  # its code may change, and its file not
+        store = None
+    traffic = subject.traffic.file if subject.traffic else None
+    key = store.key(batch, config, traffic, wanted, device, lattice) if store else ""
     results = store.get(key) if store else None
     reused = results is not None
     if results is None:

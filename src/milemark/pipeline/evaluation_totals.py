@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from milemark.base.hashing import file_hash, rank_of
+from milemark.base.hashing import rank_of
 from milemark.learn.training_groups import TrainingGroups
 from milemark.metrics.braking import braking_scores
 from milemark.metrics.endurance import Endurance, by_world, endurance_scores
@@ -28,14 +28,14 @@ VERSION = 4  # of the scores
 SCENES_PER_TASK = 16
 WORLDS_PER_ASSIGNMENT = 50  # of endurance, at most, which bounds a batch's memory
 NO_ENDURANCE = (
-    "Endurance is not scored: the planner's builders need a log's past, and generated cars have "
-    "none."
+    "Endurance is not scored: the planner keeps state, since it has `reset`, and it has no "
+    "`reset_rows` for when a row's car is replaced by another."
 )
 
 
 def conditions_of(subject: DriverSpec, config: EvaluateConfig) -> dict[str, Any]:
     """Return what an evaluation asks of its driver, by setting."""
-    traffic = {"--traffic": file_hash(subject.traffic)[:12]} if subject.traffic else {}
+    traffic = {"--traffic": subject.traffic.identity()} if subject.traffic else {}
     return sim_conditions(subject.sim) | {"evaluate.agents": config.agents} | traffic
 
 
@@ -107,7 +107,7 @@ class Totals:
         The first round has all logged agents. Only driving shows which maps can hold traffic, so
         later rounds share the missing worlds among those that can, or have yet to be tried.
         """
-        has_endurance = self._subject.sim.task == "route" and not self._subject.needs_a_log
+        has_endurance = self._subject.sim.task == "route" and self._subject.can_endure()
         total = self._config.endurance_worlds * has_endurance
         if total:
             self._roads = Roads.choose(jobs, self._groups)

@@ -61,7 +61,7 @@ def drive_cases(
     ended: dict[int, AgentOutcome] = {}
     for batch in world_batches(scenes):
         worlds = ego_worlds([scenes[index] for index in batch])
-        sim = Simulator(worlds, config, record=subject.needs_a_log, bank=bank)
+        sim = Simulator(worlds, config, record=subject.has_builders, bank=bank)
         drive(sim, driver)
         ended |= zip(batch, outcomes_of(sim), strict=True)
     return [ended[index] for index in range(len(scenes))]

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from milemark.base.errors import MilemarkError
 from milemark.ledger.accounting import LEDGER_FILE, Contents, Ledger, audit
-from milemark.ledger.reasons import Unit
 from milemark.ledger.validity import Validity, flatten
 
 Item = TypeVar("Item")
@@ -53,7 +52,7 @@ class Output:
         It holds no hash or setting, so the report is made again only when the data changes.
         """
         failures = [
-            {"unit": r.unit, "id": r.id, "reason": r.reason, "detail": r.detail}
+            {"unit": r.unit, "id": r.id, "reason": str(r.reason), "detail": r.detail}
             for r in self.ledger.failures
         ]
         figures = {"validity": flatten(self.validity), "curves": self.curves}
@@ -63,7 +62,7 @@ class Output:
             "notes": self.notes,
         } | figures
 
-    def nothing_left(self, unit: Unit, advice: str) -> MilemarkError:
+    def nothing_left(self, unit: str, advice: str) -> MilemarkError:
         given = self.ledger.counts[unit].given
         lines = [f"{self.stage} kept 0 of {given:,} {unit}s.", *self.ledger.describe_losses(unit)]
         return MilemarkError("\n".join([*lines, advice]))

@@ -18,7 +18,7 @@ from milemark.sim.memory.pool import WorldPool
 from milemark.sim.memory.tables import DRIVEN
 from milemark.sim.observe.perception import perceive_bodies
 from milemark.sim.observe.sensors import Sensors, make_sensors
-from milemark.sim.trails import trail_of
+from milemark.sim.trails import recent_ticks
 
 
 class Perceived(NamedTuple):
@@ -59,8 +59,7 @@ def perceived_past(
     world = pool.layout.row_world[rows]
     worlds = pool.worlds.read()[world]
     first = np.maximum(worlds["tick"].astype(np.int64) + 1 - ticks, 0)
-    spans = dict(zip(world.tolist(), map(slice, first, worlds["tick"] + 1), strict=True))
-    true = {w: trail_of(pool, w)[span].flatten() for w, span in spans.items()}
+    true = {w: recent_ticks(pool, w, ticks).ravel() for w in set(world.tolist())}
     parts = [true[w] for w in world.tolist()]
     values = np.concatenate([np.zeros(0, np.float32), *parts])
     past = Perceived(values, starts([len(part) for part in parts]), first)

@@ -30,8 +30,16 @@ from milemark.sim.observation import Observation
 from milemark.sim.perceived import Perceived, perceived_past
 from milemark.sim.plans import plans_as_paths
 from milemark.sim.results import Events, Mileage, StepResult
+from milemark.sim.rows import Rows, follow_plans, rows_of
 from milemark.sim.spec import SimulatorError, WorldSpec
-from milemark.sim.trails import Trails, played_scene, played_ticks, trail_of, trails_of
+from milemark.sim.trails import (
+    Trails,
+    played_scene,
+    played_ticks,
+    recent_ticks,
+    trail_of,
+    trails_of,
+)
 from milemark.sim.views import WorldView, view_of
 
 
@@ -199,7 +207,10 @@ class Simulator:
             mask = world_mask(
                 np.ones(count, bool) if worlds is None else worlds, count, self.device
             )
-            return self._launcher.observe(self._pool, mask, out, only_resets=worlds is not None)
+            obs = self._launcher.observe(self._pool, mask, out, only_resets=worlds is not None)
+            if worlds is None and (reset := getattr(self._launcher.traffic, "reset", None)):
+                reset(self)
+            return obs
 
     def swap(
         self,
@@ -345,6 +356,16 @@ class Simulator:
             paths = torch.from_numpy(plans_as_paths(plans, self.pose.cpu().numpy()))
             return self._control(controllers.PLAN, kernel_view(paths.to(self.device)))
 
+    def track_traffic(self, trajectories: Tensor | ArrayLike) -> Tensor:
+        """Return what `track` does, for the rows of the traffic policy."""
+        with self._lock:
+            rows = self.rows(traffic=True)
+            plans = read_trajectories(trajectories, len(rows.world))
+            if not np.isfinite(plans[rows.actors["active"] != 0]).all():
+                raise SimulatorError("A trajectory of the traffic holds NaN or infinity.")
+            actions = follow_plans(self._pool, rows, plans, self.config.action_repeat)
+            return torch.from_numpy(actions).to(self.device)
+
     def continuous(self, actions: Tensor | ArrayLike) -> Tensor:
         """Return actions in any form that `step` takes as float32 [N, 2], on the device."""
         if isinstance(actions, Tensor) and actions.is_cuda:
@@ -397,6 +418,16 @@ class Simulator:
         """Return every world's record at once. On the CPU it is a view, which steps write to."""
         with self._lock:
             return trails_of(self._pool)
+
+    def rows(self, *, traffic: bool = False) -> Rows:
+        """Return the caller's rows as they are now, or those of the traffic policy."""
+        with self._lock:
+            return rows_of(self._pool, traffic)
+
+    def recent(self, world: int, ticks: int) -> Array:
+        """Return a world's last ticks, up to now, in the form of `trail`."""
+        with self._lock:
+            return recent_ticks(self._pool, self._one_world(world), ticks)
 
     def perceived(self, rows: ArrayLike, ticks: int) -> Perceived:
         """Return the last ticks, up to now, as some active rows perceived them."""

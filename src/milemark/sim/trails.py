@@ -7,8 +7,10 @@ import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
+from milemark.jit.simd import padded
 from milemark.scene import Scene, heading32
 from milemark.sim.memory.pool import WorldPool
+from milemark.sim.memory.tables import WALKER
 from milemark.sim.spec import SimulatorError
 
 
@@ -56,6 +58,31 @@ def trail_of(pool: WorldPool, world: int) -> Array:
     recorded = pool.trail.tensor[first : first + trail.size].cpu().numpy()
     trail[ticks] = recorded.reshape(trail.shape)[ticks]
     return trail
+
+
+def recent_ticks(pool: WorldPool, world: int, ticks: int) -> Array:
+    """Return a world's last ticks, up to now, as [ticks or fewer, MOVING, slots].
+
+    In generated traffic a slot holds one road user after another, each absent before it appeared.
+    """
+    packed = pool.playing_in(world)
+    first, now = (int(pool.worlds.field(name)[world]) for name in ("first_tick", "tick"))
+    steps = np.arange(max(now + 1 - ticks, 0), now + 1)
+    if not (packed.spec.traffic and pool.layout.record):
+        return trail_of(pool, world)[steps]
+    slots = padded(len(packed.spec.scene.agents))
+    start, size = pool.layout.first_trail[world], body.MOVING * slots
+    recorded = pool.trail.tensor[start + steps[0] * size : start + (now + 1) * size]
+    past = recorded.cpu().numpy().reshape(len(steps), body.MOVING, slots).copy()
+    # Newcomers appear after a tick has been recorded, so its record is of those who went before.
+    present = pool.bodies.tensor[world, : body.MOVING, :slots].cpu().numpy()
+    is_gone = (past[:, body.X] == body.ABSENT) | (steps < first)[:, None]
+    cars = packed.parts["slot"][packed.parts["role"] < WALKER]
+    ages = pool.actors.field("age")[pool.layout.first_actor[world] :][: len(cars)].cpu().numpy()
+    is_gone[:, cars] |= (steps[:, None] <= now - ages) & (now - ages > first)
+    past[:, body.X][np.logical_or.accumulate(is_gone[::-1])[::-1]] = body.ABSENT
+    past[-1] = present
+    return past
 
 
 def played_scene(scene: Scene, trail: Array, at: slice) -> Scene:

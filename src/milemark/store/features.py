@@ -1,4 +1,4 @@
-"""The feature store: a blob for each scene and anchor, with every builder's arrays."""
+"""The feature store: a blob for each scene, agent and anchor, with every builder's arrays."""
 
 import json
 import struct
@@ -11,12 +11,18 @@ import safetensors.numpy
 
 from milemark.base.arrays import Array
 from milemark.base.tables import read_table, versioned
+from milemark.scene import track_id
 from milemark.store.scenes import INDEX_FILE, PLACE_COLUMNS
 
-VERSION = 2
+VERSION = 3
 FEATURES_FOLDER = "features"
 FEATURE_INDEX = versioned(
-    VERSION, scene=pa.string(), step=pa.int64(), builders=pa.list_(pa.string()), **PLACE_COLUMNS
+    VERSION,
+    scene=pa.string(),
+    agent=pa.string(),  # null if the samples are of the egos alone
+    step=pa.int64(),
+    builders=pa.list_(pa.string()),
+    **PLACE_COLUMNS,
 )
 _SIZE = struct.Struct("<Q")
 # Training reads each sample many times. LZ4 takes an eighth more room than the zstd of version 1,
@@ -25,8 +31,12 @@ _LZ4, _ZSTD = pa.Codec("lz4"), pa.Codec("zstd")
 _ZSTD_MAGIC = bytes.fromhex("28b52ffd")
 
 
-def feature_id(scene: str, step: int, builder: str) -> str:
-    return f"{scene}@{step}/{builder}"
+def sample_id(scene: str, agent: str | None, step: int) -> str:
+    return f"{scene if agent is None else track_id(scene, agent)}@{step}"
+
+
+def feature_id(scene: str, agent: str | None, step: int, builder: str) -> str:
+    return f"{sample_id(scene, agent, step)}/{builder}"
 
 
 def encode_sample(arrays: dict[str, Array]) -> bytes:
@@ -69,5 +79,9 @@ def decode_batch(blobs: Sequence[bytes]) -> dict[str, Array] | None:
     return batch
 
 
+def _with_agents(index: pa.Table) -> pa.Table:
+    return index.add_column(1, "agent", pa.nulls(len(index), pa.string()))
+
+
 def read_feature_index(folder: Path) -> pa.Table:
-    return read_table(folder / INDEX_FILE, VERSION, {1: lambda index: index})
+    return read_table(folder / INDEX_FILE, VERSION, {1: lambda index: index, 2: _with_agents})

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from milemark.base.errors import MilemarkError
+from milemark.base.plugins import load_plugin
 from milemark.base.progress import say
 from milemark.metrics.comparison import Evaluation
 from milemark.metrics.record import Record, check_conditions, sim_conditions, unlike_conditions
@@ -153,6 +154,8 @@ class Registry:
         check_conditions(sim_conditions(subject.sim), own.conditions, _label(champion), "it")
         say(f"promotion: driving {_label(champion)} again, on this run's validation scenes")
         workspace = Workspace(self._state.parent)
+        if subject.features:  # a flow's current folder need not be the workspace
+            load_plugin(subject.name, _label(champion), workspace.root)
         rows = evaluate_in_workspace(workspace, subject, scored.config, folder / "evaluate")
         driven = Evaluation.read(rows, _label(champion))
         if not driven.record or driven.record.course != own.course:

@@ -1,20 +1,21 @@
 """The cache's ledger rows, and the index rows of what it keeps."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 from milemark.base.shards import Place
 from milemark.features.config import FeatureConfig
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason, Unit
-from milemark.ledger.validity import merge
+from milemark.ledger.validity import Validity, merge
 from milemark.pipeline.cache.duplicates import DedupResult
 from milemark.pipeline.cache.facts import SceneFacts
-from milemark.pipeline.cache.featurising import FeatureResult
+from milemark.pipeline.cache.featurising import FULL_MAP_REACH, FeatureResult
 from milemark.pipeline.cache.plan import Log
 from milemark.pipeline.cache.reading import CachedScene, FileResult, ReadFailure
 from milemark.pipeline.output import Output
-from milemark.store.features import feature_id
+from milemark.store.features import feature_id, sample_id
 
 Rulings = dict[tuple[str, int], DedupResult]  # by file and record
 
@@ -81,7 +82,7 @@ def account_log(
 
 
 class FeatureAccounts:
-    """A feature is one builder's arrays at one anchor."""
+    """A feature is one builder's arrays for one agent at one anchor."""
 
     def __init__(self, config: FeatureConfig, out: Output) -> None:
         self._config = config
@@ -94,27 +95,38 @@ class FeatureAccounts:
         ledger = self._out.ledger
         anchors = self._config.anchors(scene.facts.steps)
         features = result.scenes[scene.place.offset]
-        ledger.expect(Unit.FEATURE, len(anchors) * len(builders))
+        ledger.expect(Unit.FEATURE, len(features.agents) * len(anchors) * len(builders))
         self.failed_scenes += bool(features.error)
         merge(self._out.validity, features.validity)
-        for step in anchors:
-            reason = None
-            detail = ""
+        rows = []
+        for agent, step in product(features.agents, anchors):
+            reason, detail = None, ""
             if features.error:
-                reason = Reason.FEATURE_ERROR
-                detail = features.error
+                reason, detail = Reason.FEATURE_ERROR, features.error
             elif step >= scene.facts.steps:
                 reason = Reason.NO_ANCHOR
                 detail = f"it has {scene.facts.steps} steps and cache.anchor_step is {step}"
-            elif step not in features.samples:
+            elif place := features.samples.get(sample_id("", agent, step)):
+                labels = {"scene": scene.id, "agent": agent, "step": step, "builders": builders}
+                rows.append(labels | {"shard": result.shard} | place._asdict())
+            else:
                 reason = Reason.NO_ANCHOR
-                detail = f"it has no ego, or none that is valid at step {step}"
+                whose = "it has no ego, or none that is" if agent is None else "its track is not"
+                detail = f"{whose} valid at step {step}"
             ledger.extend(
-                Row(Unit.FEATURE, feature_id(scene.id, step, b), scene.id, reason, detail)
+                Row(Unit.FEATURE, feature_id(scene.id, agent, step, b), scene.id, reason, detail)
                 for b in builders
             )
-        return [
-            {"scene": scene.id, "step": step, "builders": builders, "shard": result.shard}
-            | place._asdict()
-            for step, place in features.samples.items()
-        ]
+        return rows
+
+
+def full_map_notes(config: FeatureConfig, validity: Validity) -> list[str]:
+    """Say so if `vector_map` ran out of slots before it reached the radius."""
+    reach = validity.get(FULL_MAP_REACH)
+    if not (reach and reach.valid):
+        return []
+    return [
+        f"vector_map is full in {reach.valid:,} of {reach.slots:,} samples, and may end at "
+        f"{reach.low:.0f} m, where cache.radius is {config.radius:g}. Raise cache.max_segments "
+        "or cache.segment_tolerance."
+    ]

@@ -1,8 +1,8 @@
 """Building shards of features from shards of scenes. No source file is opened."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import asdict, fields
-from functools import lru_cache, partial
+from dataclasses import asdict
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,24 +13,31 @@ from milemark.base.progress import Progress, require_space
 from milemark.base.shards import Place, ShardWriter, is_sound, read_blobs
 from milemark.drivers.routes import LoggedRoutes
 from milemark.execution.executor import Executor
+from milemark.features.builders import Arrays
 from milemark.features.building import Builders, FeatureError
 from milemark.features.config import BUILT_IN, FeatureConfig
 from milemark.features.frame import Frame
+from milemark.filters.controlled import not_controlled
+from milemark.filters.extra_tracks import extra_tracks
 from milemark.ledger.validity import Validity, measure, merge
 from milemark.pipeline.cache.work import Result, WorkStore
 from milemark.pipeline.fingerprint import fingerprint
 from milemark.pipeline.output import batched
-from milemark.store.features import encode_sample
+from milemark.scene import Scene
+from milemark.store.features import encode_sample, sample_id
 from milemark.store.scenes import SceneRef
 
 SCENES_PER_TASK, SCENES_PER_WORKER = 16, 256
+ROUTED = {"route", "vector_map", "lanes"}  # the builders that need the agent's route
+FULL_MAP_REACH = "feature.full_map_reach"  # metres to the last segment, where every slot is taken
 
 
 class SceneFeatures(msgspec.Struct):
-    """Either an error, or a sample for each anchor at which the ego is valid."""
+    """Either an error, or a sample for each anchor at which one of `agents` is valid."""
 
     error: str = ""
-    samples: dict[int, Place] = {}  # by step
+    agents: list[str | None] = msgspec.field(default_factory=lambda: [None])  # None is the ego
+    samples: dict[str, Place] = {}  # by `sample_id`, without the scene
     validity: Validity = {}
 
 
@@ -44,28 +51,45 @@ class FeatureResult(FeatureKeys):
 
 class _Built(NamedTuple):
     features: SceneFeatures
-    blobs: dict[int, bytes]
+    blobs: dict[str, bytes]
+
+
+def _possible_demonstrations(scene: Scene) -> list[int]:
+    """Return the agents that the filter may keep under some of its settings."""
+    losses = not_controlled(scene)
+    extra, _ = extra_tracks(scene, losses, ("late", "waiting"))
+    return [agent for agent in range(len(scene.agents)) if agent not in losses or agent in extra]
+
+
+def _statistics(sample: Arrays) -> Validity:
+    masked = {name: sample.get(f"{name}_mask") if name in BUILT_IN else None for name in sample}
+    masked["vector_map_speed_limit"] = sample.get("vector_map_speed_limit", np.zeros(0)) > 0
+    floats = (name for name, array in sample.items() if array.dtype.kind == "f")
+    validity = {f"feature.{name}": measure(sample[name], masked[name]) for name in floats}
+    if "vector_map_mask" in sample and "vector_map" in sample:
+        reach = np.hypot(*sample["vector_map"][-1].reshape(-1, 2).T).min(keepdims=True)
+        validity[FULL_MAP_REACH] = measure(reach, sample["vector_map_mask"][-1:])
+    return validity
 
 
 def _build_scene(ref: SceneRef, builders: Builders, config: FeatureConfig) -> _Built:
     scene = ref.load()
-    built = _Built(SceneFeatures(), {})
-    ego = scene.main_agent()
-    route = None
-    for step in config.anchors(scene.steps):
-        if ego is None or step >= scene.steps or not scene.agents.valid[ego, step]:
-            continue
-        if route is None and "route" in config.features:
-            route = LoggedRoutes(scene).of(ego)
-        sample = builders(Frame(scene, ego, step, config), route and route.at(step))
-        built.blobs[step] = encode_sample(sample)
-        masked = {name: sample.get(f"{name}_mask") if name in BUILT_IN else None for name in sample}
-        masked["vector_map_speed_limit"] = sample.get("vector_map_speed_limit", np.zeros(0)) > 0
-        floats = (name for name, array in sample.items() if array.dtype.kind == "f")
-        merge(
-            built.features.validity,
-            {f"feature.{name}": measure(sample[name], masked[name]) for name in floats},
-        )
+    ids, routes = scene.agents.id.tolist(), cache(partial(LoggedRoutes, scene))
+    chosen: dict[str | None, int | None] = {None: scene.main_agent()}
+    if config.samples == "demonstrations":
+        chosen = {ids[agent]: agent for agent in _possible_demonstrations(scene)}
+    built = _Built(SceneFeatures(agents=list(chosen)), {})
+    needs_route = not ROUTED.isdisjoint(config.features)
+    for name, agent in chosen.items():
+        route = None
+        for step in config.anchors(scene.steps):
+            if agent is None or step >= scene.steps or not scene.agents.valid[agent, step]:
+                continue
+            if route is None and needs_route:
+                route = routes().of(agent)
+            sample = builders(Frame(scene, agent, step, config), route and route.at(step))
+            built.blobs[sample_id("", name, step)] = encode_sample(sample)
+            merge(built.features.validity, _statistics(sample))
     return built
 
 
@@ -82,9 +106,7 @@ def _build(refs: list[SceneRef], config: FeatureConfig) -> list[_Built]:
 
 class FeatureWork:
     def __init__(self, folder: Path, settings: FeatureConfig) -> None:
-        self._config = FeatureConfig(
-            **{f.name: getattr(settings, f.name) for f in fields(FeatureConfig)}
-        )
+        self._config = settings.only_features()
         Builders(self._config.features)  # a wrong import path fails before any file is read
         plugins = [name for name in self._config.features if name not in BUILT_IN]
         code = fingerprint(Path(__file__), Path.cwd(), plugins)
@@ -99,7 +121,8 @@ class FeatureWork:
 
     def _find_earlier(self, refs: Iterable[SceneRef]) -> tuple[dict[str, Path], int]:
         """Return the earlier result that has each scene, by its key; and how many none has."""
-        new, earlier = {ref.content_key for ref in refs}, {}
+        new = {ref.content_key for ref in refs}
+        earlier: dict[str, Path] = {}
         for file, result in self._store.skim_files(FeatureKeys) if new else ():
             known = new.intersection(result.offsets)
             if known and is_sound(self._store.folder / result.shard):
@@ -135,7 +158,7 @@ class FeatureWork:
                 for ref in refs:
                     file = earlier.get(ref.content_key)
                     features, blobs = self._reused(ref, file) if file else next(built)
-                    features.samples = {step: shard.add(blob) for step, blob in blobs.items()}
+                    features.samples = {key: shard.add(blob) for key, blob in blobs.items()}
                     scenes[ref.place.offset] = features
                     progress.advance(int(file is None))
                 path = shard.finish()

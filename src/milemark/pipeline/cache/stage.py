@@ -15,7 +15,14 @@ from milemark.execution.executor import Executor
 from milemark.ledger.accounting import Contents, Row, kept_rows
 from milemark.ledger.notes import NoteTally
 from milemark.ledger.reasons import Reason, Unit
-from milemark.pipeline.cache.accounts import FeatureAccounts, Kept, Rulings, account_log, scenes_in
+from milemark.pipeline.cache.accounts import (
+    FeatureAccounts,
+    Kept,
+    Rulings,
+    account_log,
+    full_map_notes,
+    scenes_in,
+)
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.cache.duplicates import Copy, rule_on
 from milemark.pipeline.cache.featurising import FeatureWork
@@ -185,7 +192,7 @@ def _remark(files: list[SurveyedFile], done: _Accounted, config: CacheConfig, ou
             f"{len(missing):,} of the {len(tokens):,} cache.nuplan.tokens gave no scene, "
             f"such as {missing[0]}."
         )
-    out.notes += done.notes.sentences()
+    out.notes += done.notes.sentences() + full_map_notes(config, out.validity)
     out.metrics |= {f"noted.{kind}": count for kind, count in sorted(done.notes.scenes.items())}
 
 
@@ -249,9 +256,10 @@ def reopen(folder: Path) -> Contents:
         read_blob(ref.shard, ref.place)
     for batch in read_feature_index(folder / FEATURES_FOLDER).to_batches(4096):
         ids: list[str] = []
-        for scene, step, builders, shard, *place in zip(*batch.to_pydict().values(), strict=True):
+        rows = zip(*batch.to_pydict().values(), strict=True)
+        for scene, agent, step, builders, shard, *place in rows:
             read_blob(folder / FEATURES_FOLDER / shard, Place(*place))
-            ids += map(partial(feature_id, scene, step), builders)
+            ids += map(partial(feature_id, scene, agent, step), builders)
         features.append(pa.array(ids, pa.string()))
     files = [file.id for file in read_files(folder / FILES_FILE)]
     return Contents(
