@@ -1,6 +1,27 @@
 # The only definition of the pipeline. `milemark run`, `dvc repro` and the Prefect flow all follow it.
 # outputs/survey/<stage>.code is a fingerprint of that stage's script, its imports and its settings.
 # DVC deletes a stage's outs before it runs, so they name only what the stage writes.
+# Add stages of your own at the end. Milemark keeps them when it brings the others up to date.
+metrics:
+  - outputs/cache/metrics.json
+  - outputs/filter/metrics.json
+  - outputs/rollout/metrics.json
+  - outputs/train/metrics.json
+  - outputs/evaluate/metrics.json
+
+plots:
+  - outputs/train/cloning.csv:
+      x: step
+      y: loss
+  - PPO outcomes:
+      x: step
+      y:
+        outputs/train/ppo.csv: [completed, collision, offroad]
+  - PPO learning:
+      x: step
+      y:
+        outputs/train/ppo.csv: [policy_loss, value_loss, cloning_loss, kl, clip_share, entropy]
+
 stages:
   survey:
     cmd: python stages/survey.py
@@ -112,23 +133,3 @@ stages:
       - outputs/evaluate/account.json
       - outputs/evaluate/metrics.json
       - outputs/evaluate/summary.json
-
-metrics:
-  - outputs/cache/metrics.json
-  - outputs/filter/metrics.json
-  - outputs/rollout/metrics.json
-  - outputs/train/metrics.json
-  - outputs/evaluate/metrics.json
-
-plots:
-  - outputs/train/cloning.csv:
-      x: step
-      y: loss
-  - PPO outcomes:
-      x: step
-      y:
-        outputs/train/ppo.csv: [completed, collision, offroad]
-  - PPO learning:
-      x: step
-      y:
-        outputs/train/ppo.csv: [policy_loss, value_loss, cloning_loss, kl, clip_share, entropy]

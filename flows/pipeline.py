@@ -9,6 +9,7 @@ from prefect.cache_policies import NO_CACHE
 
 from milemark.base.errors import MilemarkError, TransientError
 from milemark.cli.funnel import run_funnel, run_scores
+from milemark.runner.graph import read_graph
 from milemark.runner.launch import Launch, open_run, turn
 from milemark.runner.put_back import put_back
 from milemark.runner.ranking import Trial, ranking
@@ -51,7 +52,8 @@ def publish_artifacts(run: Launch) -> None:
 
 
 def run_stages(workspace: Workspace, request: Request) -> dict[str, Any]:
-    """Run a task for each stage. Return the run's id and its last stage's metrics."""
+    """Run a task for each stage. Return the run's id, the metrics of the last built-in stage, and
+    those of the user's own stages as STAGE.NAME."""
     run = None
     try:
         with open_run(workspace, request, "prefect", temporary=True, tell=log_line) as run:
@@ -61,8 +63,11 @@ def run_stages(workspace: Workspace, request: Request) -> dict[str, Any]:
         if run:
             publish_artifacts(run)
     view = run.view()
-    last = view.stages[run.stages[-1]]
-    return {"run": view.run.id} | (last.summary.metrics if last else {})
+    own = [name for name, spec in read_graph(workspace).items() if not spec.is_milemarks]
+    metrics = {record.stage: record.summary.metrics for record in view.records}
+    last = [stage for stage in run.stages if stage not in own][-1:] or run.stages[-1:]
+    named = {f"{stage}.{k}": v for stage in own for k, v in metrics.get(stage, {}).items()}
+    return {"run": view.run.id} | metrics.get(last[0], {}) | named
 
 
 @flow(name="pipeline")

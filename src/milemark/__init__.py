@@ -5,17 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from milemark.base.errors import MilemarkError
+    from milemark.drivers.features import SimulatedFeatures
     from milemark.drivers.lattice_config import LatticeConfig
+    from milemark.drivers.planners import PlannerTraffic
     from milemark.features.config import FeatureConfig
     from milemark.features.dataset import FeatureDataset
     from milemark.learn.policy import load_policy
+    from milemark.metrics.open_loop import evaluate_open_loop
     from milemark.pipeline.config import EvaluateConfig
     from milemark.pipeline.driver_spec import load_driver
     from milemark.pipeline.in_memory import evaluate
+    from milemark.pipeline.planner_file import load_planner, save_planner
     from milemark.pipeline.search import search
     from milemark.readers.custom import build_scene
     from milemark.readers.logs import read
     from milemark.readers.scene_files import write
+    from milemark.runner.own_stage import Stage, run_as_stage
     from milemark.scenarios.authoring.curves import Curve
     from milemark.scenarios.authoring.futures import sample_futures
     from milemark.scenarios.authoring.roads import Road
@@ -36,21 +41,28 @@ __all__ = [
     "FeatureDataset",
     "LatticeConfig",
     "MilemarkError",
+    "PlannerTraffic",
     "Road",
     "Scenario",
     "Scene",
     "SimConfig",
+    "SimulatedFeatures",
     "Simulator",
+    "Stage",
     "TrafficConfig",
     "Uniform",
     "WorldSpec",
     "build_scene",
     "evaluate",
+    "evaluate_open_loop",
     "generate_traffic",
     "load_driver",
+    "load_planner",
     "load_policy",
     "read",
+    "run_as_stage",
     "sample_futures",
+    "save_planner",
     "search",
     "sweep",
     "write",
@@ -73,6 +85,13 @@ _HOMES = {
     "build_scene": "milemark.readers.custom",
     "load_driver": "milemark.pipeline.driver_spec",
     "LatticeConfig": "milemark.drivers.lattice_config",
+    "PlannerTraffic": "milemark.drivers.planners",
+    "SimulatedFeatures": "milemark.drivers.features",
+    "evaluate_open_loop": "milemark.metrics.open_loop",
+    "load_planner": "milemark.pipeline.planner_file",
+    "save_planner": "milemark.pipeline.planner_file",
+    "Stage": "milemark.runner.own_stage",
+    "run_as_stage": "milemark.runner.own_stage",
     "load_policy": "milemark.learn.policy",
     "read": "milemark.readers.logs",
     "write": "milemark.readers.scene_files",

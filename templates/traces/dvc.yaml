@@ -1,6 +1,17 @@
 # The only definition of the pipeline. `milemark run`, `dvc repro` and the Prefect flow all follow it.
 # outputs/survey/<stage>.code is a fingerprint of that stage's script and of all that it imports.
 # DVC deletes a stage's outs before it runs, so they name only what the stage writes.
+# Add stages of your own at the end. Milemark keeps them when it brings the others up to date.
+metrics:
+  - outputs/filter/metrics.json
+  - outputs/train/metrics.json
+  - outputs/evaluate/metrics.json
+
+plots:
+  - outputs/train/cloning.csv:
+      x: step
+      y: loss
+
 stages:
   survey:
     cmd: python stages/survey.py
@@ -89,13 +100,3 @@ stages:
       - outputs/evaluate/account.json
       - outputs/evaluate/metrics.json
       - outputs/evaluate/summary.json
-
-metrics:
-  - outputs/filter/metrics.json
-  - outputs/train/metrics.json
-  - outputs/evaluate/metrics.json
-
-plots:
-  - outputs/train/cloning.csv:
-      x: step
-      y: loss

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,19 +28,33 @@ SCHEMA = versioned(
 )
 ROW_GROUP = 65_536
 FAILURE_SAMPLE = 100
+_UNITS = {unit.value: unit for unit in Unit}
+_REASONS = {reason.value: reason for reason in Reason}
 
 
 class BalanceError(MilemarkError):
     """Items went missing, or appeared, without a ledger row."""
 
 
+class OwnReason(str):
+    """A reason for a loss that a user's stage gives. Such a stage may have units of its own too."""
+
+    outcome: Outcome
+
+    @classmethod
+    def of(cls, name: str, outcome: Outcome) -> Self:
+        reason = cls(name)
+        reason.outcome = outcome
+        return reason
+
+
 class Row(NamedTuple):
     """What became of one item. It was kept if there is no reason."""
 
-    unit: Unit
+    unit: str  # a `Unit`, but for a user's own
     id: str
     parent: str = ""
-    reason: Reason | None = None
+    reason: Reason | OwnReason | None = None
     detail: str = ""
     children: int = 0  # a file's scenes, a scene's tracks, a track's episodes, an episode's steps
 
@@ -55,9 +69,9 @@ class Count:
 
     given: int = 0
     kept: int = 0
-    lost: Counter[Reason] = field(default_factory=Counter)
+    lost: Counter[Any] = field(default_factory=Counter)
 
-    def add(self, reason: Reason | None, amount: int) -> None:
+    def add(self, reason: Reason | OwnReason | None, amount: int) -> None:
         if reason is None:
             self.kept += amount
         elif amount:
@@ -65,7 +79,7 @@ class Count:
 
     def by_reason(self, outcome: Outcome) -> dict[str, int]:
         losses = sorted(self.lost.items(), key=lambda loss: (-loss[1], loss[0]))
-        return {reason.value: n for reason, n in losses if reason.outcome is outcome}
+        return {str(reason): n for reason, n in losses if reason.outcome is outcome}
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -79,7 +93,7 @@ class Count:
 class Contents(NamedTuple):
     """What a stage's output holds, as found by opening it again."""
 
-    ids: Mapping[Unit, Sequence[str] | pa.ChunkedArray]
+    ids: Mapping[Any, Sequence[str] | pa.ChunkedArray]
     steps: int | None = None
 
 
@@ -88,13 +102,13 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.counts: dict[Unit, Count] = {}
+        self.counts: dict[str, Count] = {}
         self.failures: list[Row] = []  # the first FAILURE_SAMPLE
-        self.examples: dict[tuple[Unit, Reason], Row] = {}  # the first loss of each kind
+        self.examples: dict[tuple[str, str], Row] = {}  # the first loss of each kind
         self._pending: list[Row] = []
         self._writer = pq.ParquetWriter(path, SCHEMA, compression="zstd")
 
-    def expect(self, unit: Unit, amount: int) -> None:
+    def expect(self, unit: str, amount: int) -> None:
         """Raise `in`, by the last stage's kept rows or a parent's children, never by outcomes."""
         self.counts.setdefault(unit, Count()).given += amount
 
@@ -119,9 +133,9 @@ class Ledger:
         self._writer.close()
 
     def as_json(self) -> dict[str, dict[str, Any]]:
-        return {unit.value: count.as_json() for unit, count in self.counts.items()}
+        return {str(unit): count.as_json() for unit, count in self.counts.items()}
 
-    def describe_losses(self, unit: Unit) -> list[str]:
+    def describe_losses(self, unit: str) -> list[str]:
         """For error messages: an indented line per reason, most frequent first, with an example."""
         lines = []
         for reason, amount in self.counts[unit].lost.most_common():
@@ -144,20 +158,25 @@ def read_ledger(path: Path, columns: Sequence[str], filters: Sequence[Any]) -> p
     return read_table(path, VERSION, columns=columns, filters=filters)
 
 
-def kept_rows(path: Path, unit: Unit) -> pa.Table:
+def kept_rows(path: Path, unit: str) -> pa.Table:
     """The `id` and `children` of a ledger's kept rows of one unit."""
-    kept = [("unit", "=", unit.value), ("outcome", "=", Outcome.KEPT.value)]
+    kept = [("unit", "=", str(unit)), ("outcome", "=", Outcome.KEPT.value)]
     return read_ledger(path, ["id", "children"], kept)
+
+
+def _reason(name: str, outcome: str) -> Reason | OwnReason:
+    known = _REASONS.get(name)
+    return known if known and known.outcome == outcome else OwnReason.of(name, Outcome(outcome))
 
 
 def read_rows(path: Path, filters: Sequence[Any]) -> list[Row]:
     """The rows that match PyArrow `filters`."""
     return [
         Row(
-            Unit(row["unit"]),
+            _UNITS.get(row["unit"], row["unit"]),
             row["id"],
             row["parent"],
-            Reason(row["reason"]) if row["reason"] else None,
+            _reason(row["reason"], row["outcome"]) if row["reason"] else None,
             row["detail"],
             row["children"],
         )
@@ -185,9 +204,8 @@ def audit(stage: str, counts: Mapping[str, Any], path: Path, contents: Contents)
                     f"{stage} kept {count['kept']:,} steps, but its output holds {contents.steps}."
                 )
             continue
-        unit = Unit(name)
-        kept = kept_rows(path, unit)["id"].combine_chunks()
-        found = pa.table({"id": contents.ids[unit]})["id"].cast(pa.string()).combine_chunks()
+        kept = kept_rows(path, name)["id"].combine_chunks()
+        found = pa.table({"id": contents.ids[name]})["id"].cast(pa.string()).combine_chunks()
         if len(kept) != count["kept"] or not kept.sort().equals(found.sort()):
             missing = kept.filter(pc.invert(pc.is_in(kept, found)))
             which = f" It lacks {missing[0].as_py()}." if len(missing) else ""

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from milemark.base.files import write_whole
 
-ARTIFACTS = ("policy.safetensors", "report.html", "scores.json", "agents.parquet")
+ARTIFACTS = ("policy.safetensors", "report.html", "scores.json", "agents.parquet", "*.png", "*.svg")
 LOST_FILE = "lost.csv"
 MOST_LOST = 100_000  # rows of dropped items, and as many of failed ones
 _COLUMNS = ["unit", "id", "outcome", "reason", "detail"]
@@ -41,7 +41,6 @@ def _lost_rows(ledger: Path) -> bytes:
 
 def keep_artifacts(output: Path, ledger: Path, folder: Path) -> None:
     """Copy a stage's ARTIFACTS from its `output` to `folder`, and list what its ledger lost."""
-    for file in (output / name for name in ARTIFACTS):
-        if file.exists():
-            write_whole(folder / file.name, file.read_bytes())
+    for file in (file for pattern in ARTIFACTS for file in output.glob(pattern)):
+        write_whole(folder / file.name, file.read_bytes())
     write_whole(folder / LOST_FILE, _lost_rows(ledger))

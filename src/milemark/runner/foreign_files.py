@@ -20,12 +20,12 @@ _SEARCH_FILE = re.compile(r"found\.parquet|search\.json|scenarios(/[^/]*\.scene(
 def refuse_files_in_folder_outs(workspace: Workspace) -> None:
     """Refuse a file of the user's in an out that is a folder, since DVC deletes that whole.
 
-    Those are the folders of shards, the search's, and the stages' own in an edited dvc.yaml of up
-    to 0.2.0.
+    Those are the folders of shards, the search's, and the stages' own where dvc.yaml names them
+    whole.
     """
     for stage, spec in read_graph(workspace).items():
         own = workspace.outputs / stage
-        if not (spec.is_milemarks and read_lineage(own)):
+        if not read_lineage(own):
             continue
         written = written_paths(own)
         for out in {own, *written} & {workspace.root / path for path in spec.outs}:

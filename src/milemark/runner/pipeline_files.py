@@ -1,7 +1,8 @@
 """A workspace's copies of the template's code: dvc.yaml, the stages, the flows and prefect.yaml.
 
 A copy ends with a line that holds the hash of the rest. So any later Milemark, on any machine, can
-tell an unedited copy, which it may replace, from the user's work.
+tell an unedited copy, which it may replace, from the user's work. In dvc.yaml the hash leaves out
+the user's own stages, and a second one leaves out `train` too, which they may yet replace.
 """
 
 import hashlib
@@ -14,14 +15,16 @@ from pathlib import Path
 
 from milemark.base.files import write_whole
 from milemark.base.progress import say
+from milemark.runner.graph_text import milemarks_part, with_own_stages
 from milemark.settings.params import load_params
 from milemark.settings.templates import Template, template_of
 from milemark.store.workspace import Workspace
 
 _SHARED_FILES = ("prefect.yaml", "flows/*.py", "stages/survey.py")
-_OWN_FILES = ("dvc.yaml", "stages/*.py")
+_GRAPH = "dvc.yaml"
+_OWN_FILES = (_GRAPH, "stages/*.py")
 _STAMP_TEXT = b"# Milemark keeps this file up to date until you edit it. Template: "
-_STAMP = re.compile(rb"^# .* Template: ([0-9a-f]{16})\n?", re.MULTILINE)
+_STAMP = re.compile(rb"^# .* Template: ([0-9a-f]{16}(?: [0-9a-f]{16})?)\n?", re.MULTILINE)
 # The files of 0.1.0, which stamped none. This list never grows.
 _UNSTAMPED = {
     "dvc.yaml": ("864ca37ff882e46e", "17ccd4297faaf1f2"),
@@ -65,11 +68,11 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _read(path: Path) -> tuple[bytes, str | None]:
-    """Return a file's content without its stamp, and the hash in the stamp."""
+def _read(path: Path) -> tuple[bytes, list[str]]:
+    """Return a file's content without its stamp, and the hashes in the stamp."""
     content = path.read_bytes().replace(b"\r\n", b"\n")  # git may have changed the line ends
     stamp = _STAMP.search(content)
-    return _STAMP.sub(b"", content), stamp[1].decode() if stamp else None
+    return _STAMP.sub(b"", content), stamp[1].decode().split() if stamp else []
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> dict[str, Path]:
@@ -77,19 +80,35 @@ def _matching(folder: Path, patterns: tuple[str, ...]) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
-def _template_files(template: Template) -> dict[str, bytes]:
+def _template_graph(template: Template) -> bytes:
+    return _read(template_home() / template.folder / _GRAPH)[0]
+
+
+def _wanted_files(workspace: Workspace, template: Template) -> dict[str, bytes]:
+    """Return what each pipeline file is to hold: the template's, with the user's own stages."""
     home = template_home()
     paths = _matching(home, _SHARED_FILES) | _matching(home / template.folder, _OWN_FILES)
-    return {name: _read(path)[0] for name, path in paths.items()}
+    files = {name: _read(path)[0] for name, path in paths.items()}
+    if workspace.graph.exists():
+        files[_GRAPH] = with_own_stages(files[_GRAPH], _read(workspace.graph)[0])
+    return files
 
 
-def _is_unedited(name: str, path: Path) -> bool:
-    content, stamp = _read(path)
-    return _digest(content) in (stamp, *_UNSTAMPED.get(name, ()))
+def _digests(name: str, content: bytes, template: Template) -> list[str]:
+    if name != _GRAPH:
+        return [_digest(content)]
+    graph = _template_graph(template)
+    return [_digest(milemarks_part(content, graph, with_train=own)) for own in (True, False)]
 
 
-def _write_copy(path: Path, content: bytes) -> None:
-    write_whole(path.resolve(), content + _STAMP_TEXT + _digest(content).encode() + b"\n")
+def _is_unedited(name: str, path: Path, template: Template) -> bool:
+    content, stamps = _read(path)
+    return _digests(name, content, template)[0] in (*stamps, *_UNSTAMPED.get(name, ()))
+
+
+def _write_copy(workspace: Workspace, name: str, content: bytes, template: Template) -> None:
+    stamp = _STAMP_TEXT + " ".join(_digests(name, content, template)).encode() + b"\n"
+    write_whole((workspace.root / name).resolve(), content + stamp)
 
 
 def _set_aside(path: Path) -> Path:
@@ -100,9 +119,9 @@ def _set_aside(path: Path) -> Path:
 def edited_files(workspace: Workspace, template: Template) -> list[str]:
     """List the template's files that are here, and hold something that Milemark did not write."""
     edited = []
-    for name, content in _template_files(template).items():
+    for name, content in _wanted_files(workspace, template).items():
         path = workspace.root / name
-        if path.exists() and _read(path)[0] != content and not _is_unedited(name, path):
+        if path.exists() and _read(path)[0] != content and not _is_unedited(name, path, template):
             edited.append(name)
     return edited
 
@@ -114,22 +133,22 @@ def copy_template(
     update = Update()
     if workspace.root == template_home():
         return update
-    files = _template_files(template)
+    files = _wanted_files(workspace, template)
     edited = edited_files(workspace, template)
     for name, path in _matching(workspace.root, _SHARED_FILES + _OWN_FILES).items():
         if name in edited and replace_edited:
             update.set_aside[name] = _set_aside(path).relative_to(workspace.root).as_posix()
-            _write_copy(path, files[name])
+            _write_copy(workspace, name, files[name], template)
         elif name in edited:
             update.edited.append(name)
         elif name in files and _read(path)[0] != files[name]:
-            _write_copy(path, files[name])
+            _write_copy(workspace, name, files[name], template)
             update.updated.append(name)
     # A file that the user removed stays away, unless a newer template may need it.
     if add_missing or update.updated:
         for name, content in files.items():
             if not (workspace.root / name).exists():
-                _write_copy(workspace.root / name, content)
+                _write_copy(workspace, name, content, template)
     return update
 
 

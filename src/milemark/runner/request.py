@@ -78,8 +78,8 @@ class NewSettings:
             self._apply_recipe(request.preset)
             apply_overrides(self.params, request.overrides)  # they have the last word
         changed = "params.yaml, with this command's changes"
-        origin = changed if request.overrides else workspace.params
-        self.settings: CommonSettings = checked(self.params, origin)
+        origin = changed if request.overrides else ""
+        self.settings: CommonSettings = checked(self.params, workspace.params, origin)
         fill_in(self.params, self.settings)
         self._after = flat_values(self.params)
         self.changed = [name for name, new in self._after.items() if self._stored.get(name) != new]

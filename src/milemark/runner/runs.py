@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from milemark.base.errors import MilemarkError, describe_error
 from milemark.base.hashing import file_hash
-from milemark.runner.graph import read_graph
+from milemark.runner.commands import past_summary
+from milemark.runner.graph import StageSpec, input_hashes, read_graph
 from milemark.runner.older_outputs import mark_older, put_back_last_policy
 from milemark.runner.processes import is_alive
 from milemark.settings.params import load_params
-from milemark.store.outputs import SUMMARY_FILE, has_output
+from milemark.store.outputs import SUMMARY_FILE, has_output, read_lineage
 from milemark.store.workspace import Workspace
 from milemark.tracking.records import (
     Journal,
@@ -66,6 +68,23 @@ class RunView:
         return self.workspace.failed_ledger(record.stage)
 
 
+def _fitting_summary(
+    workspace: Workspace, spec: StageSpec, params: dict[str, Any], made: dict[str, str]
+) -> Summary | None:
+    """Return a stage's summary, if it was made with these settings from the hashes in `made`."""
+    inputs = {path: made.get(path, "") for path in spec.inputs}
+    if not spec.is_milemarks:  # it may read a script, a whole folder of outputs or a part of one
+        inputs = input_hashes(workspace, spec) | {k: v for k, v in inputs.items() if v}
+        if summary := past_summary(workspace, spec, inputs, spec.settings(params)):
+            return summary
+        if not read_lineage(workspace.outputs / spec.name):
+            return None
+    summary = load_if_sound(workspace.outputs / spec.name / SUMMARY_FILE, Summary)
+    if summary and inputs.items() <= summary.inputs.items():
+        return summary if summary.settings == spec.settings(params) else None
+    return None
+
+
 def _with_skipped(
     workspace: Workspace,
     run: RunRecord,
@@ -79,12 +98,11 @@ def _with_skipped(
         record = recorded.get(name)
         # The survey always runs, unless DVC was asked for a single later stage.
         may_be_skipped = spec.inputs or (recorded and run.launcher == "dvc") or not needs_survey
-        file = workspace.outputs / name / SUMMARY_FILE
-        if record is None and may_be_skipped and (summary := load_if_sound(file, Summary)):
-            same_inputs = all(
-                path in made and made[path] == summary.inputs.get(path) for path in spec.inputs
-            )
-            if same_inputs and summary.settings == spec.settings(run.params):
+        may_be_skipped = may_be_skipped or not spec.is_milemarks
+        makers = [stages[maker] for maker in spec.inputs.values()]
+        if record is None and may_be_skipped and all(own and own.has_output for own in makers):
+            summary = _fitting_summary(workspace, spec, run.params, made)
+            if summary:
                 record = StageRecord(name, spec.position, Status.UP_TO_DATE, now(), summary=summary)
         if record and record.has_output:
             made |= record.summary.outputs
@@ -100,6 +118,13 @@ def view(workspace: Workspace, journal: Journal) -> RunView:
         stages = _with_skipped(workspace, run, journal.stages(), needs_survey=False)
         return RunView(workspace, run, stages)
     return RunView(workspace, run, dict.fromkeys(read_graph(workspace)) | journal.stages())
+
+
+def ends_the_graph(workspace: Workspace, journal: Journal, stage: str) -> bool:
+    """Tell whether no stage reads this one's output, and all others of that kind are done."""
+    graph = read_graph(workspace)
+    ends = graph.keys() - {maker for spec in graph.values() for maker in spec.inputs.values()}
+    return stage in ends and all(map(view(workspace, journal).stages.get, ends))
 
 
 def view_of_outputs(workspace: Workspace) -> RunView:

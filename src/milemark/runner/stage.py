@@ -26,6 +26,7 @@ from milemark.runner import processes, runs
 from milemark.runner.artifacts import keep_artifacts
 from milemark.runner.dvc_repair import find_damage
 from milemark.runner.graph import StageSpec, read_graph
+from milemark.runner.graph import input_hashes as input_hashes
 from milemark.runner.older_outputs import (
     POLICY_STAGE,
     mark_older,
@@ -36,7 +37,7 @@ from milemark.runner.output_checks import prepare_outputs
 from milemark.runner.stage_code import code_as_surveyed
 from milemark.settings.params import convert, load_params
 from milemark.settings.schema import checked
-from milemark.store.outputs import SUMMARY_FILE, read_lineage, written_paths
+from milemark.store.outputs import SUMMARY_FILE, written_paths
 from milemark.store.workspace import Workspace
 from milemark.tracking import records
 from milemark.tracking.records import Journal, StageRecord, Status, Summary
@@ -62,7 +63,8 @@ class StageRun:
     input_hashes: dict[str, str]
 
     def input(self, path: str) -> Path:
-        if path not in self.spec.inputs:
+        deps = [*self.spec.inputs, *self.spec.files]
+        if not any(Path(path).is_relative_to(dep) for dep in deps):
             raise MilemarkError(
                 f"dvc.yaml does not list {path} among the deps of {self.spec.name}."
             )
@@ -77,7 +79,7 @@ class StageRun:
             raise MilemarkError(
                 f"dvc.yaml does not list {key} among the params of {self.spec.name}."
             )
-        return convert(kind, self.params.get(key), key)
+        return convert(kind, self.spec.settings(self.params).get(key), key)
 
 
 def _join_run(workspace: Workspace, stage: str) -> Journal:
@@ -102,15 +104,6 @@ def _join_run(workspace: Workspace, stage: str) -> Journal:
     params = load_params(workspace.params)
     checked(params, workspace.params)  # before they are recorded: an address may hold a secret
     return Journal.begin(workspace.state, "dvc", owner, params)
-
-
-def input_hashes(workspace: Workspace, spec: StageSpec) -> dict[str, str]:
-    hashes = {}
-    for path, maker in spec.inputs.items():
-        lineage = read_lineage(workspace.outputs / maker)
-        known = lineage.outputs if lineage else {}
-        hashes[path] = known.get(path) or tree_hash(workspace.root / path)
-    return hashes
 
 
 def _summarise(out: Output, summary: Summary) -> None:
@@ -187,10 +180,11 @@ def perform(
         remove_tree(aside)
 
 
-def _check_settings_unchanged(run: StageRun) -> None:
-    """Fail a stage without a `.code` file among its deps, which DVC would record as up to date."""
-    if run.spec.is_milemarks:
-        return
+def _check_unchanged(run: StageRun) -> None:
+    """Fail a user's stage after an edit made meanwhile, which DVC would record as done."""
+    for path, digest in input_hashes(run.workspace, run.spec).items():
+        if run.input_hashes.get(path) != digest:
+            raise MilemarkError(f"{path} changed while {run.spec.name} ran. Run again.")
     if run.spec.settings(load_params(run.workspace.params)) != run.spec.settings(run.params):
         raise MilemarkError(f"The settings of {run.spec.name} changed during the run. Run again.")
 
@@ -202,10 +196,13 @@ def _guarded(work: Callable[[StageRun], None]) -> Callable[[StageRun], None]:
         workspace = run.workspace
         if damage := find_damage(workspace, set(run.spec.inputs.values())):
             raise TransientError(f"{damage[0].output} is damaged. The next run will rebuild it.")
+        if not run.spec.is_milemarks:
+            work(run)
+            _check_unchanged(run)
+            return
         with code_as_surveyed(workspace, run.spec.name, run.params):
             work(run)
             check_code()
-        _check_settings_unchanged(run)
 
     return guarded
 
@@ -227,6 +224,8 @@ def _run(
     workspace: Workspace, name: str, work: Callable[[StageRun], None], reopen: Reopen
 ) -> StageRecord:
     graph = read_graph(workspace)
+    if name not in graph:
+        raise MilemarkError(f"dvc.yaml has no stage {name}. Its stages are {', '.join(graph)}.")
     journal = _join_run(workspace, name)
     processes.exit_with(journal.run().owner, processes.calling_dvc())
     record = StageRecord(name, graph[name].position, Status.RUNNING, records.now())
@@ -260,7 +259,7 @@ def _run(
         if journal.run().launcher == "dvc":  # otherwise the launcher publishes, while we go on
             from milemark.tracking.publish import publish
 
-            if record.error or name == list(graph)[-1]:
+            if record.error or runs.ends_the_graph(workspace, journal, name):
                 runs.close_run(workspace, journal)
             publish(workspace.state)
     return record

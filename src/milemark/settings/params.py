@@ -3,9 +3,9 @@
 import difflib
 import io
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 from ruamel.yaml import YAML
@@ -106,7 +106,7 @@ def _wanted(kind: Any) -> str:
         return f"a list of {len(get_args(kind))} numbers"
     if get_origin(kind) is tuple:
         return f"a list, as in [a, b], with each item {_wanted(get_args(kind)[0])}"
-    return _WANTED[kind]
+    return _WANTED.get(kind, f"of the type {kind}")
 
 
 def convert(kind: Any, value: Any, name: str = "") -> Any:
@@ -121,6 +121,8 @@ def convert(kind: Any, value: Any, name: str = "") -> Any:
             raise SettingError(f"{name} is {shown}, but must be {_wanted(kind)}.") from error
     prefix = f"{name}." if name else ""
     hints = {field.name: field.type for field in fields(kind)}
+    if any(isinstance(hint, str) for hint in hints.values()):  # a user's module postpones them
+        hints |= {key: hint for key, hint in get_type_hints(kind).items() if key in hints}
     if not isinstance(value, Mapping):
         raise SettingError(
             f"{name} is {value!r}, but must hold settings such as {prefix}{fields(kind)[0].name}."
@@ -128,5 +130,8 @@ def convert(kind: Any, value: Any, name: str = "") -> Any:
     for key in value:
         if key not in hints:
             raise unknown_setting(f"{prefix}{key}", setting_types(kind, prefix))
+    for field in fields(kind):
+        if field.name not in value and field.default is field.default_factory is MISSING:
+            raise SettingError(f"params.yaml lacks {prefix}{field.name}.")
     make: Any = kind
     return make(**{key: convert(hints[key], item, prefix + key) for key, item in value.items()})

@@ -9,6 +9,7 @@ import msgspec
 from milemark.base.errors import SettingError
 from milemark.base.plugins import load_plugin
 from milemark.readers.storage.urls import Source, parse_source
+from milemark.settings.own_sections import own_sections, unknown_keys
 from milemark.settings.params import assign as assign
 from milemark.settings.params import (
     convert,
@@ -24,12 +25,19 @@ from milemark.settings.templates import DRIVING, Plugin, template_of
 from milemark.store.workspace import Workspace
 
 
-def checked(params: dict[str, Any], origin: object) -> CommonSettings:
-    """Return the settings in `params`. An error names the `origin` that they came from."""
+def checked(params: dict[str, Any], file: Path | str, origin: str = "") -> CommonSettings:
+    """Return Milemark's settings in `params`. An error names `origin`, or else their `file`.
+
+    Sections that a stage lists in the dvc.yaml beside that file are the user's own, and left out.
+    """
+    own = own_sections(params, Path(file).parent / "dvc.yaml")
+    values = {key: value for key, value in plain(params).items() if key not in own}
     try:
-        return convert(template_of(params).settings, plain(params))
+        return convert(template_of(params).settings, values)
     except SettingError as error:
-        raise SettingError(f"{origin}: {error}") from error
+        advice = " A section of your own must be among the `params` of a stage in dvc.yaml."
+        advice *= bool(unknown_keys(values))
+        raise SettingError(f"{origin or file}: {error}{advice}") from error
 
 
 def plain(params: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +53,9 @@ def _plain(value: object) -> object:
 
 def apply_overrides(params: dict[str, Any], overrides: Sequence[str]) -> None:
     """Change `params` by overrides of the form KEY=VALUE, with the value in YAML."""
-    types = setting_types(template_of(params).settings)
+    # The stage that reads a section of the user's own checks its values.
+    own = dict.fromkeys(flat_values({key: params[key] for key in unknown_keys(params)}), Any)
+    types = own | setting_types(template_of(params).settings)
     for override in overrides:
         name, equals, text = (part.strip() for part in override.partition("="))
         if not equals:
@@ -79,7 +89,7 @@ def current_settings(overrides: Sequence[str]) -> Settings:
             f"This command is for driving logs, and this workspace is for {template.name}."
         )
     apply_overrides(params, overrides)
-    settings = checked(params, "The settings")
+    settings = checked(params, workspace.params, "The settings")
     assert isinstance(settings, Settings)
     return settings
 

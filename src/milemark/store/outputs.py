@@ -55,13 +55,14 @@ def is_intact(folder: Path) -> bool:
 def outdated_by(outputs: Path, stage: str) -> str | None:
     """Return an earlier stage whose present output is not what this stage's descends from."""
     lineage = read_lineage(outputs / stage)
-    for path, digest in lineage.inputs.items() if lineage else ():
-        maker = Path(path).parts[1]
+    inputs = lineage.inputs if lineage else {}
+    makers = {path: path.split("/")[1] for path in inputs if path.startswith("outputs/")}
+    for path, maker in makers.items():
         made = read_lineage(outputs / maker)
-        if made and made.outputs.get(path, digest) != digest:
+        if made and made.outputs.get(path, inputs[path]) != inputs[path]:
             return maker
-    makers = {Path(path).parts[1] for path in lineage.inputs} if lineage else set()
-    return next(filter(None, (outdated_by(outputs, maker) for maker in sorted(makers))), None)
+    earlier = sorted({*makers.values()} - {stage})
+    return next(filter(None, (outdated_by(outputs, maker) for maker in earlier)), None)
 
 
 def checked_file(workspace: str | os.PathLike[str], name: str) -> Path:
