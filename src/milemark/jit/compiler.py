@@ -17,11 +17,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 f32: Any = np.float32
 i32: Any = np.int32
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
+# Numba would also wrap each function for callers in C, and so optimise all its code twice.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+INLINED = _OPTIONS | {"forceinline": True}  # the options of a piece of a kernel
 
 
 def device_function(function: Function) -> Function:
     """Mark a piece of a kernel. It allocates nothing, so that it compiles for the CPU and CUDA."""
-    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
+    return cast(Function, register_jitable(**INLINED)(function))
 
 
 @device_function
@@ -35,7 +38,7 @@ def _compile(function: Function, **options: bool) -> Function:
     previous = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(folder)
     try:
-        jit = numba.njit(cache=folder is not None, nogil=True, error_model="numpy", **options)
+        jit = numba.njit(cache=folder is not None, nogil=True, **_OPTIONS, **options)
         return cast(Function, jit(function))
     finally:
         numba.config.CACHE_DIR = previous

@@ -10,6 +10,8 @@ from numba.core import cgutils, types
 from numba.core.types.containers import BaseTuple
 from numba.extending import intrinsic, overload
 
+from milemark.jit.compiler import INLINED
+
 LOW_BITS = 2**32 - 1
 Value = TypeVar("Value")
 
@@ -51,4 +53,4 @@ def narrowed(value: Value) -> Value:
     return value
 
 
-overload(narrowed, jit_options={"forceinline": True})(lambda value: lambda value: _narrow(value))
+overload(narrowed, jit_options=INLINED)(lambda value: lambda value: _narrow(value))

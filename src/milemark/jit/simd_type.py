@@ -12,6 +12,8 @@ from numba.core import cgutils, types
 from numba.core.types.containers import BaseTuple
 from numba.extending import lower_builtin, models, overload, register_model, type_callable
 
+from milemark.jit.compiler import INLINED
+
 WIDTH = 8
 Function = TypeVar("Function", bound=Callable[..., Any])
 I32, I64 = ir.IntType(32), ir.IntType(64)
@@ -119,7 +121,7 @@ def for_vectors(operation: Operation) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         install(function, operation)
 
-        @overload(function, strict=False, jit_options={"forceinline": True})  # type: ignore[untyped-decorator]
+        @overload(function, strict=False, jit_options=INLINED)  # type: ignore[untyped-decorator]
         def plain(*kinds: Any) -> Any:
             return None if any(isinstance(kind, VecType) for kind in kinds) else function
 
