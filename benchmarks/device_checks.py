@@ -25,7 +25,7 @@ from milemark.sim.config import SimConfig
 from milemark.sim.observation import STEER, Observation, only_read
 from milemark.sim.parity import compare, crossing, known_answer_check
 from milemark.sim.simulator import Simulator
-from milemark.sim.spec import SimulatorError, WorldSpec
+from milemark.sim.spec import SimulatorError, WorldSpec, default_agents
 
 
 class Trial(NamedTuple):
@@ -148,7 +148,7 @@ def checks(trial: Trial, device: str) -> dict[str, Callable[[], str]]:
     route = replace(trial.config, task="route")
     generated = list(generated_worlds(trial.scenes, trial.traffic))
     parity = partial(_check_parity, device=device, steps=trial.steps)
-    first_only = [[int(scene.agents.valid[:, 0].argmax())] for scene in trial.scenes]
+    first_only = [default_agents(scene, 0)[:1].tolist() for scene in trial.scenes]
     alone = list(map(WorldSpec, trial.scenes, np.array(first_only)))
     table = only_read(replace(route, manoeuvres=True), ["manoeuvres"])
     impaired = replace(route, manoeuvres=True, action_delay=2, perception_noise=0.2, occlusion=True)

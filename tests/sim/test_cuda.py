@@ -31,7 +31,8 @@ KERNELS = [
     function
     for module in (cuda_kernels, gated_kernels)
     for name, function in inspect.getmembers(module, inspect.isfunction)
-    if function.__module__ == module.__name__ and not name.startswith(("_", "for_each"))
+    if function.__module__ == module.__name__
+    and inspect.signature(function).return_annotation is None
 ]
 MAX_PARAMETER_BYTES = 32764  # of a launch, from Volta on
 
@@ -100,11 +101,11 @@ def test_small_worlds_share_a_warp_and_each_team_waits_for_its_own_threads_alone
     teams = warps.teams_of(Layout(rooms, record=False, device=torch.device("cpu")))
     threads_of, masks = defaultdict(list), defaultdict(set)
     for thread in range(warps.thread_count(teams)):
-        place, share = warps.team_of(teams, thread)
+        place, team = warps.world_team_of(teams, thread)
         world = teams.worlds[place]
-        assert share[0] == len(threads_of[world])
+        assert team.place == len(threads_of[world])
         threads_of[world].append(thread)
-        masks[world].add((share[1], warps.team_mask(thread % 64, share)))
+        masks[world].add((team.size, team.mask))
     assert [len(threads_of[world]) for world in range(7)] == [8, 32, 8, 32, 8, 8, 8]
     for world, threads in threads_of.items():
         assert len({thread // 32 for thread in threads}) == 1

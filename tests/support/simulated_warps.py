@@ -1,25 +1,33 @@
-"""Importing this gives Numba's CUDA simulator the `syncwarp` that it lacks."""
+"""Importing this gives Numba's CUDA simulator the operations on a warp's lanes that teams use."""
 
 import threading
 
-from numba.cuda.simulator.kernelapi import FakeCUDAModule
-
+from milemark.jit import teams
 from milemark.sim.backends.warps import WARP
 
 PATIENCE = 120  # seconds, after which a thread that never came fails the launch
 _lock = threading.Lock()
+_barriers, _offered = {}, {}  # blocks run one after another, so these serve them all
 
 
-def syncwarp(cuda, mask):
+def sync_lanes(mask):
     """Wait for exactly the threads of this warp that the mask names."""
-    warp, lane = divmod(cuda.threadIdx.x, WARP)
+    warp, lane = divmod(threading.current_thread().threadIdx.x, WARP)
     assert mask >> lane & 1, "a thread must be in its own mask"
     assert mask >> WARP == 0, "a mask must lie within a warp"
     with _lock:
-        barriers = vars(cuda).setdefault("barriers", {})
-        key = (cuda.blockIdx.x, warp, mask)
-        barrier = barriers.setdefault(key, threading.Barrier(int(mask).bit_count()))
+        barrier = _barriers.setdefault((warp, mask), threading.Barrier(int(mask).bit_count()))
     barrier.wait(PATIENCE)
 
 
-FakeCUDAModule.syncwarp = syncwarp
+def swap_with_lane(mask, value, distance):
+    thread = threading.current_thread().threadIdx.x
+    assert mask >> (thread % WARP ^ distance) & 1, "the other lane must be in the mask"
+    _offered[thread] = value
+    sync_lanes(mask)
+    theirs = _offered[thread ^ distance]
+    sync_lanes(mask)
+    return theirs
+
+
+teams.sync_lanes, teams.swap_with_lane = sync_lanes, swap_with_lane

@@ -3,13 +3,26 @@
 from typing import Any
 
 from milemark.gated.observation import Scratch, rules_of
-from milemark.sim.backends.cuda_kernels import for_each_actor
+from milemark.jit.compiler import nonnegative
+from milemark.jit.narrowing import narrowed
+from milemark.jit.teams import ALONE
+from milemark.sim.backends.cuda_kernels import SCALAR, Launches, actor_place, cuda
+from milemark.sim.backends.protocol import Sizes
 from milemark.sim.memory.tables import Bank, Pool
+from milemark.sim.observe.passes import for_one_actor
 from milemark.sim.observe.sensors import Sensors
 
-_rules = for_each_actor(rules_of, 1)
+_rules_of = for_one_actor(rules_of)
 
 
 def rules(bank: Bank, pool: Pool, sensors: Sensors, scratch: Scratch, obs: Any) -> None:
     """Write the hazards and the rules, with a thread for each actor."""
-    _rules(bank, pool, sensors, scratch, obs)
+    bank, pool, sensors, scratch, obs = narrowed((bank, pool, sensors, scratch, obs))
+    t = nonnegative(cuda.grid(1))
+    if t < len(pool.actors):
+        w, i = actor_place(pool, t)
+        _rules_of(SCALAR, ALONE, bank, pool, sensors, scratch, obs, w, i, t)
+
+
+def launches(sizes: Sizes) -> Launches:
+    return [(rules, sizes.actors)]

@@ -24,9 +24,10 @@ from milemark.geometry.bodies import ACCELERATION, HALF_LENGTH
 from milemark.jit.compiler import HALF, ZERO, device_function, f32, kernel, nonnegative
 from milemark.jit.records import dtype_of
 from milemark.jit.simd import WIDTH, Vec
+from milemark.jit.teams import Team
 from milemark.routes.points import BEND_SPEED, position_at
 from milemark.sim.backends.cpu_passes import for_each_actor
-from milemark.sim.backends.protocol import Pass
+from milemark.sim.backends.protocol import Pass, Sizes
 from milemark.sim.config import SimConfig
 from milemark.sim.dynamics import REAR_AXLE, steer_action
 from milemark.sim.frames import DT, FAR, clip, seen_from
@@ -35,7 +36,7 @@ from milemark.sim.memory.tables import Actor, Bank, Hazard, Pool
 from milemark.sim.observation import MARGIN, ROUTE_EGO, STEER, Column, Observation
 from milemark.sim.observe.ego import PER_MARGIN
 from milemark.sim.observe.hazard_groups import observe_hazards, observe_risks
-from milemark.sim.observe.hazards import LEAD, hazard_finder
+from milemark.sim.observe.hazards import LEAD, hazard_finder, scratch_alone
 from milemark.sim.observe.passes import Viewer
 from milemark.sim.observe.sensors import Sensors
 from milemark.sim.tasks import route as task
@@ -55,7 +56,8 @@ class Scratch(NamedTuple):
     cuts: Array  # Cut [L, PATH_SLOTS and a candidate]
 
 
-def _make_scratch(threads: int, device: torch.device) -> Scratch:
+def _make_scratch(sizes: Sizes, device: torch.device) -> Scratch:
+    threads = sizes.actors
     return Scratch(
         Buffer.of(np.arange(1, WIDTH + 1, dtype=np.float32) / WIDTH, device).view,
         Buffer((threads, WIDTH), dtype_of(Rooms), device).view,
@@ -103,6 +105,7 @@ def _allowed_speed(me: Viewer, phase: int, lead: Hazard, priority: Cut, rooms: R
 @device_function
 def rules_of(
     iota: Vec,
+    team: Team,
     bank: Bank,
     pool: Pool,
     sensors: Sensors,
@@ -110,14 +113,13 @@ def rules_of(
     obs: Observation[Array],
     me: Viewer,
     t: int,
-    share: int,
 ) -> None:
     """Write one row's hazards, and its `ego`, `paths` and `ceilings` into `obs.extra`."""
     route, actor, bodies, a, slots = me.route, me.actor, me.bodies, me.a, me.spec.slots
     hazards, risks = pool.hazards[me.number], pool.risks[me.number]
     rooms, cuts, out = scratch.rooms[t, 0], scratch.cuts[t], obs.extra[me.row, :, 0]
     rooms.safe_room = rooms.open_room = FAR
-    _find_hazards(iota, route, actor, bodies, a, slots, sensors, t, hazards, risks, rooms)
+    _find_hazards(iota, team, pool, sensors, scratch_alone(sensors, t, hazards), me, rooms)
     observe_hazards(hazards, actor, bodies, obs, me.row)
     observe_risks(risks, obs, me.row)
 
@@ -153,7 +155,7 @@ def _on_cpu(t: int, job: Any, bank: Any, pool: Any, sensors: Any, scratch: Any, 
     _each_actor(t, job, bank, pool, sensors, scratch, obs)
 
 
-RULES = Pass(_on_cpu, "milemark.gated.cuda_kernels:rules", _make_scratch, values=VALUES)
+RULES = Pass(_on_cpu, "milemark.gated.cuda_kernels:launches", _make_scratch, values=VALUES)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,16 +15,16 @@ from milemark.sim.spec import SimulatorError, WorldSpec, checked_agents, default
 Playable = Scene | WorldSpec
 
 
-def _not_vehicles(spec: WorldSpec) -> Array:
-    others = np.flatnonzero(spec.scene.agents.kind != AgentKind.VEHICLE.value)
-    return others[(others[:, None] == spec.agents).any(axis=1)]
+def _not_vehicles(spec: WorldSpec) -> list[int]:
+    kinds, vehicle = spec.scene.agents.kind, AgentKind.VEHICLE.value
+    return [a for a in spec.agents.tolist() if 0 <= a < len(kinds) and kinds[a] != vehicle]
 
 
 def require_vehicles(specs: Sequence[WorldSpec], driver: str) -> None:
     """Refuse worlds in which `driver`, as a message names it, would drive anything but vehicles."""
     for spec in specs:
         scene = spec.scene
-        for agent in _not_vehicles(spec).tolist():
+        for agent in _not_vehicles(spec):
             kind = AgentKind(scene.agents.kind[agent]).name.lower()
             raise SimulatorError(
                 f"Track {track_id(scene.id, scene.agents.id[agent])} is of the kind {kind}, and "
@@ -52,7 +52,7 @@ class Caster:
             raise SimulatorError(f"`agents` has {len(agents)} entries for {len(scenes)} scenes.")
         chosen = [None] * len(scenes) if agents is None else agents
         specs = [self._cast(scene, own) for scene, own in zip(scenes, chosen, strict=True)]
-        self.only_vehicles &= not any(len(_not_vehicles(spec)) for spec in specs)
+        self.only_vehicles &= not any(map(_not_vehicles, specs))
         return specs
 
     def _cast(self, given: Playable, chosen: ArrayLike | None) -> WorldSpec:

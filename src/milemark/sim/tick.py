@@ -1,15 +1,14 @@
 """The order of a step, a tick and a reset, for one world. Both back ends run this.
 
-Thread `t` of `threads` takes its share of the actors and bodies, and they all meet at each
+Each member of a team takes its share of the actors and bodies, and they all meet at each
 `barrier`. The CPU gives a world one thread, and CUDA a warp or a part of one.
 """
-
-from collections.abc import Callable
 
 from milemark.base.arrays import Array
 from milemark.geometry.bodies import REPLAYED
 from milemark.jit.compiler import ZERO, device_function, nonnegative
 from milemark.jit.simd import Vec
+from milemark.jit.teams import Team, barrier
 from milemark.sim.memory.tables import (
     DRIVEN,
     FOLLOWER,
@@ -32,8 +31,6 @@ from milemark.sim.traffic import followers, generated, replay, triggered
 from milemark.sim.traffic.idm import idm_actions
 
 FIRST_TRIES, LATER_TRIES = 30, 4  # places at which a spawn is tried: at a reset, and in a step
-
-Share = tuple[int, int]  # a thread's number, and how many there are
 
 
 @device_function
@@ -70,162 +67,161 @@ def _choose_action(bank: Bank, pool: Pool, ticks: int, stepping: Stepping, w: in
     episode.begin_step(actor, push, steer, world.tick)
 
 
-def world_stepper(barrier: Callable[[Share], None]) -> Callable[..., None]:
-    """Return the device function that takes one world through a launch."""
+@device_function
+def _tick(iota: Vec, bank: Bank, pool: Pool, rules: Rules, w: int, team: Team) -> None:
+    world, bodies = pool.worlds[w], pool.bodies[w]
+    spec, now = bank.specs[world.spec], world.tick + 1
+    parts, actors = bank.parts[spec.first_part :], pool.actors[world.first_actor :]
+    history, t, threads = pool.history[world.first_actor :], team.place, team.size
+    for i in range(spec.driven + t, spec.actors, threads):
+        if parts[i].role == FOLLOWER:
+            followers.choose_pace(iota, bank.paths, spec, parts[i], actors[i], bodies, now - 1)
+        elif parts[i].role == TRIGGERED and actors[i].active:
+            triggered.watch_ego(bank, world, spec, parts[i], actors[i], bodies)
+    barrier(team)
+    world.tick = now
+    for b in replay.vectors_of(iota, spec, t, threads):
+        replay.replay(iota, bank, pool, w, now, b)
+    barrier(team)
+    for i in range(t, spec.actors, threads):
+        part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
+        if part.role == FOLLOWER:
+            followers.follow(bank.paths, part, actor, bodies, now)
+        elif actor.active and part.role == WALKER:
+            generated.walk(actor, bodies, part.slot)
+        elif actor.active and part.role == TRIGGERED:
+            triggered.play(bank.routes[route_span(part, actor)], actor, bodies, part.slot)
+        elif actor.active:
+            episode.move(
+                iota,
+                bank,
+                world,
+                spec,
+                part,
+                actor,
+                history[nonnegative(i)],
+                bodies,
+                rules.delay,
+            )
+    barrier(team)
+    for b in replay.vectors_of(iota, spec, t, threads):
+        replay.track_motion(iota, spec, bodies, b)
+        replay.record(iota, pool.trail, world, spec, bodies, b)
+    barrier(team)
+    for i in range(t, spec.actors, threads):
+        part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
+        if actor.active and part.role < WALKER:
+            own = history[nonnegative(i)]
+            episode.find_faults(iota, bank, world, spec, part, actor, own, bodies)
+    barrier(team)
+    for i in range(t, spec.actors, threads):
+        part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
+        if actor.active and part.role < WALKER:
+            episode.settle(bank, world, spec, part, actor, bodies, rules.on_contact)
+    barrier(team)
 
-    @device_function
-    def tick(iota: Vec, bank: Bank, pool: Pool, rules: Rules, w: int, share: Share) -> None:
-        world, bodies = pool.worlds[w], pool.bodies[w]
-        spec, now = bank.specs[world.spec], world.tick + 1
-        parts, actors = bank.parts[spec.first_part :], pool.actors[world.first_actor :]
-        history, (t, threads) = pool.history[world.first_actor :], share
-        for i in range(spec.driven + t, spec.actors, threads):
-            if parts[i].role == FOLLOWER:
-                followers.choose_pace(iota, bank.paths, spec, parts[i], actors[i], bodies, now - 1)
-            elif parts[i].role == TRIGGERED and actors[i].active:
-                triggered.watch_ego(bank, world, spec, parts[i], actors[i], bodies)
-        barrier(share)
-        world.tick = now
-        for b in replay.vectors_of(iota, spec, t, threads):
-            replay.replay(iota, bank, pool, w, now, b)
-        barrier(share)
-        for i in range(t, spec.actors, threads):
-            part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
-            if part.role == FOLLOWER:
-                followers.follow(bank.paths, part, actor, bodies, now)
-            elif actor.active and part.role == WALKER:
-                generated.walk(actor, bodies, part.slot)
-            elif actor.active and part.role == TRIGGERED:
-                triggered.play(bank.routes[route_span(part, actor)], actor, bodies, part.slot)
-            elif actor.active:
-                episode.move(
-                    iota,
-                    bank,
-                    world,
-                    spec,
-                    part,
-                    actor,
-                    history[nonnegative(i)],
-                    bodies,
-                    rules.delay,
-                )
-        barrier(share)
-        for b in replay.vectors_of(iota, spec, t, threads):
+
+@device_function
+def _rewind(iota: Vec, bank: Bank, pool: Pool, w: int, team: Team) -> None:
+    """Load the world's next spec at its start tick, with everyone replaying or absent."""
+    world, bodies = pool.worlds[w], pool.bodies[w]
+    spec = bank.specs[world.next_spec]
+    start = min(max(world.start_tick, 0), spec.last_tick)
+    t, threads = team.place, team.size
+    if t == 0:
+        world.overridden = world.overridden if world.spec == world.next_spec else 0
+        world.spec = world.next_spec
+        world.tick = world.first_tick = start
+    barrier(team)
+    for b in replay.vectors_of(iota, spec, t, threads):
+        replay.load_bodies(iota, bank, spec, bodies, b)
+        for past in range(max(start - replay.WARM_UP * spec.has_routes, 0), start + 1):
+            replay.replay(iota, bank, pool, w, past, b)
             replay.track_motion(iota, spec, bodies, b)
-            replay.record(iota, pool.trail, world, spec, bodies, b)
-        barrier(share)
-        for i in range(t, spec.actors, threads):
-            part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
-            if actor.active and part.role < WALKER:
-                own = history[nonnegative(i)]
-                episode.find_faults(iota, bank, world, spec, part, actor, own, bodies)
-        barrier(share)
-        for i in range(t, spec.actors, threads):
-            part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
-            if actor.active and part.role < WALKER:
-                episode.settle(bank, world, spec, part, actor, bodies, rules.on_contact)
-        barrier(share)
+    barrier(team)
+    for i in range(t, spec.actors, threads):
+        part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
+        episode.clear_episode(actor, start)
+        generated.clear_mileage(world, spec, actor, i)
+        if part.role == FOLLOWER:
+            followers.follow(bank.paths, part, actor, bodies, start)
+        elif part.role == OBSTACLE:
+            generated.place_obstacle(bank, part, bodies)
+    barrier(team)
 
-    @device_function
-    def rewind(iota: Vec, bank: Bank, pool: Pool, w: int, share: Share) -> None:
-        """Load the world's next spec at its start tick, with everyone replaying or absent."""
-        world, bodies = pool.worlds[w], pool.bodies[w]
-        spec = bank.specs[world.next_spec]
-        start = min(max(world.start_tick, 0), spec.last_tick)
-        t, threads = share
-        if t == 0:
-            world.overridden = world.overridden if world.spec == world.next_spec else 0
-            world.spec = world.next_spec
-            world.tick = world.first_tick = start
-        barrier(share)
-        for b in replay.vectors_of(iota, spec, t, threads):
-            replay.load_bodies(iota, bank, spec, bodies, b)
-            for past in range(max(start - replay.WARM_UP * spec.has_routes, 0), start + 1):
-                replay.replay(iota, bank, pool, w, past, b)
-                replay.track_motion(iota, spec, bodies, b)
-        barrier(share)
-        for i in range(t, spec.actors, threads):
+
+@device_function
+def _enter(bank: Bank, pool: Pool, w: int, rows_too: bool, tries: int, team: Team) -> None:
+    """Start the episodes that can start now: from a log, or at a free place."""
+    world, bodies = pool.worlds[w], pool.bodies[w]
+    spec, first = bank.specs[world.spec], 0
+    if not rows_too:
+        first = spec.driven
+    t, threads = team.place, team.size
+    if not spec.is_generated:
+        for i in range(first + t, spec.actors, threads):
             part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
-            episode.clear_episode(actor, start)
-            generated.clear_mileage(world, spec, actor, i)
-            if part.role == FOLLOWER:
-                followers.follow(bank.paths, part, actor, bodies, start)
-            elif part.role == OBSTACLE:
-                generated.place_obstacle(bank, part, bodies)
-        barrier(share)
+            if bodies[REPLAYED, part.slot] != ZERO and part.role != FOLLOWER:
+                episode.take_over(bank, world, spec, part, actor, bodies)
+    elif t == 0 and world.tick < spec.last_tick:  # one at a time, as each takes up room
+        for i in range(first, spec.actors):
+            part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
+            if not actor.active and part.role != OBSTACLE:
+                generated.try_to_spawn(bank, world, spec, part, actor, bodies, tries)
+    barrier(team)
 
-    @device_function
-    def enter(bank: Bank, pool: Pool, w: int, rows_too: bool, tries: int, share: Share) -> None:
-        """Start the episodes that can start now: from a log, or at a free place."""
-        world, bodies = pool.worlds[w], pool.bodies[w]
-        spec, first = bank.specs[world.spec], 0
-        if not rows_too:
-            first = spec.driven
-        t, threads = share
-        if not spec.is_generated:
-            for i in range(first + t, spec.actors, threads):
-                part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
-                if bodies[REPLAYED, part.slot] != ZERO and part.role != FOLLOWER:
-                    episode.take_over(bank, world, spec, part, actor, bodies)
-        elif t == 0 and world.tick < spec.last_tick:  # one at a time, as each takes up room
-            for i in range(first, spec.actors):
-                part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
-                if not actor.active and part.role != OBSTACLE:
-                    generated.try_to_spawn(bank, world, spec, part, actor, bodies, tries)
-        barrier(share)
 
-    @device_function
-    def step_world(
-        iota: Vec,
-        bank: Bank,
-        pool: Pool,
-        rules: Rules,
-        stepping: Stepping,
-        feedback: Feedback[Array],
-        w: int,
-        share: Share,
-    ) -> None:
-        world, bodies = pool.worlds[w], pool.bodies[w]
-        spec, actors = bank.specs[world.spec], pool.actors[world.first_actor :]
-        t, threads = share
-        for i in range(t, spec.driven, threads):
-            if actors[i].was_moved:
-                episode.relocate(bank, bank.parts[spec.first_part + i], actors[i], bodies)
-        if stepping.advance:
-            for i in range(t, spec.actors, threads):
-                _choose_action(bank, pool, rules.ticks, stepping, w, nonnegative(i))
-            barrier(share)
-            for _ in range(rules.ticks):
-                if _is_running(world, spec, actors, stepping.restart):
-                    tick(iota, bank, pool, rules, w, share)
-        for i in range(t, spec.driven, threads):
-            n = nonnegative(world.first_row + i)
-            if stepping.advance and actors[i].took_part:
-                part = bank.parts[spec.first_part + i]
-                episode.write_feedback(spec, part, actors[i], rules.reward_weights, feedback, n)
-            else:
-                episode.clear_feedback(feedback, n)
-
-        restarts = stepping.restart and not _is_running(world, spec, actors, True)
-        resets = restarts or stepping.resets[w]
-        respawns = stepping.restart and spec.is_generated
-        barrier(share)
-        if restarts and t == 0:
-            world.seed += 1
-        if resets:
-            rewind(iota, bank, pool, w, share)
-        if resets or stepping.advance:
-            enter(bank, pool, w, resets or respawns, FIRST_TRIES if resets else LATER_TRIES, share)
-        spec = bank.specs[world.spec]
-        if resets:
-            for b in replay.vectors_of(iota, spec, t, threads):
-                replay.record(iota, pool.trail, world, spec, bodies, b)
-        for i in range(t, spec.actors if spec.clears_gridlocks else 0, threads):
+@device_function
+def step_world(
+    iota: Vec,
+    bank: Bank,
+    pool: Pool,
+    rules: Rules,
+    stepping: Stepping,
+    feedback: Feedback[Array],
+    w: int,
+    team: Team,
+) -> None:
+    """Take one world through a launch."""
+    world, bodies = pool.worlds[w], pool.bodies[w]
+    spec, actors = bank.specs[world.spec], pool.actors[world.first_actor :]
+    t, threads = team.place, team.size
+    for i in range(t, spec.driven, threads):
+        if actors[i].was_moved:
+            episode.relocate(bank, bank.parts[spec.first_part + i], actors[i], bodies)
+    if stepping.advance:
+        for i in range(t, spec.actors, threads):
+            _choose_action(bank, pool, rules.ticks, stepping, w, nonnegative(i))
+        barrier(team)
+        for _ in range(rules.ticks):
+            if _is_running(world, spec, actors, stepping.restart):
+                _tick(iota, bank, pool, rules, w, team)
+    for i in range(t, spec.driven, threads):
+        n = nonnegative(world.first_row + i)
+        if stepping.advance and actors[i].took_part:
             part = bank.parts[spec.first_part + i]
-            if actors[i].active and part.role < WALKER:
-                route = bank.routes[route_span(part, actors[i])]
-                gridlock.note_blocker(route, actors[i], bodies, nonnegative(part.slot), spec.slots)
-        for i in range(t, spec.driven, threads):
-            feedback.active[world.first_row + i] = actors[i].active
+            episode.write_feedback(spec, part, actors[i], rules.reward_weights, feedback, n)
+        else:
+            episode.clear_feedback(feedback, n)
 
-    return step_world
+    restarts = stepping.restart and not _is_running(world, spec, actors, True)
+    resets = restarts or stepping.resets[w]
+    respawns = stepping.restart and spec.is_generated
+    barrier(team)
+    if restarts and t == 0:
+        world.seed += 1
+    if resets:
+        _rewind(iota, bank, pool, w, team)
+    if resets or stepping.advance:
+        _enter(bank, pool, w, resets or respawns, FIRST_TRIES if resets else LATER_TRIES, team)
+    spec = bank.specs[world.spec]
+    if resets:
+        for b in replay.vectors_of(iota, spec, t, threads):
+            replay.record(iota, pool.trail, world, spec, bodies, b)
+    for i in range(t, spec.actors if spec.clears_gridlocks else 0, threads):
+        part = bank.parts[spec.first_part + i]
+        if actors[i].active and part.role < WALKER:
+            route = bank.routes[route_span(part, actors[i])]
+            gridlock.note_blocker(route, actors[i], bodies, nonnegative(part.slot), spec.slots)
+    for i in range(t, spec.driven, threads):
+        feedback.active[world.first_row + i] = actors[i].active

@@ -9,7 +9,7 @@ import torch
 
 from milemark.base.arrays import Array
 from milemark.sim.backends import cpu_kernels
-from milemark.sim.backends.protocol import Pass
+from milemark.sim.backends.protocol import Pass, PassScratch, Sizes
 from milemark.sim.backends.threads import Job, ThreadPool, job_of
 from milemark.sim.memory.pool import Layout, WorldPool
 from milemark.sim.memory.tables import DRIVEN, Rules, Stepping
@@ -27,7 +27,7 @@ class CpuBackend:
     def __init__(self, threads: int) -> None:
         self.device = torch.device("cpu")
         self._threads, self._pool = threads, ThreadPool(threads)
-        self._scratch: dict[Pass, Any] = {}
+        self._scratch = PassScratch(self.device)
         self._planned: tuple[Layout, Job] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,10 +60,9 @@ class CpuBackend:
         worlds: Array | None,
     ) -> None:
         self._pool.wait()
-        if stage not in self._scratch:
-            self._scratch[stage] = stage.make_scratch(self._threads, self.device)
+        scratch = self._scratch.of(stage, Sizes(self._threads, self._threads, pool.layout.slots))
         job = self._job(pool.layout, worlds)
-        arguments = (pool.bank.tables(), pool.tables, sensors, self._scratch[stage], obs)
+        arguments = (pool.bank.tables(), pool.tables, sensors, scratch, obs)
         self._pool.run(self._compiled(stage.cpu_kernel, 0, job, *arguments), job, *arguments)
 
     def control(

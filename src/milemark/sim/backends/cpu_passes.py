@@ -6,7 +6,8 @@ from typing import Any
 from milemark.base.arrays import Array
 from milemark.jit.compiler import device_function, nonnegative
 from milemark.jit.narrowing import narrowed
-from milemark.jit.simd import full_iota
+from milemark.jit.simd import Vec, full_iota
+from milemark.jit.teams import ALONE
 from milemark.sim.backends.threads import NO_WORLD, Job, next_world
 from milemark.sim.memory.tables import Bank, Pool
 from milemark.sim.observation import Observation
@@ -14,13 +15,11 @@ from milemark.sim.observe.passes import for_one_actor
 from milemark.sim.observe.sensors import Sensors
 
 
-def for_each_actor(observe: Callable[..., None]) -> Callable[..., None]:
-    """Return a CPU kernel's body, which calls `observe` for each actor of the sensors' role."""
-
-    one_actor = for_one_actor(observe)
+def for_each_world(observe: Callable[..., None]) -> Callable[..., None]:
+    """Return a CPU kernel's body, which calls `observe` for each world that its thread claims."""
 
     @device_function
-    def each_actor(
+    def each_world(
         thread: int,
         job: Job,
         bank: Bank,
@@ -30,12 +29,31 @@ def for_each_actor(observe: Callable[..., None]) -> Callable[..., None]:
         obs: Observation[Array],
     ) -> None:
         bank, pool, sensors, scratch, obs = narrowed((bank, pool, sensors, scratch, obs))
-        iota, t = full_iota(), nonnegative(thread)
+        t = nonnegative(thread)
         claimed = next_world(job, t)
         while claimed != NO_WORLD:
-            w = nonnegative(claimed)
-            for i in range(bank.specs[pool.worlds[w].spec].actors):
-                one_actor(iota, bank, pool, sensors, scratch, obs, w, nonnegative(i), t, 0)
+            observe(full_iota(), bank, pool, sensors, scratch, obs, nonnegative(claimed), t)
             claimed = next_world(job, t)
 
-    return each_actor
+    return each_world
+
+
+def for_each_actor(observe: Callable[..., None]) -> Callable[..., None]:
+    """Return a CPU kernel's body, which calls `observe` for each actor of the sensors' role."""
+    one_actor = for_one_actor(observe)
+
+    @device_function
+    def each_actor(
+        iota: Vec,
+        bank: Bank,
+        pool: Pool,
+        sensors: Sensors,
+        scratch: Any,
+        obs: Observation[Array],
+        w: int,
+        t: int,
+    ) -> None:
+        for i in range(bank.specs[pool.worlds[w].spec].actors):
+            one_actor(iota, ALONE, bank, pool, sensors, scratch, obs, w, nonnegative(i), t)
+
+    return for_each_world(each_actor)

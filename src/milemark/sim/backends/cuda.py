@@ -8,8 +8,8 @@ import torch
 
 from milemark.base.arrays import Array
 from milemark.sim.backends import cuda_kernels
-from milemark.sim.backends.protocol import Pass
-from milemark.sim.backends.warps import WARP, Teams, teams_of, thread_count
+from milemark.sim.backends.protocol import Pass, PassScratch, Sizes
+from milemark.sim.backends.warps import BLOCK_THREADS, SMALL_TEAM, Teams, teams_of, thread_count
 from milemark.sim.memory.buffers import CUDA_IS_SIMULATED
 from milemark.sim.memory.pool import Layout, WorldPool
 from milemark.sim.memory.tables import DRIVEN, Rules, Stepping
@@ -20,8 +20,6 @@ from milemark.sim.results import Feedback
 if not CUDA_IS_SIMULATED:
     from milemark.sim.backends.cuda_launch import Argument, context_of
 
-BLOCK_THREADS = 2 * WARP
-
 
 class CudaBackend:
     def __init__(self, name: str) -> None:
@@ -30,7 +28,7 @@ class CudaBackend:
         if self.device == torch.device("cuda"):
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._prepared: dict[object, Argument] = {}  # the last argument of each type
-        self._scratch: dict[Pass, tuple[int, Any]] = {}  # each with its number of threads
+        self._scratch = PassScratch(self.device)
         self._planned: tuple[Layout, Teams] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,7 +49,7 @@ class CudaBackend:
     ) -> None:
         bank, tables, rows = pool.bank.tables(), pool.tables, len(obs.ego)
         seen = (bank, tables, sensors, obs, pool.layout.row_worlds[sensors.role].view)
-        slots = max(group.shape[1] for group in (obs.partners, obs.road, obs.lights, obs.rays))
+        slots = max(group.shape[1] for group in (obs.partners, obs.road, obs.lights))
         derived = obs.conflicts.shape[1]
         if sensors.role == DRIVEN:
             teams = self._teams(pool.layout)
@@ -59,6 +57,7 @@ class CudaBackend:
             self._launch(cuda_kernels.advance, thread_count(teams), *stepped)
             self._launch(cuda_kernels.perceive, len(tables.actors), bank, tables, sensors)
         self._launch(cuda_kernels.observe_rows, rows, *seen)
+        self._launch(cuda_kernels.observe_rays, rows * SMALL_TEAM * bool(sensors.rays), *seen)
         self._launch(cuda_kernels.observe_slots, rows * slots, *seen, slots)
         self._launch(cuda_kernels.observe_derived, rows * derived, sensors, obs, derived)
 
@@ -70,11 +69,12 @@ class CudaBackend:
         obs: Observation[Array],
         worlds: Array | None,
     ) -> None:
-        threads = len(pool.tables.actors) * stage.cuda_threads
-        if stage not in self._scratch or self._scratch[stage][0] < threads:
-            self._scratch[stage] = threads, stage.make_scratch(threads, self.device)
-        arguments = (pool.bank.tables(), pool.tables, sensors, self._scratch[stage][1], obs)
-        self._launch(pkgutil.resolve_name(stage.cuda_kernel), threads, *arguments)
+        tables = pool.tables
+        views = len(tables.perceived) or len(tables.worlds)
+        sizes = Sizes(len(tables.actors), views, pool.layout.slots)
+        arguments = (pool.bank.tables(), tables, sensors, self._scratch.of(stage, sizes), obs)
+        for kernel, threads in pkgutil.resolve_name(stage.cuda_launches)(sizes):
+            self._launch(kernel, threads, *arguments)
 
     def control(
         self, pool: WorldPool, rules: Rules, plans: Array, actions: Array, kind: int

@@ -6,19 +6,40 @@ from typing import Any
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.jit.compiler import nonnegative
+from milemark.geometry.bodies import BODY_FIELDS
+from milemark.jit.compiler import device_function, f32, nonnegative
 from milemark.jit.narrowing import narrowed
-from milemark.sim.backends.warps import Teams, team_mask, team_of
+from milemark.jit.teams import WarpTeam
+from milemark.sim.backends.protocol import Sizes
+from milemark.sim.backends.warps import (
+    BLOCK_WARPS,
+    SMALL_TEAM,
+    WARP,
+    Teams,
+    team_of,
+    world_team_of,
+)
 from milemark.sim.controllers import control
+from milemark.sim.memory.buffers import CUDA_IS_SIMULATED
 from milemark.sim.memory.tables import Bank, Pool, Rules, Stepping
-from milemark.sim.observation import TABLE_SLOTS, Observation
+from milemark.sim.observation import MANOEUVRE, TABLE_SLOTS, Observation
 from milemark.sim.observe import order
 from milemark.sim.observe.hazard_pass import hazards_of
 from milemark.sim.observe.passes import for_one_actor
-from milemark.sim.observe.sensors import Sensors
-from milemark.sim.observe.table.writing import manoeuvres_of
+from milemark.sim.observe.risks import ACCELERATIONS, SPANS
+from milemark.sim.observe.sensors import HazardScratch, RayScratch, Sensors
+from milemark.sim.observe.table.scratch import (
+    ARCS,
+    COURSE_FIELDS,
+    MOMENT_COUNT,
+    PLACE_FIELDS,
+    RATES,
+    STATIONS,
+    TableScratch,
+)
+from milemark.sim.observe.table.writing import foresee, manoeuvres_of
 from milemark.sim.results import Feedback
-from milemark.sim.tick import Share, world_stepper
+from milemark.sim.tick import step_world
 
 vars(np).setdefault("row_stack", np.vstack)  # gone from NumPy 2.5, and numba-cuda looks for it
 
@@ -26,11 +47,12 @@ from numba import cuda as _cuda  # noqa: E402
 
 cuda: Any = _cuda
 SCALAR = 0  # in place of `iota`: a CUDA thread takes one number at a time
+OFFSET_TEAM = WARP // TABLE_SLOTS  # threads for each offset of an actor's table
+# Numba takes only constants for the shape of a thread's or a block's own arrays.
+OWN_RATES, TABLE_COLUMNS, FORECAST_MOMENTS = RATES // OFFSET_TEAM, len(MANOEUVRE), SPANS + 1
+OWN_WALLS, OWN_BOXES = (2, 2) if CUDA_IS_SIMULATED else (48, 16)  # on each side
 
-
-@cuda.jit(device=True)  # type: ignore[untyped-decorator]
-def _barrier(share: Share) -> None:
-    cuda.syncwarp(team_mask(cuda.threadIdx.x, share))
+Launches = list[tuple[Callable[..., None], int]]  # kernels, each with its number of threads
 
 
 @cuda.jit(device=True)  # type: ignore[untyped-decorator]
@@ -40,28 +62,14 @@ def _row_and_slot(slots: int) -> tuple[int, int]:
     return n, nonnegative(thread - n * slots)
 
 
-def for_each_actor(observe: Callable[..., None], threads: int) -> Callable[..., None]:
-    """Return the body of the kernel of a pass, in which each actor has so many threads."""
-
-    one_actor = for_one_actor(observe)
-
-    @cuda.jit(device=True, inline=True)  # type: ignore[untyped-decorator]
-    def each_actor(bank: Bank, pool: Pool, sensors: Sensors, scratch: Any, obs: Any) -> None:
-        bank, pool, sensors, scratch, obs = narrowed((bank, pool, sensors, scratch, obs))
-        index, share = _row_and_slot(threads)
-        if index < len(pool.actors):
-            w = nonnegative(pool.actors[index].world)
-            i = nonnegative(index - pool.worlds[w].first_actor)
-            one_actor(
-                SCALAR, bank, pool, sensors, scratch, obs, w, i, index * threads + share, share
-            )
-
-    return each_actor
+@device_function
+def actor_place(pool: Pool, index: int) -> tuple[int, int]:
+    """Return the world of the pool's actor `index`, and its number in that world."""
+    w = nonnegative(pool.actors[index].world)
+    return w, nonnegative(index - pool.worlds[w].first_actor)
 
 
-_step_world = world_stepper(_barrier)
-_hazards = for_each_actor(hazards_of, 1)
-_manoeuvres = for_each_actor(manoeuvres_of, TABLE_SLOTS)
+_hazards_of = for_one_actor(hazards_of)
 
 
 def advance(
@@ -74,10 +82,10 @@ def advance(
 ) -> None:
     """Step and reset the worlds, with a team of threads for each."""
     bank, pool, stepping, feedback = narrowed((bank, pool, stepping, feedback))
-    place, share = team_of(teams, nonnegative(cuda.grid(1)))
+    place, team = world_team_of(teams, nonnegative(cuda.grid(1)))
     if place < len(teams.worlds):
         w = nonnegative(teams.worlds[place])
-        _step_world(SCALAR, bank, pool, rules, stepping, feedback, w, share)
+        step_world(SCALAR, bank, pool, rules, stepping, feedback, w, team)
 
 
 def perceive(bank: Bank, pool: Pool, sensors: Sensors) -> None:
@@ -85,8 +93,8 @@ def perceive(bank: Bank, pool: Pool, sensors: Sensors) -> None:
     bank, pool, sensors = narrowed((bank, pool, sensors))
     t = nonnegative(cuda.grid(1))
     if t < len(pool.actors):
-        w = nonnegative(pool.actors[t].world)
-        order.perceive(SCALAR, bank, pool, sensors, w, nonnegative(t - pool.worlds[w].first_actor))
+        w, i = actor_place(pool, t)
+        order.perceive(SCALAR, bank, pool, sensors, w, i)
 
 
 def observe_rows(
@@ -99,6 +107,21 @@ def observe_rows(
         w = nonnegative(row_world[n])
         i = order.observer(bank, pool, sensors.role, w, n)
         order.observe_row(SCALAR, bank, pool, sensors, obs, w, i, n, n)
+
+
+def observe_rays(
+    bank: Bank, pool: Pool, sensors: Sensors, obs: Observation[Array], row_world: Array
+) -> None:
+    """Write the rays, with a small team for each row."""
+    bank, pool, sensors, obs = narrowed((bank, pool, sensors, obs))
+    walls = cuda.local.array((2, 4, OWN_WALLS), f32)
+    boxes = cuda.local.array((2, 8, OWN_BOXES), f32)
+    n, team = team_of(nonnegative(cuda.grid(1)), SMALL_TEAM)
+    if n < len(obs.ego):
+        w = nonnegative(row_world[n])
+        i = order.observer(bank, pool, sensors.role, w, n)
+        scratch = RayScratch(sensors.ray_hits[n, :, team.place :: SMALL_TEAM], walls, boxes)
+        order.observe_rays(SCALAR, team, bank, pool, sensors, scratch, obs, w, i, n)
 
 
 def observe_slots(
@@ -121,14 +144,71 @@ def observe_derived(sensors: Sensors, obs: Observation[Array], slots: int) -> No
         order.observe_derived(SCALAR, sensors, obs, n, n, slot, slot + 1)
 
 
-def hazards(bank: Bank, pool: Pool, sensors: Sensors, scratch: int, obs: Any) -> None:
-    """Find the hazards, with a thread for each actor."""
-    _hazards(bank, pool, sensors, scratch, obs)
+def hazards(bank: Bank, pool: Pool, sensors: Sensors, of_members: Array, obs: Any) -> None:
+    """Find the hazards, with a small team for each actor."""
+    bank, pool, sensors, of_members, obs = narrowed((bank, pool, sensors, of_members, obs))
+    placed = cuda.local.array((4, 1), f32)
+    travel = cuda.local.array((ACCELERATIONS, FORECAST_MOMENTS), f32)
+    closest = cuda.local.array((2, ACCELERATIONS, SPANS), f32)
+    index, team = team_of(nonnegative(cuda.grid(1)), SMALL_TEAM)
+    if index < len(pool.actors):
+        w, i = actor_place(pool, index)
+        own = of_members[index, team.place] if team.place else pool.hazards[index]
+        scratch = HazardScratch(own, placed, travel, closest)
+        _hazards_of(SCALAR, team, bank, pool, sensors, scratch, obs, w, i, 0)
 
 
-def manoeuvres(bank: Bank, pool: Pool, sensors: Sensors, scratch: Any, obs: Any) -> None:
-    """Write the manoeuvre table, with a thread for each actor and offset."""
-    _manoeuvres(bank, pool, sensors, scratch, obs)
+def hazard_launches(sizes: Sizes) -> Launches:
+    return [(hazards, sizes.actors * SMALL_TEAM)]
+
+
+def forecasts(bank: Bank, pool: Pool, sensors: Sensors, made: TableScratch, obs: Any) -> None:
+    """Write the table's forecasts, with a thread for each view and body."""
+    bank, pool, sensors, made = narrowed((bank, pool, sensors, made))
+    course = cuda.local.array((ARCS, COURSE_FIELDS), f32)
+    view, b = _row_and_slot(pool.bodies.shape[2])
+    if view < (len(pool.perceived) or len(pool.worlds)):
+        w, first = actor_place(pool, view) if len(pool.perceived) else (view, 0)
+        spec = bank.specs[pool.worlds[w].spec]
+        if b < spec.slots and first < spec.actors:
+            viewers = range(first, first + 1 if len(pool.perceived) else int(spec.actors))
+            out = made.forecasts[view]
+            foresee(SCALAR, bank, pool, sensors, w, viewers, b, made.moments, course, out)
+
+
+def manoeuvres(bank: Bank, pool: Pool, sensors: Sensors, made: TableScratch, obs: Any) -> None:
+    """Write the manoeuvre table, with a warp for each actor, and in it a team for each offset."""
+    bank, pool, sensors, made, obs = narrowed((bank, pool, sensors, made, obs))
+    # Lanes that write to one place of these write the same value.
+    stations = cuda.shared.array((BLOCK_WARPS, STATIONS, PLACE_FIELDS), f32)
+    paths = cuda.shared.array((BLOCK_WARPS, STATIONS, 4, TABLE_SLOTS), f32)
+    places = cuda.shared.array((BLOCK_WARPS, RATES, MOMENT_COUNT, PLACE_FIELDS), f32)
+    own = cuda.local.array((BODY_FIELDS, 1), f32)
+    poses = cuda.local.array((OWN_RATES, MOMENT_COUNT, 4, 1), f32)
+    found = cuda.local.array((TABLE_COLUMNS, 1), f32)
+    index, warp = team_of(nonnegative(cuda.grid(1)), WARP)
+    if index < len(pool.actors):
+        w, i = actor_place(pool, index)
+        in_block, slot = index % BLOCK_WARPS, warp.place % TABLE_SLOTS
+        team = WarpTeam(warp.place // TABLE_SLOTS, OFFSET_TEAM, TABLE_SLOTS, warp.mask)
+        scratch = TableScratch(
+            made.offsets,
+            made.accelerations,
+            made.moments,
+            made.forecasts[index if len(pool.perceived) else w],
+            made.course,
+            own,
+            stations[in_block],
+            paths[in_block, :, :, slot:],
+            places[in_block],
+            poses,
+            found,
+        )
+        manoeuvres_of(SCALAR, team, bank, pool, sensors, scratch, obs, w, i, slot)
+
+
+def table_launches(sizes: Sizes) -> Launches:
+    return [(forecasts, sizes.views * sizes.slots), (manoeuvres, sizes.actors * WARP)]
 
 
 def steer(

@@ -25,6 +25,13 @@ from milemark.sim.memory.buffers import DeviceArray
 from milemark.sim.spec import SimulatorError
 
 _POINTER = np.arange(1024, dtype=np.int64) * 8  # offsets of successive words
+# These are within two units of the last place, at a fraction of the instructions. Numba's own
+# `fastmath` would also assume that there is no NaN, for which actions are checked.
+_QUICKER = {
+    "div.rn.f32": "div.full.f32",
+    "sqrt.rn.f32": "sqrt.approx.f32",
+    "rcp.rn.f32": "rcp.approx.f32",
+}
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -78,12 +85,30 @@ class Argument(NamedTuple):
         return cls(value, words, words.ctypes.data + _POINTER[: len(words)])
 
 
+@cache
+def nvvm_release(capability: tuple[int, int]) -> str:
+    """Return the CUDA release of the compiler, such as 13.0.88. Only its output states that."""
+    empty_kernel: str = cuda.compile_ptx(lambda: None, (), cc=capability)[0]
+    return re.findall(r"release [\d.]+, V([\d.]+)", empty_kernel)[0]
+
+
+def _require_recent_driver(capability: tuple[int, int]) -> None:
+    """Refuse a driver that cannot read the compiler's PTX, before minutes go into compiling."""
+    major, minor = divmod(_checked(driver.cuDriverGetVersion()) // 10, 100)
+    needed = tuple(map(int, nvvm_release(capability).split(".")[:2]))
+    if (major, minor) < needed:
+        raise SimulatorError(
+            f"The NVIDIA driver is too old: it runs CUDA {major}.{minor}, and the kernels are "
+            f"compiled with CUDA {needed[0]}.{needed[1]}. Update the driver."
+        )
+
+
 def ptx_of(
     kernel: Callable[..., None], example: tuple[Any, ...], capability: tuple[int, int]
 ) -> str:
     """Return a kernel's PTX, for arguments like `example` and a GPU of this compute capability."""
     folder = cache_folder(kernel.__module__, Path(inspect.getfile(kernel)))
-    versions = f"{numba.__version__}-{numba_cuda.__version__}"
+    versions = f"{numba.__version__}-{numba_cuda.__version__}-{nvvm_release(capability)}"
     name = f"{kernel.__name__}-{versions}-sm_{capability[0]}{capability[1]}.ptx"
     if folder and (folder / name).exists():
         return (folder / name).read_text()
@@ -92,6 +117,8 @@ def ptx_of(
     # Numba's name spells out every type, and each parameter's name repeats it: megabytes in all.
     (entry,) = re.findall(r"\.entry (\w+)", ptx)
     ptx = ptx.replace(entry, kernel.__name__)
+    for exact, quick in _QUICKER.items():
+        ptx = ptx.replace(exact, quick)
     if folder:
         write_whole(folder / name, ptx.encode())
     return ptx
@@ -103,6 +130,7 @@ class Context:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         _checked(driver.cuInit(0))
+        _require_recent_driver(torch.cuda.get_device_capability(device))
         self._handle = _checked(
             driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(device.index)))
         )

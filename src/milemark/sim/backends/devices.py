@@ -65,12 +65,15 @@ def _objection(name: str) -> str:
         return " ".join(str(error).split())[:400] or repr(error)
 
 
-def choose_device(name: str | None = None) -> str:
-    """`name`, or else MILEMARK_DEVICE, or else auto: CUDA where it works, and otherwise the CPU."""
+def choose_device(name: str | None = None, *, gpu_pays: bool = True) -> str:
+    """Return `name`, or else MILEMARK_DEVICE, or else what auto stands for.
+
+    That is CUDA where it works and `gpu_pays` for the caller's work, and otherwise the CPU.
+    """
     name = name or os.environ.get("MILEMARK_DEVICE") or "auto"
     if name not in ("auto", "cpu") and not _CUDA.fullmatch(name):
         raise SettingError(f"MILEMARK_DEVICE is {name!r}, but must be auto, cpu, cuda or cuda:N.")
-    if name == "cpu" or (name == "auto" and not _gpu_is_present()):
+    if name == "cpu" or (name == "auto" and not (gpu_pays and _gpu_is_present())):
         return "cpu"
     device = "cuda" if name == "auto" else name
     if not (objection := _objection(device)):

@@ -13,14 +13,39 @@ from milemark.sim.observe.sensors import Sensors
 from milemark.sim.results import Feedback
 
 
+class Sizes(NamedTuple):
+    """How many of each thing a back end works on at once, and so needs scratch for."""
+
+    actors: int
+    views: int  # sets of bodies: one for each world, or for each actor if perception is impaired
+    slots: int  # bodies in a view
+
+    def holds(self, needed: "Sizes") -> bool:
+        return all(own >= size for own, size in zip(self, needed, strict=True))
+
+
 class Pass(NamedTuple):
     """A part of the observation that has kernels of its own. `observe/passes.py` says more."""
 
     cpu_kernel: Any
-    cuda_kernel: str  # as module:function, since importing it needs numba-cuda
-    make_scratch: Callable[[int, torch.device], Any]  # for so many threads
-    cuda_threads: int = 1  # for each actor
+    # As module:name, since importing it needs numba-cuda. From `Sizes`, it lists the kernels to
+    # launch, each with its number of threads.
+    cuda_launches: str
+    make_scratch: Callable[[Sizes, torch.device], Any]
     values: int = 0  # that it writes to `obs.extra`
+
+
+class PassScratch:
+    """Each pass's scratch on one device. It is made again only when it has become too small."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._made: dict[Pass, tuple[Sizes, Any]] = {}
+
+    def of(self, stage: Pass, sizes: Sizes) -> Any:
+        if stage not in self._made or not self._made[stage][0].holds(sizes):
+            self._made[stage] = sizes, stage.make_scratch(sizes, self._device)
+        return self._made[stage][1]
 
 
 class Backend(Protocol):

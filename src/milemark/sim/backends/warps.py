@@ -1,20 +1,24 @@
-"""How the worlds of a CUDA step are spread over warps.
+"""How the work of a CUDA step is spread over warps.
 
-A world is stepped by a *team* of threads, which lies within one warp. Most worlds of a training
-have one actor, and would leave a warp of their own nearly idle, so several small ones share one.
+A world is stepped by a team of threads, which lies within one warp. Most worlds of a training have
+one actor, and would leave a warp of their own nearly idle, so several small ones share one.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.jit.compiler import device_function, nonnegative
+from milemark.jit.teams import WarpTeam
 from milemark.sim.memory.buffers import CUDA_IS_SIMULATED, Buffer
-from milemark.sim.memory.pool import Layout
-from milemark.sim.tick import Share
 
-WARP, SMALL_TEAM = (4, 2) if CUDA_IS_SIMULATED else (32, 8)  # threads; each a power of two
+if TYPE_CHECKING:
+    from milemark.sim.memory.pool import Layout
+
+WARP, SMALL_TEAM = (16, 2) if CUDA_IS_SIMULATED else (32, 8)  # threads; each a power of two
+BLOCK_WARPS = 1 if CUDA_IS_SIMULATED else 2
+BLOCK_THREADS = BLOCK_WARPS * WARP
 
 
 class Teams(NamedTuple):
@@ -22,7 +26,7 @@ class Teams(NamedTuple):
     large: int  # the first so many have a warp each, and the others a small team
 
 
-def teams_of(layout: Layout) -> Teams:
+def teams_of(layout: "Layout") -> Teams:
     """Give a small team to each world whose actors can all have a thread of it."""
     is_small = np.diff(layout.first_actor) <= SMALL_TEAM
     worlds = np.argsort(is_small, kind="stable").astype(np.int32)
@@ -34,18 +38,18 @@ def thread_count(teams: Teams) -> int:
 
 
 @device_function
-def team_of(teams: Teams, thread: int) -> tuple[int, Share]:
-    """Return the place of a thread's world in `teams.worlds`, and the thread's share of it."""
-    beyond_large = thread - teams.large * WARP
-    if beyond_large < 0:
-        return nonnegative(thread) // WARP, (thread & (WARP - 1), WARP)
-    place = teams.large + nonnegative(beyond_large) // SMALL_TEAM
-    return nonnegative(place), (thread & (SMALL_TEAM - 1), SMALL_TEAM)
+def team_of(thread: int, size: int) -> tuple[int, WarpTeam]:
+    """Return a thread's team and its number, where each so many threads in a row make one."""
+    place = thread & (size - 1)
+    first_lane = (thread & (WARP - 1)) - place
+    return nonnegative(thread) // size, WarpTeam(place, size, 1, ((1 << size) - 1) << first_lane)
 
 
 @device_function
-def team_mask(thread: int, share: Share) -> int:
-    """Return the bits of the lanes of a warp that make up a thread's team."""
-    own_place, threads = share
-    first_lane = (thread & (WARP - 1)) - own_place
-    return ((1 << threads) - 1) << first_lane
+def world_team_of(teams: Teams, thread: int) -> tuple[int, WarpTeam]:
+    """Return the place of a thread's world in `teams.worlds`, and the team that steps it."""
+    beyond_large = thread - teams.large * WARP
+    if beyond_large < 0:
+        return team_of(thread, WARP)
+    number, team = team_of(beyond_large, SMALL_TEAM)
+    return nonnegative(teams.large + number), team

@@ -107,6 +107,10 @@ class _Shelf:
         self._waiting = []
 
 
+def _key_of(spec: WorldSpec, casting: Casting) -> Hashable:
+    return spec.scene, spec.agents.tobytes(), spec.traffic, casting
+
+
 class MapBank:
     def __init__(self, device: torch.device, packer: Packer | None = None) -> None:
         self.device, self.packer = device, packer or Packer()
@@ -128,13 +132,16 @@ class MapBank:
 
     def number_of(self, spec: WorldSpec, casting: Casting) -> int:
         """Return the number by which kernels know a spec. It is packed and added if it is new."""
-        key = (spec.scene, spec.agents.tobytes(), spec.traffic, casting)
-        if key not in self._numbers:
-            packed = self.packer.pack(spec, casting)
-            with self._lock:
-                if key not in self._numbers:
-                    self._numbers[key] = self._add(packed)
-        return self._numbers[key]
+        number = self._numbers.get(_key_of(spec, casting))
+        return self.add(self.packer.pack(spec, casting)) if number is None else number
+
+    def add(self, world: PackedWorld) -> int:
+        """Return the number of a world that any packer has packed. It is added if it is new."""
+        key = _key_of(world.spec, world.casting)
+        with self._lock:
+            if key not in self._numbers:
+                self._numbers[key] = self._add(world)
+            return self._numbers[key]
 
     def tables(self) -> Bank:
         with self._lock:

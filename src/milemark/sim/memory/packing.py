@@ -19,6 +19,7 @@ from milemark.routes.lanes import LaneNetwork
 from milemark.routes.points import arcs_along
 from milemark.scene import TIME_STEP, AgentKind, Cue, MapKind, RoadMap, Scene
 from milemark.scene.stop_lines import STOP_SIGN, StopLines, stop_lines
+from milemark.sim.config import SimConfig
 from milemark.sim.memory import tables
 from milemark.sim.memory.paths import height_marks, logged_paths
 from milemark.sim.memory.tables import PATH_FIELDS, SEGMENT_LENGTH, Light, Part, TriggerRow
@@ -39,12 +40,22 @@ class Casting(NamedTuple):
     others: int | None  # the role of the other moving vehicles; None if they replay
 
 
+def casting_of(config: SimConfig, has_traffic_policy: bool = False) -> Casting:
+    others = tables.FOLLOWER if config.traffic == "idm" else None
+    is_impaired = bool(config.perception_noise or config.occlusion)
+    on_route = config.task == "route"
+    return Casting(on_route, is_impaired, tables.LEARNED if has_traffic_policy else others)
+
+
 @dataclass(eq=False)
 class PackedMap:
     grids: tuple[Grid, Grid, Grid]  # as tables.EDGES, ROAD and WALLS
     road: Array  # as in `tables.Bank`
     has_heights: bool
     lanes: LaneNetwork | None = None  # once a route has been asked for
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"lanes": None}  # large, and of no use to a simulator
 
 
 @dataclass(eq=False)
@@ -75,6 +86,9 @@ class PackedScene:
     movers: Array  # the vehicles whose log goes somewhere
     builder: RouteBuilder | None = None
     routes: dict[int, PackedRoutes] = field(default_factory=dict)  # by agent
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"builder": None}  # large, and of no use to a simulator
 
 
 @dataclass(eq=False)

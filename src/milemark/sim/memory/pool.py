@@ -240,7 +240,7 @@ class WorldPool:
         if not self.bank.is_mostly_unused(world.spec for world in played):
             return self
         bank = MapBank(self.bank.device, self.bank.packer)
-        renumbered = np.array([bank.number_of(world.spec, world.casting) for world in played])
+        renumbered = np.array([bank.add(world) for world in played])
         pool = replace(self.copy(), bank=bank)
         for name in ("spec", "next_spec"):
             new = renumbered[np.searchsorted(numbers, table[name])]

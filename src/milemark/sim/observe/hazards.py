@@ -25,9 +25,10 @@ from milemark.jit.simd import (
     where,
     width,
 )
+from milemark.jit.teams import Team, barrier
 from milemark.routes import points
 from milemark.sim.frames import FAR, turn_back
-from milemark.sim.memory.tables import Actor, Hazard
+from milemark.sim.memory.tables import Actor, Hazard, Pool
 from milemark.sim.observation import FORECAST, HAZARD_SLOTS
 from milemark.sim.observe.forecast import (
     Place,
@@ -37,6 +38,7 @@ from milemark.sim.observe.forecast import (
     reaches,
     route_window,
 )
+from milemark.sim.observe.passes import Viewer
 from milemark.sim.observe.risks import (
     AHEAD,
     BEHIND,
@@ -47,11 +49,11 @@ from milemark.sim.observe.risks import (
     least_distance,
     write_risks,
 )
-from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.sensors import HazardScratch, Sensors
 from milemark.sim.tasks.route import pace_of
 
 LEAD, FOLLOWER, LEFT, RIGHT, CROSSING, SECOND_CROSSING = range(len(HAZARD_SLOTS))
-ARC, ASIDE, COS, SIN = range(4)  # rows of Sensors.placed
+ARC, ASIDE, COS, SIN = range(4)  # rows of HazardScratch.placed
 HORIZON = f32(FORECAST)
 IN_THE_WAY = f32(0.2)  # metres between sides
 BESIDE = f32(3.0)  # metres between sides, at most
@@ -95,7 +97,7 @@ def _foresee(
     a: int,
     now: Place,
     sensors: Sensors,
-    t: int,
+    scratch: HazardScratch,
     other: Hazard,
 ) -> float:
     """Add the risks from another, and note their conflict. Returns its greatest gap, or -FAR."""
@@ -110,7 +112,7 @@ def _foresee(
         ahead, aside = shifted(last_ahead, after.ahead), shifted(last_aside, after.aside)
         side_gap = least_distance(aside, after.aside) - after.wide
         if count_of(side_gap < RISKY_GAP):
-            add_risks(iota, sensors, t, side, span, ahead, after, side_gap)
+            add_risks(iota, scratch, side, span, ahead, after, side_gap)
         if count_of(side_gap < IN_THE_WAY):
             gap = _note_conflict(other, began, ended - began, (ahead, aside), after)
             greatest_gap = max(greatest_gap, gap)
@@ -130,16 +132,39 @@ def _copy(source: Hazard, target: Hazard) -> None:
 
 
 @device_function
-def _offer(hazards: Array, slot: int, urgency: float) -> None:
-    """Put the candidate, which is kept after the slots, into a slot if it is the most urgent."""
-    candidate = hazards[len(hazards) - 1]
-    candidate.urgency = urgency
-    if slot == CROSSING and urgency > hazards[CROSSING].urgency:
+def _is_more_urgent(one: Hazard, other: Hazard) -> bool:
+    """Of two that are equally urgent the lower slot wins, so the order of offers is no matter."""
+    return one.urgency > other.urgency or (one.urgency == other.urgency and one.slot < other.slot)
+
+
+@device_function
+def _enter(hazards: Array, slot: int, candidate: Hazard) -> None:
+    """Put a candidate into a slot if it is the most urgent. CROSSING overflows into the next."""
+    if slot == CROSSING and _is_more_urgent(candidate, hazards[CROSSING]):
         _copy(hazards[CROSSING], hazards[SECOND_CROSSING])
     elif slot == CROSSING:
         slot = SECOND_CROSSING
-    if urgency > hazards[slot].urgency:
+    if _is_more_urgent(candidate, hazards[slot]):
         _copy(candidate, hazards[slot])
+
+
+@device_function
+def _offer(hazards: Array, slot: int, urgency: float) -> None:
+    """Enter the candidate that is kept after the slots."""
+    candidate = hazards[len(hazards) - 1]
+    candidate.urgency = urgency
+    _enter(hazards, slot, candidate)
+
+
+@device_function
+def _pool_hazards(team: Team, own: Array, hazards: Array) -> None:
+    """Enter each member's hazards among the actor's. The first member's are those already."""
+    for turn in range(1, team.size):
+        barrier(team)
+        for slot in range(len(own) - 1 if turn == team.place else 0):
+            if own[slot].urgency > ZERO:
+                _enter(hazards, min(slot, CROSSING), own[slot])
+    barrier(team)
 
 
 @device_function
@@ -176,11 +201,10 @@ def _assess(
     b: int,
     lane: int,
     sensors: Sensors,
-    t: int,
-    hazards: Array,
+    scratch: HazardScratch,
 ) -> None:
     """Take body `b` into the hazards and risks. Its present place is in `lane` of the scratch."""
-    placed = sensors.placed[t]
+    placed, hazards = scratch.placed, scratch.hazards
     other = hazards[len(hazards) - 1]
     ahead, cos, sin = placed[ARC, lane], placed[COS, lane], placed[SIN, lane]
     other.slot, other.aside = b, placed[ASIDE, lane]
@@ -195,8 +219,51 @@ def _assess(
     if other.gap < -ONE and other.side_gap < BESIDE:  # alongside, where the boxes' angles matter
         other.side_gap = box_gap(bodies, a, b)
     now = Place(ahead, other.aside, long, wide)
-    greatest_gap = _foresee(iota, route, window, actor, bodies, a, now, sensors, t, other)
+    greatest_gap = _foresee(iota, route, window, actor, bodies, a, now, sensors, scratch, other)
     _rank(hazards, pace_of(actor), greatest_gap, sight)
+
+
+@device_function
+def _place_bodies(
+    iota: Vec,
+    route: Array,
+    window: Window,
+    sight: float,
+    actor: Actor,
+    bodies: Array,
+    a: int,
+    first: int,
+    placed: Array,
+) -> int:
+    """Place a vector of bodies on the route. Returns a bit for each that could be a hazard."""
+    x, y = load(iota, bodies, (body.X, first)), load(iota, bodies, (body.Y, first))
+    travel = load(iota, bodies, (body.SPEED, first)) * HORIZON
+    dx, dy, reach = x - actor.x, y - actor.y, travel + (sight + f32(5.0))
+    near = (dx * dx + dy * dy < reach * reach) & (iota + first != a)
+    if not count_of(near):
+        return 0
+    ahead, aside, place = place_on_route(iota, route, window, actor, x, y)
+    cos, sin = gather(route, points.COS, place), gather(route, points.SIN, place)
+    across = load(iota, bodies, (body.VY, first)) * cos
+    across = across - load(iota, bodies, (body.VX, first)) * sin
+    nearing = maximum(where(aside > ZERO, ZERO - across, across), ZERO) * HORIZON
+    turning = minimum(abs(load(iota, bodies, (body.YAW_RATE, first))) * TWO, ONE) * travel
+    room = load(iota, bodies, (body.RADIUS, first)) + (BESIDE + ONE)
+    rise = abs(load(iota, bodies, (body.BOTTOM, first)) - gather(route, points.Z, place))
+    near = near & (abs(aside) < room + nearing * f32(1.3) + turning)
+    near = near & (ahead > ZERO - minimum(travel, REAR_SIGHT) - room - room)
+    near = near & (rise <= abs(aside) * f32(0.15) + (SAME_LEVEL + HALF))
+    store(placed, (ARC, 0), ahead)
+    store(placed, (ASIDE, 0), aside)
+    store(placed, (COS, 0), cos)
+    store(placed, (SIN, 0), sin)
+    return bits_of(near)
+
+
+@device_function
+def scratch_alone(sensors: Sensors, t: int, hazards: Array) -> HazardScratch:
+    """Return the scratch of thread `t`, which finds an actor's `hazards` by itself."""
+    return HazardScratch(hazards, sensors.placed[t], sensors.travel[t], sensors.closest[t])
 
 
 def hazard_finder(note: Callable[..., None]) -> Callable[..., None]:
@@ -205,52 +272,36 @@ def hazard_finder(note: Callable[..., None]) -> Callable[..., None]:
     @device_function
     def find_hazards(
         iota: Vec,
-        route: Array,
-        actor: Actor,
-        bodies: Array,
-        a: int,
-        slots: int,
+        team: Team,
+        pool: Pool,
         sensors: Sensors,
-        t: int,
-        hazards: Array,
-        risks: Array,
+        scratch: HazardScratch,
+        me: Viewer,
         notes: Any,
     ) -> None:
-        """Fill an actor's hazard slots and risks from the `slots` bodies of its world."""
-        for slot in range(len(hazards)):
-            hazards[slot].urgency = ZERO
-        begin_risks(iota, sensors, t, pace_of(actor))
+        """Fill an actor's hazards and risks. The first member's `scratch` holds the former."""
+        route, actor, bodies, a, own = me.route, me.actor, me.bodies, me.a, scratch.hazards
+        for slot in range(len(own)):
+            own[slot].urgency = ZERO
+        begin_risks(iota, sensors, scratch, pace_of(actor))
         window, sight = route_window(route, actor)
-        placed = sensors.placed[t]
-        for first in range(0, slots, width(iota)):
-            x, y = load(iota, bodies, (body.X, first)), load(iota, bodies, (body.Y, first))
-            travel = load(iota, bodies, (body.SPEED, first)) * HORIZON
-            dx, dy, reach = x - actor.x, y - actor.y, travel + (sight + f32(5.0))
-            near = (dx * dx + dy * dy < reach * reach) & (iota + first != a)
-            if not count_of(near):
-                continue
-            ahead, aside, place = place_on_route(iota, route, window, actor, x, y)
-            cos, sin = gather(route, points.COS, place), gather(route, points.SIN, place)
-            across = load(iota, bodies, (body.VY, first)) * cos
-            across = across - load(iota, bodies, (body.VX, first)) * sin
-            nearing = maximum(where(aside > ZERO, ZERO - across, across), ZERO) * HORIZON
-            turning = minimum(abs(load(iota, bodies, (body.YAW_RATE, first))) * TWO, ONE) * travel
-            room = load(iota, bodies, (body.RADIUS, first)) + (BESIDE + ONE)
-            rise = abs(load(iota, bodies, (body.BOTTOM, first)) - gather(route, points.Z, place))
-            near = near & (abs(aside) < room + nearing * f32(1.3) + turning)
-            near = near & (ahead > ZERO - minimum(travel, REAR_SIGHT) - room - room)
-            near = near & (rise <= abs(aside) * f32(0.15) + (SAME_LEVEL + HALF))
-            store(placed, (ARC, 0), ahead)
-            store(placed, (ASIDE, 0), aside)
-            store(placed, (COS, 0), cos)
-            store(placed, (SIN, 0), sin)
-            others = bits_of(near)
-            while others:
-                lane = nonnegative(lowest_bit(iota, others))
-                b = nonnegative(first + lane)
-                _assess(iota, route, window, sight, actor, bodies, a, b, lane, sensors, t, hazards)
-                note(hazards[len(hazards) - 1], sight, actor, bodies, notes)
-                others &= others - 1
-        write_risks(iota, sensors, t, risks)
+        stride = team.size * width(iota)
+        first, others = team.place * width(iota) - stride, 0
+        while True:
+            # Each member first finds a body of its own, so that a warp's lanes assess together.
+            while not others and first + stride < me.spec.slots:
+                first = nonnegative(first + stride)
+                others = _place_bodies(
+                    iota, route, window, sight, actor, bodies, a, first, scratch.placed
+                )
+            if not others:
+                break
+            lane = nonnegative(lowest_bit(iota, others))
+            b = nonnegative(first + lane)
+            _assess(iota, route, window, sight, actor, bodies, a, b, lane, sensors, scratch)
+            note(own[len(own) - 1], sight, actor, bodies, notes)
+            others &= others - 1
+        write_risks(iota, team, sensors, scratch, pool.risks[me.number])
+        _pool_hazards(team, own, pool.hazards[me.number])
 
     return find_hazards

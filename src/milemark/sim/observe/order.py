@@ -2,17 +2,19 @@
 
 1. `perceive`, for each actor, whoever drives it.
 2. `observe_row`, for each row: what is worked out once.
-3. `observe_slots`, for each row and run of slots: the CPU gives it all, and CUDA one.
-4. `observe_derived`, likewise: the groups that are made from other groups.
-5. The passes that the settings ask for, each for the active actors of one role: `passes.py`.
+3. `observe_rays`, for each row, by a team.
+4. `observe_slots`, for each row and run of slots: the CPU gives it all, and CUDA one.
+5. `observe_derived`, likewise: the groups that are made from other groups.
+6. The passes that the settings ask for, each for the active actors of one role: `passes.py`.
 
-Thread `t` names the scratch to use. A row keeps its own through stages 2 to 4.
+Thread `t` names the scratch to use. A row keeps its own through stages 2 to 5.
 """
 
 from milemark.base.arrays import Array
 from milemark.geometry.bodies import HALF_LENGTH
 from milemark.jit.compiler import ZERO, device_function, nonnegative
 from milemark.jit.simd import Vec, zero_rows
+from milemark.jit.teams import Team
 from milemark.sim.delay import coming_speed
 from milemark.sim.frames import pose_of
 from milemark.sim.memory.tables import DRIVEN, WALKER, Bank, Pool, World
@@ -20,9 +22,9 @@ from milemark.sim.observation import Observation
 from milemark.sim.observe import ego, lists, road, route
 from milemark.sim.observe.conflicts import observe_conflicts
 from milemark.sim.observe.perception import bodies_seen, perceive_bodies
-from milemark.sim.observe.ray_targets import list_targets
-from milemark.sim.observe.rays import observe_rays
-from milemark.sim.observe.sensors import LIGHTS, PARTNERS, ROAD, Sensors
+from milemark.sim.observe.ray_targets import cast_rays
+from milemark.sim.observe.rays import write_rays
+from milemark.sim.observe.sensors import LIGHTS, PARTNERS, ROAD, RayScratch, Sensors
 from milemark.sim.tasks.goal import time_left
 from milemark.sim.tasks.route import light_ahead, route_span, update_speeds
 
@@ -116,8 +118,32 @@ def observe_row(
         road.choose_road(iota, bank.grids, spec, actor, sensors, t, obs.road.shape[1])
     if obs.lights.shape[1]:
         lists.choose_lights(bank, world, spec, bodies, a, sensors, t, obs.lights.shape[1])
-    if sensors.rays:
-        list_targets(iota, bank.grids, spec, bodies, a, sensors, t)
+
+
+@device_function
+def observe_rays(
+    iota: Vec,
+    team: Team,
+    bank: Bank,
+    pool: Pool,
+    sensors: Sensors,
+    scratch: RayScratch,
+    obs: Observation[Array],
+    w: int,
+    i: int,
+    n: int,
+) -> None:
+    if not sensors.rays:
+        return
+    if i != NOBODY:
+        world = pool.worlds[w]
+        spec = bank.specs[world.spec]
+        bodies, a = bodies_seen(pool, bank.parts[spec.first_part + i], w, world.first_actor + i)
+        cast_rays(iota, team, bank.grids, spec, bodies, a, sensors, scratch)
+        write_rays(iota, team, bodies, a, sensors, scratch.hits, obs, n)
+    elif team.place == 0:
+        zero_rows(iota, obs.rays, (n, 0, sensors.rays))
+        zero_rows(iota, obs.ray_mask, (n, 0, sensors.rays))
 
 
 @device_function
@@ -156,13 +182,6 @@ def observe_slots(
     out, mask = obs.lights, obs.light_mask
     for slot in lists.filled_slots(iota, out, mask, n, found[LIGHTS], first, stop):
         lists.write_light(out[n, slot], me, bank, world, spec, chosen[LIGHTS, slot], radius)
-
-    stop = min(stop, obs.rays.shape[1])
-    if first < stop and i == NOBODY:
-        zero_rows(iota, obs.rays, (n, first, stop))
-        zero_rows(iota, obs.ray_mask, (n, first, stop))
-    elif first < stop:
-        observe_rays(iota, bodies, a, sensors, obs, n, t, first, stop)
 
 
 @device_function

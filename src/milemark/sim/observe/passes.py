@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from milemark.base.arrays import Array
 from milemark.jit.compiler import device_function, nonnegative
 from milemark.jit.simd import Vec
+from milemark.jit.teams import Team
 from milemark.sim.memory.tables import DRIVEN, Actor, Bank, Pool, Spec, World
 from milemark.sim.observation import Observation
 from milemark.sim.observe.perception import bodies_seen
@@ -30,15 +31,27 @@ class Viewer(NamedTuple):
     row: int  # in the observation of its role
 
 
+@device_function
+def takes_part(bank: Bank, pool: Pool, role: int, w: int, i: int) -> bool:
+    """Return whether world `w`'s actor `i` is active, on a route, and of this role."""
+    world = pool.worlds[w]
+    spec = bank.specs[world.spec]
+    if i >= spec.actors or not pool.actors[nonnegative(world.first_actor + i)].active:
+        return False
+    part = bank.parts[spec.first_part + i]
+    return bool(part.has_route and part.role == role)
+
+
 def for_one_actor(observe: Callable[..., None]) -> Callable[..., None]:
     """Return the device function that calls a pass for world `w`'s actor `i`, if that takes part.
 
-    Thread `t` names the scratch to use, and `share` is its number among the actor's threads.
+    `own` is a number of the pass's own, which says what part of its scratch or work is meant.
     """
 
     @device_function
     def one_actor(
         iota: Vec,
+        team: Team,
         bank: Bank,
         pool: Pool,
         sensors: Sensors,
@@ -46,21 +59,17 @@ def for_one_actor(observe: Callable[..., None]) -> Callable[..., None]:
         obs: Observation[Array],
         w: int,
         i: int,
-        t: int,
-        share: int,
+        own: int,
     ) -> None:
+        if not takes_part(bank, pool, sensors.role, w, i):
+            return
         world = pool.worlds[w]
         spec, index = bank.specs[world.spec], nonnegative(world.first_actor + i)
-        if i >= spec.actors or not pool.actors[index].active:
-            return
         part, actor = bank.parts[spec.first_part + i], pool.actors[index]
-        if part.has_route and part.role == sensors.role:
-            first_row = (
-                world.first_row if part.role == DRIVEN else world.first_learned - spec.driven
-            )
-            route, row = bank.routes[route_span(part, actor)], nonnegative(first_row + i)
-            bodies, a = bodies_seen(pool, part, w, index)
-            me = Viewer(world, spec, actor, route, bodies, a, index, row)
-            observe(iota, bank, pool, sensors, scratch, obs, me, t, share)
+        first_row = world.first_row if part.role == DRIVEN else world.first_learned - spec.driven
+        route, row = bank.routes[route_span(part, actor)], nonnegative(first_row + i)
+        bodies, a = bodies_seen(pool, part, w, index)
+        me = Viewer(world, spec, actor, route, bodies, a, index, row)
+        observe(iota, team, bank, pool, sensors, scratch, obs, me, own)
 
     return one_actor

@@ -9,7 +9,7 @@ from milemark.jit.simd import Vec, count_of, load, store, width
 from milemark.sim.frames import length, turn_back
 from milemark.sim.memory.tables import DRIVEN, Part, Pool, Spec, World
 from milemark.sim.observe.sensors import Sensors
-from milemark.sim.traffic.generated import mixed
+from milemark.sim.random_numbers import mixed
 
 HIDING_RADIUS = f32(1.2)  # metres: a smaller body hides nobody
 _BYTE_SUM_MEAN, _BYTE_SUM_DEVIATION = f32(510.0), f32(147.8)  # of four random bytes

@@ -1,7 +1,7 @@
 """What a row's rays can meet: the road edges and bodies in sight, listed once for all its rays.
 
-Each side of the agent has a list of its own. When one is full, the rays are cast at the lists
-there and then, and the lists begin again.
+Each member of a team lists its share of them, apart for each side of the agent. It casts the rays
+at its lists whenever one is full, and at the end.
 """
 
 from milemark.base.arrays import Array
@@ -9,27 +9,25 @@ from milemark.geometry import bodies as body
 from milemark.geometry.contact import SAME_LEVEL
 from milemark.geometry.grid import MID_Z, Grid, Segments, row_segments, segments_from, window
 from milemark.jit.compiler import ONE, ZERO, device_function, f32, nonnegative
-from milemark.jit.simd import WIDTH, Vec, count_of, load, store_where, where, width
+from milemark.jit.simd import Vec, count_of, load, store_where, where, width
+from milemark.jit.teams import Team, share_of
 from milemark.sim.frames import to_frame, turn_back
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import Spec
 from milemark.sim.observe.rays import (
-    BOXES,
     LEFT,
     RIGHT,
     TINY,
-    WALLS,
+    Counts,
     cast_at_boxes,
     cast_at_walls,
     clear_hits,
 )
-from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.sensors import RayScratch, Sensors
 
 MAX_GRADE = f32(0.15)  # a road may climb this much per metre and still be the agent's own level
 SEAM = f32(1e-3)  # metres added to a segment's ends, so that no ray slips between two
 SIDE_MARGIN = f32(0.01)  # metres, for the seam and for rounding
-
-Counts = tuple[int, int]  # of the lists on the right and on the left
 
 
 @device_function
@@ -53,8 +51,8 @@ def _add(
 
 
 @device_function
-def _is_full(lists: Array, counts: Counts) -> bool:
-    return max(counts[RIGHT], counts[LEFT]) + WIDTH > lists.shape[2]
+def _is_full(iota: Vec, lists: Array, counts: Counts) -> bool:
+    return max(counts[RIGHT], counts[LEFT]) + width(iota) > lists.shape[2]
 
 
 @device_function
@@ -68,14 +66,21 @@ def _wall_fields(bodies: Array, a: int, segments: Segments) -> tuple[Vec, Vec, V
 
 
 @device_function
-def _list_walls(
-    iota: Vec, grids: Grid, g: int, bodies: Array, a: int, sensors: Sensors, t: int
+def _cast_at_edges(
+    iota: Vec,
+    team: Team,
+    grids: Grid,
+    g: int,
+    bodies: Array,
+    a: int,
+    sensors: Sensors,
+    scratch: RayScratch,
 ) -> None:
     x, y, bottom = bodies[body.X, a], bodies[body.Y, a], bodies[body.BOTTOM, a]
-    walls, listed, counts = sensors.walls[t], sensors.listed[t, WALLS], (0, 0)
+    walls, counts = scratch.walls, (0, 0)
     first_row, stop_row, first_column, stop_column = window(grids, g, x, y, sensors.ray_range)
     for row in range(first_row, stop_row):
-        for s in row_segments(iota, grids, g, row, first_column, stop_column):
+        for s in share_of(team, row_segments(iota, grids, g, row, first_column, stop_column)):
             segments = segments_from(iota, grids, s, x, y)
             dx, dy, ux, uy, half = segments
             rise = load(iota, grids.heights, (MID_Z, s)) - bottom
@@ -83,12 +88,10 @@ def _list_walls(
             aside = to_frame(bodies, a, dx, dy)[1]
             extent = abs(to_frame(bodies, a, ux, uy)[1]) * half
             counts = _add(walls, counts, _wall_fields(bodies, a, segments), visible, aside, extent)
-            if _is_full(walls, counts):
-                listed[RIGHT], listed[LEFT] = counts
-                for ray in range(0, sensors.rays, width(iota)):
-                    cast_at_walls(iota, sensors, t, ray)
+            if _is_full(iota, walls, counts):
+                cast_at_walls(iota, sensors, scratch, counts)
                 counts = (0, 0)
-    listed[RIGHT], listed[LEFT] = counts
+    cast_at_walls(iota, sensors, scratch, counts)
 
 
 @device_function
@@ -103,9 +106,11 @@ def _box_fields(iota: Vec, bodies: Array, a: int, b: int, dx: Vec, dy: Vec) -> t
 
 
 @device_function
-def _list_boxes(iota: Vec, bodies: Array, a: int, slots: int, sensors: Sensors, t: int) -> None:
-    boxes, listed, counts = sensors.boxes[t], sensors.listed[t, BOXES], (0, 0)
-    for b in range(0, slots, width(iota)):
+def _cast_at_bodies(
+    iota: Vec, team: Team, bodies: Array, a: int, slots: int, sensors: Sensors, scratch: RayScratch
+) -> None:
+    boxes, counts = scratch.boxes, (0, 0)
+    for b in share_of(team, range(0, slots, width(iota))):
         dx = load(iota, bodies, (body.X, b)) - bodies[body.X, a]
         dy = load(iota, bodies, (body.Y, b)) - bodies[body.Y, a]
         rise = load(iota, bodies, (body.BOTTOM, b)) - bodies[body.BOTTOM, a]
@@ -115,20 +120,26 @@ def _list_boxes(iota: Vec, bodies: Array, a: int, slots: int, sensors: Sensors, 
             continue
         fields = _box_fields(iota, bodies, a, b, dx, dy)
         counts = _add(boxes, counts, fields, visible, to_frame(bodies, a, dx, dy)[1], radius)
-        if _is_full(boxes, counts):
-            listed[RIGHT], listed[LEFT] = counts
-            for ray in range(0, sensors.rays, width(iota)):
-                cast_at_boxes(iota, sensors, t, ray)
+        if _is_full(iota, boxes, counts):
+            cast_at_boxes(iota, sensors, scratch, counts)
             counts = (0, 0)
-    listed[RIGHT], listed[LEFT] = counts
+    cast_at_boxes(iota, sensors, scratch, counts)
 
 
 @device_function
-def list_targets(
-    iota: Vec, grids: Grid, spec: Spec, bodies: Array, a: int, sensors: Sensors, t: int
+def cast_rays(
+    iota: Vec,
+    team: Team,
+    grids: Grid,
+    spec: Spec,
+    bodies: Array,
+    a: int,
+    sensors: Sensors,
+    scratch: RayScratch,
 ) -> None:
-    """Begin the rays of body `a`, in thread `t`'s scratch."""
+    """Write into `scratch.hits` what body `a`'s rays meet among this member's share."""
     for ray in range(0, sensors.rays, width(iota)):
-        clear_hits(iota, sensors, t, ray)
-    _list_walls(iota, grids, nonnegative(spec.first_grid + tables.WALLS), bodies, a, sensors, t)
-    _list_boxes(iota, bodies, a, spec.slots, sensors, t)
+        clear_hits(iota, scratch.hits, ray)
+    edges = nonnegative(spec.first_grid + tables.WALLS)
+    _cast_at_edges(iota, team, grids, edges, bodies, a, sensors, scratch)
+    _cast_at_bodies(iota, team, bodies, a, spec.slots, sensors, scratch)

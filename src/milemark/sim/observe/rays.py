@@ -1,20 +1,20 @@
 """The ray observation. Rays start at the box's centre, in the agent's frame.
 
-They are cast at the lists that `ray_targets.py` has made for the row, one for each side of the
-agent. Each function takes one vector of rays, from `ray` on: on CUDA, that is one ray a thread.
+They are cast at the lists that `ray_targets.py` makes, one for each side of the agent. A
+function that is given a `ray` takes one vector of rays, from that one on.
 """
 
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.jit.compiler import ONE, ZERO, device_function, f32, nonnegative
 from milemark.jit.simd import Vec, broadcast, load, maximum, minimum, store, where, width
+from milemark.jit.teams import Team, greatest, least, share_of
 from milemark.sim.frames import FAR, clip
 from milemark.sim.observation import RAY_GAP, Observation
-from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.sensors import RayScratch, Sensors
 
-TO_EDGE, TO_AGENT, CLOSING = range(3)  # rows of Sensors.ray_hits
+TO_EDGE, TO_AGENT, CLOSING = range(3)  # rows of RayScratch.hits
 RIGHT, LEFT = range(2)
-WALLS, BOXES = range(2)  # rows of Sensors.listed
 # A wall is a road edge's segment d + k u, with k from -h to h. A ray r meets its line at the
 # distance (d x u) / (r x u), where k = (d x r) / (r x u). So that no ray needs a division, the
 # wall is listed as its middle d / (h (d x u)) and its way u / (d x u).
@@ -24,6 +24,8 @@ MIDDLE_X, MIDDLE_Y, WAY_X, WAY_Y = range(4)
 CENTRE_X, CENTRE_Y, COS, SIN, HALF_LENGTH, HALF_WIDTH, CLOSING_X, CLOSING_Y = range(8)
 GAP_SCALE = f32(RAY_GAP)
 TINY = f32(1e-6)
+
+Counts = tuple[int, int]  # of the lists on the right and on the left
 
 
 @device_function
@@ -39,25 +41,25 @@ def _sides_of(iota: Vec, sensors: Sensors, ray: int) -> range:
 
 
 @device_function
-def clear_hits(iota: Vec, sensors: Sensors, t: int, ray: int) -> None:
-    store(sensors.ray_hits, (t, TO_EDGE, ray), broadcast(iota, ONE / FAR))
-    store(sensors.ray_hits, (t, TO_AGENT, ray), broadcast(iota, FAR))
-    store(sensors.ray_hits, (t, CLOSING, ray), broadcast(iota, ZERO))
+def clear_hits(iota: Vec, hits: Array, ray: int) -> None:
+    store(hits, (TO_EDGE, ray), broadcast(iota, ONE / FAR))
+    store(hits, (TO_AGENT, ray), broadcast(iota, FAR))
+    store(hits, (CLOSING, ray), broadcast(iota, ZERO))
 
 
 @device_function
-def cast_at_walls(iota: Vec, sensors: Sensors, t: int, ray: int) -> None:
+def _meet_walls(iota: Vec, sensors: Sensors, scratch: RayScratch, counts: Counts, ray: int) -> None:
     """Raise the rays' hits on edges, which are one over the distance, by the listed walls."""
     rx, ry = _directions(iota, sensors, ray)
-    nearest = load(iota, sensors.ray_hits, (t, TO_EDGE, ray))
+    nearest = load(iota, scratch.hits, (TO_EDGE, ray))
     for side in _sides_of(iota, sensors, ray):
-        walls = sensors.walls[t, side]
-        for number in range(sensors.listed[t, WALLS, side]):
+        walls = scratch.walls[side]
+        for number in range(counts[LEFT] if side == LEFT else counts[RIGHT]):
             k = nonnegative(number)
             inverse = rx * walls[WAY_Y, k] - ry * walls[WAY_X, k]
             is_met = abs(walls[MIDDLE_X, k] * ry - walls[MIDDLE_Y, k] * rx) < inverse
             nearest = maximum(nearest, where(is_met, inverse, ZERO))
-    store(sensors.ray_hits, (t, TO_EDGE, ray), nearest)
+    store(scratch.hits, (TO_EDGE, ray), nearest)
 
 
 @device_function
@@ -68,14 +70,14 @@ def _slab(centre: float, direction: Vec, half: float) -> tuple[Vec, Vec]:
 
 
 @device_function
-def cast_at_boxes(iota: Vec, sensors: Sensors, t: int, ray: int) -> None:
+def _meet_boxes(iota: Vec, sensors: Sensors, scratch: RayScratch, counts: Counts, ray: int) -> None:
     """Shorten the rays' hits on agents by the listed boxes, and note the closing speeds."""
     rx, ry = _directions(iota, sensors, ray)
-    nearest = load(iota, sensors.ray_hits, (t, TO_AGENT, ray))
-    closing = load(iota, sensors.ray_hits, (t, CLOSING, ray))
+    nearest = load(iota, scratch.hits, (TO_AGENT, ray))
+    closing = load(iota, scratch.hits, (CLOSING, ray))
     for side in _sides_of(iota, sensors, ray):
-        boxes = sensors.boxes[t, side]
-        for number in range(sensors.listed[t, BOXES, side]):
+        boxes = scratch.boxes[side]
+        for number in range(counts[LEFT] if side == LEFT else counts[RIGHT]):
             k = nonnegative(number)
             cos, sin = boxes[COS, k], boxes[SIN, k]
             enter_x, leave_x = _slab(boxes[CENTRE_X, k], rx * cos - ry * sin, boxes[HALF_LENGTH, k])
@@ -85,8 +87,20 @@ def cast_at_boxes(iota: Vec, sensors: Sensors, t: int, ray: int) -> None:
             speed = boxes[CLOSING_X, k] * rx + boxes[CLOSING_Y, k] * ry
             closing = where(distance < nearest, speed, closing)
             nearest = minimum(distance, nearest)
-    store(sensors.ray_hits, (t, TO_AGENT, ray), nearest)
-    store(sensors.ray_hits, (t, CLOSING, ray), closing)
+    store(scratch.hits, (TO_AGENT, ray), nearest)
+    store(scratch.hits, (CLOSING, ray), closing)
+
+
+@device_function
+def cast_at_walls(iota: Vec, sensors: Sensors, scratch: RayScratch, counts: Counts) -> None:
+    for ray in range(0, sensors.rays, width(iota)):
+        _meet_walls(iota, sensors, scratch, counts, nonnegative(ray))
+
+
+@device_function
+def cast_at_boxes(iota: Vec, sensors: Sensors, scratch: RayScratch, counts: Counts) -> None:
+    for ray in range(0, sensors.rays, width(iota)):
+        _meet_boxes(iota, sensors, scratch, counts, nonnegative(ray))
 
 
 @device_function
@@ -96,46 +110,49 @@ def _nearness(distance: Vec, own: Vec, ray_range: float) -> Vec:
 
 
 @device_function
-def _scale_hits(iota: Vec, bodies: Array, a: int, sensors: Sensors, t: int, ray: int) -> None:
+def _pool_hits(iota: Vec, team: Team, hits: Array, ray: int) -> tuple[Vec, Vec, Vec]:
+    """Return the nearest of all members' hits: metres to an edge and an agent, and its speed."""
+    own = load(iota, hits, (TO_AGENT, ray))
+    nearest = least(team, own)
+    closing = greatest(team, where(own == nearest, load(iota, hits, (CLOSING, ray)), -FAR))
+    return ONE / greatest(team, load(iota, hits, (TO_EDGE, ray))), nearest, closing
+
+
+@device_function
+def _scale_hits(
+    iota: Vec, team: Team, bodies: Array, a: int, sensors: Sensors, hits: Array, ray: int
+) -> None:
     """Turn the rays' hits into what body `a` observes."""
     rx, ry = _directions(iota, sensors, ray)
     own = minimum(
         bodies[body.HALF_LENGTH, a] / maximum(abs(rx), TINY),
         bodies[body.HALF_WIDTH, a] / maximum(abs(ry), TINY),
     )
-    hits = sensors.ray_hits
-    edge = _nearness(ONE / load(iota, hits, (t, TO_EDGE, ray)), own, sensors.ray_range)
-    agent = _nearness(load(iota, hits, (t, TO_AGENT, ray)), own, sensors.ray_range)
-    closing = clip(load(iota, hits, (t, CLOSING, ray)) * agent) + ZERO  # never -0
-    store(hits, (t, TO_EDGE, ray), edge * GAP_SCALE)
-    store(hits, (t, TO_AGENT, ray), agent * GAP_SCALE)
-    store(hits, (t, CLOSING, ray), closing)
+    to_edge, to_agent, closing = _pool_hits(iota, team, hits, ray)
+    edge = _nearness(to_edge, own, sensors.ray_range)
+    agent = _nearness(to_agent, own, sensors.ray_range)
+    store(hits, (TO_EDGE, ray), edge * GAP_SCALE)
+    store(hits, (TO_AGENT, ray), agent * GAP_SCALE)
+    store(hits, (CLOSING, ray), clip(closing * agent) + ZERO)  # never -0
 
 
 @device_function
-def _write_ray(obs: Observation[Array], n: int, hits: Array, ray: int) -> None:
-    for column in range(3):
-        obs.rays[n, ray, column] = hits[column, ray]
-    for target in range(2):
-        obs.ray_mask[n, ray, target] = hits[target, ray] > ZERO
-
-
-@device_function
-def observe_rays(
+def write_rays(
     iota: Vec,
+    team: Team,
     bodies: Array,
     a: int,
     sensors: Sensors,
+    hits: Array,
     obs: Observation[Array],
     n: int,
-    t: int,
-    first: int,
-    stop: int,
 ) -> None:
-    """Write the rays from `first` to `stop` of row `n`, whose body is `a`."""
-    for ray in range(first, stop, width(iota)):
-        cast_at_walls(iota, sensors, t, nonnegative(ray))
-        cast_at_boxes(iota, sensors, t, nonnegative(ray))
-        _scale_hits(iota, bodies, a, sensors, t, nonnegative(ray))
-    for ray in range(first, stop):
-        _write_ray(obs, n, sensors.ray_hits[t], nonnegative(ray))
+    """Write row `n`, whose body is `a`, once each member has cast the rays at its targets."""
+    for ray in range(0, sensors.rays, width(iota)):
+        _scale_hits(iota, team, bodies, a, sensors, hits, nonnegative(ray))
+    for number in share_of(team, range(sensors.rays)):
+        ray = nonnegative(number)
+        for column in range(3):
+            obs.rays[n, ray, column] = hits[column, ray]
+        for target in range(2):
+            obs.ray_mask[n, ray, target] = hits[target, ray] > ZERO

@@ -15,10 +15,11 @@ from milemark.jit.simd import (
     store,
     width,
 )
+from milemark.jit.teams import Team, greatest
 from milemark.sim.frames import FAR
 from milemark.sim.observation import CONFLICT_ACCELERATIONS
 from milemark.sim.observe.forecast import Place
-from milemark.sim.observe.sensors import FORECAST_MOMENTS, Sensors
+from milemark.sim.observe.sensors import FORECAST_MOMENTS, HazardScratch, Sensors
 
 AHEAD, BEHIND = range(2)  # columns of the risks
 ACCELERATIONS = len(CONFLICT_ACCELERATIONS)
@@ -33,25 +34,25 @@ def least_distance(before: Vec, after: Vec) -> Vec:
 
 
 @device_function
-def begin_risks(iota: Vec, sensors: Sensors, t: int, speed: float) -> None:
+def begin_risks(iota: Vec, sensors: Sensors, scratch: HazardScratch, speed: float) -> None:
     """Write how far the actor gets by each moment at each acceleration, with nobody near."""
     speed = max(speed, ZERO)
     for k in range(ACCELERATIONS):
         acceleration = sensors.accelerations[k]
         lasts = speed / -acceleration if acceleration < ZERO else FAR
+        scratch.travel[k, 0] = ZERO
         for span in range(0, SPANS, width(iota)):
             seconds = minimum(load(iota, sensors.forecast_moments, (span + 1,)), lasts)
             travel = seconds * (seconds * (HALF * acceleration) + speed)
-            store(sensors.travel, (t, k, span + 1), travel)
-            store(sensors.closest, (t, AHEAD, k, span), broadcast(iota, FAR))
-            store(sensors.closest, (t, BEHIND, k, span), broadcast(iota, FAR))
+            store(scratch.travel, (k, span + 1), travel)
+            store(scratch.closest, (AHEAD, k, span), broadcast(iota, FAR))
+            store(scratch.closest, (BEHIND, k, span), broadcast(iota, FAR))
 
 
 @device_function
 def add_risks(
     iota: Vec,
-    sensors: Sensors,
-    t: int,
+    scratch: HazardScratch,
     side: int,
     span: int,
     before: Vec,
@@ -59,7 +60,7 @@ def add_risks(
     side_gap: Vec,
 ) -> None:
     """Take in a body that moves from `before` metres ahead to `after`, in a vector of spans."""
-    travel, closest = sensors.travel[t], sensors.closest[t, side]
+    travel, closest = scratch.travel, scratch.closest[side]
     for k in range(ACCELERATIONS):
         at_first = before - load(iota, travel, (k, span))
         at_last = after.ahead - load(iota, travel, (k, span + 1))
@@ -69,13 +70,17 @@ def add_risks(
 
 
 @device_function
-def write_risks(iota: Vec, sensors: Sensors, t: int, risks: Array) -> None:
+def write_risks(
+    iota: Vec, team: Team, sensors: Sensors, scratch: HazardScratch, risks: Array
+) -> None:
     """Write an actor's risks [accelerations, 2], once everyone has been taken in."""
     for side in range(2):
         for k in range(ACCELERATIONS):
             worst = ZERO
             for span in range(0, SPANS, width(iota)):
                 weight = ONE / (load(iota, sensors.forecast_moments, (span,)) * f32(0.4) + ONE)
-                risk = HALF - load(iota, sensors.closest, (t, side, k, span))
+                risk = HALF - load(iota, scratch.closest, (side, k, span))
                 worst = max(worst, max_of(minimum(maximum(risk, ZERO), ONE) * weight))
-            risks[k, side] = worst
+            worst = greatest(team, worst)
+            if team.place == 0:
+                risks[k, side] = worst

@@ -9,6 +9,7 @@ from milemark.base.arrays import Array
 from milemark.jit.compiler import f32
 from milemark.jit.simd import WIDTH
 from milemark.scene import TIME_STEP
+from milemark.sim.backends.warps import SMALL_TEAM
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.buffers import Buffer
 from milemark.sim.memory.tables import DRIVEN
@@ -21,6 +22,23 @@ FORECAST_MOMENTS = (0.0, 0.4, 0.8, 1.3, 1.9, 2.6, 3.3, 4.1, FORECAST)
 PARTNERS, ROAD, LIGHTS = range(3)  # groups of Sensors.chosen and Sensors.found
 WALL_ROOM, BOX_ROOM = 136, 40  # on each side; few agents see more
 _MARGIN = 4 * WIDTH  # takes a vector's overrun, and keeps threads out of each other's cache lines
+
+
+class RayScratch(NamedTuple):
+    """One thread's room for casting a row's rays."""
+
+    hits: Array  # float32 [3, R]: on an edge, on an agent, and its closing speed
+    walls: Array  # float32 [side, 4, room]: the road edges that the rays can meet
+    boxes: Array  # float32 [side, 8, room]: likewise the bodies
+
+
+class HazardScratch(NamedTuple):
+    """One thread's room for finding an actor's hazards."""
+
+    hazards: Array  # Hazard [HAZARD_SLOTS and a candidate]: among this thread's share of the bodies
+    placed: Array  # float32 [4, vector]: some bodies' present places along a route
+    travel: Array  # float32 [accelerations, moments]: how far the actor gets
+    closest: Array  # float32 [2, accelerations, moments]: how near those ahead and behind come
 
 
 class Sensors(NamedTuple):
@@ -39,17 +57,16 @@ class Sensors(NamedTuple):
     forecast_moments: Array
     stations: Array  # float32: metres ahead on the route
     ray_direction: Array  # float32 [2, R]: cosine and sine in the agent's frame
-    ray_hits: Array  # float32 [L, 3, R]: on an edge, on an agent, and its closing speed
-    walls: Array  # float32 [L, side, 4, room]: the road edges that the rays can meet
-    boxes: Array  # float32 [L, side, 8, room]: likewise the bodies
-    listed: Array  # int32 [L, 2, side]: how many those walls and boxes are
+    ray_hits: Array  # [L, ...]: these three are as in RayScratch
+    walls: Array
+    boxes: Array
     lists: Array  # int32 [L, 3, room]: the candidates for the nearest
     chosen: Array  # int32 [L, 3, K]: for partners, road and lights, each filled slot's item
     found: Array  # int32 [L, 3]: how many those are
     partner_courses: Array  # float32 [L, K, 6]: what the conflicts need of each partner
-    placed: Array  # float32 [L, 4, vector]: some bodies' present places along a route
-    travel: Array  # float32 [L, accelerations, moments]: how far the actor gets
-    closest: Array  # float32 [L, 2, accelerations, moments]: how near those ahead and behind come
+    placed: Array  # [L, ...]: these three are as in HazardScratch
+    travel: Array
+    closest: Array
 
 
 def ray_directions(count: int) -> Array:
@@ -68,7 +85,8 @@ def make_sensors(config: SimConfig, role: int, threads: int, device: torch.devic
 
     slots = max(config.max_partners, config.max_segments, config.max_lights)
     moments = len(FORECAST_MOMENTS)
-    apart = _MARGIN if device.type == "cpu" else 0  # a GPU's threads gain by sharing lines
+    on_cpu = device.type == "cpu"
+    apart = _MARGIN * on_cpu  # a GPU's threads gain by sharing lines
     return Sensors(
         role=role,
         radius=f32(config.radius),
@@ -83,10 +101,10 @@ def make_sensors(config: SimConfig, role: int, threads: int, device: torch.devic
         forecast_moments=table(FORECAST_MOMENTS),
         stations=table(ROUTE_STATIONS),
         ray_direction=table(np.pad(ray_directions(config.rays), ((0, 0), (0, WIDTH)))),
-        ray_hits=scratch(np.float32, 3, config.rays + _MARGIN, needed=config.rays),
-        walls=scratch(np.float32, 2, 4, WALL_ROOM, needed=config.rays),
-        boxes=scratch(np.float32, 2, 8, BOX_ROOM, needed=config.rays),
-        listed=scratch(np.int32, 2 + apart, 2),
+        # On CUDA the hits of a row's team lie side by side, and each thread has its own lists.
+        ray_hits=scratch(np.float32, 3, config.rays * SMALL_TEAM + _MARGIN),
+        walls=scratch(np.float32, 2, 4, WALL_ROOM, needed=on_cpu),
+        boxes=scratch(np.float32, 2, 8, BOX_ROOM, needed=on_cpu),
         lists=scratch(np.int32, 3, slots + SPARE_ROOM, needed=slots),
         chosen=scratch(np.int32, 3, slots + _MARGIN),
         found=scratch(np.int32, _MARGIN),

@@ -7,31 +7,15 @@ from milemark.jit.compiler import ONE, TWO, ZERO, device_function, f32
 from milemark.sim.frames import DT, length, seen_from, turn_back
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import Actor, Bank, Part, Spawn, Spec, World
+from milemark.sim.random_numbers import WORD, draw, mixed
 from milemark.sim.tasks.episode import clear_episode, start_on_route
 from milemark.sim.traffic.idm import without_reversing
 
-WORD = 0xFFFFFFFF
 CLEARANCE = f32(0.5)  # metres between the circles around a new body and any other
 SAFE_GAP, SAFE_HEADWAY, SAFE_BRAKING = f32(2.0), f32(1.0), f32(2.5)  # metres, seconds, m/s2
 HALF_LANE, FAN = f32(2.2), f32(0.2)  # metres, and per metre ahead: what lies in someone's way
 MISHAP_BRAKING, MISHAP_SECONDS = (f32(2.5), f32(6.0)), (f32(1.0), f32(12.0))  # least and most
 WALKER_GAP = f32(0.6)  # metres at which a pedestrian waits for what is in front of them
-
-
-@device_function
-def mixed(number: int) -> int:
-    """A 32-bit hash of a number."""
-    word = int(number) & WORD
-    word = ((word ^ (word >> 16)) * 0x45D9F3B) & WORD
-    word = ((word ^ (word >> 16)) * 0x45D9F3B) & WORD
-    return word ^ (word >> 16)
-
-
-@device_function
-def draw(actor: Actor) -> float:
-    """The actor's next random number, from 0 up to 1."""
-    actor.random = (int(actor.random) + 0x9E3779B9) & WORD
-    return f32(mixed(actor.random) >> 8) * f32(2**-24)
 
 
 @device_function

@@ -8,14 +8,18 @@ from milemark.geometry import bodies as body
 from milemark.geometry.grid import Grid
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
 from milemark.jit.simd import Vec, broadcast, load, maximum, where
+from milemark.jit.teams import Team, greatest, least, share_of
 from milemark.sim.frames import FAR, Pose, length, turn_back
+from milemark.sim.memory.tables import Actor
 from milemark.sim.observe.table.courses import GRADE, lay_course, pose_on_course
 from milemark.sim.observe.table.obstacles import OTHER_LEVEL, reach_of
-from milemark.sim.observe.table.paths import Start
+from milemark.sim.observe.table.paths import Start, sight_at
 from milemark.sim.observe.table.scratch import (
     COS,
     METRES,
     MOMENT_COUNT,
+    MOMENTS,
+    RATES,
     SIN,
     SPEED,
     TableScratch,
@@ -24,6 +28,7 @@ from milemark.sim.observe.table.scratch import (
     Z,
 )
 
+LAST_MOMENT = f32(MOMENTS[-1])
 STEADY_SECONDS = f32(1.9)  # for which it keeps its acceleration
 MOST_SPEEDING_UP = f32(2.5)  # m/s2
 ACCELERATION_NOISE = f32(0.1)  # m/s2
@@ -44,71 +49,51 @@ def _metres_in(seconds: float, speed: float, rate: float) -> float:
 
 
 @device_function
-def shelf_of(scratch: TableScratch, b: int) -> int:
-    """Return where among a thread's forecasts that of body `b` is."""
-    return nonnegative(b & (scratch.forecasts.shape[1] - 1))
+def is_in_reach(actor: Actor, delay: float, bodies: Array, b: int) -> bool:
+    """Return whether a moving body could come near an actor's paths, and so needs a forecast."""
+    speed = abs(actor.speed)
+    reach = sight_at(speed) + speed * delay + bodies[body.SPEED, b] * LAST_MOMENT
+    reach += bodies[body.RADIUS, b]
+    dx, dy = bodies[body.X, b] - actor.x, bodies[body.Y, b] - actor.y
+    return dx * dx + dy * dy < reach * reach
 
 
 @device_function
-def _take_origin(origin: Array, g: int, bodies: Array, b: int, delay: float) -> bool:
-    """Note what a forecast is made from. Returns whether that differs from what was noted."""
-    grid = f32(g + 1)
-    differs = origin[body.BODY_FIELDS] != grid or origin[body.BODY_FIELDS + 1] != delay
-    origin[body.BODY_FIELDS], origin[body.BODY_FIELDS + 1] = grid, delay
-    for field in range(body.BODY_FIELDS):
-        differs |= origin[field] != bodies[field, b]
-        origin[field] = bodies[field, b]
-    return differs
-
-
-@device_function
-def make_forecast(
+def write_forecast(
     iota: Vec,
     grids: Grid,
     g: int,
     bodies: Array,
     b: int,
     delay: float,
-    scratch: TableScratch,
-    t: int,
-) -> Pose:
+    moments: Array,
+    course: Array,
+    forecast: Array,
+) -> None:
     """Write the pose of a moving body at each moment, which is `delay` seconds later for it.
 
-    Returns where it would come to rest, if it braked hard now.
+    After those comes the pose in which it would come to rest, if it braked hard now.
     """
-    forecast = scratch.forecasts[t, shelf_of(scratch, b)]
-    if _take_origin(scratch.origins[t, shelf_of(scratch, b)], g, bodies, b, delay):
-        _write_forecast(iota, grids, g, bodies, b, delay, scratch, t)
-    last = MOMENT_COUNT
-    return forecast[X, last], forecast[Y, last], forecast[COS, last], forecast[SIN, last]
-
-
-@device_function
-def _write_forecast(
-    iota: Vec,
-    grids: Grid,
-    g: int,
-    bodies: Array,
-    b: int,
-    delay: float,
-    scratch: TableScratch,
-    t: int,
-) -> None:
     speed, rate = bodies[body.SPEED, b], bodies[body.ACCELERATION, b]
     stopping = speed * speed / (TWO * max(ITS_BRAKING, -rate))
     rate = min(rate - min(max(rate, -ACCELERATION_NOISE), ACCELERATION_NOISE), MOST_SPEEDING_UP)
-    furthest = max(_metres_in(scratch.moments[MOMENT_COUNT - 1] + delay, speed, rate), stopping)
-    course, forecast = scratch.course[t], scratch.forecasts[t, shelf_of(scratch, b)]
+    furthest = max(_metres_in(LAST_MOMENT + delay, speed, rate), stopping)
     arc_length = lay_course(iota, grids, g, bodies, b, furthest, course)
     slip_cos, slip_sin = turn_back(
         bodies[body.COS, b], bodies[body.SIN, b], course[0, COS], course[0, SIN]
     )
     for m in range(MOMENT_COUNT + 1):
         is_last = m == MOMENT_COUNT
-        metres = stopping if is_last else _metres_in(scratch.moments[m] + delay, speed, rate)
+        metres = stopping if is_last else _metres_in(moments[m] + delay, speed, rate)
         x, y, cos, sin = pose_on_course(course, arc_length, metres)
         forecast[X, m], forecast[Y, m] = x, y
         forecast[COS, m], forecast[SIN, m] = turn_back(slip_cos, slip_sin, cos, -sin)
+
+
+@device_function
+def resting_pose(forecast: Array) -> Pose:
+    last = MOMENT_COUNT
+    return forecast[X, last], forecast[Y, last], forecast[COS, last], forecast[SIN, last]
 
 
 @device_function
@@ -127,19 +112,21 @@ def position_of(start: Start, forecast: Array, half_width: float) -> tuple[bool,
 
 @device_function
 def moments_near(
-    start: Start, bodies: Array, b: int, scratch: TableScratch, t: int
+    team: Team, start: Start, bodies: Array, b: int, scratch: TableScratch
 ) -> tuple[int, int]:
     """Return the first and the stop moment at which any manoeuvre could be near a forecast body."""
-    slowest, fastest = scratch.places[t, 0], scratch.places[t, scratch.places.shape[1] - 1]
-    forecast, first, stop = scratch.forecasts[t, shelf_of(scratch, b)], MOMENT_COUNT, 0
+    slowest, fastest = scratch.places[0], scratch.places[RATES - 1]
+    forecast, first, stop = scratch.forecasts[b], MOMENT_COUNT, 0
     reach = reach_of(start) + bodies[body.RADIUS, b] + AHEAD + HALF * bodies[body.SPEED, b]
-    for m in range(1, MOMENT_COUNT):
+    for number in share_of(team, range(1, MOMENT_COUNT)):
+        m = nonnegative(number)
         # The route between the two lies in an ellipse whose foci they are.
         to_slowest = length(forecast[X, m] - slowest[m, X], forecast[Y, m] - slowest[m, Y])
         to_fastest = length(forecast[X, m] - fastest[m, X], forecast[Y, m] - fastest[m, Y])
         between = fastest[m, METRES] - slowest[m, METRES]
         if to_slowest + to_fastest < between + TWO * (reach + AHEAD_SECONDS * fastest[m, SPEED]):
             first, stop = min(first, m), m + 1
+    first, stop = int(least(team, f32(first))), int(greatest(team, f32(stop)))
     return first, min(stop + 1, MOMENT_COUNT)
 
 
@@ -189,11 +176,11 @@ def _separation(
 @device_function
 def risk_from(
     iota: Vec,
+    team: Team,
     start: Start,
     bodies: Array,
     b: int,
     scratch: TableScratch,
-    t: int,
     k: int,
     moments: tuple[int, int],
     free: Vec,
@@ -202,11 +189,7 @@ def risk_from(
 
     What would happen beyond the `free` metres of a path does not count.
     """
-    forecast, places, poses = (
-        scratch.forecasts[t, shelf_of(scratch, b)],
-        scratch.places[t, k],
-        scratch.poses[t, k],
-    )
+    forecast, places, poses = scratch.forecasts[b], scratch.places[k], scratch.poses[k // team.size]
     its_speed, worst = bodies[body.SPEED, b], broadcast(iota, ZERO)
     reach = reach_of(start) + bodies[body.RADIUS, b] + AHEAD + its_speed
     for number in range(moments[0], moments[1]):

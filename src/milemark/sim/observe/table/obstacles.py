@@ -14,10 +14,11 @@ from milemark.jit.simd import (
     minimum,
     where,
 )
+from milemark.jit.teams import Team, greatest, least, share_of
 from milemark.sim.frames import FAR, Pose, length, turn_back
 from milemark.sim.observation import TABLE_OFFSETS
 from milemark.sim.observe.table.paths import Start
-from milemark.sim.observe.table.scratch import COS, METRES, SIN, X, Y, Z
+from milemark.sim.observe.table.scratch import COS, METRES, SIN, TableScratch, X, Y, Z
 
 WIDEST = f32(max(TABLE_OFFSETS) + 0.6)  # metres from the route to a path, unless it starts further
 EDGE_MARGIN, BOX_MARGIN = f32(0.1), f32(0.25)  # metres that count as a contact
@@ -61,7 +62,7 @@ def _gap_to_edges(
 ) -> Vec:
     """Return the least gap to a road edge of a box of this half length, at a station."""
     x, y, cos, sin = _pose_at(iota, paths, j)
-    least, reach = broadcast(iota, FAR), reach_of(start) + EDGE_COMFORT
+    nearest, reach = broadcast(iota, FAR), reach_of(start) + EDGE_COMFORT
     first_row, stop_row, first, stop = window(grids, g, station[X], station[Y], reach)
     for row in range(first_row, stop_row):
         for s in row_segments(iota, grids, g, row, first, stop):
@@ -76,35 +77,37 @@ def _gap_to_edges(
                 one = nonnegative(s + lowest_bit(iota, near))
                 mid_x, mid_y, ux, uy, span = segments_from(0, grids, one, ZERO, ZERO)
                 own = (cos, sin, long, start.half_width)
-                least = minimum(least, gap_between(own, (ux, uy, span, ZERO), mid_x - x, mid_y - y))
+                gap = gap_between(own, (ux, uy, span, ZERO), mid_x - x, mid_y - y)
+                nearest = minimum(nearest, gap)
                 near &= near - 1
-    return least
+    return nearest
 
 
 @device_function
 def meet_edges(
-    iota: Vec, grids: Grid, g: int, start: Start, stations: Array, paths: Array, count: int
+    iota: Vec, team: Team, grids: Grid, g: int, start: Start, count: int, scratch: TableScratch
 ) -> tuple[Vec, Vec]:
     """Return the metres to each path's last station before a road edge, and its squeeze."""
+    stations, paths = scratch.stations, scratch.paths
     now = _gap_to_edges(iota, grids, g, start, stations[0], paths, 0, start.half_length)
     margin = minimum(now - ROUNDING, EDGE_MARGIN)
     free, squeeze = broadcast(iota, FAR), broadcast(iota, ZERO)
-    for number in range(1, count):
+    for number in share_of(team, range(1, count)):
         j, before = nonnegative(number), stations[nonnegative(number - 1), METRES]
         long = max(start.half_length, HALF * (stations[j, METRES] - before))
         gap = _gap_to_edges(iota, grids, g, start, stations[j], paths, j, long)
         free = minimum(free, where(gap < margin, before, FAR))
         squeeze = maximum(squeeze, _squeeze(gap, EDGE_COMFORT, start, before))
-    return free, squeeze
+    return least(team, free), greatest(team, squeeze)
 
 
 @device_function
 def meet_box(
     iota: Vec,
+    team: Team,
     start: Start,
-    stations: Array,
-    paths: Array,
     count: int,
+    scratch: TableScratch,
     pose: Pose,
     size: tuple[float, float],
     bottom: float,
@@ -114,19 +117,20 @@ def meet_box(
     Returns the metres until they touch, or FAR; those until they are apart again, or 0; and the
     squeeze of the paths that pass it.
     """
+    stations, paths = scratch.stations, scratch.paths
     box: Box = (pose[2], pose[3], size[0], size[1])
     own = (start.cos, start.sin, start.half_length, start.half_width)
     now = gap_between(own, box, pose[0] - start.x, pose[1] - start.y)
     margin = min(max(now - GIVE, LEAST_GAP), now - ROUNDING, BOX_MARGIN)
     reach = reach_of(start) + length(size[0], size[1]) + BOX_COMFORT
     free, clear, squeeze = broadcast(iota, FAR), broadcast(iota, ZERO), broadcast(iota, ZERO)
-    back = ZERO
-    for number in range(count - 1):
+    for number in share_of(team, range(count - 1)):
         j, station = nonnegative(number), stations[nonnegative(number)]
         forth = HALF * (stations[j + 1, METRES] - station[METRES])
         dx, dy, within = pose[0] - station[X], pose[1] - station[Y], reach + forth
         if dx * dx + dy * dy < within * within and abs(bottom - station[Z]) <= OTHER_LEVEL:
             x, y, cos, sin = _pose_at(iota, paths, j)
+            back = HALF * (station[METRES] - stations[nonnegative(max(number - 1, 0)), METRES])
             shift, stretch = HALF * (forth - back), HALF * (forth + back)
             swept = (cos, sin, start.half_length + stretch, start.half_width)
             gap = gap_between(swept, box, pose[0] - x - cos * shift, pose[1] - y - sin * shift)
@@ -137,5 +141,5 @@ def meet_box(
             free = minimum(free, where(gap < margin, room + station[METRES], FAR))
             clear = where(gap < margin, station[METRES] + forth, clear)
             squeeze = maximum(squeeze, _squeeze(gap, BOX_COMFORT, start, station[METRES]))
-        back = forth
-    return free, clear, where(free < FAR, ZERO, squeeze)
+    free = least(team, free)
+    return free, greatest(team, clear), where(free < FAR, ZERO, greatest(team, squeeze))

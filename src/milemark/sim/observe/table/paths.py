@@ -12,6 +12,7 @@ from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
 from milemark.jit.simd import Vec, broadcast, load, maximum, minimum, store
+from milemark.jit.teams import Team, share_of
 from milemark.routes import points
 from milemark.routes.points import locate, pose_at
 from milemark.sim.delay import action_given
@@ -89,6 +90,12 @@ def _root(square: float) -> float:
 
 
 @device_function
+def sight_at(speed: float) -> float:
+    """Return the metres ahead that the paths cover at this speed."""
+    return LEAST_SIGHT + speed * speed / (TWO * SIGHT_BRAKING)
+
+
+@device_function
 def lay_paths(
     iota: Vec,
     me: Viewer,
@@ -96,14 +103,13 @@ def lay_paths(
     step_seconds: float,
     target: Vec,
     scratch: TableScratch,
-    t: int,
 ) -> tuple[int, Vec]:
     """Write the stations and the paths. Returns the number of stations, and the first curvature."""
-    route, stations, paths = me.route, scratch.stations[t], scratch.paths[t]
+    route, stations, paths = me.route, scratch.stations, scratch.paths
     x, y = broadcast(iota, start.x), broadcast(iota, start.y)
     cos, sin = broadcast(iota, start.cos), broadcast(iota, start.sin)
     metres, speed, count, first_curvature = ZERO, max(start.speed, ZERO), 0, broadcast(iota, ZERO)
-    sight = LEAST_SIGHT + speed * speed / (TWO * SIGHT_BRAKING)
+    sight = sight_at(speed)
     while count < STATIONS and metres < sight:
         j, arc = nonnegative(count), start.arc + metres
         route_x, route_y, route_cos, route_sin = pose_at(route, arc)
@@ -145,15 +151,16 @@ def _between(iota: Vec, paths: Array, j: int, field: int, share: float) -> Vec:
 
 @device_function
 def pace_paths(
-    iota: Vec, start: Start, count: int, line_gap: float, scratch: TableScratch, t: int
+    iota: Vec, team: Team, start: Start, count: int, line_gap: float, scratch: TableScratch
 ) -> None:
     """Write where each acceleration has taken the actor at each moment.
 
     A manoeuvre never reverses, keeps to the stations' speeds, and stops within `line_gap` metres.
     """
-    stations, paths = scratch.stations[t], scratch.paths[t]
-    for k in range(RATES):
-        rate, places, poses = scratch.accelerations[k], scratch.places[t, k], scratch.poses[t, k]
+    stations, paths = scratch.stations, scratch.paths
+    for k in share_of(team, range(RATES)):
+        rate, places = scratch.accelerations[nonnegative(k)], scratch.places[nonnegative(k)]
+        poses = scratch.poses[nonnegative(k) // team.size]
         metres, speed, j = ZERO, max(start.speed, ZERO), 0
         for m in range(MOMENT_COUNT):
             if m:

@@ -4,7 +4,6 @@ from typing import Any
 
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
-from milemark.geometry.grid import Grid
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, kernel, nonnegative
 from milemark.jit.simd import (
     Vec,
@@ -18,12 +17,13 @@ from milemark.jit.simd import (
     where,
     width,
 )
+from milemark.jit.teams import ALONE, Team, barrier, share_of
 from milemark.routes import points
 from milemark.sim import observation
-from milemark.sim.backends.cpu_passes import for_each_actor
+from milemark.sim.backends.cpu_passes import for_each_world
 from milemark.sim.backends.protocol import Pass
 from milemark.sim.dynamics import curvature_limit
-from milemark.sim.frames import FAR, Pose, clip, length, pose_of, to_frame
+from milemark.sim.frames import DT, FAR, Pose, clip, length, pose_of, to_frame
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import Bank, Pool
 from milemark.sim.observation import (
@@ -34,13 +34,14 @@ from milemark.sim.observation import (
     Observation,
 )
 from milemark.sim.observe.ego import PER_ACCELERATION, PER_MARGIN, PER_SECOND, PER_SPEED
-from milemark.sim.observe.passes import Viewer
+from milemark.sim.observe.passes import Viewer, for_one_actor, takes_part
+from milemark.sim.observe.perception import bodies_seen
 from milemark.sim.observe.sensors import Sensors
 from milemark.sim.observe.table import movers
 from milemark.sim.observe.table.courses import GRADE
 from milemark.sim.observe.table.obstacles import meet_box, meet_edges, reach_of
 from milemark.sim.observe.table.paths import SPEEDING_UP, Start, lay_paths, pace_paths, start_of
-from milemark.sim.observe.table.scratch import METRES, RATES, TableScratch, make_scratch
+from milemark.sim.observe.table.scratch import METRES, RATES, TableScratch, make_scratch, scratch_of
 from milemark.sim.observe.table.stalls import STANDING, is_stall
 from milemark.sim.tasks import route as task
 from milemark.sim.tasks.law import BLOCKING_SHARE, place_of
@@ -92,6 +93,11 @@ def _size_of(bodies: Array, b: int) -> tuple[float, float]:
 
 
 @device_function
+def _is_moving(bodies: Array, b: int) -> bool:
+    return bodies[body.SPEED, b] >= (STANDING if bodies[body.IS_VEHICLE, b] != ZERO else CREEPING)
+
+
+@device_function
 def _is_within(start: Start, bodies: Array, b: int, metres: float) -> bool:
     dx, dy = bodies[body.X, b] - start.x, bodies[body.Y, b] - start.y
     reach = metres + reach_of(start) + bodies[body.RADIUS, b]
@@ -100,18 +106,15 @@ def _is_within(start: Start, bodies: Array, b: int, metres: float) -> bool:
 
 @device_function
 def _add_standing(
-    iota: Vec, me: Viewer, start: Start, phase: int, count: int, scratch: TableScratch, t: int
+    iota: Vec, team: Team, me: Viewer, start: Start, phase: int, count: int, scratch: TableScratch
 ) -> None:
-    bodies, stations, found = me.bodies, scratch.stations[t], scratch.found[t]
+    bodies, found, sight = me.bodies, scratch.found, scratch.stations[count - 1, METRES]
     for slot in range(me.spec.slots):
         b = nonnegative(slot)
-        is_standing = bodies[body.SPEED, b] < STANDING and b != me.a
-        if is_standing and _is_within(start, bodies, b, stations[count - 1, METRES]):
-            box = pose_of(bodies, b), _size_of(bodies, b), bodies[body.BOTTOM, b]
-            free, clear, squeeze = meet_box(
-                iota, start, stations, scratch.paths[t], count, box[0], box[1], box[2]
-            )
-            _note_box(iota, me, start, box[0], free, STOOD, found)
+        if bodies[body.SPEED, b] < STANDING and b != me.a and _is_within(start, bodies, b, sight):
+            pose, size, bottom = pose_of(bodies, b), _size_of(bodies, b), bodies[body.BOTTOM, b]
+            free, clear, squeeze = meet_box(iota, team, start, count, scratch, pose, size, bottom)
+            _note_box(iota, me, start, pose, free, STOOD, found)
             _raise(iota, found, SQUEEZE, squeeze)
             if count_of(free < FAR) and is_stall(me, phase, b):
                 _lower(iota, found, STALL, free)
@@ -120,33 +123,22 @@ def _add_standing(
 
 @device_function
 def _add_mover(
-    iota: Vec,
-    grids: Grid,
-    me: Viewer,
-    start: Start,
-    b: int,
-    count: int,
-    scratch: TableScratch,
-    t: int,
+    iota: Vec, team: Team, me: Viewer, start: Start, b: int, count: int, scratch: TableScratch
 ) -> None:
     """Take in a moving body's stopping place, and its risk to each manoeuvre."""
-    bodies, found = me.bodies, scratch.found[t]
-    lanes = nonnegative(me.spec.first_grid + tables.ROAD)
-    place = movers.make_forecast(iota, grids, lanes, bodies, b, start.seconds, scratch, t)
+    bodies, found, forecast = me.bodies, scratch.found, scratch.forecasts[b]
     size = _size_of(bodies, b)
-    is_behind, follows = movers.position_of(
-        start, scratch.forecasts[t, movers.shelf_of(scratch, b)], size[1]
-    )
+    is_behind, follows = movers.position_of(start, forecast, size[1])
     if not is_behind:
-        bottom = bodies[body.BOTTOM, b]
-        stations, paths = scratch.stations[t], scratch.paths[t]
-        free, _, _ = meet_box(iota, start, stations, paths, count, place, size, bottom)
+        place, bottom = movers.resting_pose(forecast), bodies[body.BOTTOM, b]
+        free, _, _ = meet_box(iota, team, start, count, scratch, place, size, bottom)
         _note_box(iota, me, start, place, free, STOPPING, found)
-    moments = movers.moments_near(start, bodies, b, scratch, t)
+    moments = movers.moments_near(team, start, bodies, b, scratch)
     free = minimum(load(iota, found, (STOOD, 0)), load(iota, found, (EDGE, 0)))
     first = FIRST_REAR_RISK if follows else FIRST_RISK
-    for k in range(RATES if moments[0] < moments[1] else 0):
-        risk = movers.risk_from(iota, start, bodies, b, scratch, t, k, moments, free)
+    for number in share_of(team, range(RATES if moments[0] < moments[1] else 0)):
+        k = nonnegative(number)
+        risk = movers.risk_from(iota, team, start, bodies, b, scratch, k, moments, free)
         store(found, (first + k, 0), minimum(load(iota, found, (first + k, 0)) + risk, ONE))
 
 
@@ -184,31 +176,23 @@ def _add_slow_and_oncoming(
 
 @device_function
 def _add_movers(
-    iota: Vec,
-    grids: Grid,
-    me: Viewer,
-    start: Start,
-    count: int,
-    target: Vec,
-    scratch: TableScratch,
-    t: int,
+    iota: Vec, team: Team, me: Viewer, start: Start, count: int, target: Vec, scratch: TableScratch
 ) -> None:
-    bodies = me.bodies
-    sight = scratch.stations[t, count - 1, METRES]
+    bodies, sight = me.bodies, scratch.stations[count - 1, METRES]
     for slot in range(me.spec.slots):
         b = nonnegative(slot)
-        speed = bodies[body.SPEED, b]
-        least = STANDING if bodies[body.IS_VEHICLE, b] != ZERO else CREEPING
-        if speed < least or b == me.a or not _is_within(start, bodies, b, ONCOMING_SIGHT):
+        if b == me.a or not _is_moving(bodies, b):
             continue
-        if _is_within(start, bodies, b, sight + speed * scratch.moments[len(scratch.moments) - 1]):
-            _add_mover(iota, grids, me, start, b, count, scratch, t)
+        if not _is_within(start, bodies, b, ONCOMING_SIGHT):
+            continue
+        if movers.is_in_reach(me.actor, start.seconds, bodies, b):
+            _add_mover(iota, team, me, start, b, count, scratch)
         rise = abs(bodies[body.BOTTOM, b] - bodies[body.BOTTOM, me.a])
         metres = length(bodies[body.X, b] - start.x, bodies[body.Y, b] - start.y)
         facing = to_frame(bodies, me.a, bodies[body.VX, b], bodies[body.VY, b])[0] * me.actor.way
         is_small = bodies[body.IS_VEHICLE, b] == ZERO and metres < sight
         if (is_small or facing < ZERO) and rise < TWO + GRADE * metres:
-            _add_slow_and_oncoming(iota, me, start, b, target, scratch.found[t])
+            _add_slow_and_oncoming(iota, me, start, b, target, scratch.found)
 
 
 @device_function
@@ -262,26 +246,59 @@ def _scale_distances(iota: Vec, start: Start, step_seconds: float, found: Array)
 
 
 @device_function
-def manoeuvres_of(
+def foresee(
     iota: Vec,
+    bank: Bank,
+    pool: Pool,
+    sensors: Sensors,
+    w: int,
+    viewers: range,
+    b: int,
+    moments: Array,
+    course: Array,
+    forecasts: Array,
+) -> None:
+    """Write body `b`'s forecast if any of world `w`'s actors `viewers`, who see alike, needs it."""
+    world, delay = pool.worlds[w], f32(sensors.delay) * DT
+    spec = bank.specs[world.spec]
+    part = bank.parts[spec.first_part + viewers.start]
+    bodies, _ = bodies_seen(pool, part, w, nonnegative(world.first_actor + viewers.start))
+    is_needed = False
+    for i in range(viewers.start, viewers.stop if _is_moving(bodies, b) else 0):
+        if takes_part(bank, pool, sensors.role, w, nonnegative(i)):
+            actor = pool.actors[nonnegative(world.first_actor + i)]
+            is_own = bank.parts[spec.first_part + i].slot == b
+            is_needed = not is_own and movers.is_in_reach(actor, delay, bodies, b)
+            if is_needed:
+                break
+    if is_needed:
+        grids, lanes = bank.grids, nonnegative(spec.first_grid + tables.ROAD)
+        movers.write_forecast(iota, grids, lanes, bodies, b, delay, moments, course, forecasts[b])
+
+
+@device_function
+def _manoeuvres_of(
+    iota: Vec,
+    team: Team,
     bank: Bank,
     pool: Pool,
     sensors: Sensors,
     scratch: TableScratch,
     obs: Observation[Array],
     me: Viewer,
-    t: int,
     first: int,
 ) -> None:
-    """Write one vector of an actor's slots, from the slot `first` on."""
-    actor, found = me.actor, scratch.found[t]
-    start = start_of(me, pool.history[me.number], sensors.delay, scratch.own[t])
+    """Write one vector of an actor's slots, from the slot `first` on. `foresee` comes before."""
+    actor, found = me.actor, scratch.found
+    start = start_of(me, pool.history[me.number], sensors.delay, scratch.own)
     held = min(max(start.offset, -FURTHEST_OFFSET), FURTHEST_OFFSET)
     target = where(iota + first == TABLE_SLOTS - 1, held, load(iota, scratch.offsets, (first,)))
     phase = task.light_ahead(bank, me.world, me.spec, actor)
     line = task.stopping_gap(phase, actor, start.half_length) - (start.arc - actor.arc)
-    count, curvature = lay_paths(iota, me, start, sensors.step_seconds, target, scratch, t)
-    pace_paths(iota, start, count, line, scratch, t)
+    count, curvature = lay_paths(iota, me, start, sensors.step_seconds, target, scratch)
+    barrier(team)
+    pace_paths(iota, team, start, count, line, scratch)
+    barrier(team)
 
     for column in range(len(found)):
         is_distance = EDGE <= column <= ONCOMING and column != STALL_END
@@ -289,28 +306,52 @@ def manoeuvres_of(
     store(found, (STEER, 0), clip(curvature * (actor.way / curvature_limit(start.speed))))
     store(found, (LINE, 0), broadcast(iota, line))
     walls = nonnegative(me.spec.first_grid + tables.WALLS)
-    stations, paths = scratch.stations[t], scratch.paths[t]
-    free, squeeze = meet_edges(iota, bank.grids, walls, start, stations, paths, count)
+    free, squeeze = meet_edges(iota, team, bank.grids, walls, start, count, scratch)
     store(found, (EDGE, 0), free)
     store(found, (SQUEEZE, 0), squeeze)
-    _add_standing(iota, me, start, phase, count, scratch, t)
-    _add_movers(iota, bank.grids, me, start, count, target, scratch, t)
+    _add_standing(iota, team, me, start, phase, count, scratch)
+    _add_movers(iota, team, me, start, count, target, scratch)
     _describe_route(iota, me, start, target, found)
     _scale_distances(iota, start, sensors.step_seconds, found)
 
+    # A member has the risks of its own accelerations alone, so its columns are in step with those.
     for slot in range(width(iota)):
-        for column in range(len(found)):
+        for column in range((FIRST_RISK + team.place) % team.size, len(found), team.size):
             obs.manoeuvres[me.row, first + slot, column] = found[column, slot]
 
 
-_each_actor = for_each_actor(manoeuvres_of)
+manoeuvres_of = for_one_actor(_manoeuvres_of)
+
+
+@device_function
+def _observe_world(
+    iota: Vec,
+    bank: Bank,
+    pool: Pool,
+    sensors: Sensors,
+    made: TableScratch,
+    obs: Observation[Array],
+    w: int,
+    t: int,
+) -> None:
+    spec, scratch = bank.specs[pool.worlds[w].spec], scratch_of(made, t)
+    moments, course, forecasts = scratch.moments, scratch.course, scratch.forecasts
+    alike = 1 if len(pool.perceived) else max(spec.actors, 1)
+    for first in range(0, spec.actors, alike):
+        viewers = range(first, first + alike)
+        for slot in range(spec.slots):
+            b = nonnegative(slot)
+            foresee(iota, bank, pool, sensors, w, viewers, b, moments, course, forecasts)
+        for i in range(first, first + alike):
+            manoeuvres_of(iota, ALONE, bank, pool, sensors, scratch, obs, w, nonnegative(i), 0)
+
+
+_each_world = for_each_world(_observe_world)
 
 
 @kernel
 def _on_cpu(t: int, job: Any, bank: Any, pool: Any, sensors: Any, scratch: Any, obs: Any) -> None:
-    _each_actor(t, job, bank, pool, sensors, scratch, obs)
+    _each_world(t, job, bank, pool, sensors, scratch, obs)
 
 
-MANOEUVRES = Pass(
-    _on_cpu, "milemark.sim.backends.cuda_kernels:manoeuvres", make_scratch, TABLE_SLOTS
-)
+MANOEUVRES = Pass(_on_cpu, "milemark.sim.backends.cuda_kernels:table_launches", make_scratch)
