@@ -19,6 +19,13 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
+class WorkerLost(TransientError):
+    def __init__(self) -> None:
+        super().__init__(
+            "A worker process died. If the machine ran out of memory, lower MILEMARK_WORKERS."
+        )
+
+
 def worker_count() -> int:
     """Return MILEMARK_WORKERS, or else the cores that this process may use."""
     text = os.environ.get("MILEMARK_WORKERS")
@@ -50,12 +57,12 @@ class Executor:
     """Runs tasks on Dask if a cluster is named, or else on at most `useful` local processes."""
 
     def __init__(self, useful: int, *, here: bool = False) -> None:
-        """`here` keeps the work in this process whatever the environment says, as a GPU needs."""
+        """`here` keeps the work on this machine whatever the environment says, as its GPU needs."""
         self._pool: ProcessPoolExecutor | Cluster | None = None
         if not here and (address := os.environ.get("MILEMARK_DASK_SCHEDULER")):
             self._pool = Cluster(address)
             self._workers = self._pool.workers
-        self.grow(0 if here else useful)
+        self.grow(useful)
 
     def grow(self, useful: int) -> None:
         """Start a pool if there is none yet, and the work to come is worth one."""
@@ -91,6 +98,4 @@ class Executor:
             while ahead:
                 yield ahead.popleft().result()
         except BrokenProcessPool as error:
-            raise TransientError(
-                "A worker process died. If the machine ran out of memory, lower MILEMARK_WORKERS."
-            ) from error
+            raise WorkerLost from error

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from milemark.metrics.judging import Judge, against_baselines
 from milemark.metrics.outcomes import endings
 from milemark.metrics.rows import LOG_REPLAY
 from milemark.scene import TIME_STEP, Scene, track_id
+from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.bank import MapBank
 from milemark.sim.observation import only_read
@@ -100,14 +102,21 @@ class Searcher:
     """Searches agents for one driver. With `is_planner`, no call holds two agents of a scene."""
 
     def __init__(
-        self, driver: Driver, sim: SimConfig, config: SearchConfig, *, is_planner: bool = False
+        self,
+        driver: Driver,
+        sim: SimConfig,
+        config: SearchConfig,
+        *,
+        is_planner: bool = False,
+        device: str = "cpu",
     ) -> None:
         self._driver, self._config, self._apart = driver, config, is_planner
         self._sim = replace(sim, traffic="replay", on_contact="remove")
         self._onward = replace(self._sim, on_contact="ignore")
         self._reference = unimpaired(only_read(SimConfig(**asdict(self._onward)), ()))
         self.rollouts = 0  # edited worlds that have been driven
-        self._bank = MapBank(torch.device("cpu"))
+        self._bank = MapBank(torch_device(device))
+        self._simulator = partial(Simulator, device=device, record=True, bank=self._bank, threads=1)
 
     def search(self, worlds: Sequence[WorldSpec]) -> list[Searched]:
         """Search each of these worlds' agents, by itself among the replayed others."""
@@ -154,7 +163,7 @@ class Searcher:
     ) -> Iterator[tuple[list[int], Simulator]]:
         for batch in world_batches([spec.scene for spec in specs], apart=apart):
             chosen = [specs[index] for index in batch]
-            yield batch, Simulator(chosen, config, record=True, bank=self._bank, threads=1)
+            yield batch, self._simulator(chosen, config)
 
     def _drive_unedited(self, egos: list[tuple[Ground, int]]) -> list[Searched]:
         """Give each agent the outcome that an evaluation gives it in log replay."""
@@ -162,7 +171,7 @@ class Searcher:
         searched: dict[int, Searched] = {}
         for batch, sim in self._batches(specs, self._onward, self._apart):
             own = record_rollouts(sim, self._driver, faults_end=True)
-            plain = Simulator(sim.specs, self._reference, record=True, bank=self._bank, threads=1)
+            plain = self._simulator(sim.specs, self._reference)
             expert, blind = (
                 record_rollouts(plain, BUILT_IN[name], faults_end=True)
                 for name in ("expert", "blind")
@@ -300,9 +309,8 @@ def _drive_escapes(sim: Simulator, driver: Driver, begins: Array) -> None:
     """Let the driver drive, until from the steps `begins` [W] on the car brakes along its route."""
     obs, seconds = start_drive(sim, driver), sim.config.action_repeat * TIME_STEP
     while sim.active.any():
-        actions = torch.as_tensor(driver(sim, obs))
-        actions = sim.action_table[actions.long()] if actions.dim() == 1 else actions
+        actions = sim.continuous(driver(sim, obs))
         braking = sim.idm_actions(blind=True)  # for its steering
         braking[:, 0] = -(sim.pose[:, 3] / seconds / proof.ESCAPE_BRAKING).clamp(0, 1)
-        is_escaping = sim.steps >= torch.from_numpy(begins)
+        is_escaping = sim.steps >= torch.from_numpy(begins).to(sim.device)
         obs = sim.step(torch.where(is_escaping[:, None], braking, actions)).obs

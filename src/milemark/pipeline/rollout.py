@@ -139,7 +139,7 @@ def roll_out(
         raise _nothing_to_drive(out, selection, sim.task)
     planned += RECORDED_TRAFFIC.cars * sum(task.worlds for task in traffic)
     progress = Progress("rollout", planned, "episodes")
-    device = choose_device()
+    device = choose_device(gpu_pays=False)  # most of the work is the host's
     writer = EpisodeWriter(out.folder / EPISODES_FOLDER, {"sim": asdict(sim)})
     record = Recorder(repeats, config.noise, sim, seed, device)
     tasks: Iterator[Tracks | Traffic] = chain(_track_tasks(scenes, driven, repeats), traffic)

@@ -30,6 +30,7 @@ from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.baseline_store import stored_content
 from milemark.pipeline.config import EvaluateConfig, Slice
 from milemark.pipeline.driver_spec import TRAINED, DriverSpec
+from milemark.pipeline.evaluation import evaluation_device
 from milemark.pipeline.evaluation_batch import Assignment, cast
 from milemark.pipeline.fingerprint import fingerprint
 from milemark.pipeline.in_memory import assignment_of, chosen_scenes
@@ -99,7 +100,12 @@ def _rows(own: Searched) -> Iterator[Row]:
 
 
 def _search_task(
-    task: list[Assignment], subject: DriverSpec, config: SearchConfig, wanted: Slice, clips: bool
+    task: list[Assignment],
+    subject: DriverSpec,
+    config: SearchConfig,
+    wanted: Slice,
+    clips: bool,
+    device: str = "cpu",
 ) -> tuple[Batch, list[Scene]]:
     rows, worlds = [], []
     for job in task:
@@ -108,7 +114,9 @@ def _search_task(
         rows += undriven
         worlds += [world] if len(world.agents) else []
     is_planner = subject.features is not None
-    searcher = Searcher(subject.driver(), subject.needed_sim(), config, is_planner=is_planner)
+    searcher = Searcher(
+        subject.driver(device), subject.needed_sim(), config, is_planner=is_planner, device=device
+    )
     searched = searcher.search(worlds)
     kept = [(own, number, found) for own in searched for number, found in own.found.items()]
     near_misses = [own.near_miss for own in searched if own.near_miss]
@@ -125,12 +133,16 @@ def _search_task(
 
 
 def _store_task(
-    work: tuple[list[Assignment], Path], subject: DriverSpec, config: SearchConfig, wanted: Slice
+    work: tuple[list[Assignment], Path],
+    subject: DriverSpec,
+    config: SearchConfig,
+    wanted: Slice,
+    device: str,
 ) -> None:
     """Leave a task's scenes in a folder, and then its result, which says that it is done."""
     task, folder = work
     torch.set_num_threads(1)  # so that the output is the same everywhere
-    batch, scenes = _search_task(task, subject, config, wanted, clips=True)
+    batch, scenes = _search_task(task, subject, config, wanted, clips=True, device=device)
     remove_tree(folder)
     write(scenes, folder)
     write_whole(folder / _RESULT_FILE, msgspec.msgpack.encode(batch))
@@ -241,8 +253,9 @@ def search_stored(
         say(f"search: {len(tasks) - len(to_do):,} of {len(tasks):,} batches were done already")
     sizes = [sum(len(job.agents or [0]) for job in task) for task, _ in to_do]
     progress = Progress("search", sum(sizes), "agents")
-    with Executor(len(to_do) // 2) as executor:
-        store = partial(_store_task, subject=subject, config=config, wanted=wanted)
+    device = evaluation_device(sum(len(task) for task, _ in to_do), subject.weights())
+    with Executor(len(to_do) // 2, here=device != "cpu") as executor:
+        store = partial(_store_task, subject=subject, config=config, wanted=wanted, device=device)
         for size, _ in zip(sizes, executor.map(store, to_do), strict=True):
             progress.advance(size)
 

@@ -31,6 +31,9 @@ from milemark.store.maps import read_maps
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import read_selection
 
+# Fewer take two cores less time than checking a GPU and starting its packers does.
+GPU_DECISIONS = 1_500_000
+
 
 def _load(ref: SceneRef, agents: list[str]) -> tuple[Scene, Array]:
     scene = ref.load()
@@ -114,7 +117,9 @@ def train(
     expect_episodes(rollout_ledger, out)
     job = training_job(episodes_folder, scenes_folder, selection, maps, config, seed, start)
     checkpoint = checkpoint_file(checkpoints, recipe_key, job)
-    trainer = Trainer(job, choose_device(), checkpoint)
+    trainer = Trainer(
+        job, choose_device(gpu_pays=job.config.ppo.steps >= GPU_DECISIONS), checkpoint
+    )
     for group in () if start else trainer.blank_groups:
         out.notes.append(describe_blank(group, trainer.policy.sim))
         say(f"train: {out.notes[-1]}")
