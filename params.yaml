@@ -130,6 +130,7 @@ train:
     replay_worlds: 400      # further worlds, each with one driven agent
     generated_worlds: 24    # further worlds of generated traffic, on the route task
     scenario_worlds: 400    # further worlds of found failures and authored scenarios, if any
+    cohorts: 1              # rounds for which each world is played; more spare the cores that pack them
     turning_weight: 4.0     # how much likelier an agent that turns is to get a replay world
     late_starts: 0.5        # share of episodes that start part-way through their scene
     stretch: 0.0            # most by which a scene, and each box in it, is scaled at random

@@ -5,19 +5,21 @@ It needs only NumPy, Numba, numba-cuda, PyTorch, PyArrow and safetensors, and no
 
 import argparse
 import itertools
+import pickle
 import statistics
 import sys
 import time
 import traceback
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from benchmarks.device_checks import Trial, checks, generated_worlds
-from benchmarks.simulator import SIZES, batch_of, load
+from benchmarks.simulator import SIZES, batch_of
 from benchmarks.towns import logged_town
-from benchmarks.training_rate import recipe_rate
+from benchmarks.training_rate import Source, packing_seconds, ppo_rates, recipe_job
 from milemark.base.errors import MilemarkError
 from milemark.drivers.lattice import Lattice
 from milemark.learn.compiling import CannotCompile
@@ -28,9 +30,11 @@ from milemark.sim.backends.devices import torch_device
 from milemark.sim.casting import cast_worlds
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
-from milemark.sim.spec import WorldSpec
+from milemark.sim.spec import WorldSpec, default_agents
+from milemark.store.scenes import SceneStore
 
 TOWNS = 16
+CORPUS = 20_480  # scenes to train on: the given ones, over and over
 CHECKED_SCENES, CHECKED_STEPS = 16, 40
 TIMED_STEPS = 60
 
@@ -103,17 +107,40 @@ def measure(scenes: Sequence[Scene], device: str, sizes: Sequence[int]) -> None:
             print(f"{name}, {len(sim):,} rows: {rate:,.0f} decisions a second", flush=True)
 
 
-def measure_training(scenes: Sequence[Scene], device: str, preset: str, decisions: int) -> None:
-    """In the `gpu` preset the route task has the table network, and the goal task set encoders."""
-    for compiles, task in itertools.product((False, True), ("route", "goal")):
-        name = f"training, {task} task, {preset} preset, bf16" + ", torch.compile" * compiles
-        settings = {"steps": decisions, "bf16": True, "compile": compiles}
+def sleep_while_waiting() -> None:
+    """Have this process sleep while it waits for a GPU, so that its processor time is its work."""
+    from cuda.bindings import driver
+
+    driver.cuInit(0)
+    for number in range(torch.cuda.device_count()):
+        flags = driver.CUctx_flags.CU_CTX_SCHED_BLOCKING_SYNC
+        driver.cuDevicePrimaryCtxSetFlags(driver.cuDeviceGet(number)[1], flags)
+
+
+def measure_training(
+    sources: Sequence[Source], device: str, recipe: Recipe, decisions: int, compiles: bool
+) -> None:
+    """Time a preset as it ships, on a corpus of which it can keep hardly anything resident."""
+    name = f"training, {recipe.task} task, {recipe.preset} preset" + ", torch.compile" * compiles
+    with recipe_job(sources, CORPUS, recipe, device, steps=decisions, compile=compiles) as job:
         try:
-            rate = recipe_rate(scenes, Recipe(task, preset), device, **settings)
+            rates = ppo_rates(job, device)
         except CannotCompile as error:
             print(f"{name}: not measured. {error}")
             return
-        print(f"{name}: {rate:,.0f} decisions a second", flush=True)
+        one_packer = rates.per_round / packing_seconds(job)
+    print(
+        f"{name}: {rates.per_second:,.0f} decisions a second. The training process's own work "
+        f"allows {rates.per_busy_second:,.0f}, and each packer's {one_packer:,.0f}",
+        flush=True,
+    )
+
+
+def sources_of(scenes: Path | None) -> list[Source]:
+    """Return what loads each scene of a cache that has someone to drive, or synthetic towns."""
+    if scenes is None:
+        return [partial(pickle.loads, pickle.dumps(logged_town(seed))) for seed in range(TOWNS)]
+    return [ref.load for ref in SceneStore(scenes) if len(default_agents(ref.load(), 0))]
 
 
 def main() -> None:
@@ -127,18 +154,20 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--agents", type=int, nargs="+", default=[16_000, 250_000])
     parser.add_argument("--preset", default="gpu", help="of the training that is timed")
-    parser.add_argument("--decisions", type=int, default=40_000_000)
+    parser.add_argument("--decisions", type=int, default=80_000_000)
     arguments = parser.parse_args()
+    if arguments.device != "cpu" and torch.cuda.is_available():
+        sleep_while_waiting()
     device = torch_device(arguments.device)
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "No GPU is used.")
     print("The first run compiles the kernels, which takes a minute or two.", flush=True)
-    if arguments.scenes:
-        scenes = [scene for scene in load(arguments.scenes) if scene.agents.valid[:, 0].any()]
-    else:
-        scenes = [logged_town(seed) for seed in range(TOWNS)]
+    sources = sources_of(arguments.scenes)
+    scenes = [source() for source in sources]
     all_passed = run_checks(scenes, arguments.device)
     measure(scenes, arguments.device, arguments.agents)
-    measure_training(scenes, arguments.device, arguments.preset, arguments.decisions)
+    for compiles, task in itertools.product((False, True), ("route", "goal")):
+        recipe = Recipe(task, arguments.preset)
+        measure_training(sources, arguments.device, recipe, arguments.decisions, compiles)
     sys.exit(0 if all_passed else "Some checks failed: see above.")
 
 

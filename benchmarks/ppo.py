@@ -9,7 +9,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.training_rate import ppo_rate
+from benchmarks.training_rate import ppo_rates
 from milemark.learn.config import TrainConfig
 from milemark.pipeline.training import training_job
 from milemark.runner.torchrun import INPUTS
@@ -31,7 +31,7 @@ def main() -> None:
     all_cores, rates = sorted(os.sched_getaffinity(0)), []
     for cores in arguments.cores:
         os.sched_setaffinity(0, all_cores[:cores])  # for the threads that load worlds too
-        rates.append(ppo_rate(job, arguments.device))
+        rates.append(ppo_rates(job, arguments.device).per_second)
         print(
             f"{cores} cores: {rates[-1]:,.0f} decisions a second, {rates[-1] / rates[0]:.2f} times"
         )

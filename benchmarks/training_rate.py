@@ -1,47 +1,79 @@
 """The rate of training on some scenes, with no workspace and no library that a GPU host lacks."""
 
+import itertools
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from milemark.base.arrays import Array
 from milemark.drivers.lattice import Lattice
 from milemark.drivers.recording import record_expert
 from milemark.learn.config import CloningConfig, NetworkConfig, PpoConfig, TrainConfig
 from milemark.learn.trainer import Trainer, TrainJob
-from milemark.learn.worlds import Corpus
+from milemark.learn.worlds import Corpus, WorldSampler, share_of_worlds
 from milemark.scenarios.config import TrafficConfig
 from milemark.scene import Scene
 from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
+from milemark.sim.casting import cast_worlds
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
-from milemark.sim.spec import WorldSpec
 from milemark.store.episodes import EpisodeStore, EpisodeWriter, encode_episodes
 
+LEFT_OUT = 2  # rounds at the start, in which PyTorch compiles and the packers start
+DEMONSTRATED = 32  # scenes
 
-def ppo_rate(job: TrainJob, device: str) -> float:
-    """Train, and return PPO's decisions a second, learning and new worlds included.
+Source = Callable[[], Scene]  # loads a scene anew
 
-    With `train.ppo.compile`, the first two rounds are left out, since it compiles in them.
-    """
+
+class Rates(NamedTuple):
+    """PPO's decisions, learning and new worlds included."""
+
+    per_second: float
+    per_busy_second: float  # of this process's processor time, without its packers'
+    per_round: float
+
+
+def ppo_rates(job: TrainJob, device: str) -> Rates:
+    """Train, and return the rates of all rounds but the first."""
     marks = []  # after imitation, and after each round
     with tempfile.TemporaryDirectory() as temporary:
         trainer = Trainer(job, device, Path(temporary, "checkpoint"))
-        trainer.run(lambda: marks.append((time.perf_counter(), trainer.state.decisions)))
-    left_out = min(2 * job.config.ppo.compile, len(marks) - 2)
-    (began, before), (ended, after) = marks[left_out], marks[-1]
-    return (after - before) / (ended - began)
+        clocks = (time.perf_counter, time.process_time, lambda: trainer.state.decisions)
+        trainer.run(lambda: marks.append([clock() for clock in clocks]))
+    marks = marks[min(LEFT_OUT, len(marks) - 2) :]
+    seconds, busy, decisions = (
+        last - first for first, last in zip(marks[0], marks[-1], strict=True)
+    )
+    return Rates(decisions / seconds, decisions / busy, decisions / (len(marks) - 1))
 
 
-def _loaded(spec: WorldSpec) -> tuple[Scene, Array]:
-    return spec.scene, spec.agents
+def packing_seconds(job: TrainJob) -> float:
+    """Return the processor time in which one packer draws a round's new worlds."""
+    config = share_of_worlds(job.config, job.config.ppo.cohorts)
+    sampler = WorldSampler(job.corpus, config, SimConfig(**job.store.about["sim"]), job.seed)
+    sampler.draw("first")
+    started = time.process_time()
+    sampler.draw("second")
+    return time.process_time() - started
 
 
-def recipe_rate(scenes: Sequence[Scene], recipe: Recipe, device: str, **ppo: object) -> float:
-    """Return that rate for a recipe, with some other settings of `train.ppo`."""
+def _loaded(source: Source, agents: Array) -> tuple[Scene, Array]:
+    return source(), agents
+
+
+@contextmanager
+def recipe_job(
+    sources: Sequence[Source], corpus_size: int, recipe: Recipe, device: str, **ppo: object
+) -> Iterator[TrainJob]:
+    """Yield a recipe's job, with some other settings of `train.ppo` and hardly any cloning.
+
+    Its corpus repeats the sources up to that size. Training takes each repeat for another scene.
+    """
     values = recipe_values(DRIVING_PRESETS, recipe)
 
     def section(prefix: str) -> dict:
@@ -53,15 +85,19 @@ def recipe_rate(scenes: Sequence[Scene], recipe: Recipe, device: str, **ppo: obj
         ppo=replace(PpoConfig(**section("train.ppo.")), **ppo),
         traffic=TrafficConfig(**section("train.traffic.")),
     )
-    sim = Simulator(scenes, SimConfig(task=recipe.task, **section("sim.")), device)
-    loaders = [partial(_loaded, spec) for spec in sim.specs]
-    logged = [number for number, spec in enumerate(sim.specs) if len(spec.agents)]
+    settings = SimConfig(task=recipe.task, **section("sim."))
+    specs = cast_worlds([source() for source in sources], None, settings)
+    loaders = [
+        partial(_loaded, source, spec.agents) for source, spec in zip(sources, specs, strict=True)
+    ]
+    loaders = list(itertools.islice(itertools.cycle(loaders), corpus_size))
+    numbers = range(corpus_size)
+    corpus = Corpus(loaders, numbers, maps=numbers if recipe.task == "route" else [])
+    sim = Simulator(specs[:DEMONSTRATED], settings, device)
     recording = record_expert(sim, [f"{track}#0" for track in sim.track_ids], 0.0, 0)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, "episodes")
         writer = EpisodeWriter(folder, {"sim": asdict(sim.config)})
         writer.add(encode_episodes(recording.episodes))
         writer.close()
-        corpus = Corpus(loaders, logged, maps=logged if recipe.task == "route" else [])
-        job = TrainJob(EpisodeStore(folder), corpus, config, seed=0, teacher=Lattice(sim.config))
-        return ppo_rate(job, device)
+        yield TrainJob(EpisodeStore(folder), corpus, config, seed=0, teacher=Lattice(sim.config))

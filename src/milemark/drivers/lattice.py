@@ -1,6 +1,7 @@
 """`lattice`: a planner that takes the manoeuvre table's cheapest cell, as PDM-Closed does."""
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,6 @@ from milemark.sim.config import SimConfig
 from milemark.sim.observation import ON_ROUTE, TABLE_ACCELERATIONS, Observation, only_read
 from milemark.sim.table_reading import BRAKING, UNSEEN, Table, push_for
 
-RATES = torch.tensor(TABLE_ACCELERATIONS)
 CHOICE_SPREAD = 0.12  # the difference in cost at which a teacher takes a slot e times as often
 HOLDING = -0.6  # m/s2 that a teacher advises at rest, so that a pupil does not creep
 EDGE_GAP = 0.5  # metres before a road edge that lies across its way
@@ -27,9 +27,14 @@ class Plan(NamedTuple):
     danger: Tensor  # [N, slots, accelerations]: the cost of every cell from those who move
 
 
+@cache
+def _rates_on(device: torch.device) -> Tensor:
+    return torch.tensor(TABLE_ACCELERATIONS, device=device)
+
+
 def at_acceleration(values: Tensor, acceleration: Tensor) -> Tensor:
     """Interpolate values [N, slots, accelerations] at m/s2 [N, slots]."""
-    rates = RATES.to(values.device)
+    rates = _rates_on(values.device)
     above = torch.bucketize(acceleration.contiguous(), rates).clamp_(1, len(rates) - 1)
     share = ((acceleration - rates[above - 1]) / (rates[above] - rates[above - 1])).clamp_(0, 1)
     low, high = (values.gather(2, place[..., None])[..., 0] for place in (above - 1, above))
@@ -55,7 +60,7 @@ class Lattice:
     def advise(self, table: Table) -> Tensor:
         """Return a teacher's advice [N, 3, slots], as `learn.teaching` takes it."""
         plan = self.plan(table)
-        danger, rates = plan.danger, RATES.to(plan.danger.device)
+        danger, rates = plan.danger, _rates_on(plan.danger.device)
         planned = at_acceleration(danger, plan.acceleration)[..., None]
         is_safe = danger <= planned + self.config.shield_margin / 2
         safest = torch.where(is_safe, rates, -BRAKING).amax(dim=2)
@@ -72,7 +77,7 @@ class Lattice:
         lawful = (table["limit_margin"] + config.speed_tolerance) / config.response
         most = ceiling.minimum(lawful).maximum(wanted)
         # The candidates are the table's accelerations that are allowed, and the one that is wanted.
-        rates, danger = RATES.to(wanted.device), self._danger(table)
+        rates, danger = _rates_on(wanted.device), self._danger(table)
         candidates = torch.cat([rates.expand_as(danger), wanted[..., None]], dim=2)
         costs = torch.cat([danger, at_acceleration(danger, wanted)[..., None]], dim=2)
         excess = candidates - wanted[..., None]

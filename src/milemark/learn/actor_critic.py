@@ -35,8 +35,8 @@ class ActorCritic(nn.Module):
         self.actor_inputs, self.critic_inputs = len(self.actor.centre), len(self.critic.centre)
         self.log_std = nn.Parameter(torch.full((2,), math.log(config.exploration)))
         self.to(self.actor.centre.device)
-        is_built_in = policy.config.kind in BUILT_IN_NETWORKS
-        in_bf16 = config.bf16 and is_built_in and _has_bf16(self.log_std.device)
+        self.is_built_in = policy.config.kind in BUILT_IN_NETWORKS
+        in_bf16 = config.bf16 and self.is_built_in and _has_bf16(self.log_std.device)
         self.input_dtype = torch.bfloat16 if in_bf16 else torch.float32
 
     def outputs(self, inputs: Tensor) -> Tensor:

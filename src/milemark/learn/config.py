@@ -68,6 +68,7 @@ class PpoConfig:
     replay_worlds: int = 512  # and worlds with one driven agent
     generated_worlds: int = 0  # and worlds of generated traffic, on the route task
     scenario_worlds: int = 400  # and worlds of found failures and authored scenarios, if any
+    cohorts: int = 1  # rounds for which each world is played
     turning_weight: float = 1.0  # how much likelier an agent that turns is to get a replay world
     late_starts: float = 0.7  # share of episodes that start part-way through their scene
     stretch: float = 0.2  # most by which a scene, and each box, is scaled at random
@@ -97,7 +98,7 @@ class PpoConfig:
     def __post_init__(self) -> None:
         ranges = {
             ("steps",): (0, 10**13),
-            ("shards",): (1, 1024),
+            ("shards", "cohorts"): (1, 1024),
             ("generated_worlds", "choice_weight", "teacher_weight", "ceiling_weight"): (0, 10**6),
             ("scenario_worlds",): (0, 10**6),
             ("turning_weight",): (1e-3, 1000),

@@ -38,7 +38,11 @@ def training_simulator(
 ) -> Simulator:
     """Make a simulator that observes what the policy reads, or else `all_groups`."""
     settings = replace(policy.trained_in if all_groups else policy.sim, start_step=0)
-    return Simulator([world.spec for world in worlds], settings, device, threads=threads, bank=bank)
+    specs = [world.spec for world in worlds]
+    bank = bank.kept_for(specs)
+    for packed in dict.fromkeys(world.packed for world in worlds):
+        bank.add(packed)
+    return Simulator(specs, settings, device, threads=threads, bank=bank)
 
 
 class TrainingEnv:
@@ -67,7 +71,7 @@ class TrainingEnv:
         self.is_generated = torch.tensor(is_generated[sim.world], device=sim.device)  # by row
         self._is_not_a_scenario = (self.is_generated | ~self._kinds[:, 0].bool())[:, None]
         self._hindsight_scales = torch.tensor(HINDSIGHT_SCALES, device=sim.device)
-        self._mirrored = slice(0)
+        self.mirrored = slice(0)  # the rows that see their world in a mirror
         random = np.random.default_rng(seed)
         sim.seeds.copy_(torch.from_numpy(random.integers(2**31, size=len(worlds))))
         sim.limit_factors.copy_(torch.from_numpy(_limit_factors(is_generated, random)))
@@ -75,6 +79,10 @@ class TrainingEnv:
         self.obs = sim.reset()
         # A user's term is given the observation before a step beside the one after it.
         self._spare_obs = sim.observe() if rewards else self.obs
+
+    @property
+    def has_users_terms(self) -> bool:
+        return bool(self._rewards)
 
     def vary_starts(self) -> None:
         """Choose where each world's next episode begins."""
@@ -88,13 +96,13 @@ class TrainingEnv:
         """Choose the rows that see their world in a mirror: those that did not."""
         half = len(self.sim) // 2
         if self._mirror:
-            self._mirrored = slice(half, None) if self._mirrored.stop else slice(max(half, 1))
+            self.mirrored = slice(half, None) if self.mirrored.stop else slice(max(half, 1))
 
     def inputs(self) -> Tensor:
         """What the network is given, [N, inputs], before it is normalised."""
         inputs = flatten(self._policy.fields, self.obs._asdict())
         if self._mirror:
-            inputs[self._mirrored] = self._mirror(inputs[self._mirrored])
+            inputs[self.mirrored] = self._mirror(inputs[self.mirrored])
         return inputs
 
     def hindsight(self) -> Tensor:
@@ -110,14 +118,14 @@ class TrainingEnv:
         head = self._policy.head
         assert isinstance(head, TableHead)
         advice = teacher.advise(head.table(self.obs._asdict()))
-        advice[self._mirrored] = advice[self._mirrored][..., head.mirrored_slots(advice.device)]
+        advice[self.mirrored] = advice[self.mirrored][..., head.mirrored_slots(advice.device)]
         advice[:, CHOICE] *= self._is_not_a_scenario
         return advice
 
     def step(self, samples: Tensor, feedback: Sequence[Tensor]) -> None:
         """Step by the head's samples, into the tensors of a `StepResult` after its `obs`."""
         before, head = self.obs, self._policy.head
-        samples[self._mirrored] = head.mirrored(samples[self._mirrored])
+        samples[self.mirrored] = head.mirrored(samples[self.mirrored])
         actions = head.actions(samples, before._asdict())
         result = self.sim.step(actions, restart=True, out=StepResult(self._spare_obs, *feedback))
         self.obs, self._spare_obs = result.obs, before

@@ -46,4 +46,4 @@ class Muon(torch.optim.Optimizer):
                 direction = orthogonalised(looking_ahead.to(self._dtype))
                 size = ADAM_SIZE * math.sqrt(max(weight.shape))
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(direction, alpha=-group["lr"] * size)
+                weight.sub_(direction.float() * group["lr"], alpha=size)

@@ -12,7 +12,6 @@ from milemark.learn.actor_critic import ActorCritic
 from milemark.learn.batches import Batch
 from milemark.learn.checkpoints import TrainState
 from milemark.learn.cloning import non_finite_loss
-from milemark.learn.compiling import as_configured
 from milemark.learn.config import PpoConfig
 from milemark.learn.optimiser import Optimiser
 from milemark.learn.ranks import Rank
@@ -91,13 +90,7 @@ class PpoRound:
         self._sums["updates"] += config.epochs * steps
 
     def _gradient(self, minibatch: ppo.Minibatch | None) -> Tensor:
-        """Return the loss's gradient, flat, and then its metrics; all zero without a batch."""
-        if minibatch is None:
-            return self._no_gradient
-        loss_of = as_configured(ppo.ppo_loss, self._config)
-        loss, metrics = loss_of(self._agent, minibatch, self._config)
-        parts = torch.autograd.grad(loss, self._optimiser.parameters, materialize_grads=True)
-        return torch.cat([*(part.flatten() for part in parts), metrics])
+        return self._no_gradient if minibatch is None else self._optimiser.gradient(minibatch)
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):

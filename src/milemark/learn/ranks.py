@@ -8,8 +8,10 @@ import multiprocessing
 import os
 import socket
 import tempfile
+import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -21,10 +23,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from milemark.base.errors import MilemarkError, TransientError
+from milemark.base.progress import say
 from milemark.execution.executor import start_worker, worker_count
 
 PATIENCE = timedelta(hours=2)  # for another rank: the first clones while the others wait
 LAST_WORDS = 5.0  # seconds that a failed rank is given, to say why it failed
+NOTICE_WITHIN = 20.0  # seconds from a rank's failure, after which the first is ended
 
 
 class RankLost(TransientError):
@@ -88,10 +92,11 @@ def joined(rank: Rank, rendezvous: str) -> Iterator[None]:
     on_gpu = rank.device != "cpu"
     if on_gpu:
         torch.cuda.set_device(rank.device)
-    with _exchange():
-        dist.init_process_group(
-            "nccl" if on_gpu else "gloo", rendezvous, PATIENCE, rank.total, rank.number
-        )
+    try:
+        backend = "nccl" if on_gpu else "gloo"
+        dist.init_process_group(backend, rendezvous, PATIENCE, rank.total, rank.number)
+    except (RuntimeError, ValueError) as error:
+        raise MilemarkError(f"The training processes could not connect: {error}") from error
     try:
         yield
     finally:
@@ -122,11 +127,16 @@ def _serve(prepare: Preparation, rank: Rank, rendezvous: str, first: Connection)
     work = prepare(rank)
     first.send(None)
     first.recv()
-    with joined(rank, rendezvous):
+    with ExitStack() as group:
         try:
+            group.enter_context(joined(rank, rendezvous))
             work()
-        except MilemarkError as error:
-            first.send(error)
+        except Exception as error:
+            if isinstance(error, MilemarkError):
+                first.send(error)
+            else:
+                traceback.print_exc()
+            os._exit(1)  # leaving an NCCL group would wait for the others
 
 
 class LocalRanks:
@@ -163,10 +173,31 @@ class LocalRanks:
         except (EOFError, OSError) as error:
             raise RankLost from error
         try:
-            with joined(self.first, self._rendezvous):
+            with self._watched(), joined(self.first, self._rendezvous):
                 yield
         except RankLost as lost:
             raise self._first_error() or lost from None
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        """End this process if another rank fails and this one does not notice.
+
+        Under NCCL it would wait for the device, where no exception reaches it.
+        """
+        is_over = threading.Event()
+
+        def watch() -> None:
+            while not is_over.wait(1):
+                has_failed = any(process.exitcode for process, _ in self._others)
+                if has_failed and not is_over.wait(NOTICE_WITHIN):
+                    say(str(self._first_error() or RankLost()))
+                    os._exit(1)
+
+        threading.Thread(target=watch, name="milemark-ranks", daemon=True).start()
+        try:
+            yield
+        finally:
+            is_over.set()
 
     def _first_error(self) -> MilemarkError | None:
         for _, connection in self._others:

@@ -1,7 +1,9 @@
 """Collecting a rollout: a fixed number of steps of every row, with a mask of those that count."""
 
 import math
+from functools import partial
 from typing import NamedTuple
+from weakref import proxy
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from milemark.learn.actor_critic import ActorCritic
 from milemark.learn.compiling import as_configured
 from milemark.learn.config import PpoConfig
 from milemark.learn.env import TrainingEnv
+from milemark.learn.graphs import replayed
 from milemark.learn.networks import Network
 from milemark.learn.teaching import ADVICE_ROWS, Teacher
 from milemark.sim.observation import TABLE_SLOTS, is_mask
@@ -83,6 +86,16 @@ def _takes_noise(network: Network) -> Tensor:
     return torch.cat(parts) * network.scale.isfinite()
 
 
+class _Step(NamedTuple):
+    """What is kept of one decision of every row, [N, ...]; or of a rollout's, [T, N, ...]."""
+
+    inputs: Tensor
+    value: Tensor
+    outputs: Tensor
+    samples: Tensor
+    advice: Tensor
+
+
 class RolloutBuffer:
     """Room for one rollout of an environment, [T, N, ...]. Each rollout overwrites the last."""
 
@@ -96,34 +109,51 @@ class RolloutBuffer:
         self._env, self._agent, self._config, self._teacher = env, agent, config, teacher
         self._on_route = env.sim.config.task == "route"
         horizon, rows, like = config.horizon, len(env.sim), agent.log_std.detach()
-        self._inputs = like.new_zeros(
-            horizon + 1, rows, agent.critic_inputs, dtype=agent.input_dtype
+        self._inputs = like.new_empty(rows, agent.critic_inputs, dtype=agent.input_dtype)
+        self._no_advice = like.new_empty(rows, 0, TABLE_SLOTS)
+        self._steps = _Step(
+            inputs=self._inputs.new_empty(horizon, *self._inputs.shape),
+            value=like.new_empty(horizon + 1, rows),
+            outputs=like.new_empty(horizon, rows, agent.head.outputs),
+            samples=like.new_empty(horizon, rows, 2),
+            advice=like.new_empty(horizon, rows, ADVICE_ROWS if teacher else 0, TABLE_SLOTS),
         )
-        self._value = like.new_empty(horizon + 1, rows)
-        self._outputs = like.new_empty(horizon, rows, agent.head.outputs)
-        self._samples = like.new_empty(horizon, rows, 2)
-        self._advice = like.new_zeros(horizon, rows, ADVICE_ROWS if teacher else 0, TABLE_SLOTS)
-        one_step = env.sim.empty_result()[1:]
-        self._feedback = Feedback(*(field.new_empty(horizon, *field.shape) for field in one_step))
+        self._latest = env.sim.empty_result()[1:]
+        self._feedback = Feedback(*(part.new_empty(horizon, *part.shape) for part in self._latest))
+        can_record = agent.is_built_in and not env.has_users_terms
+        # One for each half that can be mirrored. A circle of references would hold its memory.
+        self._deciders = [
+            replayed(
+                partial(RolloutBuffer._decide, proxy(self)), like.device, can_record, env.random
+            )
+            for _ in range(2)
+        ]
         self._was_active = env.sim.active
         self._noise_scales = config.input_noise * _takes_noise(agent.actor)
 
     @torch.no_grad()
     def collect(self) -> Rollout:
         """Drive `horizon` steps, without ever waiting for the device."""
-        env, agent, outputs = self._env, self._agent, self._outputs
-        outputs_of = as_configured(ActorCritic.outputs, self._config)
-        offsets = self._input_offsets()
+        env, offsets = self._env, self._input_offsets()
         env.vary_starts()
         env.mirror_other_half()
-        for t in range(len(outputs)):
-            outputs[t] = outputs_of(agent, self._observe(t, offsets))
-            self._samples[t] = agent.head.sample(outputs[t], agent.log_std, env.random)
-            if self._teacher:
-                self._advice[t] = env.advice(self._teacher)
-            env.step(self._samples[t].nan_to_num(), [field[t] for field in self._feedback])
-        self._observe(len(outputs), offsets)
+        decide = self._deciders[bool(env.mirrored.start)]
+        for t in range(self._config.horizon):
+            parts = (*decide(offsets), *self._latest)
+            for kept, part in zip((*self._steps, *self._feedback), parts, strict=True):
+                kept[t] = part
+        self._steps.value[-1] = self._observe(offsets)[1]
         return self._finished()
+
+    def _decide(self, offsets: Tensor) -> _Step:
+        """Take one step of every row. Its feedback is written to `_latest`."""
+        env, agent = self._env, self._agent
+        inputs, value = self._observe(offsets)
+        outputs = as_configured(ActorCritic.outputs, self._config)(agent, inputs)
+        samples = agent.head.sample(outputs, agent.log_std, env.random)
+        advice = env.advice(self._teacher) if self._teacher else self._no_advice
+        env.step(samples.nan_to_num(), self._latest)
+        return _Step(inputs, value, outputs, samples, advice)
 
     def _input_offsets(self) -> Tensor:
         """Return what centres the scaled inputs, plus each row's own noise for this rollout."""
@@ -135,17 +165,16 @@ class RolloutBuffer:
         noise = torch.randn(shape, generator=self._env.random, device=centring.device)
         return centring + noise * self._noise_scales
 
-    def _observe(self, t: int, offsets: Tensor) -> Tensor:
-        """Store and return the inputs of step `t`. Its value is stored too."""
-        env, agent, inputs = self._env, self._agent, self._inputs[t]
+    def _observe(self, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the present inputs, and their value."""
+        env, agent, inputs = self._env, self._agent, self._inputs
         torch.addcdiv(offsets, env.inputs(), agent.actor.scale, out=inputs[:, : agent.actor_inputs])
         if self._on_route:
             inputs[:, agent.actor_inputs :] = env.hindsight()
-        self._value[t] = as_configured(ActorCritic.value, self._config)(agent, inputs)
-        return inputs
+        return inputs, as_configured(ActorCritic.value, self._config)(agent, inputs)
 
     def _finished(self) -> Rollout:
-        config, feedback = self._config, self._feedback
+        config, kept, feedback = self._config, self._steps, self._feedback
         active = torch.cat([self._was_active[None], feedback.active[:-1]])
         self._was_active = feedback.active[-1].clone()
         ended = feedback.terminated | feedback.truncated
@@ -153,15 +182,15 @@ class RolloutBuffer:
         cut_off = feedback.truncated & self._on_route
         reward = torch.where(active, feedback.reward, 0)
         estimates = advantages(
-            reward, self._value, ended & ~cut_off, cut_off, config.gamma, config.gae_lambda
+            reward, kept.value, ended & ~cut_off, cut_off, config.gamma, config.gae_lambda
         )
         steps = RolloutBatch(
-            inputs=self._inputs[:-1],
-            actions=self._samples,
-            log_prob=self._agent.head.log_prob(self._samples, self._outputs, self._agent.log_std),
+            inputs=kept.inputs,
+            actions=kept.samples,
+            log_prob=self._agent.head.log_prob(kept.samples, kept.outputs, self._agent.log_std),
             advantages=_standardised(estimates, active),
-            returns=estimates + self._value[:-1],
-            advice=self._advice,
+            returns=estimates + kept.value[:-1],
+            advice=kept.advice,
             has_no_log=self._env.is_generated.expand_as(active),
         )
         finished = feedback.truncated if self._on_route else feedback.terminated

@@ -15,8 +15,9 @@ from milemark.learn.inputs import Mirror, mirror_every_other
 from milemark.learn.policy import Policy
 from milemark.learn.ppo import Minibatch
 from milemark.learn.rollout import RolloutBatch, RolloutBuffer
+from milemark.learn.supply import WorldSupply
 from milemark.learn.teaching import Teacher
-from milemark.learn.worlds import Corpus, WorldSampler, shard_of
+from milemark.learn.worlds import Corpus, shard_of
 from milemark.sim.memory.bank import MapBank
 
 DEMONSTRATION_SHARE = 8  # a batch has one demonstration step for this many decisions
@@ -35,19 +36,22 @@ class Shard:
         teacher: Teacher | None,
         config: TrainConfig,
         seed: int,
+        packers: int,
     ) -> None:
         self._policy, self._agent, self._mirror, self._config = policy, agent, mirror, config.ppo
         self._teacher = teacher
         self._seed = seed_of("shard", seed, number)
-        self.sampler = WorldSampler(*shard_of(corpus, config, number), policy.sim, self._seed)
-        self._bank = MapBank(agent.log_std.device, self.sampler.packer)
+        self.supply = WorldSupply(
+            *shard_of(corpus, config, number), policy.sim, self._seed, packers
+        )
+        self._bank = MapBank(agent.log_std.device)
         self._rewards = {
             name: load_plugin(name, "train.ppo.rewards") for name in config.ppo.rewards
         }
 
     def begin_round(self, number: int, device: str, threads: int) -> None:
         """Start this round's worlds, and have the next round's loaded meanwhile."""
-        policy, worlds = self._policy, self.sampler.draw(number)
+        policy, worlds = self._policy, self.supply.worlds_of(number)
         sim = training_simulator(worlds, policy, bool(self._rewards), self._bank, device, threads)
         self._bank = sim.bank
         seed = seed_of(self._seed, number)
@@ -55,7 +59,7 @@ class Shard:
             sim, worlds, policy, self._config, self._mirror, self._rewards, seed
         )
         self._buffer = RolloutBuffer(self._env, self._agent, self._config, self._teacher)
-        self.sampler.prefetch(number + 1)
+        self.supply.prefetch(number + 1)
 
     def collect(self) -> Tensor:
         """Collect a rollout. Returns its `Counts`, which are still on the device."""

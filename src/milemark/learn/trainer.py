@@ -107,15 +107,20 @@ class Trainer:
         devices = local_devices(self._device, ppo.shards, useful)
         threads = max(worker_count() // len(devices), 1)
         further = partial(_further_rank, self._job, self.state.rounds, threads)
-        with closing(LocalRanks(devices, further)) as ranks:
-            self.take_shards(ranks.first, self.state.rounds)
+        with closing(LocalRanks(devices, further)) as ranks, closing(self):
+            self.take_shards(ranks.first, self.state.rounds, threads)
             self.imitate(on_round)
             with ranks.connected():
                 self.reinforce(ranks.first, threads, on_round)
 
-    def take_shards(self, rank: Rank, first_round: int) -> None:
-        """Take on a rank's shards, which begin to load their worlds."""
+    def take_shards(self, rank: Rank, first_round: int, threads: int) -> None:
+        """Take on a rank's shards, which begin to load their worlds.
+
+        With a GPU the rank needs one of its cores, its `threads`, and the others pack worlds.
+        """
         corpus, config = self._job.corpus, self._config
+        numbers = rank.own_shards(config.ppo.shards)
+        packers = 0 if rank.device == "cpu" else (threads - 1) // len(numbers)
         self._shards = [
             Shard(
                 number,
@@ -126,12 +131,18 @@ class Trainer:
                 self._teacher,
                 config,
                 self._job.seed,
+                packers,
             )
-            for number in rank.own_shards(config.ppo.shards)
+            for number in numbers
         ]
         if self.state.decisions < config.ppo.steps:
             for shard in self._shards:
-                shard.sampler.prefetch(first_round)
+                shard.supply.prefetch(first_round)
+
+    def close(self) -> None:
+        """Stop loading worlds."""
+        for shard in self._shards:
+            shard.supply.close()
 
     def imitate(self, on_round: OnRound = lambda: None) -> None:
         """Do what is left of cloning and DAgger."""
@@ -202,7 +213,7 @@ class Trainer:
     def _dagger(self) -> None:
         config, policy, state = self._config, self.policy, self.state
         sampler = WorldSampler(self._job.corpus, config, policy.sim, self._job.seed)
-        bank = MapBank(torch_device(self._device), sampler.packer)
+        bank = MapBank(torch_device(self._device))
         corrections = Corrections(self._scenes)
         rate, updates = config.cloning.learning_rate / 3, config.dagger.updates
         while state.dagger_rounds < config.dagger.rounds:
@@ -223,5 +234,5 @@ class Trainer:
 def _further_rank(job: TrainJob, first_round: int, threads: int, rank: Rank) -> Callable[[], None]:
     """Prepare a rank after the first, and return its work."""
     trainer = Trainer(job, rank.device)
-    trainer.take_shards(rank, first_round)
+    trainer.take_shards(rank, first_round, threads)
     return partial(trainer.reinforce, rank, threads)

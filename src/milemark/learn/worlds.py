@@ -1,7 +1,6 @@
 """Drawing the worlds of each round of training, from a corpus of any size."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from milemark.scenarios.augmentation import stretched
 from milemark.scenarios.traffic import NoTraffic, TrafficMap
 from milemark.scene import Scene
 from milemark.sim.config import SimConfig
-from milemark.sim.memory.packing import Packer
+from milemark.sim.memory.packing import PackedWorld, Packer, casting_of
 from milemark.sim.spec import WorldSpec, has_far_to_go
 
 MAX_DRAWS = 10
@@ -41,10 +40,20 @@ class Corpus(NamedTuple):
     scenarios: Sequence[int] = ()  # and which name the agents to drive; these are not `logged`
 
 
-class TrainingWorld(NamedTuple):
+class _Drawn(NamedTuple):
     spec: WorldSpec
+    earliest: int
+    latest: float
+
+
+class TrainingWorld(NamedTuple):
+    packed: PackedWorld
     earliest: int  # the steps between which an episode may start
     latest: float
+
+    @property
+    def spec(self) -> WorldSpec:
+        return self.packed.spec
 
 
 def _part(numbers: Sequence[int], shard: int, shards: int) -> Sequence[int]:
@@ -52,34 +61,32 @@ def _part(numbers: Sequence[int], shard: int, shards: int) -> Sequence[int]:
     return numbers[shard::shards] if len(numbers) >= FEWEST_TO_PART * shards else numbers
 
 
+def share_of_worlds(config: TrainConfig, parts: int) -> TrainConfig:
+    """Return the settings that give one of so many equal parts of a round's worlds."""
+    kinds = ("scenes", "replay_worlds", "generated_worlds", "scenario_worlds")
+    counts = {kind: -(-getattr(config.ppo, kind) // parts) for kind in kinds}
+    return replace(config, ppo=replace(config.ppo, **counts))
+
+
 def shard_of(corpus: Corpus, config: TrainConfig, number: int) -> tuple[Corpus, TrainConfig]:
     """Return one shard's part of the scenes, and the settings that give its share of the worlds."""
-    ppo, shards = config.ppo, config.ppo.shards
+    shards = config.ppo.shards
     own = corpus._replace(
         logged=_part(corpus.logged, number, shards),
         maps=_part(corpus.maps, number, shards),
         scenarios=_part(corpus.scenarios, number, shards),
     )
-    share = replace(
-        ppo,
-        scenes=-(-ppo.scenes // shards),
-        replay_worlds=-(-ppo.replay_worlds // shards),
-        generated_worlds=-(-ppo.generated_worlds // shards),
-        scenario_worlds=-(-ppo.scenario_worlds // shards),
-    )
-    return own, replace(config, ppo=share)
+    return own, share_of_worlds(config, shards)
 
 
 def _dealt(numbers: Sequence[int], count: int, random: np.random.Generator) -> list[int]:
-    """Draw `count` numbers, none twice until all have come up. There are none of none."""
+    """Draw `count` numbers, none twice until all have come up. Returns [] for an empty input."""
     return np.resize(random.permutation(numbers), count).tolist() if numbers and count else []
 
 
-def _shuffled_by_scene(
-    worlds: Sequence[TrainingWorld], random: np.random.Generator
-) -> list[TrainingWorld]:
+def _shuffled_by_scene(worlds: Sequence[_Drawn], random: np.random.Generator) -> list[_Drawn]:
     """Keep the worlds of a scene together, so that its map stays in the processor's cache."""
-    by_scene: dict[Scene, list[TrainingWorld]] = {}
+    by_scene: dict[Scene, list[_Drawn]] = {}
     for world in worlds:
         by_scene.setdefault(world.spec.scene, []).append(world)
     groups = list(by_scene.values())
@@ -87,35 +94,35 @@ def _shuffled_by_scene(
 
 
 class WorldSampler:
-    """Each round has scenes in self-play, single agents among replayed ones, and generated traffic.
+    """A draw has scenes in self-play, single agents among replayed ones, and generated traffic.
 
-    A round's worlds depend on the seed and its name alone. They are loaded and packed on a thread
-    of their own.
+    It depends on the seed and its name alone.
     """
 
     def __init__(self, corpus: Corpus, config: TrainConfig, sim: SimConfig, seed: int) -> None:
-        self.packer = Packer()
+        self._packer = Packer()
         self._corpus, self._config, self._sim, self._seed = corpus, config, sim, seed
         resident = max(2 * config.ppo.scenes, RESIDENT_SCENES * (not config.ppo.stretch))
         self._load = lru_cache(resident)(lambda number: corpus.loaders[number]())
         self._map = lru_cache(resident)(
-            lambda number: TrafficMap(self._load(number)[0], self.packer)
+            lambda number: TrafficMap(self._load(number)[0], self._packer)
         )
         self._generate = lru_cache(max(2 * TRAFFIC_VARIANTS, resident))(self._generate_world)
         practised = lru_cache(max(4 * config.ppo.scenario_worlds, resident))
         self._scenario, self._variant = practised(self._load_scenario), practised(self._vary)
-        self._background = ThreadPoolExecutor(1, "milemark-worlds")
-        self._drawn: dict[object, Future[list[TrainingWorld]]] = {}
-
-    def prefetch(self, name: object) -> None:
-        if name not in self._drawn:
-            self._drawn[name] = self._background.submit(self._draw, name)
 
     def draw(self, name: object) -> list[TrainingWorld]:
-        self.prefetch(name)
-        return self._drawn.pop(name).result()
+        """Return some worlds, packed for the simulator. Those that come up twice are one object."""
+        casting, packed = casting_of(self._sim), {}
+        drawn = self._draw(name)
+        for world in drawn:
+            if id(world) not in packed:
+                packed[id(world)] = TrainingWorld(
+                    self._packer.pack(world.spec, casting), *world[1:]
+                )
+        return [packed[id(world)] for world in drawn]
 
-    def _draw(self, name: object) -> list[TrainingWorld]:
+    def _draw(self, name: object) -> list[_Drawn]:
         random = np.random.default_rng(seed_of("worlds", self._seed, name))
         for _ in range(MAX_DRAWS):
             worlds = [*self._logged(random), *self._generated(random), *self._scenarios(random)]
@@ -131,7 +138,7 @@ class WorldSampler:
             f"sim.start_step {self._sim.start_step}."
         )
 
-    def _logged(self, random: np.random.Generator) -> list[TrainingWorld]:
+    def _logged(self, random: np.random.Generator) -> list[_Drawn]:
         ppo, start = self._config.ppo, self._sim.start_step
         together, alone, weights = [], [], []
         for scene, agents in map(self._load, _dealt(self._corpus.logged, ppo.scenes, random)):
@@ -142,31 +149,28 @@ class WorldSampler:
                 last = scene.agents.last_valid_step()[agents]
                 latest = first + (last - first) * LATEST_START
                 able = last - first >= min(SHORTEST_EPISODE, (scene.steps - 1) // 2 or 1)
-                for agent in agents[able].tolist():
-                    self.packer.route_of(scene, agent)
             else:
                 able = has_far_to_go(scene, start)[agents]
             if able.any():
-                self.packer.pack_scene(scene)
                 spec = WorldSpec(scene, agents[able])
                 earliest = int(first[able].min())
-                together.append(TrainingWorld(spec, earliest, scene.steps * LATEST_START))
+                together.append(_Drawn(spec, earliest, scene.steps * LATEST_START))
             turns = np.abs(heading_change(scene.agents, agents[able])) > TURN
             weights += np.where(turns, ppo.turning_weight, 1.0).tolist()
             for place in np.flatnonzero(able):
                 spec = WorldSpec(scene, agents[place : place + 1])
-                alone.append(TrainingWorld(spec, int(first[place]), latest[place]))
+                alone.append(_Drawn(spec, int(first[place]), latest[place]))
         if not alone:
             return together
         chosen = random.choice(len(alone), ppo.replay_worlds, p=np.divide(weights, sum(weights)))
         return together + [alone[place] for place in chosen]
 
-    def _scenarios(self, random: np.random.Generator) -> list[TrainingWorld]:
+    def _scenarios(self, random: np.random.Generator) -> list[_Drawn]:
         """Draw found failures and authored scenarios. Each is played whole."""
         numbers = self._corpus.scenarios if self._sim.task == "route" else ()
         count = min(self._config.ppo.scenario_worlds, WORLDS_PER_SCENARIO * len(numbers))
         return [
-            TrainingWorld(self._variant(number, int(random.integers(SCENARIO_VARIANTS))), 0, 0)
+            _Drawn(self._variant(number, int(random.integers(SCENARIO_VARIANTS))), 0, 0)
             for number in _dealt(numbers, count, random)
         ]
 
@@ -177,27 +181,23 @@ class WorldSampler:
     def _vary(self, number: int, variant: int) -> WorldSpec:
         scene, agents, _ = self._scenario(number)
         if variant:
-            routes = self.packer.pack_scene(scene).routes
+            routes = self._packer.pack_scene(scene).routes
             scene = varied(scene, np.random.default_rng(seed_of(self._seed, number, variant)))
-            self.packer.pack_scene(scene).routes = routes  # the missions are the same
-        for mission in scene.missions:
-            self.packer.route_of(scene, mission.agent)
+            self._packer.pack_scene(scene).routes = routes  # the missions are the same
         return WorldSpec(scene, agents)
 
-    def _generated(self, random: np.random.Generator) -> list[TrainingWorld]:
+    def _generated(self, random: np.random.Generator) -> list[_Drawn]:
         maps = self._corpus.maps
         specs = (
             self._generate(number, int(random.integers(-(-TRAFFIC_VARIANTS // len(maps)))))
             for number in _dealt(maps, self._config.ppo.generated_worlds, random)
         )
-        return [TrainingWorld(spec, 0, spec.scene.steps * LATEST_START) for spec in specs if spec]
+        return [_Drawn(spec, 0, spec.scene.steps * LATEST_START) for spec in specs if spec]
 
     def _generate_world(self, number: int, variant: int) -> WorldSpec | None:
         try:
-            spec = self._map(number).world(
+            return self._map(number).world(
                 self._config.traffic, seed_of(self._seed, number, variant)
             )
         except NoTraffic:  # this part of the map has too little lane
             return None
-        self.packer.pack_scene(spec.scene, has_log=False)
-        return spec

@@ -52,10 +52,11 @@ def train_ahead(workspace: Workspace, rank: Rank) -> None:
     threads = max(worker_count() // int(os.environ["LOCAL_WORLD_SIZE"]), 1)
     with code_as_surveyed(workspace, spec.name, params), joined(rank, "env://"):
         trainer = Trainer(job, rank.device, checkpoint if rank.number == 0 else None)
-        trainer.take_shards(rank, trainer.state.rounds)
+        trainer.take_shards(rank, trainer.state.rounds, threads)
         if rank.number == 0:
             trainer.imitate()
         trainer.reinforce(rank, threads)
+        trainer.close()
     if rank.number == 0:
         say("train: done. To write the policy and evaluate it, run: milemark run")
 

@@ -21,10 +21,9 @@ from milemark.sim.casting import Caster, Playable, require_vehicles
 from milemark.sim.config import SimConfig
 from milemark.sim.indices import Worlds, one_world_each, world_indices, world_mask
 from milemark.sim.launcher import Launcher, TrafficPolicy
-from milemark.sim.memory import tables
 from milemark.sim.memory.bank import MapBank
 from milemark.sim.memory.buffers import kernel_view
-from milemark.sim.memory.packing import Casting
+from milemark.sim.memory.packing import Casting, casting_of
 from milemark.sim.memory.pool import Layout, WorldPool
 from milemark.sim.observation import Observation
 from milemark.sim.perceived import Perceived, perceived_past
@@ -79,11 +78,7 @@ class Simulator:
             raise SimulatorError("Traffic needs a policy that was trained on the route task.")
         if bank is not None and bank.device != self.device:
             raise SimulatorError(f"The bank is on {bank.device}, and not on {self.device}.")
-        others = tables.FOLLOWER if self.config.traffic == "idm" else None
-        if traffic is not None:
-            others = tables.LEARNED
-        is_impaired = bool(self.config.perception_noise or self.config.occlusion)
-        self._casting = Casting(self.config.task == "route", is_impaired, others)
+        self._casting = casting_of(self.config, traffic is not None)
         self._caster = Caster(self.config)
         self._launcher = Launcher(backend, self.config, traffic)
         self._reader = ActionReader(self.config.action_bins, self.device)
