@@ -26,3 +26,7 @@ deployments:
     description: Run a list of overrides on one cache, and rank the results.
     entrypoint: flows/pipeline.py:sweep
     work_pool: *pool
+  - name: improve
+    description: Find the champion's failures, train on them, and promote what is better.
+    entrypoint: flows/pipeline.py:improve
+    work_pool: *pool

@@ -1,5 +1,7 @@
-"""The pipeline as Prefect flows: one run with a task for each stage in dvc.yaml, and a sweep."""
+"""The pipeline as Prefect flows: a run with a task for each stage in dvc.yaml, a sweep, improve."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from milemark.runner.ranking import Trial, ranking
 from milemark.runner.request import Request
 from milemark.store.workspace import Workspace
 from milemark.tracking.publish import mlflow_link
+from milemark.tracking.rounds import Round
 
 WORKSPACE = Path(__file__).resolve().parents[1]
 
@@ -33,17 +36,25 @@ def log_line(line: str) -> None:
 @task(
     cache_policy=NO_CACHE, retries=2, retry_delay_seconds=[2, 20], retry_condition_fn=worth_retrying
 )
-def reproduce(run: Launch, stage: str) -> None:
-    run.repro(["--single-item", stage], log_line)
+def step(work: Callable[[], None]) -> None:
+    work()
+
+
+def as_task(name: str, work: Callable[[], None]) -> None:
+    step.with_options(name=name, task_run_name=name)(work)
+
+
+def publish_text(key: str, lines: list[str]) -> None:
+    if lines:  # indented, it is a code block that no text from the logs can close
+        create_markdown_artifact(
+            "\n".join(f"    {line}" for line in "\n".join(lines).splitlines()), key=key
+        )
 
 
 def publish_artifacts(run: Launch) -> None:
     view = run.view()
-    for key, lines in (("funnel", run_funnel(view)), ("scores", run_scores(view))):
-        if lines:  # indented, it is a code block that no text from the logs can close
-            create_markdown_artifact(
-                "\n".join(f"    {line}" for line in "\n".join(lines).splitlines()), key=key
-            )
+    publish_text("funnel", run_funnel(view))
+    publish_text("scores", run_scores(view))
     if decision := run.journal.promotion():
         log_line(decision)
     if link := mlflow_link(run.journal):
@@ -58,7 +69,7 @@ def run_stages(workspace: Workspace, request: Request) -> dict[str, Any]:
     try:
         with open_run(workspace, request, "prefect", temporary=True, tell=log_line) as run:
             for stage in run.stages:
-                reproduce.with_options(name=stage, task_run_name=stage)(run, stage)
+                as_task(stage, partial(run.repro, ["--single-item", stage], log_line))
     finally:
         if run:
             publish_artifacts(run)
@@ -123,3 +134,20 @@ def sweep(
     if all(row[metric] is None for row in rows):
         raise MilemarkError(f"None of the {len(rows)} trials gave a value of {metric}.")
     return rows
+
+
+@flow(name="improve")
+def improve(rounds: int = 3) -> list[dict[str, Any]]:
+    """Find the champion's failures, train on them, and promote the result if it is better; for so
+    many rounds, or until nothing is gained. It goes on where a killed one stopped."""
+    from milemark.cli.improving import describe  # these import PyTorch, which takes seconds
+    from milemark.runner.improving import Improvement
+
+    def publish_round(own: Round) -> None:
+        publish_text(f"round-{own.number}", describe(own))
+        log_line(own.decision)
+
+    workspace = Workspace.at(WORKSPACE)
+    with turn(workspace, queue=True, tell=log_line):
+        improvement = Improvement(workspace, "prefect", as_task, log_line, log_line)
+        return [own.as_json() for own in improvement.run(rounds, (), publish_round)]

@@ -20,12 +20,12 @@ def work(run: StageRun) -> None:
     if earlier := os.environ.get(REUSE_VARIABLE):
         repeat_survey(Path(earlier), run.out)
         return
-    sources = source_paths(settings.sources, workspace.root)
+    sources = source_paths(settings.training_sources, workspace.root)
     validation = source_paths(settings.validation, workspace.root)
     refuse_sources_in_outputs(workspace, [*sources, *validation])
-    if not sources:
+    if not settings.sources:
         run.out.notes.append("These are synthetic demo logs: generated, not recorded.")
-        sources = [demo_logs(workspace, template_of(run.params), settings.demo)]
+        sources.insert(0, demo_logs(workspace, template_of(run.params), settings.demo))
     skip = workspace.own_paths()
     survey(sources, validation, workspace.locations, run.out, skip, is_sampled(run.params))
     release_if_cached(workspace, run.out.folder)

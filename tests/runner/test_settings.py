@@ -34,8 +34,10 @@ def test_a_new_workspace_has_every_setting_with_a_comment(tmp_path):
     assert params.keys() - read == {
         "sources",
         "validation",
+        "failures",
         "demo",  # these are the survey's, which always runs
-        "promote",  # and this changes no output
+        "promote",
+        "improve",  # and these two change no output
     }
 
 

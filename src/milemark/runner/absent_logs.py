@@ -37,8 +37,8 @@ def _obstacle(workspace: Workspace, params: dict[str, Any], forced: Collection[s
     if (surveyed := surveyed_hashes(survey, "cache")) and surveyed[1] != users_code:
         return "a plug-in that made it has changed"
     skip = workspace.own_paths()
-    for key in ("sources", "validation"):
-        for source in filterfalse(is_absent, source_paths(params[key], workspace.root)):
+    for key in ("sources", "validation", "failures"):
+        for source in filterfalse(is_absent, source_paths(params.get(key, []), workspace.root)):
             if not is_as_surveyed(
                 source, key == "validation", survey, workspace.locations, skip, is_sampled(params)
             ):

@@ -90,13 +90,13 @@ class NewSettings:
     @property
     def sources(self) -> list[Source]:
         """All sources, those for validation too."""
-        names = [*self.settings.sources, *self.settings.validation]
+        names = [*self.settings.training_sources, *self.settings.validation]
         return source_paths(names, self._workspace.root)
 
     @property
     def changes_sources(self) -> bool:
-        keys = ("sources", "validation")
-        return any(self._after[key] != self._before.get(key, []) for key in keys)
+        keys = ("sources", "validation", "failures")
+        return any(self._after.get(key, []) != self._before.get(key, []) for key in keys)
 
     def _apply_sources(self, request: Request) -> None:
         root = self._workspace.root

@@ -14,6 +14,7 @@ from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig, RolloutConfig
 from milemark.readers.storage.urls import parse_source
 from milemark.scenarios.demo.config import DemoConfig
+from milemark.settings.improving import ImproveConfig
 from milemark.settings.promotion import PromoteConfig
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import observation_groups
@@ -33,18 +34,23 @@ class CommonSettings:
     seed: int = 0
     demo: Any  # the settings of the template's generator
 
+    @property
+    def training_sources(self) -> tuple[str, ...]:
+        return self.sources
+
     def __post_init__(self) -> None:
         check_range("seed", self.seed, 0, 2**63 - 1)
         if self.validation and not self.sources:
             raise SettingError("A validation source needs a source to train on as well.")
-        if "" in (*self.sources, *self.validation):
+        if "" in (*self.training_sources, *self.validation):
             raise SettingError("A source is the empty text. Give a file or a folder.")
-        for name in (*self.sources, *self.validation):
+        for name in (*self.training_sources, *self.validation):
             parse_source(name)  # refuses an address that holds credentials
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(CommonSettings):
+    failures: tuple[str, ...] = ()  # further sources, which `improve` has found
     demo: DemoConfig = field(default_factory=DemoConfig)
     cache: CacheConfig = field(default_factory=CacheConfig)
     filter: FilterConfig = field(default_factory=FilterConfig)
@@ -53,6 +59,11 @@ class Settings(CommonSettings):
     train: TrainConfig = field(default_factory=TrainConfig)
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)
     promote: PromoteConfig = field(default_factory=PromoteConfig)
+    improve: ImproveConfig = field(default_factory=ImproveConfig)
+
+    @property
+    def training_sources(self) -> tuple[str, ...]:
+        return *self.sources, *self.failures
 
     def __post_init__(self) -> None:
         super().__post_init__()
