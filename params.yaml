@@ -1,6 +1,7 @@
 # Everything that changes results. Edit it, or use `milemark run --set KEY=VALUE`.
 sources: []                 # log files or folders; with none, synthetic demo logs
 validation: []              # logs to score on; with none, a share of the sources
+failures: []                # further sources to train on, which `milemark improve` adds
 seed: 0                     # of the action noise and of training; splits do not depend on it
 
 demo:
@@ -223,3 +224,9 @@ promote:                    # what a held-out policy needs in log replay to beco
   min_agents: 100           # scored, and shared with the champion's evaluation
   min_success: 0.8          # and no less than the champion on those
   max_at_fault_collision: 0.05 # share of the agents
+
+improve:                    # the rounds of `milemark improve`
+  agents: 800               # of the training side, that a round searches for failures
+  rollouts: 256             # for each agent, there and in the trial
+  trial_agents: 200         # of the validation side, whose search is part of the verdict
+  patience: 2               # rounds in a row without a promotion, after which it stops

@@ -125,7 +125,7 @@ def test_a_failure_of_a_validation_scene_is_never_practised(tmp_path, has_valida
     milemark.write(found, tmp_path / "found")
     settings = [
         f"failures=[{tmp_path / 'found'}]",
-        "cache.features=[]",
+        "cache.features=[ego_future]",
         "filter.validation_share=0.5",
     ]
     outputs = Pipeline(tmp_path / "w", [tmp_path / "logs"], held, settings).run("filter").outputs
@@ -133,6 +133,7 @@ def test_a_failure_of_a_validation_scene_is_never_practised(tmp_path, has_valida
     trained_on = {corpus.loaders[number]()[0].id for number in corpus.logged}
     assert 0 < len(trained_on) < len(logs)
     assert {corpus.loaders[n]()[0].derived_from for n in corpus.scenarios} == trained_on
+    assert set(milemark.FeatureDataset(tmp_path / "w").scene_ids) == trained_on  # nor imitated
 
 
 def test_changes_are_of_those_that_both_were_tried_on():

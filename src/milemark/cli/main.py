@@ -288,6 +288,22 @@ def search(
 
 
 @app.command()
+def improve(
+    rounds: Annotated[int, typer.Option(metavar="N", help="It may stop sooner.")] = 3,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the champion's failures, train on them, and promote the result if it is better."""
+    from milemark.cli import improving
+
+    done = improving.improve(_workspace(), rounds, overrides or [], as_json)
+    if as_json:
+        print(json.dumps([own.as_json() for own in done], indent=2))
+    else:
+        _print(improving.closing_lines(done))
+
+
+@app.command()
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help=EVALUATION_HELP)],
     b: Annotated[str, typer.Argument(metavar="B", help="Likewise. Differences are B less A.")],

@@ -48,6 +48,7 @@ _REASONS: dict[int, Reason] = {
     Verdict.COUNTS: Reason.SAME_FAMILY,  # until it is chosen and replayed
 }
 MOST_REPLAYS = 3  # of one family's crashes
+AGENTS_PER_NEAR_MISS = 8  # nearly all have one, and those would drown the failures
 _NOWHERE = np.array([ABSENT, *[0] * (MOVING - 1)], np.float32)
 
 
@@ -152,10 +153,8 @@ class Searcher:
                 for (own, site, crashes), counts in zip(waiting, counted, strict=True)
                 if not counts and crashes[1:]
             ]
-        for number, strategy in strategies.items():
-            if self._config.near_misses and strategy.near_miss and not searched[number].found:
-                scene = edited_scene(strategy.site, strategy.near_miss)
-                searched[number].near_miss = replace(scene, id=f"{scene.id}~near")
+        if self._config.near_misses:
+            _keep_near_misses([(searched[number], own) for number, own in strategies.items()])
         return searched
 
     def _batches(
@@ -282,6 +281,15 @@ class Searcher:
             is_robust=crash.is_robust,
         )
         return Found(failure, scene, other, stage.route, world, escape)
+
+
+def _keep_near_misses(agents: list[tuple[Searched, Strategy]]) -> None:
+    """Give a scene to those agents without a failure that came nearest to one."""
+    spared = sorted((pair for pair in agents if not pair[0].found), key=lambda p: p[1].nearest)
+    for own, strategy in spared[: -(-len(agents) // AGENTS_PER_NEAR_MISS)]:
+        if strategy.near_miss:
+            scene = edited_scene(strategy.site, strategy.near_miss)
+            own.near_miss = replace(scene, id=f"{scene.id}~near")
 
 
 def _driven_states(sim: Simulator) -> list[Array]:

@@ -37,6 +37,13 @@ def _demonstrated(index: pa.Table, selection: Path) -> pa.Table:
     return index.filter(pc.is_in(tracks, pa.array(kept, pa.string())))
 
 
+def _with_logs(index: pa.Table, selection: Path) -> pa.Table:
+    """Leave out found failures and authored scenarios, whose egos have no future to imitate."""
+    rows = read_selection(selection)
+    left_out = [row.scene for row in rows if row.named and not row.demonstrations]
+    return index.filter(pc.invert(pc.is_in(index["scene"], pa.array(left_out, pa.string()))))
+
+
 class FeatureDataset(Dataset[dict[str, Any]]):
     """One sample for each agent and anchor: `scene_id`, `step` and the builders' tensors.
 
@@ -53,7 +60,8 @@ class FeatureDataset(Dataset[dict[str, Any]]):
         if split != "all":
             (selection,) = checked_outputs(workspace, f"filter/{SELECTION_FILE}")
             index = index.filter(pc.is_in(index["scene"], scenes_of(selection, Split(split))))
-            index = index if index["agent"].null_count else _demonstrated(index, selection)
+            has_egos = index["agent"].null_count
+            index = _with_logs(index, selection) if has_egos else _demonstrated(index, selection)
         if not len(index):
             raise MilemarkError(
                 f"The split {split!r} of {Path(workspace).absolute()} has no features. See "

@@ -4,17 +4,17 @@ The command line and the Prefect flow share this. Every step can be done again a
 searches keep their batches, DVC its outputs, and training its checkpoint.
 """
 
+import json
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
 
-import msgspec
-
 from milemark.base.errors import MilemarkError, SettingError
 from milemark.base.files import link_or_copy, remove_tree, written_aside
 from milemark.base.hashing import file_hash, seed_of
+from milemark.base.plugins import load_plugin
 from milemark.base.state import read_state, write_state
 from milemark.falsification.config import SearchConfig
 from milemark.pipeline.changes import FOUND_AGAIN, objection
@@ -22,6 +22,7 @@ from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.improving import Searches, drive_again, trial
 from milemark.pipeline.search import check_task
 from milemark.runner.dvc_store import dvc
+from milemark.runner.graph import read_graph
 from milemark.runner.launch import Launch, Tell, open_run
 from milemark.runner.request import NewSettings, Request
 from milemark.settings.sections import Settings
@@ -138,7 +139,11 @@ class Improvement:
         self, request: Request, before_scoring: Callable[[Launch], None] | None = None
     ) -> str:
         """Run a step for each stage, and return the run's id."""
-        with open_run(self._workspace, request, self._launcher, tell=self._tell) as run:
+        # With or without overrides, those that a flow left are undone, and these are saved.
+        undoes = not request.overrides
+        with open_run(
+            self._workspace, request, self._launcher, temporary=undoes, tell=self._tell
+        ) as run:
             for stage in run.stages:
                 if stage == "evaluate" and before_scoring:
                     self._perform("trial", partial(before_scoring, run))
@@ -149,6 +154,8 @@ class Improvement:
     def _driver(self, file: Path) -> DriverSpec:
         subject = DriverSpec.trained(file)._replace(lattice=self._settings.evaluate.lattice)
         check_task(subject)
+        if subject.features:  # a user's planner; a flow's current folder need not be the workspace
+            load_plugin(subject.name, "The driver's file", self._workspace.root)
         return subject
 
     def _searches(self) -> Searches:
@@ -168,10 +175,7 @@ class Improvement:
                 )
                 self._save()
                 return
-            failures = msgspec.json.encode([*dict.fromkeys([*self._settings.failures, own.source])])
-            request = Request(
-                overrides=[f"failures={failures.decode()}", f"train.start_from={uri}"]
-            )
+            request = self._training_request(own.source, uri)
             own.run = self._run_pipeline(request, partial(self._try, own, champion))
         with open_mlflow(self._workspace.state) as log:
             registry = log.registry
@@ -181,9 +185,20 @@ class Improvement:
                     f"MLflow has no verdict on the policy of round {own.number}. Mend what the "
                     "warning above names, and run improve again."
                 )
-            own.candidate, own.promoted = version, version == registry.champion()
+            own.candidate, own.promoted = version, own.champion != version == registry.champion()
+        if version == own.champion:
+            decision = (
+                f"Training on the failures gave version {version} again, so nothing is gained."
+            )
         own.decision = decision
         self._save()
+
+    def _training_request(self, source: str, champion: str) -> Request:
+        """Add a source. Milemark's own `train` also goes on from the champion."""
+        failures = json.dumps([*dict.fromkeys([*self._settings.failures, source])])
+        goes_on = read_graph(self._workspace)["train"].is_milemarks
+        start = [f"train.start_from={champion}"] if goes_on else []
+        return Request(overrides=[f"failures={failures}", *start])
 
     def _find(self, own: Round, champion: DriverSpec) -> None:
         """Search the training side, and put what is found under DVC as the round's source."""
