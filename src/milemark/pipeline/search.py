@@ -54,12 +54,17 @@ _RESULT_FILE = "result.msgpack"
 class Batch(msgspec.Struct):
     """What came of one task's agents."""
 
-    rows: list[Row]  # of each track, and of each rollout that crashed
+    # The `Row` of each track, and of each rollout that crashed. msgspec cannot read that type.
+    stored_rows: list[tuple[str, str, str, Reason | None, str, int]]
     rollouts: int
     unjudged: dict[Reason, int]  # rollouts with no crash to judge, which have no row
     failures: dict[str, Failure]  # by the id of their rollout
     clips: list[Clip]
     near_misses: list[str]  # the ids of their scenes
+
+    @property
+    def rows(self) -> list[Row]:
+        return [Row(Unit(unit), *rest) for unit, *rest in self.stored_rows]
 
     @property
     def files(self) -> list[str]:
@@ -122,7 +127,7 @@ def _search_task(
     near_misses = [own.near_miss for own in searched if own.near_miss]
     start = subject.sim.start_step
     batch = Batch(
-        rows=rows + [row for own in searched for row in _rows(own)],
+        stored_rows=[*rows, *(row for own in searched for row in _rows(own))],
         rollouts=searcher.rollouts,
         unjudged=dict(sum((own.unjudged for own in searched), Counter())),
         failures={f"{own.track}#{number}": found.failure for own, number, found in kept},
