@@ -12,6 +12,7 @@ from milemark.drivers.routes import LoggedRoutes
 from milemark.features.building import Builders
 from milemark.features.config import FeatureConfig
 from milemark.features.frame import Frame
+from milemark.filters.controlled import controlled_agents
 from milemark.pipeline.cache import reading
 from milemark.readers.waymo_scenario import decode
 from milemark.scene import MapKind, SignalState
@@ -232,3 +233,11 @@ def test_an_empty_split_or_a_missing_stage_is_an_error(tmp_path):
     assert run.run("filter").counts["cache"]["feature"] == count(0, 0)
     with pytest.raises(MilemarkError, match=r"cache\.features"):
         FeatureDataset(tmp_path / "w")
+
+
+def test_every_demo_car_is_on_the_drivable_area(demo_scenes):
+    for log in demo_scenes:
+        config = FeatureConfig(features=("drivable_area",), area_cells=1)
+        builders = Builders(config.features)
+        for agent in controlled_agents(log):
+            assert builders(Frame(log, agent, 0, config))["drivable_area"].all()

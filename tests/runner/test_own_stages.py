@@ -4,9 +4,14 @@ import re
 from dataclasses import dataclass
 
 import pytest
+import torch
 
+import milemark
 from milemark import MilemarkError
+from milemark.base.hashing import file_hash
+from milemark.learn.policy_file import read_policy_file
 from milemark.ledger.accounting import read_rows
+from milemark.pipeline.held_out import was_trained_on
 from milemark.runner import pipeline_files, runs
 from milemark.runner.commands import recorded
 from milemark.runner.create import create_workspace, init_workspace
@@ -18,6 +23,9 @@ from milemark.runner.stage import perform
 from milemark.settings.params import load_params
 from milemark.settings.schema import plain
 from milemark.tracking.records import Journal, Owner, Status, Summary
+from support.logs import convoy, street
+from support.protos import write_records
+from support.stages import Pipeline
 
 MINE = """
   # Counts what matters to us.
@@ -176,3 +184,35 @@ def test_a_skipped_stage_is_up_to_date_until_its_script_or_settings_change(works
     (workspace.root / "mine.py").write_text("first")
     NewSettings(workspace, Request(overrides=["mine.least=3"])).save()
     assert status() is None
+
+
+class Counter(torch.nn.Module):
+    features = ()
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("trainings", torch.zeros(()))
+
+
+def test_a_planner_goes_on_from_its_parent_and_remembers_what_both_trained_on(tmp_path):
+    def work(stage):
+        planner = stage.parent() or Counter()
+        planner.trainings += 1
+        stage.save_planner(planner)
+
+    def trained(name, log, settings=()):
+        source = write_records(tmp_path / f"{name}.tfrecord", log)
+        own = Pipeline(tmp_path / name, [source], settings=settings).run("filter").workspace
+        deps = "outputs/cache, outputs/filter, outputs/survey/train.source]\n"
+        train = TRAIN.replace("outputs/cache]\n", f"{deps}    params: [sim, train.start_from]\n")
+        own.graph.write_text(re.sub(r"  train:\n(    .*\n)+", train, own.graph.read_text()))
+        perform(own, read_graph(own)["train"], *adapted(work), Summary())
+        return own.outputs / "train/policy.safetensors", next(iter(milemark.read(source)))
+
+    first, old = trained("first", street("a"))
+    second, new = trained("second", convoy("b", 9), [f"train.start_from={first}"])
+    assert milemark.load_planner(second).trainings == 2
+    assert read_policy_file(second).about["parent"] == file_hash(first)
+    groups = [read_policy_file(file).training_groups for file in (first, second)]
+    seen = [was_trained_on(log, own) for own in groups for log in (old, new)]
+    assert seen == [True, False, True, True]

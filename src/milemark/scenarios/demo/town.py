@@ -106,7 +106,7 @@ def _lanes(town: Town, arm: Arm, count: int, *, inbound: bool) -> list[Feature]:
 def _median(arm: Arm) -> Array:
     """The kerb around a strip that divides a road. No other kerb is right beside a lane."""
     left, right = (arm.beside(side * MEDIAN_WIDTH / 2)[MEDIAN_SETBACK:] for side in (1, -1))
-    return np.concatenate([right, left[::-1], right[:1]])
+    return np.concatenate([left, right[::-1], left[:1]])  # clockwise, with the road on its left
 
 
 def _allowed(turn: int, lane: int, arms: int, lanes: int) -> bool:
