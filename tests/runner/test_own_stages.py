@@ -25,7 +25,7 @@ from milemark.settings.schema import plain
 from milemark.tracking.records import Journal, Owner, Status, Summary
 from support.logs import convoy, street
 from support.protos import write_records
-from support.stages import Pipeline
+from support.stages import SMALL_PPO, Pipeline
 
 MINE = """
   # Counts what matters to us.
@@ -210,7 +210,7 @@ def test_a_planner_goes_on_from_its_parent_and_remembers_what_both_trained_on(tm
         return own.outputs / "train/policy.safetensors", next(iter(milemark.read(source)))
 
     first, old = trained("first", street("a"))
-    second, new = trained("second", convoy("b", 9), [f"train.start_from={first}"])
+    second, new = trained("second", convoy("b", 9), [f"train.start_from={first}", *SMALL_PPO])
     assert milemark.load_planner(second).trainings == 2
     assert read_policy_file(second).about["parent"] == file_hash(first)
     groups = [read_policy_file(file).training_groups for file in (first, second)]
