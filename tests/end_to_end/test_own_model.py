@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 from PIL import Image
 
-from support.commands import environment, query
+from support.commands import environment, output_of, query
 from support.real_data import ROOT
 
 TINY = ["demo.scenes=12", "cache.anchor_stride=15", "imitation.epochs=12", "imitation.width=64"]
@@ -23,7 +23,7 @@ PLAIN = """
 """
 
 
-def test_the_labs_model_goes_from_init_to_a_promoted_version(tmp_path):
+def test_the_labs_model_goes_from_init_to_a_promoted_version(tmp_path, monkeypatch):
     def shell(script, folder):
         env = environment({"MILEMARK": str(ROOT), "MILEMARK_WORKERS": "1"})
         done = subprocess.run(["sh", "-ec", script], cwd=folder, env=env, capture_output=True)
@@ -50,6 +50,8 @@ def test_the_labs_model_goes_from_init_to_a_promoted_version(tmp_path):
     assert (scores["driver"], scores["held_out"]) == ("imitation:Planner", True)
     assert scores["log_replay"]["ade"] < 0.7 * scores["baselines"]["blind"]["log_replay"]["ade"]
     assert "success" in shell(compare, lab)
+    monkeypatch.chdir(lab)
+    assert "short_future" in output_of("runs", query(lab, "select id from runs")[0][0])
 
     rows = query(lab, "select stage, status, metrics, settings, mlflow_run_id from stage_runs")
     assert {row[0] for row in rows if row[1] == "finished" and row[4]} == {

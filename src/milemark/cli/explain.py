@@ -76,5 +76,5 @@ def explain(view: RunView, name: str) -> list[str]:
         lines += [[stage, f"{row.unit} {row.id}", _verdict(row), row.detail] for row in rows]
         lines += _children(stage, children.get(stage, []))
         if record is None:
-            lines.append([stage, "", "not run", ""])
+            lines.append([stage, "", view.absence(stage), ""])
     return [line.rstrip() for line in table(lines, left=4)]

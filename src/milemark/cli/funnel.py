@@ -163,7 +163,7 @@ _SCORE_LINES = {DRIVING.name: score_lines, TRACES.name: _trace_score_lines}
 def run_funnel(view: RunView) -> list[str]:
     stages = {name: record.summary.counts if record else {} for name, record in view.stages.items()}
     notes = {
-        name: "not run" if record is None else record.status.replace("_", " ")
+        name: view.absence(name) if record is None else record.status.replace("_", " ")
         for name, record in view.stages.items()
         if record is None or record.status is not Status.FINISHED
     }

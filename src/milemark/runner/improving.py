@@ -194,9 +194,9 @@ class Improvement:
         self._save()
 
     def _training_request(self, source: str, champion: str) -> Request:
-        """Add a source. Milemark's own `train` also goes on from the champion."""
+        """Add a source. A `train` that reads `train.start_from` also goes on from the champion."""
         failures = json.dumps([*dict.fromkeys([*self._settings.failures, source])])
-        goes_on = read_graph(self._workspace)["train"].is_milemarks
+        goes_on = {"train", "train.start_from"} & {*read_graph(self._workspace)["train"].params}
         start = [f"train.start_from={champion}"] if goes_on else []
         return Request(overrides=[f"failures={failures}", *start])
 

@@ -37,6 +37,14 @@ class RunView:
     def records(self) -> list[StageRecord]:
         return [record for record in self.stages.values() if record]
 
+    def absence(self, stage: str) -> str:
+        """Say why a stage has no record. A bare DVC does not tell which plain commands it ran."""
+        is_plain = not read_lineage(self.workspace.outputs / stage)
+        is_unseen = (
+            self.run.launcher == "dvc" and not read_graph(self.workspace)[stage].is_milemarks
+        )
+        return "not recorded" if is_plain and is_unseen else "not run"
+
     def counts(self) -> dict[str, object]:
         return {
             record.stage: record.summary.counts for record in self.records if record.summary.counts

@@ -52,7 +52,7 @@ def past_run(connection: sa.Connection, name: str) -> PastRun:
     counts: dict[str, dict[str, Any]] = {stage: {} for stage in stages}
     for row in sorted(
         rows(schema.counts),
-        key=lambda row: (list(Unit).index(row["unit"]), -row["count"], row["reason"]),
+        key=lambda row: ([*Unit, row["unit"]].index(row["unit"]), -row["count"], row["reason"]),
     ):
         count = counts[row["stage"]].setdefault(
             row["unit"], {"in": 0, "kept": 0, "dropped": {}, "failed": {}}
