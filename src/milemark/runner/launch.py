@@ -20,6 +20,7 @@ from milemark.base.progress import TERMINAL_VARIABLE, say
 from milemark.execution.executor import worker_count
 from milemark.readers.sources import check_exists, is_absent
 from milemark.runner import processes, runs
+from milemark.runner.compile_ahead import compiling_ahead
 from milemark.runner.create import configure_dvc
 from milemark.runner.dvc_repair import purge_damaged, recover_dvc
 from milemark.runner.foreign_files import refuse_sources_in_outputs
@@ -31,6 +32,7 @@ from milemark.runner.processes import REUSE_VARIABLE
 from milemark.runner.request import NewSettings, Request
 from milemark.settings.saved import describe_temporary, undo_temporary
 from milemark.settings.schema import plain
+from milemark.settings.templates import template_of
 from milemark.store.outputs import has_output, is_intact
 from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import OFFLINE
@@ -267,8 +269,10 @@ def open_run(
         force_stage(workspace, stage)
     journal = Journal.begin(workspace.state, launcher, processes.this_process(), plain(new.params))
     status = Status.INTERRUPTED
+    rehearsal = template_of(new.params).rehearsal if "rollout" in stages else None
     try:
-        yield Launch(workspace, journal, stages, environment)
+        with compiling_ahead(rehearsal, journal):
+            yield Launch(workspace, journal, stages, environment)
         status = Status.FINISHED
     except Exception:
         status = Status.FAILED

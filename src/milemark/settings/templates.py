@@ -32,6 +32,7 @@ class Template:
     headlines: tuple[str, ...]  # of evaluate's metrics; the first that a run has stands for it
     lineage: Mapping[str, str]  # the outputs that a policy descends from, by label
     presets: PresetTable = field(default_factory=dict)
+    rehearsal: str | None = None  # module:function, which compiles the simulator's kernels
     plugins: Callable[[Any], list[Plugin]] = lambda settings: []
     # A hash of what the cache may go by besides the files' names and contents, if anything.
     surroundings: Callable[[Any, list[Path]], str] = lambda settings, paths: ""
@@ -108,6 +109,7 @@ DRIVING = Template(
         "source files": "survey/files.parquet",
     },
     presets=DRIVING_PRESETS,
+    rehearsal="milemark.pipeline.rehearsal:rehearse",
     plugins=_driving_plugins,
     surroundings=_driving_surroundings,
 )

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import numba
 import numpy as np
 import torch
 
 from milemark.base.arrays import Array
+from milemark.jit.sharing import entry_point
 from milemark.sim.backends import cpu_kernels
 from milemark.sim.backends.protocol import Pass, PassScratch, Sizes
 from milemark.sim.backends.threads import Job, ThreadPool, job_of
@@ -75,7 +75,7 @@ class CpuBackend:
 
     def _compiled(self, kernel: Any, *example: object) -> Callable[..., None]:
         if kernel not in self._entry_points:
-            self._entry_points[kernel] = kernel.compile(tuple(map(numba.typeof, example)))
+            self._entry_points[kernel] = entry_point(kernel, *example)
         return self._entry_points[kernel]
 
     def _job(self, layout: Layout, only: Array | None) -> Job:
