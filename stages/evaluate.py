@@ -1,5 +1,7 @@
 """Evaluate: score the policy in closed loop on the validation scenes, beside the baselines."""
 
+from functools import cache, partial
+
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.driving_report import write_driving_report
@@ -16,6 +18,8 @@ def work(run: StageRun) -> None:
     config = run.setting("evaluate", EvaluateConfig)
     policy = run.input("outputs/train/policy.safetensors")
     subject = DriverSpec.trained(policy)._replace(lattice=config.lattice)
+    folder = run.out.folder / SEARCH_FOLDER
+    search = cache(partial(search_sample, scenes, selection, subject, config.search_agents, folder))
     scores = evaluate(
         scenes_folder=scenes,
         selection=selection,
@@ -25,11 +29,10 @@ def work(run: StageRun) -> None:
         config=config,
         out=run.out,
         baselines_folder=run.workspace.baselines,
+        meanwhile=search,
     )
-    folder = run.out.folder / SEARCH_FOLDER
-    found = search_sample(scenes, selection, subject, config.search_agents, folder)
     accounts = read_accounts(run.accounts())
-    write_driving_report(accounts, scores, scenes, subject, config, run.out, found)
+    write_driving_report(accounts, scores, scenes, subject, config, run.out, search())
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from milemark.metrics import braking, closed_loop, endurance
 from milemark.metrics.record import Record
 from milemark.metrics.rows import read_rows
 from milemark.pipeline import evaluation, evaluation_batch
+from milemark.pipeline.evaluation_totals import even_batches
 from milemark.scene import AgentKind
 from support.logs import KERBS, LANES, UNSEEN_LANES, car, convoy, scenario, scene
 from support.protos import write_records
@@ -223,6 +224,17 @@ def test_a_selected_track_that_is_not_there_is_named():
 def test_from_python_bad_input_is_named(scenes, driver, config, message):
     with pytest.raises(MilemarkError, match=message):
         milemark.evaluate(scenes, driver, config, settings=NO_ENDURANCE)
+
+
+@pytest.mark.parametrize(
+    ("scenes", "worlds", "sizes"),
+    [(16, 0, [16]), (17, 0, [8, 9]), (40, 1, [13, 13, 14]), (10, 10, [5, 5]), (2, 80, [1, 1])],
+)
+def test_batches_are_even_and_long_endurance_makes_more_of_them(scenes, worlds, sizes):
+    jobs = [evaluation_batch.Assignment(n, [], {}, False, worlds) for n in range(scenes)]
+    cut = even_batches(jobs)
+    assert [len(batch) for batch in cut] == sizes
+    assert [job for batch in cut for job in batch] == jobs
 
 
 def test_auto_takes_a_gpu_only_for_a_large_network_on_many_scenes(monkeypatch):

@@ -24,6 +24,21 @@ def test_a_killed_worker_is_a_transient_error_and_leaves_no_other_behind(monkeyp
     assert set(multiprocessing.active_children()) <= before
 
 
+def test_the_caller_works_meanwhile_only_beside_workers_that_have_tasks(monkeypatch):
+    def tasks():
+        for number in range(9):
+            events.append("task")
+            yield -number
+
+    monkeypatch.setenv("MILEMARK_WORKERS", "2")
+    for useful, before in ((2, [6]), (1, [])):
+        events = []
+        with Executor(useful) as workers:
+            results = workers.map(abs, tasks(), partial(events.append, "meanwhile"))
+            assert list(results) == list(range(9))
+        assert [place for place, event in enumerate(events) if event == "meanwhile"] == before
+
+
 @pytest.fixture(scope="module")
 def dask(tmp_path_factory):
     """A cluster with one worker. The last test that uses it kills it."""

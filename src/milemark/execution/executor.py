@@ -6,8 +6,9 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from itertools import islice
 from typing import Self, TypeVar
 
 from milemark.base.code_watch import check_code
@@ -17,6 +18,7 @@ from milemark.execution.cluster import Cluster
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+TASKS_AHEAD = 3  # for each worker
 
 
 class WorkerLost(TransientError):
@@ -79,22 +81,37 @@ class Executor:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
 
-    def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-        """Like `map`, with only a few tasks ahead of the consumer, so memory stays bounded."""
-        for result in self._results(work, tasks):
+    def map(
+        self,
+        work: Callable[[Task], Result],
+        tasks: Iterable[Task],
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Iterator[Result]:
+        """Like `map`, with only a few tasks ahead of the consumer, so memory stays bounded.
+
+        If there are workers, `meanwhile` is called here once they have their first tasks.
+        """
+        for result in self._results(work, iter(tasks), meanwhile):
             check_code(loaded_too=self._pool is not None)
             yield result
 
-    def _results(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    def _results(
+        self,
+        work: Callable[[Task], Result],
+        tasks: Iterator[Task],
+        meanwhile: Callable[[], object] | None,
+    ) -> Iterator[Result]:
         if self._pool is None:
             yield from map(work, tasks)
             return
-        ahead: deque[Future[Result]] = deque()
         try:
+            first = islice(tasks, TASKS_AHEAD * self._workers)
+            ahead = deque(self._pool.submit(work, task) for task in first)
+            if meanwhile:
+                meanwhile()
             for task in tasks:
                 ahead.append(self._pool.submit(work, task))
-                if len(ahead) > 3 * self._workers:
-                    yield ahead.popleft().result()
+                yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()
         except BrokenProcessPool as error:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -31,8 +32,8 @@ from milemark.pipeline.baseline_store import (
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.evaluation_batch import Assignment, drive_stored_batch
-from milemark.pipeline.evaluation_totals import NO_ENDURANCE, SCENES_PER_TASK, Totals, rows_of
-from milemark.pipeline.output import Output, batched
+from milemark.pipeline.evaluation_totals import NO_ENDURANCE, Totals, even_batches, rows_of
+from milemark.pipeline.output import Output
 from milemark.scene import track_id
 from milemark.sim.backends.devices import choose_device
 from milemark.store.rollouts import ROLLOUTS, ROLLOUTS_FILE
@@ -42,7 +43,7 @@ from milemark.store.tags import read_tags
 from milemark.viz.clips import CLIPS_FILE, clip_writer
 from milemark.viz.figures import MODES, SCORES_FILE, drivers_of, key_figures
 
-SCENES_PER_WORKER = 24
+SCENES_PER_WORKER = 24  # a world of endurance counts as one
 # A GPU takes the place of all workers, and speeds up only the network and the simulator, on
 # batches of about a hundred rows. It pays from about this many weights for each worker.
 GPU_WEIGHTS_PER_WORKER = 2_000_000
@@ -157,6 +158,7 @@ def _drive_all(
     config: EvaluateConfig,
     store: BaselineStore | None,
     out: Output,
+    meanwhile: Callable[[], object] | None,
 ) -> Totals:
     device = evaluation_device(len(work), subject.weights())
     totals, reused = Totals(subject, config), set()
@@ -164,7 +166,7 @@ def _drive_all(
         drive_stored_batch, subject=subject, wanted=config.slice, device=device, store=store
     )
     with (
-        Executor(len(work) // SCENES_PER_WORKER, here=device != "cpu") as executor,
+        Executor(0, here=device != "cpu") as executor,
         pq.ParquetWriter(out.folder / AGENTS_FILE, OUTCOMES, compression="zstd") as rows,
         pq.ParquetWriter(
             out.folder / ROLLOUTS_FILE,
@@ -176,9 +178,13 @@ def _drive_all(
         clip_writer(out.folder / CLIPS_FILE) as add_clips,
     ):
         for number, jobs in enumerate(totals.rounds(work)):
-            batches = list(batched(jobs, SCENES_PER_TASK))
+            batches = even_batches(jobs)
+            if device == "cpu":
+                size = sum(1 + job.endurance_worlds for job in jobs)
+                executor.grow(min(size // SCENES_PER_WORKER, len(batches)))
             progress = Progress("evaluate", len(jobs), "more maps" if number else "scenes")
-            for batch, driven in zip(batches, executor.map(drive, batches), strict=True):
+            results = executor.map(drive, batches, None if number else meanwhile)
+            for batch, driven in zip(batches, results, strict=True):
                 totals.add(driven)
                 out.ledger.extend(driven.undriven)
                 _account_tracks(driven.results[subject.label], out)
@@ -250,17 +256,19 @@ def evaluate(
     config: EvaluateConfig,
     out: Output,
     baselines_folder: Path | None = None,
+    meanwhile: Callable[[], object] | None = None,
 ) -> dict[str, Any]:
     """Score a driver, and return what is written to SCORES_FILE.
 
     The baselines' results are kept in `baselines_folder`, and taken from there if they can be.
+    If worker processes drive, this one calls `meanwhile`.
     """
     store = SceneStore(scenes_folder)
     sampled, work = choose_work(store, selection, tags_file, filter_ledger, config, out)
     if config.endurance_worlds and subject.sim.task == "route" and not subject.can_endure():
         out.notes.append(NO_ENDURANCE)
     kept = BaselineStore(baselines_folder) if baselines_folder else None
-    totals = _drive_all(work, subject, config, kept, out)
+    totals = _drive_all(work, subject, config, kept, out, meanwhile)
     assumed = store.index["id"].filter(store.index["assumed_sizes"]).to_pylist()
     logged = {job.scene.id for job in work if job.agents != []}
     scores = totals.scores(len(sampled), len(logged.intersection(assumed)))

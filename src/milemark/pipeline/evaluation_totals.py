@@ -1,7 +1,9 @@
 """Planning an evaluation's batches, and adding them up into its scores."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +27,7 @@ from milemark.store.scenes import SceneRef
 from milemark.viz.figures import SHIELD_PARTS
 
 VERSION = 4  # of the scores
-SCENES_PER_TASK = 16
+SCENES_PER_TASK, WORLDS_PER_TASK = 16, 50  # the worlds are those of endurance
 WORLDS_PER_ASSIGNMENT = 50  # of endurance, at most, which bounds a batch's memory
 NO_ENDURANCE = (
     "Endurance is not scored: the planner keeps state, since it has `reset`, and it has no "
@@ -37,6 +39,14 @@ def conditions_of(subject: DriverSpec, config: EvaluateConfig) -> dict[str, Any]
     """Return what an evaluation asks of its driver, by setting."""
     traffic = {"--traffic": subject.traffic.identity()} if subject.traffic else {}
     return sim_conditions(subject.sim) | {"evaluate.agents": config.agents} | traffic
+
+
+def even_batches(jobs: Sequence[Assignment]) -> list[list[Assignment]]:
+    """Cut assignments into the batches that are driven together, of as many scenes each."""
+    worlds = sum(job.endurance_worlds for job in jobs)
+    count = min(math.ceil(max(len(jobs) / SCENES_PER_TASK, worlds / WORLDS_PER_TASK)), len(jobs))
+    cuts = (len(jobs) * number // count for number in range(count + 1))
+    return [list(jobs[first:stop]) for first, stop in pairwise(cuts)]
 
 
 def _even_shares(names: Sequence[str], total: int) -> dict[str, int]:

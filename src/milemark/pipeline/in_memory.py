@@ -16,8 +16,7 @@ from milemark.filters.tagging import track_tags
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.evaluation_batch import Assignment, drive_batch
-from milemark.pipeline.evaluation_totals import SCENES_PER_TASK, Totals, rows_of
-from milemark.pipeline.output import batched
+from milemark.pipeline.evaluation_totals import Totals, even_batches, rows_of
 from milemark.scene import TIME_STEP, MapKind, Scene, track_id
 from milemark.scene.resample import resample
 from milemark.sim.config import SimConfig
@@ -80,7 +79,7 @@ def evaluate(
     jobs = [assignment_of(scene, settings) for scene in sampled]
     totals, tables = Totals(subject, settings), []
     for busy in totals.rounds(jobs):
-        for batch in batched(busy, SCENES_PER_TASK):
+        for batch in even_batches(busy):
             driven = drive_batch(batch, subject, settings.slice)
             totals.add(driven)
             tables.append(rows_of(driven))
