@@ -84,8 +84,9 @@ def measure_swap(worlds: Sequence[WorldSpec], config: SimConfig) -> None:
     most = max(worlds, key=lambda world: len(world.agents))
 
     def swap_unlike() -> float:
+        nonlocal obs
         for spec in (fewest, most, batch[0]):
-            sim.swap([0], [spec])
+            obs = sim.swap([0], [spec], out=obs)
         return 3
 
     step = stepping(Simulator(batch, config, threads=1), steps=10)

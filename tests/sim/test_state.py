@@ -176,7 +176,20 @@ def test_a_swap_into_out_writes_only_the_rows_of_its_worlds():
     assert sim.swap([1], [second], out=obs) is obs
     assert obs.ego[:, 0].tolist() == pytest.approx([7, 0.1, 7])
     grown = sim.swap([0], [scene([car(), car(y=4)])], out=obs)
-    assert grown.ego[:, 0].tolist() == pytest.approx([0.25, 0.25, 0.1, 0.25])
+    assert grown.ego[:, 0].tolist() == pytest.approx([0.25, 0.25, 0.1, 7])
+
+
+def test_a_swap_that_moves_rows_leaves_the_other_worlds_as_they_were(demo_scenes):
+    config = SimConfig(task="route", hazards=False, occlusion=True)
+    logs = sorted(demo_scenes[:3], key=lambda log: len(log.agents))
+    sim, twin = (Simulator(logs[:2], config, agents=[[log.ego] for log in logs[:2]]) for _ in "ab")
+    for _ in range(5):
+        obs, expected = (own.step(own.idm_actions()).obs for own in (sim, twin))
+    moved = sim.swap([0], [logs[2]], out=obs)
+    assert len(sim) > 2
+    assert_same([field[-1:] for field in moved], [field[-1:] for field in expected])
+    assert torch.equal(sim.idm_actions()[-1], twin.idm_actions()[-1])
+    assert_same(moved, sim.observe())
 
 
 def test_a_scene_is_packed_once_for_all_its_worlds_and_all_simulators_of_a_bank(monkeypatch):

@@ -114,6 +114,15 @@ class Launcher:
         self._launch(pool, self._standing(pool, resets), self._unused_feedback, DRIVEN, obs, worlds)
         return out
 
+    def moved(self, obs: Observation[Tensor], rows: Array) -> Observation[Tensor]:
+        """Return new tensors that hold these rows of an observation."""
+        outputs, index = self._observations[DRIVEN], torch.from_numpy(rows).to(self.backend.device)
+        outputs.views_of(obs, len(obs.ego))  # refuses tensors that are no observation of ours
+        tensors, _ = outputs.allocate(len(rows))
+        for given, tensor in zip(obs, tensors, strict=True):
+            torch.index_select(given.detach(), 0, index, out=tensor)
+        return Observation(*tensors)
+
     def control(self, pool: WorldPool, kind: int, plans: Array | None = None) -> Tensor:
         """Return the actions [N, 2] of a built-in driver."""
         rows = len(pool.layout.row_world)

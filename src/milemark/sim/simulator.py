@@ -217,19 +217,21 @@ class Simulator:
     ) -> Observation[Tensor]:
         """Start other scenes in some worlds. The rest keep their state.
 
-        `out` is as for `reset`. If a world's number of rows changes, the later rows move and all
-        are observed again, into new tensors unless `out` has the new shape.
+        `out` is as for `reset`. If a world's number of rows changes, the later rows move: into new
+        tensors, unless `out` has the new shape.
         """
         with self._lock:
             old = self._pool.layout
             indices = one_world_each(worlds, len(old.rooms), len(scenes))
             pool = self._pool.queued(indices, self._caster.cast(scenes, agents), self._casting)
-            rows_stay = pool.layout is old or np.array_equal(pool.layout.first_row, old.first_row)
-            mask = world_mask(indices, len(old.rooms), self.device)
-            if out is not None and len(out.ego) != len(pool.layout.row_world):
-                out = None
+            new, mask = pool.layout, world_mask(indices, len(old.rooms), self.device)
+            if out is not None and len(out.ego) != len(new.row_world):
+                is_latest = len(out.ego) == len(old.row_world) > 0
+                out = self._launcher.moved(out, new.rows_in(old)) if is_latest else None
+            else:
+                is_latest = new is old or np.array_equal(new.first_row, old.first_row)
             self._pool = pool
-            return self._launcher.observe(pool, mask, out, only_resets=rows_stay)
+            return self._launcher.observe(pool, mask, out, only_resets=is_latest)
 
     def queue(
         self,

@@ -37,7 +37,7 @@ class Layout:
 
     def __init__(self, rooms: Sequence[Room], record: bool, device: torch.device) -> None:
         self.record, self.device = record, device
-        rows, learned, actors, slots, trail = np.array(rooms).T
+        rows, learned, actors, slots, trail = map(np.array, zip(*rooms, strict=True))
         # All worlds have room for the most bodies. An odd number of vectors spreads their fields
         # over the cache's sets.
         self.slots = int(slots.max()) | WIDTH
@@ -60,6 +60,11 @@ class Layout:
             and needed.slots <= self.slots
             and (needed.trail <= room.trail or not self.record)
         )
+
+    def rows_in(self, old: "Layout") -> Array:
+        """Return each row's number in an earlier layout, or 0 if its world had fewer rows there."""
+        rows = np.arange(len(self.row_world)) + (old.first_row - self.first_row)[self.row_world]
+        return np.where(rows < old.first_row[self.row_world + 1], rows, 0)
 
     @cached_property
     def row_actor_index(self) -> Tensor:
@@ -220,17 +225,19 @@ class WorldPool:
         if self.bodies is not old.bodies:
             self.bodies.tensor[..., : old.layout.slots] = old.bodies.tensor
         for names, offsets in (
-            (("actors", "history", "hazards", "risks"), "first_actor"),
+            (("actors", "history", "hazards", "perceived", "risks"), "first_actor"),
             (("trail",), "first_trail"),
         ):
             before, after = getattr(old.layout, offsets), getattr(self.layout, offsets)
             world = owners(before)
-            source = np.flatnonzero(kept[world])
-            target = source + (after - before)[world[source]]
+            places = np.flatnonzero(kept[world])
+            source = torch.from_numpy(places).to(self.bank.device)
+            target = torch.from_numpy(places + (after - before)[world[places]]).to(source.device)
             for name in names:
                 mine, theirs = getattr(self, name).tensor, getattr(old, name).tensor
                 if len(theirs):
-                    mine[torch.from_numpy(target)] = theirs[torch.from_numpy(source)]
+                    mine = mine[..., : theirs.shape[-1]] if name == "perceived" else mine
+                    mine.index_copy_(0, target, theirs.index_select(0, source))
 
     def _without_unused_scenes(self) -> "WorldPool":
         """Return this pool, or if its bank is mostly unused, a copy on a bank of what it plays."""
