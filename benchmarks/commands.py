@@ -1,6 +1,7 @@
 """Timing commands as a user would see them."""
 
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -15,6 +16,13 @@ class Cost(NamedTuple):
     seconds: float
     peak_megabytes: float  # resident, summed over the command and all that it started
     stage_megabytes: dict[str, float]  # the same for each stage and its workers
+    processor_seconds: float
+
+
+def children_seconds() -> float:
+    """Return the processor time of all descendants that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _family_bytes(process: psutil.Process) -> int:
@@ -30,6 +38,7 @@ def milemark(*arguments: object, cwd: Path, workers: int | None = None) -> Cost:
     words = [sys.executable, "-m", "milemark", *map(str, arguments)]
     environment = os.environ | ({"MILEMARK_WORKERS": str(workers)} if workers else {})
     cores = sorted(os.sched_getaffinity(0))[:workers]
+    before = children_seconds()
     started, peak, stages = time.perf_counter(), 0, {}
     child = psutil.Popen(
         words, cwd=cwd, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -48,4 +57,4 @@ def milemark(*arguments: object, cwd: Path, workers: int | None = None) -> Cost:
                     stages[script.stem] = max(
                         stages.get(script.stem, 0), _family_bytes(member) / 1e6
                     )
-    return Cost(time.perf_counter() - started, peak / 1e6, stages)
+    return Cost(time.perf_counter() - started, peak / 1e6, stages, children_seconds() - before)

@@ -13,7 +13,10 @@ def main() -> None:
         commands.milemark("init", "demo", cwd=Path(temporary))
         for name in ("first", "second"):
             cost = commands.milemark("run", cwd=Path(temporary, "demo"))
-            print(f"{name} run: {cost.seconds:.1f} s, {cost.peak_megabytes:,.0f} MB")
+            print(
+                f"{name} run: {cost.seconds:.1f} s, {cost.processor_seconds:.1f} s of processor "
+                f"time, {cost.peak_megabytes:,.0f} MB"
+            )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ benchmarks of their own (`viewer` and `worlds`). `up` is not timed: it waits for
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from pathlib import Path
 from statistics import median
 
 import milemark
+from benchmarks.commands import children_seconds
 
 HERE = Path(__file__).parents[1]
 BRIEF = ("train.ppo.steps=0", "train.cloning.updates=300", "cache.anchor_stride=20")
@@ -45,10 +45,9 @@ class Checkout:
         return done.stdout
 
     def seconds(self, *words: object, inside: bool = True) -> float:
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        before = children_seconds()
         self._python("milemark", *words, inside=inside)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return children_seconds() - before
 
     def printed(self, *words: object, inside: bool = False) -> float:
         return float(self._python(*words, inside=inside).split()[-1])
