@@ -180,9 +180,9 @@ def manoeuvres(bank: Bank, pool: Pool, sensors: Sensors, made: TableScratch, obs
     """Write the manoeuvre table, with a warp for each actor, and in it a team for each offset."""
     bank, pool, sensors, made, obs = narrowed((bank, pool, sensors, made, obs))
     # Lanes that write to one place of these write the same value.
-    stations = cuda.shared.array((BLOCK_WARPS, STATIONS, PLACE_FIELDS), f32)
+    stations = cuda.shared.array((BLOCK_WARPS, PLACE_FIELDS, STATIONS), f32)
     paths = cuda.shared.array((BLOCK_WARPS, STATIONS, 4, TABLE_SLOTS), f32)
-    places = cuda.shared.array((BLOCK_WARPS, RATES, MOMENT_COUNT, PLACE_FIELDS), f32)
+    places = cuda.shared.array((BLOCK_WARPS, RATES, PLACE_FIELDS, MOMENT_COUNT), f32)
     own = cuda.local.array((BODY_FIELDS, 1), f32)
     poses = cuda.local.array((OWN_RATES, MOMENT_COUNT, 4, 1), f32)
     found = cuda.local.array((TABLE_COLUMNS, 1), f32)

@@ -6,8 +6,21 @@ A forecast knows the present and the map. A mover keeps its acceleration for a w
 from milemark.base.arrays import Array
 from milemark.geometry import bodies as body
 from milemark.geometry.grid import Grid
-from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
-from milemark.jit.simd import Vec, broadcast, load, maximum, where
+from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, i32, nonnegative
+from milemark.jit.simd import (
+    Vec,
+    bits_of,
+    broadcast,
+    load,
+    lowest_bit,
+    max_of,
+    maximum,
+    min_of,
+    minimum,
+    sqrt,
+    where,
+    width,
+)
 from milemark.jit.teams import Team, greatest, least, share_of
 from milemark.sim.frames import FAR, Pose, length, turn_back
 from milemark.sim.memory.tables import Actor
@@ -111,23 +124,33 @@ def position_of(start: Start, forecast: Array, half_width: float) -> tuple[bool,
 
 
 @device_function
+def _squared_apart(iota: Vec, forecast: Array, places: Array, m: int) -> Vec:
+    """Return the squared metres from a forecast body to a manoeuvre, at a vector of moments."""
+    dx = load(iota, forecast, (X, m)) - load(iota, places, (X, m))
+    dy = load(iota, forecast, (Y, m)) - load(iota, places, (Y, m))
+    return dx * dx + dy * dy
+
+
+@device_function
 def moments_near(
-    team: Team, start: Start, bodies: Array, b: int, scratch: TableScratch
+    iota: Vec, team: Team, start: Start, bodies: Array, b: int, scratch: TableScratch
 ) -> tuple[int, int]:
     """Return the first and the stop moment at which any manoeuvre could be near a forecast body."""
-    slowest, fastest = scratch.places[0], scratch.places[RATES - 1]
-    forecast, first, stop = scratch.forecasts[b], MOMENT_COUNT, 0
+    slowest, fastest, forecast = scratch.places[0], scratch.places[RATES - 1], scratch.forecasts[b]
+    first, last = broadcast(iota, i32(MOMENT_COUNT)), broadcast(iota, i32(-1))
     reach = reach_of(start) + bodies[body.RADIUS, b] + AHEAD + HALF * bodies[body.SPEED, b]
-    for number in share_of(team, range(1, MOMENT_COUNT)):
+    for number in share_of(team, range(0, MOMENT_COUNT, width(iota))):
         m = nonnegative(number)
         # The route between the two lies in an ellipse whose foci they are.
-        to_slowest = length(forecast[X, m] - slowest[m, X], forecast[Y, m] - slowest[m, Y])
-        to_fastest = length(forecast[X, m] - fastest[m, X], forecast[Y, m] - fastest[m, Y])
-        between = fastest[m, METRES] - slowest[m, METRES]
-        if to_slowest + to_fastest < between + TWO * (reach + AHEAD_SECONDS * fastest[m, SPEED]):
-            first, stop = min(first, m), m + 1
-    first, stop = int(least(team, f32(first))), int(greatest(team, f32(stop)))
-    return first, min(stop + 1, MOMENT_COUNT)
+        apart = sqrt(_squared_apart(iota, forecast, slowest, m))
+        apart = apart + sqrt(_squared_apart(iota, forecast, fastest, m))
+        between = load(iota, fastest, (METRES, m)) - load(iota, slowest, (METRES, m))
+        within = between + (load(iota, fastest, (SPEED, m)) * AHEAD_SECONDS + reach) * TWO
+        near = (apart < within) & (iota + m > 0) & (iota + m < MOMENT_COUNT)
+        first = minimum(first, where(near, iota + m, first))
+        last = where(near, iota + m, last)
+    stop = int(greatest(team, f32(max_of(last)))) + 2
+    return int(least(team, f32(min_of(first)))), min(stop, MOMENT_COUNT)
 
 
 @device_function
@@ -192,16 +215,23 @@ def risk_from(
     forecast, places, poses = scratch.forecasts[b], scratch.places[k], scratch.poses[k // team.size]
     its_speed, worst = bodies[body.SPEED, b], broadcast(iota, ZERO)
     reach = reach_of(start) + bodies[body.RADIUS, b] + AHEAD + its_speed
-    for number in range(moments[0], moments[1]):
-        m = nonnegative(number)
-        place, seconds = places[m], scratch.moments[m]
-        dx, dy = forecast[X, m] - place[X], forecast[Y, m] - place[Y]
-        within, rise = reach + place[SPEED], abs(bodies[body.BOTTOM, b] - place[Z])
-        if dx * dx + dy * dy < within * within and rise < OTHER_LEVEL + GRADE * its_speed * seconds:
-            separation = _separation(iota, start, bodies, b, forecast, poses, m, place[SPEED])
-            depth = maximum(ONE - separation, ZERO)
+    for first in range(moments[0] & -width(iota), moments[1], width(iota)):
+        at = nonnegative(first)
+        within = load(iota, places, (SPEED, at)) + reach
+        rise = abs(load(iota, places, (Z, at)) - bodies[body.BOTTOM, b])
+        near = bits_of(
+            (_squared_apart(iota, forecast, places, at) < within * within)
+            & (rise < load(iota, scratch.moments, (at,)) * (GRADE * its_speed) + OTHER_LEVEL)
+            & (iota + at >= moments[0])
+            & (iota + at < moments[1])
+        )
+        while near:
+            m = nonnegative(at + lowest_bit(iota, near))
+            near &= near - 1
+            separation = _separation(iota, start, bodies, b, forecast, poses, m, places[SPEED, m])
+            depth, seconds = maximum(ONE - separation, ZERO), scratch.moments[m]
             cube = depth * depth * depth  # the risk never levels off, so a graze beats a full hit
             risk = cube / ((cube + HALF_RISK) * (ONE + FADING * seconds * seconds))
-            is_reached = free >= places[nonnegative(m - 1), METRES]
+            is_reached = free >= places[METRES, nonnegative(m - 1)]
             worst = maximum(worst, where(is_reached, risk, ZERO))
     return worst

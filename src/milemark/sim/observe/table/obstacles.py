@@ -13,6 +13,7 @@ from milemark.jit.simd import (
     maximum,
     minimum,
     where,
+    width,
 )
 from milemark.jit.teams import Team, greatest, least, share_of
 from milemark.sim.frames import FAR, Pose, length, turn_back
@@ -58,10 +59,11 @@ def _squeeze(gap: Vec, comfort: float, start: Start, metres: float) -> Vec:
 
 @device_function
 def _gap_to_edges(
-    iota: Vec, grids: Grid, g: int, start: Start, station: Array, paths: Array, j: int, long: float
+    iota: Vec, grids: Grid, g: int, start: Start, scratch: TableScratch, j: int, long: float
 ) -> Vec:
     """Return the least gap to a road edge of a box of this half length, at a station."""
-    x, y, cos, sin = _pose_at(iota, paths, j)
+    x, y, cos, sin = _pose_at(iota, scratch.paths, j)
+    station = scratch.stations[X, j], scratch.stations[Y, j], scratch.stations[Z, j]
     nearest, reach = broadcast(iota, FAR), reach_of(start) + EDGE_COMFORT
     first_row, stop_row, first, stop = window(grids, g, station[X], station[Y], reach)
     for row in range(first_row, stop_row):
@@ -88,17 +90,30 @@ def meet_edges(
     iota: Vec, team: Team, grids: Grid, g: int, start: Start, count: int, scratch: TableScratch
 ) -> tuple[Vec, Vec]:
     """Return the metres to each path's last station before a road edge, and its squeeze."""
-    stations, paths = scratch.stations, scratch.paths
-    now = _gap_to_edges(iota, grids, g, start, stations[0], paths, 0, start.half_length)
+    stations = scratch.stations
+    now = _gap_to_edges(iota, grids, g, start, scratch, 0, start.half_length)
     margin = minimum(now - ROUNDING, EDGE_MARGIN)
     free, squeeze = broadcast(iota, FAR), broadcast(iota, ZERO)
     for number in share_of(team, range(1, count)):
-        j, before = nonnegative(number), stations[nonnegative(number - 1), METRES]
-        long = max(start.half_length, HALF * (stations[j, METRES] - before))
-        gap = _gap_to_edges(iota, grids, g, start, stations[j], paths, j, long)
+        j, before = nonnegative(number), stations[METRES, nonnegative(number - 1)]
+        long = max(start.half_length, HALF * (stations[METRES, j] - before))
+        gap = _gap_to_edges(iota, grids, g, start, scratch, j, long)
         free = minimum(free, where(gap < margin, before, FAR))
         squeeze = maximum(squeeze, _squeeze(gap, EDGE_COMFORT, start, before))
     return least(team, free), greatest(team, squeeze)
+
+
+@device_function
+def _stations_near(
+    iota: Vec, stations: Array, first: int, count: int, place: tuple[float, ...], reach: float
+) -> int:
+    """Return a bit for each of a vector of stations whose stretch lies within reach of a place."""
+    x, y, bottom = place
+    dx, dy = load(iota, stations, (X, first)) - x, load(iota, stations, (Y, first)) - y
+    step = load(iota, stations, (METRES, first + 1)) - load(iota, stations, (METRES, first))
+    within = step * HALF + reach
+    is_level = abs(load(iota, stations, (Z, first)) - bottom) <= OTHER_LEVEL
+    return bits_of((dx * dx + dy * dy < within * within) & is_level & (iota + first < count - 1))
 
 
 @device_function
@@ -124,13 +139,16 @@ def meet_box(
     margin = min(max(now - GIVE, LEAST_GAP), now - ROUNDING, BOX_MARGIN)
     reach = reach_of(start) + length(size[0], size[1]) + BOX_COMFORT
     free, clear, squeeze = broadcast(iota, FAR), broadcast(iota, ZERO), broadcast(iota, ZERO)
-    for number in share_of(team, range(count - 1)):
-        j, station = nonnegative(number), stations[nonnegative(number)]
-        forth = HALF * (stations[j + 1, METRES] - station[METRES])
-        dx, dy, within = pose[0] - station[X], pose[1] - station[Y], reach + forth
-        if dx * dx + dy * dy < within * within and abs(bottom - station[Z]) <= OTHER_LEVEL:
+    for first in share_of(team, range(0, count - 1, width(iota))):
+        place = (pose[0], pose[1], bottom)
+        near = _stations_near(iota, stations, nonnegative(first), count, place, reach)
+        while near:
+            j = nonnegative(first + lowest_bit(iota, near))
+            near &= near - 1
+            metres = stations[METRES, j]
+            forth = HALF * (stations[METRES, j + 1] - metres)
+            back = HALF * (metres - stations[METRES, nonnegative(max(j - 1, 0))])
             x, y, cos, sin = _pose_at(iota, paths, j)
-            back = HALF * (station[METRES] - stations[nonnegative(max(number - 1, 0)), METRES])
             shift, stretch = HALF * (forth - back), HALF * (forth + back)
             swept = (cos, sin, start.half_length + stretch, start.half_width)
             gap = gap_between(swept, box, pose[0] - x - cos * shift, pose[1] - y - sin * shift)
@@ -138,8 +156,8 @@ def meet_box(
             ahead, _ = turn_back(pose[0] - x, pose[1] - y, cos, sin)
             room = ahead - abs(facing) * size[0] - abs(slant) * size[1] - start.half_length
             room = minimum(maximum(room, -back), forth)
-            free = minimum(free, where(gap < margin, room + station[METRES], FAR))
-            clear = where(gap < margin, station[METRES] + forth, clear)
-            squeeze = maximum(squeeze, _squeeze(gap, BOX_COMFORT, start, station[METRES]))
+            free = minimum(free, where(gap < margin, room + metres, FAR))
+            clear = where(gap < margin, metres + forth, clear)
+            squeeze = maximum(squeeze, _squeeze(gap, BOX_COMFORT, start, metres))
     free = least(team, free)
     return free, greatest(team, clear), where(free < FAR, ZERO, greatest(team, squeeze))

@@ -115,9 +115,9 @@ def lay_paths(
         route_x, route_y, route_cos, route_sin = pose_at(route, arc)
         cruising = max(lawful_speed(route, me.actor, arc), start.speed)
         fastest = min(cruising, BRISK * field_at(route, arc, points.BEND_SPEED))
-        stations[j, X], stations[j, Y] = route_x, route_y
-        stations[j, Z] = field_at(route, arc, points.Z)
-        stations[j, METRES], stations[j, SPEED] = metres, fastest
+        stations[X, j], stations[Y, j] = route_x, route_y
+        stations[Z, j] = field_at(route, arc, points.Z)
+        stations[METRES, j], stations[SPEED, j] = metres, fastest
         store(paths, (j, X, 0), x)
         store(paths, (j, Y, 0), y)
         store(paths, (j, COS, 0), cos)
@@ -166,19 +166,19 @@ def pace_paths(
             if m:
                 seconds = scratch.moments[m] - scratch.moments[nonnegative(m - 1)]
                 for_line = _root(TWO * SLOWING * (line_gap - metres - speed * seconds))
-                most = max(stations[j, SPEED], speed - SLOWING * seconds)
+                most = max(stations[SPEED, j], speed - SLOWING * seconds)
                 most = min(most, max(for_line, speed - MAX_BRAKING * seconds))
                 reached = min(speed + rate * seconds, most)
                 moving = seconds if reached >= ZERO else seconds * speed / (speed - reached)
                 metres += HALF * (speed + max(reached, ZERO)) * moving
                 speed = max(reached, ZERO)
-            while j < count - 2 and stations[j + 1, METRES] <= metres:
+            while j < count - 2 and stations[METRES, j + 1] <= metres:
                 j = nonnegative(j + 1)
-            here, there = stations[j], stations[j + 1]
-            share = (metres - here[METRES]) / (there[METRES] - here[METRES])
+            share = (metres - stations[METRES, j]) / (stations[METRES, j + 1] - stations[METRES, j])
             for field in (X, Y):
-                places[m, field] = here[field] + (there[field] - here[field]) * share
+                here = stations[field, j]
+                places[field, m] = here + (stations[field, j + 1] - here) * share
                 store(poses, (m, field, 0), _between(iota, paths, j, field, share))
             for field in (COS, SIN):
                 store(poses, (m, field, 0), _between(iota, paths, j, field, min(share, ONE)))
-            places[m, Z], places[m, METRES], places[m, SPEED] = here[Z], metres, speed
+            places[Z, m], places[METRES, m], places[SPEED, m] = stations[Z, j], metres, speed

@@ -26,6 +26,7 @@ COURSE_FIELDS = CURVATURE + 1
 # The fields of a place on the route. They begin with X and Y.
 Z, METRES, SPEED = 2, 3, 4  # METRES are from the start; SPEED is the most, or that of a manoeuvre
 PLACE_FIELDS = 5
+STATION_ROOM, MOMENT_ROOM = padded(STATIONS) + 1, padded(MOMENT_COUNT + 1)  # whole vectors
 
 
 class TableScratch(NamedTuple):
@@ -37,9 +38,9 @@ class TableScratch(NamedTuple):
     forecasts: Array  # [bodies, pose, moments and the stopping place]; as made, for each view
     course: Array  # [ARCS, fields]: of one other road user
     own: Array  # [BODY_FIELDS, 1]: the actor's body, once its delayed actions have had effect
-    stations: Array  # [STATIONS, PLACE_FIELDS]
+    stations: Array  # [PLACE_FIELDS, stations]
     paths: Array  # [STATIONS, pose, offsets]: the actor's pose abreast of each station
-    places: Array  # [RATES, moments, PLACE_FIELDS]: how far each acceleration has got
+    places: Array  # [RATES, PLACE_FIELDS, moments]: how far each acceleration has got
     poses: Array  # [this member's accelerations, moments, pose, offsets]
     found: Array  # [columns, offsets]: the table, with its distances still in metres
 
@@ -57,12 +58,12 @@ def make_scratch(sizes: Sizes, device: torch.device) -> TableScratch:
         offsets=constants(TABLE_OFFSETS),
         accelerations=constants(TABLE_ACCELERATIONS),
         moments=constants(MOMENTS),
-        forecasts=room(sizes.slots, 4, MOMENT_COUNT + 1, count=sizes.views),
+        forecasts=room(sizes.slots, 4, MOMENT_ROOM, count=sizes.views),
         course=room(ARCS, COURSE_FIELDS),
         own=room(padded(BODY_FIELDS), 1),
-        stations=room(STATIONS, PLACE_FIELDS),
+        stations=room(PLACE_FIELDS, STATION_ROOM),
         paths=room(STATIONS, 4, WIDTH),
-        places=room(RATES, MOMENT_COUNT, PLACE_FIELDS),
+        places=room(RATES, PLACE_FIELDS, MOMENT_ROOM),
         poses=room(RATES, MOMENT_COUNT, 4, WIDTH),
         found=room(len(MANOEUVRE), WIDTH),
     )

@@ -7,9 +7,11 @@ from milemark.geometry import bodies as body
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, kernel, nonnegative
 from milemark.jit.simd import (
     Vec,
+    bits_of,
     broadcast,
     count_of,
     load,
+    lowest_bit,
     maximum,
     minimum,
     sqrt,
@@ -93,25 +95,33 @@ def _size_of(bodies: Array, b: int) -> tuple[float, float]:
 
 
 @device_function
-def _is_moving(bodies: Array, b: int) -> bool:
-    return bodies[body.SPEED, b] >= (STANDING if bodies[body.IS_VEHICLE, b] != ZERO else CREEPING)
+def _are_moving(iota: Vec, bodies: Array, b: int) -> Vec:
+    is_vehicle = load(iota, bodies, (body.IS_VEHICLE, b)) != ZERO
+    least = where(is_vehicle, broadcast(iota, STANDING), CREEPING)
+    return load(iota, bodies, (body.SPEED, b)) >= least
 
 
 @device_function
-def _is_within(start: Start, bodies: Array, b: int, metres: float) -> bool:
-    dx, dy = bodies[body.X, b] - start.x, bodies[body.Y, b] - start.y
-    reach = metres + reach_of(start) + bodies[body.RADIUS, b]
-    return dx * dx + dy * dy < reach * reach
+def _others_within(iota: Vec, me: Viewer, start: Start, b: int, metres: float) -> Vec:
+    """Return which of a vector of bodies, but for the actor, paths of this length could reach."""
+    dx = load(iota, me.bodies, (body.X, b)) - start.x
+    dy = load(iota, me.bodies, (body.Y, b)) - start.y
+    reach = load(iota, me.bodies, (body.RADIUS, b)) + (metres + reach_of(start))
+    return (dx * dx + dy * dy < reach * reach) & (iota + b != me.a)
 
 
 @device_function
 def _add_standing(
     iota: Vec, team: Team, me: Viewer, start: Start, phase: int, count: int, scratch: TableScratch
 ) -> None:
-    bodies, found, sight = me.bodies, scratch.found, scratch.stations[count - 1, METRES]
-    for slot in range(me.spec.slots):
-        b = nonnegative(slot)
-        if bodies[body.SPEED, b] < STANDING and b != me.a and _is_within(start, bodies, b, sight):
+    bodies, found, sight = me.bodies, scratch.found, scratch.stations[METRES, count - 1]
+    for slot in range(0, me.spec.slots, width(iota)):
+        first = nonnegative(slot)
+        stands = load(iota, bodies, (body.SPEED, first)) < STANDING
+        near = bits_of(stands & _others_within(iota, me, start, first, sight))
+        while near:
+            b = nonnegative(first + lowest_bit(iota, near))
+            near &= near - 1
             pose, size, bottom = pose_of(bodies, b), _size_of(bodies, b), bodies[body.BOTTOM, b]
             free, clear, squeeze = meet_box(iota, team, start, count, scratch, pose, size, bottom)
             _note_box(iota, me, start, pose, free, STOOD, found)
@@ -133,7 +143,7 @@ def _add_mover(
         place, bottom = movers.resting_pose(forecast), bodies[body.BOTTOM, b]
         free, _, _ = meet_box(iota, team, start, count, scratch, place, size, bottom)
         _note_box(iota, me, start, place, free, STOPPING, found)
-    moments = movers.moments_near(team, start, bodies, b, scratch)
+    moments = movers.moments_near(iota, team, start, bodies, b, scratch)
     free = minimum(load(iota, found, (STOOD, 0)), load(iota, found, (EDGE, 0)))
     first = FIRST_REAR_RISK if follows else FIRST_RISK
     for number in share_of(team, range(RATES if moments[0] < moments[1] else 0)):
@@ -148,6 +158,16 @@ def _passing_speed(me: Viewer, start: Start, metres: Vec) -> Vec:
     reached = sqrt(metres * (TWO * SPEEDING_UP) + start.speed * start.speed)
     top = max(me.actor.desired_speed, start.speed)
     return maximum(minimum((reached + start.speed) * HALF, top), ONE)
+
+
+@device_function
+def _may_be_slow_or_oncoming(me: Viewer, start: Start, b: int, sight: float) -> bool:
+    bodies = me.bodies
+    rise = abs(bodies[body.BOTTOM, b] - bodies[body.BOTTOM, me.a])
+    metres = length(bodies[body.X, b] - start.x, bodies[body.Y, b] - start.y)
+    facing = to_frame(bodies, me.a, bodies[body.VX, b], bodies[body.VY, b])[0] * me.actor.way
+    is_small = bodies[body.IS_VEHICLE, b] == ZERO and metres < sight
+    return bool((is_small or facing < ZERO) and rise < TWO + GRADE * metres)
 
 
 @device_function
@@ -178,21 +198,18 @@ def _add_slow_and_oncoming(
 def _add_movers(
     iota: Vec, team: Team, me: Viewer, start: Start, count: int, target: Vec, scratch: TableScratch
 ) -> None:
-    bodies, sight = me.bodies, scratch.stations[count - 1, METRES]
-    for slot in range(me.spec.slots):
-        b = nonnegative(slot)
-        if b == me.a or not _is_moving(bodies, b):
-            continue
-        if not _is_within(start, bodies, b, ONCOMING_SIGHT):
-            continue
-        if movers.is_in_reach(me.actor, start.seconds, bodies, b):
-            _add_mover(iota, team, me, start, b, count, scratch)
-        rise = abs(bodies[body.BOTTOM, b] - bodies[body.BOTTOM, me.a])
-        metres = length(bodies[body.X, b] - start.x, bodies[body.Y, b] - start.y)
-        facing = to_frame(bodies, me.a, bodies[body.VX, b], bodies[body.VY, b])[0] * me.actor.way
-        is_small = bodies[body.IS_VEHICLE, b] == ZERO and metres < sight
-        if (is_small or facing < ZERO) and rise < TWO + GRADE * metres:
-            _add_slow_and_oncoming(iota, me, start, b, target, scratch.found)
+    bodies, sight = me.bodies, scratch.stations[METRES, count - 1]
+    for slot in range(0, me.spec.slots, width(iota)):
+        first = nonnegative(slot)
+        in_sight = _others_within(iota, me, start, first, ONCOMING_SIGHT)
+        near = bits_of(_are_moving(iota, bodies, first) & in_sight)
+        while near:
+            b = nonnegative(first + lowest_bit(iota, near))
+            near &= near - 1
+            if movers.is_in_reach(me.actor, start.seconds, bodies, b):
+                _add_mover(iota, team, me, start, b, count, scratch)
+            if _may_be_slow_or_oncoming(me, start, b, sight):
+                _add_slow_and_oncoming(iota, me, start, b, target, scratch.found)
 
 
 @device_function
@@ -264,7 +281,7 @@ def foresee(
     part = bank.parts[spec.first_part + viewers.start]
     bodies, _ = bodies_seen(pool, part, w, nonnegative(world.first_actor + viewers.start))
     is_needed = False
-    for i in range(viewers.start, viewers.stop if _is_moving(bodies, b) else 0):
+    for i in range(viewers.start, viewers.stop if _are_moving(0, bodies, b) else 0):
         if takes_part(bank, pool, sensors.role, w, nonnegative(i)):
             actor = pool.actors[nonnegative(world.first_actor + i)]
             is_own = bank.parts[spec.first_part + i].slot == b
