@@ -101,19 +101,18 @@ class Lattice:
         speed, seconds = table.speed.clamp(min=0), table.step_seconds
         room, lost = (free - speed * (seconds / 2)).clamp_(min=0), braking * seconds / 2
         fastest = (lost**2 + 2 * braking * room).sqrt() - lost
-        needed = speed.square() / (2 * free.clamp(min=0.05))
+        needed = speed.square() / (2 * free.clamp(min=0.005))
         return ((fastest - speed) / seconds).maximum(-needed)
 
     def _ceiling(self, table: Table) -> Tensor:
         """Return the most m/s2 [N, slots] after which the car can still stop for all it must."""
-        config, speed, seconds = self.config, table.speed.clamp(min=0), table.step_seconds
+        config, speed = self.config, table.speed.clamp(min=0)
         bodies = table.metres("standing").minimum(table.metres("stopping")) - config.least_gap
         ceiling = self._stopping(table, bodies.minimum(table.metres("edge")), config.hard_braking)
         for_line = self._stopping(table, table.metres("line") + PAST_THE_LINE, config.line_braking)
         bend = (speed + table["bend_margin"]) * config.bend_tolerance
-        return ceiling.minimum(for_line).minimum(
-            ((bend - speed) / seconds).clamp(min=-config.hard_braking)
-        )
+        for_bend = ((bend - speed) / config.response).clamp(min=-config.hard_braking)
+        return ceiling.minimum(for_line).minimum(for_bend)
 
     def _approach(self, speed: Tensor, room: Tensor, braking: float, headway: float) -> Tensor:
         """Return the m/s2 that bring a car to rest within `room` metres, after Gipps."""

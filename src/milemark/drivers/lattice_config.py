@@ -40,7 +40,7 @@ class LatticeConfig:
     bend_response: float = 1.2  # and the speed for a bend
     speed_tolerance: float = 1.5  # m/s over the limit that it may go to escape a risk
     bend_speed: float = 1.12  # times IDM's speed for a bend
-    bend_tolerance: float = 1.4  # and at most
+    bend_tolerance: float = 1.5  # and at most
     approach: float = 0.7  # seconds of its speed that it keeps from what stands
     headway: float = 0.55  # and from where a moving car could stop
     standing_gap: float = 1.7  # metres behind one in a queue
@@ -51,6 +51,7 @@ class LatticeConfig:
     return_distance: float = 10.0  # metres beyond a stall that must be free of oncoming traffic
     # The shield.
     shield_margin: float = 2.0  # cost by which a driver's action may be riskier than the plan
+    shield_slack: float = 1.5  # m/s2 less, by which it may still mend that at its next decision
     shield_steering: float = 0.5  # of the curvature action, beyond that of any offset
     shield_reversing: float = 0.5  # m/s2 of braking beyond a standstill, since no cell reverses
 

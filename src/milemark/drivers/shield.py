@@ -23,8 +23,8 @@ class Shield:
     """Replaces unsafe actions by those of `lattice`, and counts how often.
 
     An action is taken as the start of the manoeuvre that steers most like it. It is unsafe if the
-    car could then no longer stop for what it must, if it is clearly riskier than the plan, or if it
-    steers like no manoeuvre at all.
+    car could then no longer stop for what it must, if it steers like no manoeuvre at all, or if it
+    is clearly riskier than the plan and easing off a little would not mend that.
     """
 
     def __init__(self, sim: SimConfig, config: LatticeConfig | None = None) -> None:
@@ -50,11 +50,14 @@ class Shield:
         nearest = unlike.amin(dim=1, keepdim=True)
         best = plan.cost.argmin(dim=1, keepdim=True)
         planned = at_acceleration(plan.danger, plan.acceleration).gather(1, best)
+        danger = at_acceleration(plan.danger, proposed).minimum(
+            at_acceleration(plan.danger, proposed - config.shield_slack)
+        )
         is_safe = (
             (unlike <= nearest + SAME_STEERING)
             & (proposed <= plan.ceiling.maximum(halting).clamp(min=-BRAKING) + ROUNDING)
             & ((plan.ceiling >= -BRAKING) | (plan.ceiling >= plan.ceiling.gather(1, best)))
-            & (at_acceleration(plan.danger, proposed) <= planned + config.shield_margin)
+            & (danger <= planned + config.shield_margin)
         ).any(dim=1)
         is_safe &= nearest[:, 0] <= config.shield_steering
         is_safe &= proposed[:, 0] >= halting[:, 0].clamp(max=0) - config.shield_reversing
