@@ -61,6 +61,38 @@ def test_one_process_two_and_a_run_whose_second_was_killed_give_the_same_weights
     assert set(multiprocessing.active_children()) == before
 
 
+NEVER_NOTICES = """
+import os, time
+from milemark.learn import ranks
+
+def prepare(rank):
+    return lambda: os._exit(9)
+
+if __name__ == "__main__":
+    ranks.NOTICE_WITHIN = 0.1
+    with ranks.LocalRanks(["cpu"] * 2, prepare).connected():
+        time.sleep(600)  # as a collective under NCCL does
+"""
+
+
+def test_a_rank_that_dies_ends_a_run_whose_collectives_do_not_raise(tmp_path):
+    (tmp_path / "run.py").write_text(NEVER_NOTICES)
+    ended = subprocess.run(
+        [sys.executable, tmp_path / "run.py"], capture_output=True, text=True, timeout=120
+    )
+    assert ended.returncode == 1
+    assert "A training process died" in ended.stderr
+
+
+def test_an_error_in_setting_up_the_group_is_shown_as_itself():
+    with (
+        pytest.raises(MilemarkError, match=r"could not connect: .*nowhere://") as raised,
+        ranks.joined(ranks.Rank(0, 2, "cpu"), "nowhere://"),
+    ):
+        pass
+    assert not isinstance(raised.value, TransientError)
+
+
 ONLY_FIRST = """
 import multiprocessing
 def term(obs, actions, result):

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -88,6 +89,15 @@ def test_every_kernel_compiles_for_sm_90_and_takes_the_launchers_words(
     assert 8 * len(expected) <= MAX_PARAMETER_BYTES
 
 
+@pytest.mark.parametrize(("version", "is_too_old"), [(12080, True), (13000, False), (14010, False)])
+def test_a_driver_older_than_the_compiler_is_named_as_such(monkeypatch, version, is_too_old):
+    success = cuda_launch.driver.CUresult.CUDA_SUCCESS
+    monkeypatch.setattr(cuda_launch.driver, "cuDriverGetVersion", lambda: (success, version))
+    refusal = pytest.raises(MilemarkError, match=r"too old: it runs CUDA 12\.8.* CUDA 13\.0")
+    with refusal if is_too_old else nullcontext():
+        cuda_launch._require_recent_driver((9, 0))
+
+
 def test_an_array_is_passed_as_numbas_own_structure():
     array = np.zeros((3, 5, 2), np.float32)
     tensor = torch.from_numpy(array)
@@ -136,6 +146,14 @@ def test_the_kernels_give_the_cpus_answers_under_the_cuda_simulator():
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_auto_takes_a_working_gpu_only_where_it_pays_and_cuda_always(monkeypatch):
+    monkeypatch.setattr(devices, "_gpu_is_present", lambda: True)
+    monkeypatch.setattr(devices, "_objection", lambda name: "")
+    assert devices.choose_device("auto") == "cuda"
+    assert devices.choose_device("auto", gpu_pays=False) == "cpu"
+    assert devices.choose_device("cuda", gpu_pays=False) == "cuda"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a usable GPU")
