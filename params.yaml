@@ -207,7 +207,7 @@ evaluate:
     bend_response: 1.2      # and the speed for a bend
     speed_tolerance: 1.5    # m/s over the limit that it may go to escape a risk
     bend_speed: 1.12        # times IDM's speed for a bend
-    bend_tolerance: 1.4     # and at most
+    bend_tolerance: 1.5     # and at most
     approach: 0.7           # seconds of its speed that it keeps from what stands
     headway: 0.55           # and from where a moving car could stop
     standing_gap: 1.7       # metres behind one in a queue
@@ -217,6 +217,7 @@ evaluate:
     passing_seconds: 3.0    # and so many seconds of its speed
     return_distance: 10.0   # metres beyond a stall that must be free of oncoming traffic
     shield_margin: 2.0      # cost by which a driver's action may be riskier than the plan
+    shield_slack: 1.5       # m/s2 less, by which it may still mend that at its next decision
     shield_steering: 0.5    # of the curvature action, beyond that of any offset
     shield_reversing: 0.5   # m/s2 of braking beyond a standstill, since no cell reverses
 
