@@ -7,7 +7,17 @@ DISK_IS_FULL = "The disk is full. Free some space, as with `milemark gc`, and ru
 
 
 class MilemarkError(Exception):
-    """Bad input or a bad environment, as opposed to a bug."""
+    """An error caused by bad input or a bad environment, and not by a bug.
+
+    Its message names the cause, and commands print it without a traceback.
+
+    Example::
+
+        try:
+            scenes = list(milemark.read("logs"))
+        except milemark.MilemarkError as error:
+            print(error)
+    """
 
 
 class SettingError(MilemarkError, ValueError):

@@ -33,9 +33,17 @@ def refuse_targets(names: tuple[str, ...]) -> None:
 
 
 class SimulatedFeatures:
-    """Builds the features of a simulator's rows, as the cache builds them from logs.
+    """Builds a model's features from a running simulator, as the cache builds them from logs.
 
-    The simulator needs `record=True`. With `traffic`, the rows are those of its traffic policy.
+    Calling it returns the features of the current step by name, as tensors [N, ...]. Inactive rows
+    are zero.
+
+    Args:
+        sim: A simulator that was made with `record=True`.
+        config: The features to build, and the sizes that the model was trained with.
+        traffic: Whether to build them for the rows of the simulator's traffic policy.
+
+    Example::
 
         features = milemark.SimulatedFeatures(sim, milemark.FeatureConfig(features=("agents",)))
         print(features()["agents"].shape)

@@ -142,9 +142,18 @@ class _TrafficDriver(PlannerDriver):
 
 
 class PlannerTraffic:
-    """A planner as the traffic of one simulator at a time. Each vehicle follows its own route.
+    """An adapter that lets a planner drive the background vehicles of one simulator.
 
-    `sim` has the settings of its observation, and `features` the sizes of its features.
+    Each vehicle follows its own route. The simulator needs `record=True`.
+
+    Args:
+        planner: The planner.
+        sim: The settings of the planner's observation. The default is the route task's.
+        features: The sizes of the planner's features.
+        seed: Goes into the seed of the planner's `reset`.
+        shield: A shield to put the planner behind.
+
+    Example::
 
         traffic = milemark.PlannerTraffic(planner)
         sim = milemark.Simulator(scenes, config, traffic=traffic, record=True)
@@ -164,7 +173,7 @@ class PlannerTraffic:
         self._reader = ActionReader(self.sim.action_bins, torch.device("cpu"))
 
     def reset(self, simulator: Simulator) -> None:
-        """The simulator calls this whenever all of its worlds start again."""
+        """Begin a new drive. The `simulator` calls this whenever all of its worlds start again."""
         self._simulator = simulator
         self._driver.reset(simulator)
 

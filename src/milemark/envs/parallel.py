@@ -27,7 +27,22 @@ ByAgent = dict[str, Any]
 
 
 class DrivingParallelEnv(ParallelEnv):  # type: ignore[misc]
-    """Each reset draws a scene, whose driven agents are `vehicle_0` and on."""
+    """A PettingZoo environment for self-play, in which all controlled agents of a scene are driven.
+
+    Each reset draws a scene. Its agents are named `vehicle_0`, `vehicle_1` and so on.
+
+    Args:
+        scenes: The scenes or generated worlds to draw from.
+        config: The simulator's settings. The default is `SimConfig()`, the goal task.
+        discrete: Whether actions are indices, in place of acceleration and curvature in [-1, 1].
+        traffic: A route policy that drives the other vehicles.
+        render_mode: "rgb_array", or None.
+
+    Example::
+
+        env = milemark.envs.DrivingParallelEnv(milemark.read("logs"))
+        observations, infos = env.reset(seed=0)
+    """
 
     metadata: dict[str, Any] = {  # noqa: RUF012 (as in PettingZoo)
         "name": "milemark_driving_v0",

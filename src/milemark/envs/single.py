@@ -24,7 +24,23 @@ def _first_of(infos: dict[str, Any]) -> dict[str, Any]:
 
 
 class DrivingEnv(gymnasium.Env[Arrays, Any]):
-    """One environment. Each episode draws one of the scenes' driven agents."""
+    """A Gymnasium environment in which one agent is driven. Each episode draws one at random.
+
+    An observation is a dict of the groups and masks that are switched on. `info` holds `collision`,
+    `offroad`, `red_light` and `reward_terms`.
+
+    Args:
+        scenes: The scenes or generated worlds whose agents are drawn.
+        config: The simulator's settings. The default is `SimConfig()`, the goal task.
+        discrete: Whether actions are indices, in place of acceleration and curvature in [-1, 1].
+        traffic: A route policy that drives the other vehicles.
+        render_mode: "rgb_array", or None.
+
+    Example::
+
+        env = milemark.envs.DrivingEnv(milemark.read("logs"))
+        obs, info = env.reset(seed=0)
+    """
 
     metadata: dict[str, Any] = {"render_modes": RENDER_MODES}  # noqa: RUF012 (as in Gymnasium)
 

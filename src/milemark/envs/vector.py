@@ -28,9 +28,26 @@ Arrays = dict[str, Array]
 
 
 class DrivingVectorEnv(VectorEnv[Arrays, Array, Array]):
-    """Environments that step in one call. Each episode draws one of the scenes' driven agents.
+    """A Gymnasium vector of `DrivingEnv` environments, which one simulator steps in one call.
 
-    An episode is truncated after `max_episode_steps` steps, if that is given.
+    An environment is reset on the step after its episode ends. `reset` takes one seed, or a list
+    with one for each environment.
+
+    Args:
+        scenes: The scenes or generated worlds whose agents are drawn.
+        num_envs: The number of environments.
+        config: The simulator's settings. The default is `SimConfig()`, the goal task.
+        discrete: Whether actions are indices, in place of acceleration and curvature in [-1, 1].
+        device: Where the simulator runs, "cpu" or "cuda". Results are NumPy arrays either way.
+        threads: The number of CPU threads. The default is all cores.
+        traffic: A route policy that drives the other vehicles.
+        render_mode: "rgb_array", or None.
+        max_episode_steps: The number of steps after which an episode is truncated.
+
+    Example::
+
+        envs = milemark.envs.DrivingVectorEnv(milemark.read("logs"), num_envs=64)
+        obs, infos = envs.reset(seed=0)
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012 (Gymnasium reads it from the class)

@@ -45,11 +45,22 @@ def _with_logs(index: pa.Table, selection: Path) -> pa.Table:
 
 
 class FeatureDataset(Dataset[dict[str, Any]]):
-    """One sample for each agent and anchor: `scene_id`, `step` and the builders' tensors.
+    """A PyTorch dataset of the features that a workspace has cached.
 
-    `split` is the filter's "train" or "validation", or "all" that the cache holds. The agents are
-    the egos, or with `cache.samples: demonstrations` the tracks that the filter kept. No file stays
-    open, so any number of DataLoader workers can share it.
+    There is one sample for each agent and anchor step. It is a dict of `scene_id`, `step` and the
+    builders' tensors. The agents are the egos, or with `cache.samples: demonstrations` the tracks
+    that the filter kept. No file stays open, so any number of DataLoader workers can share it.
+
+    Args:
+        workspace: The workspace's folder.
+        split: "train" or "validation", as the filter split the scenes, or "all" that the cache
+            holds.
+
+    Example::
+
+        samples = milemark.FeatureDataset("workspaces/demo", "train")
+        for batch in DataLoader(samples, batch_size=64, shuffle=True):
+            print(batch["ego_future"].shape)
     """
 
     def __init__(self, workspace: str | os.PathLike[str] = ".", split: str = "train") -> None:
@@ -77,7 +88,7 @@ class FeatureDataset(Dataset[dict[str, Any]]):
 
     @property
     def scene_ids(self) -> list[str]:
-        """The scenes that have a sample here."""
+        """The ids of the scenes that have a sample."""
         return self._scenes.unique().to_pylist()
 
     @property

@@ -83,12 +83,21 @@ def evaluate_open_loop(
     horizons: Sequence[float] | None = None,
     miss_distance: float = MISS_DISTANCE,
 ) -> dict[str, Any]:
-    """Score a planner's trajectories against `ego_future`, beside constant velocity.
+    """Score a planner's trajectories against the logged futures, beside constant velocity.
 
-    `samples` is a `FeatureDataset`. The planner is called as `planner(None, features)`, and returns
-    [N, H, 2 to 4], or [N, M, H, 2 to 4] with its best mode first. `horizons` are in seconds: by
-    default the end of the plans, and those of 1, 3, 5 and 8 before it. A sample counts at a horizon
-    if its log is valid there. With none, each of that horizon's scores is None.
+    Args:
+        samples: A `FeatureDataset` with `ego_history` and `ego_future`.
+        planner: It is called as `planner(None, features)`, and returns trajectories [N, H, 2 to 4],
+            or M modes [N, M, H, 2 to 4] with the best first.
+        horizons: In seconds. The default is the end of the plans, and those of 1, 3, 5 and 8 s that
+            come before it. A sample counts at a horizon if its log is valid there.
+        miss_distance: The final displacement error, in metres, above which a sample is a miss.
+
+    Returns:
+        A dict with `samples`, `modes` and `horizons`. Each horizon has the ADE, the FDE and the
+        miss rate of the planner and of the baselines. They are None if no sample counts there.
+
+    Example::
 
         scores = milemark.evaluate_open_loop(milemark.FeatureDataset(".", "validation"), planner)
         print(scores["horizons"]["3s"]["planner"]["ade"])

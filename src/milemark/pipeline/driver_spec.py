@@ -50,10 +50,18 @@ def load_driver(
     shield: bool | None = None,
     lattice: LatticeConfig | None = None,
 ) -> Lattice | Shielded | Policy:
-    """Return a function from an observation to actions [N, 2], with its simulator's settings `sim`.
+    """Load the built-in planner or a trained policy, ready to drive.
 
-    `driver` is "lattice" or a policy file. A policy drives behind the shield if its file says so,
-    or if `shield` does. `lattice` holds the settings of the planner and of the shield.
+    Args:
+        driver: "lattice", or a policy file.
+        shield: Whether to put it behind the shield. By default a policy file decides.
+        lattice: The settings of the planner and of the shield.
+
+    Returns:
+        A callable from an `Observation` to actions [N, 2]. Its attribute `sim` is the `SimConfig`
+        that its simulator must have.
+
+    Example::
 
         driver = milemark.load_driver("lattice")
         sim = milemark.Simulator(scenes, driver.sim)

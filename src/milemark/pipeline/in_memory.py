@@ -65,12 +65,30 @@ def evaluate(
     seed: int = 0,
     rows: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Score a driver beside the baselines, and return the scores as `evaluate --json` has them.
+    """Score a driver in closed loop, beside the baselines.
 
-    `driver` is a policy, a planner, or what `--policy` takes. A policy brings its own `config`.
-    `shield` puts any driver behind the shield or takes it away; a policy file names its default.
-    `settings` are those of the section `evaluate`, and `features` the sizes of a planner's
-    features. `seed` goes into a planner's `reset`. `rows` names a file for `milemark compare`.
+    It runs in the calling process, on the CPU, and holds all the scenes in memory.
+
+    Args:
+        scenes: The scenes to drive.
+        driver: A planner, a loaded policy or driver, a policy file, "module:object" or the name of
+            a built-in driver.
+        config: The simulator's settings. A policy brings its own, and takes only `start_step`,
+            `on_contact`, `action_delay`, `perception_noise` and `occlusion` from these.
+        shield: Whether to drive behind the shield. By default a policy file decides, and any other
+            driver has none.
+        settings: Which agents to score, and how. They are the section `evaluate` of params.yaml.
+        features: The sizes of a planner's features.
+        seed: Goes into the seed of a planner's `reset`.
+        rows: A Parquet file to write each agent's results to, for `milemark compare`.
+
+    Returns:
+        The scores that `milemark evaluate --json` prints, without the ledger.
+
+    Example::
+
+        scores = milemark.evaluate(milemark.read("logs"), "lattice")
+        print(scores["log_replay"]["success"])
     """
     settings = settings or EvaluateConfig()
     subject = DriverSpec.of(driver, config, features or FeatureConfig(), settings.lattice)

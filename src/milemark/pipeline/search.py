@@ -73,8 +73,10 @@ class Batch(msgspec.Struct):
 
 
 class SearchResult(NamedTuple):
-    summary: dict[str, Any]  # as `milemark search --json` prints it
-    scenes: list[Scene]  # one for each of `summary["results"]`
+    """What `search` returns."""
+
+    summary: dict[str, Any]  #: The counts and results that `milemark search --json` prints.
+    scenes: list[Scene]  #: An edited scene for each failure.
 
 
 def _tasks(jobs: Iterable[Assignment]) -> Iterator[list[Assignment]]:
@@ -348,12 +350,25 @@ def search(
     settings: EvaluateConfig | None = None,
     features: FeatureConfig | None = None,
 ) -> SearchResult:
-    """Edit some scenes until a driver has avoidable crashes, and return those as scenes.
+    """Search for avoidable crashes of a driver, by adding or editing one road user in each scene.
 
-    `driver`, `config`, `shield` and `features` are as for `evaluate`, on the route task. `rollouts`
-    is the budget of each agent, and `settings` may choose the agents by `tracks` or `track_tags`.
+    Args:
+        scenes: The scenes to edit.
+        driver: A driver of the route task, in any form that `evaluate` takes.
+        config: The simulator's settings, as for `evaluate`.
+        shield: Whether to drive behind the shield, as for `evaluate`.
+        rollouts: The most edited scenes to simulate for each agent.
+        seed: The seed of the edits, and of a planner's `reset`.
+        settings: Chooses the scenes and the agents, as by `tracks` or `track_tags`.
+        features: The sizes of a planner's features.
 
-        summary, failures = milemark.search(milemark.read("logs"), MyPlanner())
+    Returns:
+        A summary, and a scene for each failure. Its `derived_from` is the id of the scene that was
+        edited, and its `ego` is the agent that failed.
+
+    Example::
+
+        summary, failures = milemark.search(milemark.read("logs"), "idm")
         milemark.write(failures, "regressions")
     """
     settings, budget = settings or EvaluateConfig(), SearchConfig(rollouts=rollouts, seed=seed)

@@ -28,10 +28,28 @@ def build_scene(
     signals: Signals | None = None,
     **labels: Any,
 ) -> Scene:
-    """A checked `Scene` from arrays in source coordinates. Invalid states may hold anything.
+    """Build a checked `Scene` of A agents and T steps from arrays, as a reader of your own does.
 
-    position is [A, T, 2 or 3], heading and valid [A, T], velocity [A, T, 2], and size, for all or
-    [A], length, width and perhaps height. `labels` are recording, location, tags and assumed_sizes.
+    Args:
+        scene_id: Its id. If it is empty, the scene is named by a hash of its content.
+        position: The box centres [A, T, 2 or 3], in metres in source coordinates.
+        heading: [A, T], in radians counter-clockwise from +x.
+        velocity: [A, T, 2], in m/s in the world frame.
+        valid: bool [A, T]. The other arrays may hold anything where it is False.
+        size: Length, width and optionally height in metres, for all agents or for each.
+        kind: An `AgentKind` for all agents or for each.
+        agent_ids: A unique id for each agent. The default is its index.
+        dt: Seconds between steps.
+        ego: The index of the recording vehicle.
+        polylines: The map, as `Polyline` objects.
+        signals: The traffic lights, with their stop points in source coordinates.
+        labels: Any of `recording`, `location`, `tags` and `assumed_sizes`, as in `Scene`.
+
+    Example::
+
+        scene = milemark.build_scene(
+            "drive-1", position=xy, heading=yaw, velocity=v, valid=seen, size=(4.5, 1.9), ego=0
+        )
     """
     mask = np.asarray(valid, bool)
     count, steps = mask.shape

@@ -21,8 +21,10 @@ GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 
 @dataclass(frozen=True)
 class LogFile:
-    path: Path
-    companions: tuple[Path, ...] = ()  # those that its reader asked for, and that exist
+    """A file that is handed to a `Reader`. Its methods unpack gzip."""
+
+    path: Path  #: Where it is on disk.
+    companions: tuple[Path, ...] = ()  #: The existing files that `Reader.companions` named.
 
     @cached_property
     def stored_head(self) -> bytes:
@@ -73,19 +75,19 @@ class LogFile:
 class Span(NamedTuple):
     """Where a scene lies in its file: in bytes, frames or whatever its reader counts."""
 
-    offset: int
-    size: int
+    offset: int  #: Where it starts.
+    size: int  #: How long it is.
 
 
 @dataclass(frozen=True)
 class Listing:
     """A file's scenes. This is the count that their outcomes must add up to."""
 
-    format: str
-    spans: list[Span]
-    divisible: bool = False  # whether spans are bytes that different workers can read
-    companions: tuple[Path, ...] = ()  # those that it uses
-    reader: int = 0  # which of the readers listed it; `Formats` fills this in
+    format: str  #: The reader's name.
+    spans: list[Span]  #: One for each scene.
+    divisible: bool = False  #: Whether the spans are bytes, which different workers can read.
+    companions: tuple[Path, ...] = ()  #: The companions that the file uses.
+    reader: int = 0  #: which of the readers listed it; `Formats` fills this in
 
 
 ReadSpan = Callable[[Span], Scene]  # raises BadInput if that one scene is at fault

@@ -90,12 +90,24 @@ def read(
     config: ReadConfig | None = None,
     on_problem: Callable[[Problem], object] | None = None,
 ) -> Iterator[Scene]:
-    """The scenes of a file or folder, one at a time, at their own step and duplicates included.
+    """Yield the scenes of a file or a folder of logs, in any supported format.
 
-    `path` may be an s3:// or gs:// address.
-    Files that are no logs are passed over. Damaged files and records raise a `MilemarkError` once
-    all good scenes have been yielded, unless `on_problem` is given: it is then called with each of
-    either kind. A source without any scene always raises.
+    Scenes keep their logged time step, and duplicates are not removed. Files that are not logs are
+    skipped.
+
+    Args:
+        path: A file, a folder, or an `s3://` or `gs://` address.
+        config: The readers' settings, such as your own readers and how nuPlan logs are cut.
+        on_problem: A function that is called for each skipped or damaged file or record. With it,
+            damage raises no error.
+
+    Raises:
+        MilemarkError: If the source holds no scene. Without `on_problem`, also if anything was
+            damaged, once all good scenes have been yielded.
+
+    Example::
+
+        scenes = list(milemark.read("logs", on_problem=print))
     """
     source = parse_source(path)
     scenes = 0

@@ -11,18 +11,21 @@ from milemark.scene import Link, MapKind, RoadMap
 
 
 class Polyline(NamedTuple):
-    """In source coordinates. Lanes name others by id; ids that are not in the map are left out."""
+    """One feature of a map, for `build_scene`.
 
-    kind: MapKind
-    points: ArrayLike  # [n, 2] or [n, 3]
-    id: int | None = None  # by default a negative number, which no format uses
-    subtype: int = 0
-    speed_limit: float = 0.0
-    successors: Sequence[int] = ()
-    left: Sequence[int] = ()
-    right: Sequence[int] = ()
-    on_route: bool = False
-    controls: Sequence[int] = ()  # the lanes of a stop sign or a yield sign
+    Lanes refer to each other by `id`. An id that is not in the map is ignored.
+    """
+
+    kind: MapKind  #: What it is. A road edge has the road on its left.
+    points: ArrayLike  #: [n, 2] or [n, 3], in source coordinates.
+    id: int | None = None  #: The default is a negative number, which no format uses.
+    subtype: int = 0  #: For a lane, its `LaneType`.
+    speed_limit: float = 0.0  #: In m/s; 0 is unknown.
+    successors: Sequence[int] = ()  #: The ids of the lanes that continue this one.
+    left: Sequence[int] = ()  #: The ids of its left neighbours that run the same way.
+    right: Sequence[int] = ()  #: The ids of its right neighbours that run the same way.
+    on_route: bool = False  #: Whether it is a lane of the ego's route.
+    controls: Sequence[int] = ()  #: For a sign, the ids of the lanes that it controls.
 
 
 def with_height(points: ArrayLike) -> Array:

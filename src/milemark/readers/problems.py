@@ -28,7 +28,12 @@ MAX_ANGLE = 1e6  # radians in a heading that was never wrapped
 
 
 class BadInput(MilemarkError):
-    """A file or a scene that cannot be read, with its ledger reason."""
+    """The error that a reader raises for a file or a scene that it cannot read.
+
+    Args:
+        reason: The ledger's reason, such as `Reason.MALFORMED`.
+        detail: What is wrong, which `milemark explain` shows.
+    """
 
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(reason, detail)

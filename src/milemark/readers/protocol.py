@@ -30,48 +30,60 @@ class FileIndex:
         return path in self._all
 
     def named(self, name: str) -> list[Path]:
-        """Return the files of this name, in any folder."""
+        """Return the files that have this `name`, in any folder of the sources."""
         return self._by_name.get(name, [])
 
 
 class Reader:
-    """One log format. A format of one scene a file needs only `recognises` and `read`.
+    """The base class of a log format. For one scene a file, define `name`, `suffixes` and `read`.
 
-    A method says what is wrong with a file, or with one scene of it, by raising `BadInput`.
+    A method reports a fault in a file, or in one of its scenes, by raising `BadInput`.
+
+    Example::
+
+        class MyReader(Reader):
+            name, suffixes = "mine", (".npz",)
+
+            def read(self, log):
+                return milemark.build_scene("", **np.load(log.path))
     """
 
-    name: str = ""  # becomes `Scene.format`
-    suffixes: tuple[str, ...] = ()  # in lower case: an empty file so named is a damaged log
-    is_exact: bool = False  # its scenes are checked and complete, and so are not mended
+    name: str = ""  #: The format's name, which becomes `Scene.format`.
+    suffixes: tuple[str, ...] = ()  #: In lower case. An empty file so named counts as damaged.
+    is_exact: bool = False  #: Whether its scenes are complete as they are, and need no repair.
 
     def promises(self, file_name: str) -> bool:
-        """Tell whether a file's name says that it is of this format."""
+        """Return whether a `file_name` says that the file is of this format."""
         return file_name.lower().removesuffix(".gz").endswith(self.suffixes)
 
     def name_key(self, file_name: str) -> str:
-        """Return as much of a file's name as its scenes depend on, for the cache key."""
+        """Return as much of a `file_name` as its scenes depend on, for the cache key."""
         return self.name if self.promises(file_name) else ""
 
     def companions(self, path: Path, files: FileIndex) -> Iterable[Path]:
-        """Return the other files that a log at this path would need, such as its map.
+        """Return the other files that a log needs, such as its map. They join its cache key.
 
-        This is asked of every file, and goes by names alone. The files are part of the cache key.
+        It is called for every file, and must decide by names alone.
+
+        Args:
+            path: The log's path.
+            files: All files of the sources.
         """
         return ()
 
     def recognises(self, log: LogFile) -> bool:
-        """Tell whether a file is of this format. The first reader that says so gets it."""
+        """Return whether the file `log` is of this format. The first such reader gets it."""
         return self.promises(log.path.name)
 
     def list_scenes(self, log: LogFile) -> Listing:
-        """Return where the file's scenes lie, without decoding them."""
+        """Return where the scenes lie in the file `log`, without decoding them."""
         return Listing(self.name, [Span(0, log.checked_size())], companions=log.companions)
 
     @contextmanager
     def open(self, log: LogFile, listing: Listing) -> Iterator[ReadSpan]:
-        """Yield a function from a span of the listing to its scene."""
+        """Open the file `log`, and yield a function from a span of its `listing` to that scene."""
         yield lambda _: self.read(log)
 
     def read(self, log: LogFile) -> Scene:
-        """Return the scene of a file that holds one."""
+        """Return the scene of a file `log` that holds one."""
         raise NotImplementedError(f"{type(self).__name__} has neither read() nor open()")

@@ -79,10 +79,16 @@ def _decode(content: bytes) -> Scene:
 
 
 def write(scenes: Scene | Iterable[Scene], folder: str | os.PathLike[str]) -> list[Path]:
-    """Write each scene to a file of its own in `folder`, and return the files.
+    """Write each scene to a file of its own, and return the files' paths.
 
-    The folder is then a source for every command, and `milemark.read` gives the scenes back bit for
-    bit. A file replaces that of an earlier scene with its id; other files are left alone.
+    The folder is then a source for every command, and `read` gives the scenes back bit for bit.
+
+    Args:
+        scenes: One scene or several, with distinct ids.
+        folder: A folder on disk. The file of an earlier scene with the same id is replaced, and
+            other files are left alone.
+
+    Example::
 
         milemark.write(milemark.read("logs"), "copies")
     """

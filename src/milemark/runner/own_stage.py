@@ -49,9 +49,20 @@ def _number(name: str, value: Any) -> float:
 
 
 class Stage:
-    """What a stage's function works with. It reaches only what dvc.yaml lists for the stage.
+    """The argument of your stage's function: its settings, inputs, counts and metrics.
 
-    The function writes its files into `folder`, which becomes `outputs/<stage>` if all goes well.
+    It reaches only the `deps` and `params` that dvc.yaml lists for the stage. `run_as_stage`
+    creates it.
+
+    Example::
+
+        def work(stage: milemark.Stage) -> None:
+            samples = stage.samples("validation")
+            (stage.folder / "ids.json").write_text(json.dumps(samples.ids))
+            stage.log_metrics({"samples": len(samples)})
+
+    Attributes:
+        folder: Where to write. It becomes `outputs/<stage>` if the stage succeeds.
     """
 
     def __init__(self, run: wrapper.StageRun) -> None:
@@ -62,15 +73,18 @@ class Stage:
         self._reasons: dict[str, OwnReason] = {}
 
     def setting(self, key: str, kind: type[Setting]) -> Setting:
-        """Return a key of params.yaml, checked against a type. For a section, give a dataclass."""
+        """Return the value of a `key` of params.yaml, checked against the type `kind`.
+
+        For a whole section, the type is a dataclass.
+        """
         return self._run.setting(key, kind)
 
     def input(self, path: str) -> Path:
-        """Return the place of one of the stage's `deps`, or of a file within one."""
+        """Return the location of a `path` that is one of the stage's `deps`, or lies within one."""
         return self._run.input(path)
 
     def samples(self, split: str) -> "FeatureDataset":
-        """Return the cached features of the split "train" or "validation"."""
+        """Return the cached features of the `split` "train" or "validation"."""
         from milemark.features.dataset import FeatureDataset
 
         if split not in ("train", "validation"):
@@ -82,21 +96,30 @@ class Stage:
         return samples
 
     def expect(self, unit: str, amount: int) -> None:
-        """Say how many items of a unit came in. Each must then be kept, dropped or failed."""
+        """Declare the `amount` of items of a `unit` that came in, such as 100 of "sample".
+
+        Each must then be kept, dropped or failed, or the stage fails.
+        """
         if unit in (Unit.EPISODE, Unit.STEP):
             raise MilemarkError(f"The unit {unit} is Milemark's own. Choose another name.")
         self._ledger.expect(_checked_name(unit, "a unit"), int(amount))
 
     def keep(self, unit: str, item: str, detail: str = "") -> None:
-        """Count an item, by its id, as kept."""
+        """Count the `item` of a `unit`, by its id, as kept. `milemark explain` shows `detail`."""
         self._add(unit, item, None, detail)
 
     def drop(self, unit: str, item: str, reason: str, detail: str = "") -> None:
-        """Count an item as left out by a rule. `reason` is a name of your choice."""
+        """Count the `item` of a `unit` as left out by a rule.
+
+        `reason` is a name of your choice, and `milemark explain` shows `detail`.
+        """
         self._add(unit, item, self._reason(reason, Outcome.DROPPED), detail)
 
     def fail(self, unit: str, item: str, reason: str, detail: str = "") -> None:
-        """Count an item as lost to a fault in the input."""
+        """Count the `item` of a `unit` as lost to a fault in the input.
+
+        `reason` is a name of your choice, and `milemark explain` shows `detail`.
+        """
         self._add(unit, item, self._reason(reason, Outcome.FAILED), detail)
 
     def _reason(self, name: str, outcome: Outcome) -> OwnReason:
@@ -111,18 +134,21 @@ class Stage:
         self._ledger.add(Row(unit, str(item), "", reason, str(detail)))
 
     def require_some(self, unit: str, advice: str = "") -> None:
-        """Fail now, with the reasons, if no item of a unit has been kept."""
+        """Fail now, with the reasons and your `advice`, if no item of a `unit` has been kept."""
         if unit in self._ledger.counts and not self._ledger.counts[unit].kept:
             raise self._run.out.nothing_left(unit, advice)
 
     def log_metrics(self, metrics: Mapping[str, Any]) -> None:
-        """Record numbers by name. Nested mappings get dotted names, and None is left out."""
+        """Record `metrics`, which are finite numbers by name.
+
+        Nested mappings get dotted names, and None is left out.
+        """
         for name, value in leaves(metrics):
             if value is not None:
                 self._run.out.metrics[_checked_name(name, "a metric")] = _number(name, value)
 
     def log_point(self, curve: str, step: int, value: Any) -> None:
-        """Add a point to a curve, which MLflow shows while the stage runs."""
+        """Add the point (`step`, `value`) to a named `curve`, which MLflow shows as it grows."""
         out, point = self._run.out, (int(step), _number(curve, value))
         out.curves.setdefault(_checked_name(curve, "a curve"), []).append(point)
         out.report_curves(out.curves)
@@ -139,9 +165,10 @@ class Stage:
     def save_planner(
         self, planner: "Planner", arguments: Mapping[str, Any] | None = None, shield: bool = False
     ) -> None:
-        """Write a planner as the stage's policy, as `milemark.save_planner` does.
+        """Write a `planner` as the stage's policy.safetensors.
 
-        It gets the workspace's settings, and remembers the training side as what it was trained on.
+        `arguments` and `shield` are as for `milemark.save_planner`. The file also gets the
+        workspace's settings, and hashes of the training scenes.
         """
         from milemark.learn.policy import POLICY_FILE
         from milemark.learn.policy_file import read_policy_file
@@ -188,10 +215,15 @@ def adapted(
 
 
 def run_as_stage(name: str, work: Callable[[Stage], None], reopen: ReopenOwn | None = None) -> None:
-    """Run `work` as the stage `name` of dvc.yaml, check its counts, and record it like any other.
+    """Run a function as a stage of dvc.yaml, check its counts, and record it in SQL and MLflow.
 
-    `reopen` takes the finished folder, and returns the ids that it holds by unit. They must be
-    those that were kept.
+    Args:
+        name: The stage's name. Its `outs` must include `outputs/<name>`.
+        work: The function, which is given a `Stage`.
+        reopen: A function that takes the finished folder, and returns the ids that it holds, by
+            unit. The stage fails unless they are those that were kept.
+
+    Example::
 
         if __name__ == "__main__":
             milemark.run_as_stage("mine", work)

@@ -365,8 +365,18 @@ def _walker_spawns(spawns: Array, random: np.random.Generator) -> Array:
 def generate_traffic(
     scene: Scene, config: TrafficConfig | None = None, *, seed: int = 0, driven: int | None = None
 ) -> WorldSpec:
-    """A world of endless traffic on a scene's map, for a `Simulator` or an environment.
+    """Return a world of endless generated traffic on a scene's map, for the route task.
 
-    The caller drives `driven` of its cars, by default all that are not erratic, and IDM the rest.
+    Args:
+        scene: Any scene with lanes. Its logged agents are not used.
+        config: The number and the kinds of road users.
+        seed: Fixes the routes, the vehicles' sizes and the signal plans.
+        driven: How many cars the caller drives. The default is all that are not erratic. IDM, or
+            the simulator's traffic policy, drives the rest.
+
+    Example::
+
+        world = milemark.generate_traffic(scene, milemark.TrafficConfig(cars=30), seed=0)
+        sim = milemark.Simulator([world], milemark.SimConfig(task="route"))
     """
     return TrafficMap(scene).world(config or TrafficConfig(), seed, driven)

@@ -103,7 +103,10 @@ def infer_successors(road: RoadMap) -> Array:
 
 
 def with_lane_graph(scene: Scene) -> Scene:
-    """Return the scene with inferred links if it has lanes and no links; otherwise itself."""
+    """Return the `scene` with successor links inferred from where its lanes meet.
+
+    A scene that already has links, or has no lanes that meet, is returned unchanged.
+    """
     if len(scene.map.links):
         return scene
     links = infer_successors(scene.map)

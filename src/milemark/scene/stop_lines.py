@@ -21,10 +21,10 @@ ABREAST = 2.0  # metres along the road between the starts of lanes that share a 
 class StopLines(NamedTuple):
     """A row for each light or stop sign and each lane that it controls. Lights come first."""
 
-    lane: Array  # int64 [K], polyline index
-    point: Array  # float32 [K, 3], on that lane
-    direction: Array  # float32 [K, 2], the lane's unit vector there
-    signal: Array  # int64 [K], index into the scene's signals, or STOP_SIGN
+    lane: Array  #: int64 [K]: the polyline index of the lane beyond the line.
+    point: Array  #: float32 [K, 3]: the line's point on that lane.
+    direction: Array  #: float32 [K, 2]: the lane's unit vector there.
+    signal: Array  #: [K]: the light's index in `Scene.signals`, or -1 for a stop sign.
 
 
 class _Feet(NamedTuple):
@@ -158,7 +158,7 @@ def lanes_of_signs(road: RoadMap) -> Array:
 
 
 def stop_lines(scene: Scene) -> StopLines:
-    """Return the stop lines of a scene. A light or a sign with no lane near it has no row.
+    """Return the stop lines of a `scene`. A light or a sign with no lane near it has no row.
 
     A light's line is at its stop point. A sign's is at the start of its lane, or level with the
     sign if the lane starts far from it.

@@ -43,7 +43,7 @@ from milemark.sim.views import WorldView, view_of
 
 
 class Snapshot(NamedTuple):
-    """A simulator's whole state. It can be restored any number of times."""
+    """The whole state of a `Simulator`, for `Simulator.restore`. Its fields are private."""
 
     config: SimConfig
     casting: Casting
@@ -51,12 +51,31 @@ class Snapshot(NamedTuple):
 
 
 class Simulator:
-    """Steps a batch of worlds, one for each of `scenes`, which may repeat.
+    """A batched driving simulator that steps one world for each scene.
 
-    `agents` gives, for each world, the indices of the agents to drive; by default the scene's
-    controlled agents. Rows go by world and then by agent. `record` keeps what `played` needs.
-    `traffic` is a policy that drives the other vehicles. `bank` is another simulator's, so that
-    the scenes that they share are packed once. Threads that share a simulator take turns.
+    Each driven agent is a row of the batch, ordered by world and then by agent. In shapes, N is the
+    number of rows, which `len(sim)` gives, and W is the number of worlds. A row whose episode has
+    ended is inactive, and its values are zero. Calls from several threads are serialised.
+    `copy.deepcopy` and `pickle` give a simulator that continues exactly as the original would.
+
+    Args:
+        scenes: Scenes or `WorldSpec` objects, one for each world. A scene may be repeated.
+        config: The task, the observation and the reward. The default is `SimConfig()`, the goal
+            task.
+        device: "cpu", "cuda" or "auto".
+        agents: For each world, the indices of the agents to drive. The default is each scene's
+            controlled agents.
+        threads: The number of CPU threads. The default is all cores. Results do not depend on it.
+        record: Whether to keep the simulated past, which `played` and `SimulatedFeatures` need.
+        traffic: A route policy or a `PlannerTraffic` that drives the other vehicles.
+        bank: Another simulator's `bank`, so that the scenes that they share are packed once.
+
+    Example::
+
+        sim = milemark.Simulator(scenes, milemark.SimConfig(task="route"))
+        obs = sim.reset()
+        while sim.active.any():
+            obs = sim.step(sim.idm_actions()).obs
     """
 
     def __init__(
@@ -111,29 +130,32 @@ class Simulator:
 
     @property
     def bank(self) -> MapBank:
+        """The packed scenes on the device. Pass it to another simulator to share them."""
         return self._pool.bank
 
     @property
     def specs(self) -> list[WorldSpec]:
-        """What each world is playing."""
+        """The `WorldSpec` that each world is playing."""
         return [world.spec for world in self._pool.playing()]
 
     @property
     def scenes(self) -> list[Scene]:
+        """The scene that each world is playing."""
         return [spec.scene for spec in self.specs]
 
     @property
     def world(self) -> Array:
-        """Each row's world, [N]."""
+        """The index of each row's world, [N]."""
         return self._pool.layout.row_world
 
     @property
     def agent(self) -> Array:
-        """Each row's index among its scene's agents, [N]."""
+        """The index of each row's agent in its scene's `agents`, [N]."""
         return np.concatenate([spec.agents for spec in self.specs])
 
     @property
     def track_ids(self) -> list[str]:
+        """The id of each row's track, as SCENE/AGENT."""
         return [
             track_id(spec.scene.id, name)
             for spec in self.specs
@@ -151,23 +173,24 @@ class Simulator:
 
     @property
     def route_arcs(self) -> Tensor:
-        """The metres from the start of each row's route to where it is, [N]."""
+        """Each row's position along its route, in metres from the route's start, [N]."""
         with self._lock:
             return self._pool.of_rows("arc")
 
     @property
     def active(self) -> Tensor:
+        """Whether each row's episode is still running, bool [N]."""
         with self._lock:
             return self._pool.of_rows("active")
 
     @property
     def steps(self) -> Tensor:
-        """The step of its scene that each world is at, [W]."""
+        """The scene step that each world has reached, in ticks of 0.1 s, [W]."""
         return self._pool.worlds.field("tick").clone()
 
     @property
     def start_steps(self) -> Tensor:
-        """The step at which each world's next reset puts it, [W]. It can be written to."""
+        """The scene step at which each world starts after its next reset, [W]. It is writable."""
         return self._pool.worlds.field("start_tick")
 
     @property
@@ -182,7 +205,7 @@ class Simulator:
 
     @property
     def pose(self) -> Tensor:
-        """Each row's x and y from its scene's origin, heading and speed as last driven, [N, 4]."""
+        """Each row's x and y (m from its scene's origin), heading (rad) and speed (m/s), [N, 4]."""
         with self._lock:
             pool = self._pool
             body = pool.bodies.tensor[torch.as_tensor(self.world), :, torch.as_tensor(self.agent)]
@@ -193,9 +216,11 @@ class Simulator:
     def reset(
         self, worlds: Worlds | None = None, *, out: Observation[Tensor] | None = None
     ) -> Observation[Tensor]:
-        """Start all worlds again, or some while the others go on as they were.
+        """Start new episodes in all worlds or in some, and return the observation of all rows.
 
-        With `out`, the latest observation, only the rows of those worlds are written again.
+        Args:
+            worlds: Indices or a mask [W] of the worlds to reset. The others keep their state.
+            out: The latest observation. Only the rows of the reset worlds are then written again.
         """
         with self._lock:
             count = len(self._pool.layout.rooms)
@@ -215,10 +240,16 @@ class Simulator:
         *,
         out: Observation[Tensor] | None = None,
     ) -> Observation[Tensor]:
-        """Start other scenes in some worlds. The rest keep their state.
+        """Start other scenes in some worlds now, and return the observation of all rows.
 
-        `out` is as for `reset`. If a world's number of rows changes, the later rows move: into new
-        tensors, unless `out` has the new shape.
+        The other worlds keep their state. If a world's number of rows changes, the later rows move,
+        and the observation is in new tensors unless `out` has the new shape.
+
+        Args:
+            worlds: Indices or a mask [W] of the worlds to change.
+            scenes: One scene or `WorldSpec` for each of those worlds.
+            agents: For each of them, the indices of the agents to drive.
+            out: The latest observation, as for `reset`.
         """
         with self._lock:
             old = self._pool.layout
@@ -241,9 +272,14 @@ class Simulator:
         *,
         seeds: ArrayLike | None = None,
     ) -> None:
-        """Have some worlds play other scenes, with as many rows, from their next reset on.
+        """Choose the scenes that some worlds play from their next reset on.
 
-        `seeds` are written to those worlds' `seeds`.
+        Args:
+            worlds: Indices or a mask [W] of the worlds to change.
+            scenes: One scene or `WorldSpec` for each of those worlds. It must have as many driven
+                agents as its world has rows. To change that number, use `swap`.
+            agents: For each of them, the indices of the agents to drive.
+            seeds: New values for those worlds' `seeds`.
         """
         with self._lock:
             rooms = self._pool.layout.rooms
@@ -267,11 +303,20 @@ class Simulator:
         reset: Worlds | None = None,
         out: StepResult | None = None,
     ) -> StepResult:
-        """Advance `action_repeat` ticks, by actions [N, 2] in +-1 or indices [N] of `action_table`.
+        """Advance every world by one decision, which lasts `config.action_repeat` ticks of 0.1 s.
 
-        With `restart`, a world in which nobody is active any more is reset at once, and so are the
-        worlds in `reset`; in generated traffic a row whose episode is over appears elsewhere. `obs`
-        and `active` are then those of the new episodes. `out` is an earlier result to write into.
+        Args:
+            actions: Acceleration and curvature [N, 2], each clipped to [-1, 1]. Integers [N] are
+                discrete actions, which index the rows of `sim.action_table`.
+            restart: Whether to reset a world as soon as none of its rows is active. In generated
+                traffic, a row whose episode has ended respawns elsewhere.
+            reset: Indices or a mask [W] of worlds to reset after this step.
+            out: An earlier result, or one from `empty_result`, to write into. Without it the
+                tensors are newly allocated.
+
+        Returns:
+            A `StepResult`. For a world that was reset, `obs` and `active` belong to the new
+            episode.
         """
         with self._lock:
             count = len(self._pool.layout.rooms)
@@ -281,21 +326,25 @@ class Simulator:
             )
 
     def observe(self, *, out: Observation[Tensor] | None = None) -> Observation[Tensor]:
-        """Return the present observation again."""
+        """Return the current observation without stepping, written into `out` if that is given."""
         with self._lock:
             return self._launcher.observe(self._pool, None, out)
 
     def empty_result(self, rows: int | None = None) -> StepResult:
-        """Return tensors to give as `out`, not yet filled, for the present rows or so many."""
+        """Allocate an unfilled result to pass as `out`, with `rows` rows or else the current N."""
         with self._lock:
             return self._launcher.allocate(len(self) if rows is None else rows)[0]
 
     def snapshot(self) -> Snapshot:
+        """Return a copy of the whole state, which can be restored any number of times."""
         with self._lock:
             return Snapshot(self.config, self._casting, self._pool.copy())
 
     def restore(self, snapshot: Snapshot) -> Observation[Tensor]:
-        """Go back to a snapshot, of this simulator or of one with the same settings."""
+        """Go back to a `snapshot`, and return the observation there.
+
+        The snapshot may come from another simulator with the same settings.
+        """
         settings = (snapshot.config, snapshot.casting, snapshot.pool.bank.device)
         if settings != (self.config, self._casting, self.device):
             raise SimulatorError("The snapshot is of a simulator with other settings.")
@@ -304,13 +353,23 @@ class Simulator:
             return self.observe()
 
     def set_pose(self, rows: ArrayLike, pose: Tensor | ArrayLike) -> Observation[Tensor]:
-        """Put some active rows at other poses [n, 4], in the form of `pose`."""
+        """Move some active rows without testing for contact on the way, and return the observation.
+
+        Args:
+            rows: The indices of n active rows.
+            pose: Their new x, y, heading and speed [n, 4], as in `pose`.
+        """
         with self._lock:
             episodes.set_pose(self._pool, self._active_rows(rows), self.agent, pose)
             return self.observe()
 
     def set_goal(self, rows: ArrayLike, goal: Tensor | ArrayLike) -> Observation[Tensor]:
-        """Give some active rows other goals [n, 2], until their next reset."""
+        """Change the goals of some rows until their next reset, and return the observation.
+
+        Args:
+            rows: The indices of n active rows, on the goal task.
+            goal: Their new goals [n, 2], as x and y in metres from the scene's origin.
+        """
         if self.config.task != "goal":
             raise SimulatorError("The route task has no goals.")
         with self._lock:
@@ -318,26 +377,30 @@ class Simulator:
             return self.observe()
 
     def override_tracks(self, agents: ArrayLike, states: ArrayLike) -> None:
-        """Have one agent of each world replay another track than its log. Call `reset` next.
+        """Make one agent of each world replay a given trajectory, from the next `reset` on.
 
-        `agents` [W] are indices, or -1 for nobody. `states` [W, T, 7] are x, y, the underside's
-        height, the heading's cosine and sine, and the velocity; x is 1e9 where the agent is absent.
-        They last until the next call, or until a world plays another scene.
+        The override lasts until the next call, or until the world plays another scene.
+
+        Args:
+            agents: For each world, the agent's index or -1 for none, [W].
+            states: [W, T, 7]: x, y, the height of the box's underside, the cosine and sine of the
+                heading, vx and vy. An x of 1e9 means that the agent is absent at that step.
         """
         with self._lock:
             given = np.asarray(agents, np.int64), np.asarray(states, np.float32)
             self._pool = self._pool.overridden(*given)
 
     def expert_actions(self) -> Tensor:
-        """Return the actions [N, 2] that track each agent's own log; IDM's where it has none."""
+        """Return the actions [N, 2] that track each agent's log, or IDM's where it has none."""
         return self._control(controllers.EXPERT)
 
     def pursuit_actions(self) -> Tensor:
+        """Return the actions [N, 2] that steer at each goal and arrive just in time."""
         self._require_vehicles("pursuit")
         return self._control(controllers.PURSUIT)
 
     def idm_actions(self, *, blind: bool = False) -> Tensor:
-        """Return IDM's actions [N, 2] on each route. If `blind`, it heeds nobody and no light."""
+        """Return IDM's actions [N, 2] on each route. If `blind`, it ignores others and lights."""
         if self.config.task != "route":
             raise SimulatorError(
                 "The idm and blind drivers need the route task: set sim.task=route."
@@ -346,7 +409,11 @@ class Simulator:
         return self._control(controllers.BLIND if blind else controllers.IDM)
 
     def track(self, trajectories: Tensor | ArrayLike) -> Tensor:
-        """Return the actions [N, 2] that follow trajectories [N, H, 2 to 4] like `ego_future`."""
+        """Return the actions [N, 2] with which the tracking controller follows `trajectories`.
+
+        They are [N, H, 2 to 4] in each agent's frame: x, y and optionally heading and speed, at 0.1
+        s intervals from the next tick on. The feature `ego_future` has the same form.
+        """
         with self._lock:
             plans = read_trajectories(trajectories, len(self))
             self._require_finite(plans, "trajectory")
@@ -391,18 +458,19 @@ class Simulator:
         return self._control(controllers.HINDSIGHT)
 
     def events(self) -> Events:
-        """Return what has happened to each row. On CUDA, a NaN action is reported here."""
+        """Return what has happened to each row so far. On CUDA, NaN actions raise here."""
         with self._lock:
             if bad := episodes.take_bad_action(self._pool):
                 raise self._bad(bad[0], f"action at step {bad[1]}")
             return episodes.events_of(self._pool)
 
     def mileage(self) -> Mileage:
+        """Return each row's distance and incidents in generated traffic, summed over respawns."""
         with self._lock:
             return episodes.mileage_of(self._pool)
 
     def view(self, world: int) -> WorldView:
-        """Return where everyone in a world is now, and where its driven agents are bound."""
+        """Return the current poses, goals and routes in the world with the index `world`."""
         with self._lock:
             return view_of(self._pool, self._one_world(world))
 
@@ -433,7 +501,10 @@ class Simulator:
             return perceived_past(self._pool, self.config, index, self.agent[index], ticks)
 
     def played(self, world: int) -> Scene:
-        """Return a world's scene, with what has been played in the place of its log."""
+        """Return the scene of the world with the index `world`, as it has been simulated so far.
+
+        The simulated states replace the logged ones. It needs `record=True`.
+        """
         with self._lock:
             trail = self.trail(world)
             scene = self._pool.playing_in(world).spec.scene

@@ -40,11 +40,18 @@ class TrafficPlan:
 
 
 class WorldSpec(NamedTuple):
-    """A world as it starts. With `traffic`, the scene gives the map, sizes and signal plan."""
+    """A scene together with the agents to drive in it. It is accepted wherever a scene is played.
 
-    scene: Scene
-    agents: Array  # the indices of the driven agents, ascending
-    traffic: TrafficPlan | None = None
+    `generate_traffic` returns one.
+
+    Example::
+
+        sim = milemark.Simulator([milemark.WorldSpec(scene, np.array([scene.ego]))])
+    """
+
+    scene: Scene  #: The scene. With `traffic`, it gives only the map, sizes and signal plan.
+    agents: Array  #: The indices of the driven agents, in ascending order.
+    traffic: TrafficPlan | None = None  #: The plan of generated traffic, or None for a log.
 
 
 def can_start(scene: Scene, step: int) -> Array:

@@ -38,9 +38,20 @@ def push_for(acceleration: Tensor) -> Tensor:
 
 
 class Table:
-    """The observation groups `manoeuvres` and `ego` of N rows, from a simulator with this `sim`.
+    """A view of the manoeuvre table in physical units. `table["offset"]` is a column [N, slots].
 
     Speeds and accelerations are along the route, also where that is driven in reverse.
+
+    Args:
+        manoeuvres: The observation's group `manoeuvres`.
+        ego: The observation's group `ego`.
+        sim: The settings of the simulator that made the observation.
+
+    Example::
+
+        table = Table(obs.manoeuvres, obs.ego, sim.config)
+        slot = table.metres("standing").argmax(dim=1)
+        actions = table.actions(slot, torch.zeros(len(slot)))
     """
 
     def __init__(self, manoeuvres: Tensor, ego: Tensor, sim: SimConfig) -> None:
@@ -58,37 +69,40 @@ class Table:
         return self._values[..., column] * MANOEUVRE[column].scale
 
     def metres(self, name: str) -> Tensor:
-        """Return a column of nearnesses as distances [N, slots]; UNSEEN where there is nothing."""
+        """Return the distance column `name` in metres [N, slots], with 10,000 for nothing there."""
         nearness = self._values[..., TABLE_COLUMN[name]]
         return (NEAR_GAP / 2 / nearness - NEAR_GAP).clamp_(max=UNSEEN)
 
     @cached_property
     def speed(self) -> Tensor:
-        """The m/s at which the manoeuvres begin, [N, 1]."""
+        """The speed in m/s at which the manoeuvres begin, [N, 1]."""
         return self["speed"][:, :1]
 
     @cached_property
     def way(self) -> Tensor:
-        """1, or -1 for a route that is driven in reverse, [N]."""
+        """The direction of travel [N]: 1, or -1 on a route that is driven in reverse."""
         return torch.where(self._ego[:, DESIRED_SPEED] < 0, -1.0, 1.0)
 
     @property
     def acceleration(self) -> Tensor:
-        """The m/s2 that the car has now, [N, 1]."""
+        """The car's current acceleration in m/s2, [N, 1]."""
         return self._ego[:, OWN_ACCELERATION, None] * ACCELERATION
 
     @property
     def risk(self) -> Tensor:
-        """From those ahead and beside, [N, slots, accelerations]."""
+        """The risk from agents ahead and beside, [N, slots, accelerations]."""
         return self._values[..., FIRST_RISK:FIRST_REAR_RISK]
 
     @property
     def rear_risk(self) -> Tensor:
-        """From followers, [N, slots, accelerations]."""
+        """The risk from followers, [N, slots, accelerations]."""
         return self._values[..., FIRST_REAR_RISK:]
 
     def actions(self, slot: Tensor, acceleration: Tensor) -> Tensor:
-        """Return the actions [N, 2] for a slot [N] and m/s2 [N]. Braking ends at a standstill."""
+        """Return the actions [N, 2] for a `slot` [N] and an `acceleration` [N] in m/s2.
+
+        Braking is limited so that the car stops, and does not reverse.
+        """
         acceleration = acceleration.maximum(self.speed[:, 0] / -self.step_seconds)
         steer = self._values[..., TABLE_COLUMN["steer"]].gather(1, slot[:, None])[:, 0]
         return torch.stack([push_for(acceleration * self.way), steer], dim=1)

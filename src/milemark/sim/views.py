@@ -12,15 +12,15 @@ from milemark.sim.memory.pool import WorldPool
 
 
 class WorldView(NamedTuple):
-    """Positions are metres from the scene's origin."""
+    """The current state of one world of A agents. Positions are metres from the scene's origin."""
 
-    scene: Scene  # for its map, lights and sizes
-    step: int
-    pose: Array  # [A, 4]: each agent's x, y, heading and speed; 0 where it is not present
-    present: Array  # bool [A]
-    driven: Array  # the agents of the world's rows
-    goals: dict[int, Array]  # [2], by active agent, on the goal task
-    routes: dict[int, Array]  # [n, 2] from where it is on, by active agent, on the route task
+    scene: Scene  #: The scene being played, which holds the map, the lights and the box sizes.
+    step: int  #: The scene step that the world has reached.
+    pose: Array  #: Each agent's x, y, heading and speed [A, 4]; 0 where it is not present.
+    present: Array  #: Whether each agent is in the world now, bool [A].
+    driven: Array  #: The indices of the agents that are the world's rows.
+    goals: dict[int, Array]  #: On the goal task: each active agent's goal [2].
+    routes: dict[int, Array]  #: On the route task: the rest of each active agent's route [n, 2].
 
 
 def view_of(pool: WorldPool, world: int) -> WorldView:

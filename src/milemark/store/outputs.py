@@ -81,10 +81,19 @@ def checked_file(workspace: str | os.PathLike[str], name: str) -> Path:
 
 
 def checked_outputs(workspace: str | os.PathLike[str], *names: str) -> list[Path]:
-    """Return the paths of outputs, such as "filter/selection.parquet", if they belong together.
+    """Return the paths of some outputs of a workspace, after checking that they belong together.
 
-    Raises `MilemarkError` if one is missing, is a file that was changed, or was made from other
-    sources, settings or code than the workspace's last run had.
+    Args:
+        workspace: The workspace's folder.
+        names: Paths under `outputs/`.
+
+    Raises:
+        MilemarkError: If an output is missing or was changed, or was made from other sources,
+            settings or code than the workspace's last run had.
+
+    Example::
+
+        scenes, selection = checked_outputs(".", "cache/scenes", "filter/selection.parquet")
     """
     paths = [checked_file(workspace, name) for name in names]
     for name, path in zip(names, paths, strict=True):

@@ -41,10 +41,19 @@ def windows(episodes: Episodes, length: int) -> Iterator[dict[str, Any]]:
 
 
 def dataset(workspace: str | os.PathLike[str] = ".", split: str = "train", window: int = 16) -> Any:
-    """Return one pass over a split's episodes, in order, as a `tf.data.Dataset` of windows.
+    """Return a `tf.data.Dataset` that makes one pass over the episodes, in windows of steps.
 
-    An element is `{"episode": id, "mask": [window], "steps": {key: [window, ...]}}`.
-    An empty selection raises here and now, so `.repeat()` can never spin on nothing.
+    An element is `{"episode": id, "mask": [window], "steps": {key: [window, ...]}}`. A window never
+    spans two episodes. An empty selection raises at once, so `.repeat()` cannot hang.
+
+    Args:
+        workspace: The workspace's folder.
+        split: The side of the split, such as "train".
+        window: The number of steps in a window. An episode's last is padded with zeros and masked.
+
+    Example::
+
+        windows = milemark.tf.dataset(".", "train", window=16).shuffle(1000).batch(32).repeat()
     """
     check_range("window", window, 1, 10**6)
     store = stored_episodes(Path(workspace), split)

@@ -115,33 +115,47 @@ def _replaying(decisions: Array, source: Path) -> Decide:
 
 
 class Clang:
-    """A clang program, and the flags with which it compiles each file. It optimises for size."""
+    """A clang compiler whose inlining decisions Python makes, through LLVM's interactive channel.
+
+    It compiles with `-Oz`.
+
+    Args:
+        program: The compiler's command, version 17 or newer.
+        flags: Further flags for each file.
+
+    Example::
+
+        trace = Clang("clang-19").compile(Path("a.c"), Path("a.o"), lambda features: 0)
+    """
 
     def __init__(self, program: str = "clang", flags: Sequence[str] = ()) -> None:
         self._program = program
         self._command = [program, "-Oz", "-c", *flags]
 
     def compile_plainly(self, source: Path, output: Path) -> None:
-        """Compile a file as clang does by itself."""
+        """Compile `source` to the object file `output`, with LLVM's own decisions."""
         subprocess.run([*self._command, source, "-o", output], check=True)
 
     def compile(self, source: Path, output: Path, decide: Decide) -> Features:
-        """Compile a file while `decide` says which calls are inlined.
+        """Compile `source` to the object file `output`, while `decide` chooses what is inlined.
 
-        Returns the trace: LLVM's features at each call site, and the `DECISION` that was taken.
+        `decide` gets LLVM's features of one call site by name, and returns 1 to inline it or 0.
+
+        Returns:
+            The trace: the features at each call site, and the decision that was taken.
         """
         return _run([*self._command, source, "-o", output], decide)
 
     def default_trace(self, source: Path) -> Features:
-        """Return the trace of a file in which LLVM's own heuristic makes every decision."""
+        """Return the trace of `source` when LLVM's own heuristic makes every decision."""
         decisions = self.default_decisions(source)
         return _run([*self._command, source, *_NO_OUTPUT], _replaying(decisions, source))
 
     def default_decisions(self, source: Path, taken: Array | None = None) -> Array:
-        """Return what LLVM's heuristic would decide at each call site of a file.
+        """Return what LLVM's heuristic would decide at each call site of `source`.
 
-        Which call sites come up depends on the decisions before: those `taken`, or else its own.
-        This is a compilation of its own, since asking for them can spoil a feature.
+        Which call sites come up depends on the earlier decisions: those `taken`, or else its own.
+        This is a separate compilation, because asking for the decisions can corrupt a feature.
         """
         key = self._key_of_default
 

@@ -39,12 +39,17 @@ def _tangents(chords: Array, lengths: Array) -> Array:
 
 
 class Curve:
-    """A polyline through `points` [n, 2 or 3], in its map's source coordinates.
+    """A polyline that a lane, a route or a road user follows. Past its ends it is straight.
 
-    A place on it is `at` metres from its start and `offset` metres to its left. Beyond its ends
-    it goes on straight.
+    A position on it is given in Frenet coordinates: `at` metres from its start, and `offset` metres
+    to its left. The attribute `length` is in metres. Methods return new curves.
 
-        Curve([(0, 0), (50, 0)]).bend(radius=30, degrees=90).straight(50)
+    Args:
+        points: [n, 2 or 3], in metres in the map's source coordinates.
+
+    Example::
+
+        milemark.Curve([(0, 0), (50, 0)]).bend(radius=30, degrees=90).straight(50)
     """
 
     def __init__(self, points: ArrayLike) -> None:
@@ -66,16 +71,17 @@ class Curve:
         return f"Curve({self.length:.1f} m from ({x0:.1f}, {y0:.1f}) to ({x1:.1f}, {y1:.1f}))"
 
     def direction(self, at: ArrayLike) -> Array:
-        """Return the unit tangent [..., 2] at each place."""
+        """Return the unit tangents [..., 2] at the arc lengths `at`."""
         at = np.asarray(at, np.float64)
         return unit(np.stack([np.interp(at, self.arcs, axis) for axis in self._tangents.T], -1))
 
     def heading(self, at: float) -> float:
+        """Return the heading in radians at the arc length `at`."""
         x, y = self.direction(at)
         return math.atan2(y, x)
 
     def point(self, at: ArrayLike, offset: ArrayLike = 0.0) -> Array:
-        """Return the x, y and z [..., 3] of each place."""
+        """Return the x, y and z [..., 3] of the positions given by `at` and `offset`."""
         at = np.asarray(at, np.float64)
         points = np.stack([np.interp(at, self.arcs, axis) for axis in self.points.T], axis=-1)
         ahead = self.direction(at)
@@ -85,7 +91,7 @@ class Curve:
         return points
 
     def locate(self, points: ArrayLike) -> tuple[Array, Array]:
-        """Return the `at` and the `offset` of the place nearest to each of points [..., 2 or 3]."""
+        """Project `points` [..., 2 or 3] onto the curve, and return their `at` and `offset`."""
         xy = np.asarray(points, np.float64)[..., :2]
         at = shapely.line_locate_point(self._shape(), shapely.points(xy))
         away, ahead = xy - self.point(at)[..., :2], self.direction(at)
@@ -96,14 +102,14 @@ class Curve:
         return shapely.LineString(self.points[:, :2])
 
     def meets(self, other: "Curve") -> float:
-        """Return the metres along this curve at which it first crosses or joins another."""
+        """Return the arc length at which this curve first crosses or joins the `other`."""
         shared = self._shape().intersection(other._shape().buffer(0.05))
         if shared.is_empty:
             raise ScenarioError(f"{self} never meets {other}.")
         return float(self.locate(shapely.get_coordinates(shared))[0].min())
 
     def part(self, start: float, stop: float | None = None) -> "Curve":
-        """Return the part from `start` metres to `stop`, or to the end."""
+        """Return the part from the arc length `start` to `stop`, or to the end."""
         stop = self.length if stop is None else stop
         inner = self.arcs[(self.arcs > start) & (self.arcs < stop)]
         return Curve(self.point([start, *inner, stop]))
@@ -113,30 +119,31 @@ class Curve:
         return Curve(self.point(self.arcs, offset))
 
     def reversed(self) -> "Curve":
+        """Return the same curve in the opposite direction."""
         return Curve(self.points[::-1])
 
     def across(self, at: float, start: float, stop: float) -> "Curve":
-        """Return the line that crosses this one squarely, from one offset to another."""
+        """Return a perpendicular line at the arc length `at`, from the offset `start` to `stop`."""
         return Curve(self.point([at, at], [start, stop]))
 
     def changing_lane(self, at: float, offset: float, over: float = 40.0) -> "Curve":
-        """Return the curve that moves smoothly `offset` metres left, from `at` to `at + over`."""
+        """Return the curve with a smooth move of `offset` m left, from `at` for `over` metres."""
         require("over", over, 1, 10_000)
         arcs = np.union1d(self.arcs, np.linspace(at, at + over, math.ceil(over / SPACING) + 1))
         share = np.clip((arcs - at) / over, 0, 1)
         return Curve(self.point(arcs, offset * share * share * (3 - 2 * share)))
 
     def then(self, other: "Curve") -> "Curve":
-        """Return this curve, followed by another."""
+        """Return this curve, followed by the `other`."""
         return Curve(np.vstack([self.points, other.points]))
 
     def straight(self, metres: float) -> "Curve":
-        """Return this curve, continued straight on."""
+        """Return this curve, continued straight on for so many `metres`."""
         end = self.point(self.length + require("metres", metres, 0, 100_000))
         return Curve(np.vstack([self.points, end]))
 
     def bend(self, radius: float, degrees: float) -> "Curve":
-        """Return this curve, continued by a circular arc; to the left if `degrees` is positive."""
+        """Return this curve, continued by an arc of `radius` m. Positive `degrees` turn left."""
         return self.then(arc(self.points[-1], self.heading(self.length), radius, degrees))
 
 

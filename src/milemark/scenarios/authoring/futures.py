@@ -114,13 +114,23 @@ def _with_distances(futures: list[Scene]) -> list[Scene]:
 def sample_futures(
     scene: Scene, count: int = 32, seconds: float = 20.0, *, step: int | None = None, seed: int = 0
 ) -> list[Scene]:
-    """Return `count` scenes that go on from a logged one's `step`, and use nothing after it.
+    """Return new scenes that continue a logged one along random routes, using none of its future.
 
-    Each vehicle on a lane gets a mission along random successors, for 70% of the distance that IDM
-    covers there. Others who move go straight on, and the rest stand. Junctions with lit lights get
-    a signal plan. `step` counts in 0.1 s, and is by default the scene's present, or else 0.
+    Each vehicle on a lane gets a route through random successors, and must cover 70% of the
+    distance that IDM covers on it. Other moving agents go straight on, and the rest stand still.
+    Junctions with working lights get a signal plan.
 
-        sample_futures(next(milemark.read("logs")), count=32, seconds=30)
+    Args:
+        scene: The logged scene.
+        count: The number of scenes to return.
+        seconds: The duration of each.
+        step: The step to continue from, at 0.1 s a step. The default is the scene's
+            `current_time_index`, or else 0.
+        seed: The seed of the first scene. Each further one adds 1.
+
+    Example::
+
+        futures = milemark.sample_futures(next(milemark.read("logs")), count=32, seconds=30)
     """
     scene, steps = resample(scene), steps_of(seconds)
     step = (scene.current_time_index or 0) if step is None else step

@@ -24,13 +24,17 @@ Place = str | int | ArrayLike  # the name of an arm, a lane's id, or an x and y
 
 
 class Road:
-    """The map of any scene, or one that a class method below builds. Traffic keeps right.
+    """A map to write a scenario on: that of any scene, or one that a class method builds.
 
-    `speed_limit` is in m/s. `lane_width` and `shoulder`, the paving beyond the outer lanes, are in
-    metres.
+    The built roads have linked lanes, painted lines and road edges, and right-hand traffic.
 
-        Road.junction(stop_signs=["south"]).route("south", "west")
-        Road(next(milemark.read("Town01.xodr"))).route((10, -2), (150, -57))
+    Args:
+        scene: The scene whose map and lights to use.
+
+    Example::
+
+        milemark.Road.junction(stop_signs=["south"]).route("south", "west")
+        milemark.Road(next(milemark.read("Town01.xodr"))).route((10, -2), (150, -57))
     """
 
     def __init__(self, scene: Scene) -> None:
@@ -68,7 +72,16 @@ class Road:
         lane_width: float = WIDTH,
         shoulder: float = SHOULDER,
     ) -> "Road":
-        """Build a road with lane 0 on `curve`; to its left lanes 1, 2, then oncoming -1, -2."""
+        """Build a road along a curve. From right to left its lanes are 0, 1, ..., then -1, -2, ...
+
+        Args:
+            curve: The centre line of lane 0.
+            lanes: The number of lanes in the curve's direction.
+            oncoming: The number of oncoming lanes, which have the negative ids.
+            speed_limit: In m/s.
+            lane_width: In metres.
+            shoulder: Metres of paving beyond the outer lanes.
+        """
         layout = Layout(speed_limit, lane_width, shoulder)
         layouts.add_carriageway(layout, curve, lanes, oncoming)
         return cls._of(layout)
@@ -77,7 +90,10 @@ class Road:
     def straight(
         cls, lanes: int = 1, oncoming: int = 1, length: float = 1000.0, **section: float
     ) -> "Road":
-        """Build a road from the origin along +x, with the lanes and the keywords of `along`."""
+        """Build a straight road of `length` metres, from the origin along +x.
+
+        `lanes`, `oncoming` and the keywords in `section` are those of `along`.
+        """
         line = Curve([(0, 0), (require("length", length, 10, 50_000), 0)])
         return cls.along(line, lanes, oncoming, **section)
 
@@ -92,7 +108,11 @@ class Road:
         after: float = 500.0,
         **section: float,
     ) -> "Road":
-        """Build a bend, to the left if `degrees` is positive, with straights before and after."""
+        """Build a road with one bend of `radius` metres. Positive `degrees` turn left.
+
+        `before` and `after` are the lengths of the straights, in metres. `lanes`, `oncoming` and
+        the keywords in `section` are those of `along`.
+        """
         line = Curve([(0, 0), (require("before", before, 1, 50_000), 0)])
         line = line.bend(require("radius", radius, 10, 100_000), degrees).straight(after)
         return cls.along(line, lanes, oncoming, **section)
@@ -108,9 +128,14 @@ class Road:
         lane_width: float = WIDTH,
         shoulder: float = SHOULDER,
     ) -> "Road":
-        """Build a crossroads with the arms south, east, north and west, each `length` metres long.
+        """Build a crossroads with the arms "south", "east", "north" and "west".
 
-        `radius` is that of a left turn. `stop_signs` names the arms that have one.
+        `speed_limit`, `lane_width` and `shoulder` are as for `along`.
+
+        Args:
+            radius: The radius of a left turn, in metres.
+            length: The length of each arm, in metres.
+            stop_signs: The names of the arms that have a stop sign.
         """
         layout = Layout(speed_limit, lane_width, shoulder)
         layouts.add_junction(layout, radius, length, stop_signs)
@@ -126,7 +151,11 @@ class Road:
         lane_width: float = WIDTH,
         shoulder: float = SHOULDER,
     ) -> "Road":
-        """Build a roundabout of one lane, with the arms of a junction."""
+        """Build a single-lane roundabout of `radius` metres, with the four arms of a `junction`.
+
+        Each arm is `length` metres long. `speed_limit`, `lane_width` and `shoulder` are as for
+        `along`.
+        """
         layout = Layout(speed_limit, lane_width, shoulder)
         layouts.add_roundabout(layout, radius, length)
         return cls._of(layout)
@@ -144,7 +173,12 @@ class Road:
     ) -> "Road":
         """Build a one-way road from "main" to "end", which a "ramp" of 350 m joins in the middle.
 
-        `length` metres lie on either side of the join. The ramp moves over in its last `taper`.
+        `speed_limit`, `lane_width` and `shoulder` are as for `along`.
+
+        Args:
+            lanes: The number of lanes of the main road.
+            length: Metres of main road on each side of the join.
+            taper: The last metres of the ramp, in which it moves over.
         """
         layout = Layout(speed_limit, lane_width, shoulder)
         layouts.add_merge(layout, lanes, length, taper)
@@ -162,7 +196,7 @@ class Road:
         return self.scene.map.polyline(index) + self.scene.origin
 
     def lane(self, lane_id: int = 0) -> Curve:
-        """Return the centre line of the lane with this `map.id`."""
+        """Return the centre line of the lane whose id in the map is `lane_id`."""
         return Curve(self._points(self._index(lane_id)))
 
     def _lanes_at(self, place: Place, named: Mapping[str, int]) -> list[int]:
@@ -203,9 +237,9 @@ class Road:
         return None
 
     def route(self, start: Place, end: Place) -> Curve:
-        """Return the shortest way along lanes, with no lane change, from one place to another.
+        """Return the shortest path along lanes from `start` to `end`, with no lane change.
 
-        A place is the name of an arm, a lane's id, or an x and y in source coordinates.
+        Each is the name of an arm, a lane's id, or an x and y in source coordinates.
         """
         first, last = self._lanes_at(start, self._entries), self._lanes_at(end, self._exits)
         if (lanes := self._shortest(first, last)) is None:

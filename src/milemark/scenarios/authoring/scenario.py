@@ -54,7 +54,7 @@ BODIES = {
 
 @dataclass
 class RoadUser:
-    """One agent of a `Scenario`. `path` begins where it does."""
+    """A scripted agent of a `Scenario`, as `Scenario.add` returns it."""
 
     name: str
     body: Body
@@ -78,13 +78,23 @@ class RoadUser:
         offset: float | None = None,
         lateral_speed: float = 1.0,
     ) -> "RoadUser":
-        """Add a trigger, which waits for the earlier ones. Returns the road user, for chaining.
+        """Add a trigger, and return the road user for chaining. Triggers fire in order, each once.
 
-        Its cue is one of: `time`, seconds into the scene; `gap`, metres from the ego's front to
-        this one's rear, along the ego's heading; `distance`, metres from the ego's centre to
-        `point`; `arrival`, the seconds that the ego would take to `point` at its present speed.
-        The road user then changes to `speed` at `acceleration`, to `offset` metres left of its path
-        at `lateral_speed`, or both.
+        Give exactly one of the four conditions, and a new speed, a new offset or both.
+
+        Args:
+            time: Fire when the scene has run for so many seconds.
+            gap: Fire when this road user's rear is at most so many metres ahead of the ego's front,
+                along the ego's heading.
+            distance: Fire when the ego's centre is within so many metres of `point`.
+            arrival: Fire when the ego, at its current speed, is so many seconds from `point`.
+            point: The x and y for `distance` or `arrival`, in source coordinates.
+            speed: The new speed, in m/s.
+            acceleration: The m/s2 at which the speed changes, up or down.
+            offset: The new offset, in metres to the left of its path.
+            lateral_speed: The m/s at which the offset changes.
+
+        Example::
 
             car.when(gap=10, offset=-3.5).when(time=8, speed=0, acceleration=4)
         """
@@ -140,12 +150,21 @@ def steps_of(seconds: float) -> int:
 
 
 class Scenario:
-    """A test of `seconds` on a road. Speeds are in m/s; `at` and `offset` are as on a `Curve`.
+    """A builder of a test scene that needs no log: an ego with a route, and other road users.
 
-    `kind` is a key of `BODIES`, whose length, width and height `size` replaces.
+    Its methods share these arguments. `at` is metres along a `Curve`, `offset` is metres to its
+    left, and `speed` is the initial speed in m/s. `kind` is "car", "van", "truck", "bus",
+    "motorcycle", "cyclist", "pedestrian", "child", "cone", "barrier" or "debris". `size` replaces
+    that kind's length, width and optionally height. `name` is the agent's id in the scene.
 
-        road = Road.straight(lanes=2)
-        test = Scenario(road, seconds=15)
+    Args:
+        road: A `Road`, or a scene whose map to use.
+        seconds: The duration of the scene.
+
+    Example::
+
+        road = milemark.Road.straight(lanes=2)
+        test = milemark.Scenario(road, seconds=15)
         test.ego(road.lane(0), at=10, speed=14, distance=100)
         test.add("car", road.lane(1), at=50, speed=8).when(gap=10, offset=-3.5)
         scene = test.scene("cut-in")
@@ -205,8 +224,11 @@ class Scenario:
         kind: str = "car",
         size: Sequence[float] | None = None,
     ) -> None:
-        """Place the car under test. To pass, it must cover `distance` metres of its route lawfully,
-        and touch nothing until the scene ends."""
+        """Place the vehicle under test on its `route`.
+
+        To pass, it must cover `distance` metres of the route lawfully, and touch nothing until the
+        scene ends.
+        """
         if self._ego is not None:
             raise ScenarioError("The scenario has an ego already.")
         self._drives(kind)
@@ -230,7 +252,11 @@ class Scenario:
         size: Sequence[float] | None = None,
         name: str | None = None,
     ) -> RoadUser:
-        """Add a road user who keeps to a path and a speed, heeding nothing but its triggers."""
+        """Add a road user that follows a `path` at a constant speed, and ignores everyone.
+
+        Returns:
+            The road user, whose `when` adds triggers.
+        """
         return self._enter(kind, path, (at, offset), speed, size, name)
 
     def traffic(
@@ -243,7 +269,7 @@ class Scenario:
         size: Sequence[float] | None = None,
         name: str | None = None,
     ) -> None:
-        """Add a vehicle that IDM drives along a route, heeding the ego, others and the law."""
+        """Add a vehicle that IDM drives along a `route`. It reacts to others and obeys the law."""
         self._drives(kind)
         self._enter(kind, route, (at, 0), speed, size, name).distance = 0.0
 
@@ -258,7 +284,7 @@ class Scenario:
         size: Sequence[float] | None = None,
         name: str | None = None,
     ) -> None:
-        """Add something that stands throughout, turned `degrees` to the left from the path."""
+        """Add something that stands still, turned `degrees` to the left of the `path`."""
         turn = math.radians(require("degrees", degrees, -360, 360))
         user = self._enter(kind, path, (at, offset), 0, size, name)
         user.stands, user.heading = True, user.heading + turn
@@ -284,7 +310,7 @@ class Scenario:
         return interpolate(logged, steps.clip(max=logged.steps - 1), steps < logged.steps).signals
 
     def scene(self, scene_id: str, tags: Sequence[str] = ()) -> Scene:
-        """Return the scenario as a scene, for the simulator, `evaluate` and `write`."""
+        """Return the scenario as a `Scene` with the id `scene_id` and these `tags`."""
         if self._ego is None:
             raise ScenarioError(f"The scenario {scene_id!r} has no ego.")
         if len(self._users) * self._steps > MAX_STATES:

@@ -16,10 +16,15 @@ Family = Callable[..., Scenario]
 
 
 class Uniform(NamedTuple):
-    """A parameter that `sweep` draws evenly from `low` to `high`."""
+    """A parameter that `sweep` draws from a uniform distribution.
 
-    low: float
-    high: float
+    Example::
+
+        milemark.sweep(cut_in, samples=100, gap=milemark.Uniform(5, 20))
+    """
+
+    low: float  #: The least value.
+    high: float  #: The greatest value.
 
 
 def grid(values: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
@@ -61,14 +66,20 @@ def _drawn(values: Uniform | list[Any], random: np.random.Generator) -> Any:
 def sweep(
     family: Family, /, *, samples: int | None = None, seed: int = 0, **parameters: Any
 ) -> list[Scene]:
-    """Return a scene for each combination of the parameters, or for `samples` random ones.
+    """Return a scene for each combination of a scenario's parameters, or for random draws of them.
 
-    `family` takes the parameters by name and returns a `Scenario`. A parameter is a list of values,
-    a single value, or with `samples` a `Uniform`. The scenes share a recording, so that no split
-    trains on some and validates on their neighbours.
+    The scenes share one `recording`, so they stay on the same side of the train/validation split.
 
-        sweep(cut_in, speed=[10, 15], gap=[5, 10, 20])
-        sweep(cut_in, samples=100, speed=[10, 15], gap=Uniform(5, 20))
+    Args:
+        family: A function that takes the parameters by name, and returns a `Scenario`.
+        samples: The number of random draws. Without it, every combination is made.
+        seed: The seed of those draws.
+        parameters: Each is a list of values, a single value, or with `samples` a `Uniform`.
+
+    Example::
+
+        milemark.sweep(cut_in, speed=[10, 15], gap=[5, 10, 20])
+        milemark.sweep(cut_in, samples=100, speed=[10, 15], gap=milemark.Uniform(5, 20))
     """
     values = {k: v if isinstance(v, Uniform) else _choices(k, v) for k, v in parameters.items()}
     if samples is None:
