@@ -9,7 +9,7 @@ from milemark.pipeline.evaluation import evaluate, reopen
 from milemark.pipeline.reporting import read_accounts
 from milemark.pipeline.search import search_sample
 from milemark.runner.stage import StageRun, run_stage
-from milemark.viz.figures import SEARCH_FOLDER
+from milemark.viz.labels import SEARCH_FOLDER
 
 
 def work(run: StageRun) -> None:

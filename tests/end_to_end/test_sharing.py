@@ -128,4 +128,4 @@ def test_a_wheel_holds_all_that_init_and_run_need(tmp_path, demo_folder):
     milemark("init", "traces", "--template", "traces", cwd=tmp_path, env=env)
     milemark("init", "w", cwd=tmp_path, env=env)
     milemark("run", demo_folder, "--until", "survey", cwd=tmp_path / "w", env=env)
-    assert (tmp_path / "site/milemark/viz/page.html").exists()
+    assert (tmp_path / "site/milemark/viz/report.html").exists()

@@ -40,7 +40,7 @@ def test_a_module_belongs_to_the_stages_that_import_it(module, readers):
 @pytest.mark.parametrize(
     ("file", "old", "new", "rerun"),
     [
-        ("viz/page.html", "<", "<!-- edited --><", ["evaluate"]),
+        ("viz/report.html", "<", "<!-- edited --><", ["evaluate"]),
         ("tracking/sql.py", "\nimport", "\n# edited\nimport", []),
         ("tracking/sql.py", "CONNECT_SECONDS = ", "CONNECT_SECONDS = 1 + ", []),
         ("readers/tfrecord.py", '"""', '# edited\n"""Edited. ', []),

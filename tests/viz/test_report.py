@@ -1,8 +1,8 @@
 from playwright.sync_api import expect
 
 from milemark.ledger.reasons import Reason
-from milemark.viz.charts import chart_of
-from milemark.viz.reason_words import REASON_WORDS
+from milemark.viz.labels import REASON_WORDS
+from milemark.viz.report import chart_of
 from support.browser import drawn, watched_page
 from support.logs import KERBS, car, scenario, street
 from support.protos import write_records

@@ -11,7 +11,7 @@ import pytest
 import shapely
 from playwright.sync_api import expect
 
-from milemark.viz.shot import OUTLINE
+from milemark.viz.pictures import OUTLINE
 from support.browser import drawn, serving, watched_page
 from support.logs import KERBS, LANES, car, scenario, street
 from support.protos import write_records

@@ -5,7 +5,7 @@ from typing import Any
 
 from milemark.cli.funnel import table
 from milemark.metrics.comparison import UNCLEAR
-from milemark.viz.figures import FIGURES, OUTCOME_WORDS, TRIAL_FIGURES
+from milemark.viz.labels import FIGURES, OUTCOME_WORDS, TRIAL_FIGURES
 
 SHOWN = ("success", "score", "at_fault_collision", "offroad", "progress", "ade")
 _HEADINGS = ["agents", "A", "B", "B - A", "95% interval", "B is"]

@@ -20,9 +20,8 @@ from milemark.readers.sources import check_exists
 from milemark.readers.storage.urls import parse_source
 from milemark.settings.schema import current_settings
 from milemark.store.workspace import Workspace
-from milemark.tracking.descriptions import report_facts
+from milemark.tracking.descriptions import report_facts, stamped
 from milemark.tracking.records import EvaluationRecord, new_run_id, now
-from milemark.viz.stamp import stamped
 
 if TYPE_CHECKING:
     from milemark.pipeline.standalone import Evaluated

@@ -12,7 +12,7 @@ from milemark.cli.evaluating import Wanted
 from milemark.cli.funnel import table
 from milemark.cli.scoring import opened_subject
 from milemark.settings.schema import current_settings
-from milemark.viz.figures import OUTCOME_WORDS, drivers_of
+from milemark.viz.labels import OUTCOME_WORDS, drivers_of
 
 
 def run_exam(

@@ -14,7 +14,7 @@ from milemark.runner.runs import RunView
 from milemark.settings.templates import DRIVING, TRACES, template_of
 from milemark.tracking.descriptions import listed
 from milemark.tracking.records import Status
-from milemark.viz.figures import (
+from milemark.viz.labels import (
     FIGURES,
     MODES,
     SCORES_FILE,

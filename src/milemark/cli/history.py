@@ -13,8 +13,8 @@ from milemark.store.workspace import Workspace
 from milemark.tracking import sql
 from milemark.tracking.addresses import database_url
 from milemark.tracking.descriptions import listed
-from milemark.tracking.queries import PastRun, past_run, recent_runs
-from milemark.viz.figures import MODES
+from milemark.tracking.sql import PastRun, past_run, recent_runs
+from milemark.viz.labels import MODES
 
 LISTED = 20
 

@@ -8,7 +8,8 @@ from milemark.cli.funnel import table
 from milemark.runner.improving import Improvement
 from milemark.runner.launch import turn
 from milemark.store.workspace import Workspace
-from milemark.tracking.registry import CHAMPION, MODEL_NAME
+from milemark.tracking.mlflow_store import MODEL_NAME
+from milemark.tracking.registry import CHAMPION
 from milemark.tracking.rounds import Round
 
 

@@ -7,11 +7,10 @@ from milemark.base.files import write_whole
 from milemark.runner.runs import RunView
 from milemark.settings.templates import DRIVING, template_of
 from milemark.tracking.addresses import mlflow_command
-from milemark.tracking.descriptions import run_facts
+from milemark.tracking.descriptions import run_facts, stamped
 from milemark.tracking.publish import mlflow_link
 from milemark.tracking.records import Journal
-from milemark.viz.figures import SEARCH_FILE, SEARCH_FOLDER
-from milemark.viz.stamp import stamped
+from milemark.viz.labels import SEARCH_FILE, SEARCH_FOLDER
 
 LOCAL_UI = "http://127.0.0.1:5000"  # where `mlflow ui` listens
 

@@ -8,10 +8,7 @@ from milemark.scene import Scene
 from milemark.store.outputs import checked_outputs
 from milemark.store.scenes import SCENES_FOLDER, SceneStore
 from milemark.store.workspace import Workspace
-from milemark.viz.drawing import draw_scene
-from milemark.viz.shot import Shot
-
-SUFFIXES = (".svg", ".png", ".gif")
+from milemark.viz.pictures import SUFFIXES, Picture
 
 
 def cached_scene(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
@@ -34,10 +31,10 @@ def cached_scene(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
     )
 
 
-def _driven(scene: Scene, agents: list[int], policy: str, shield: bool | None) -> Shot:
+def _driven(scene: Scene, agents: list[int], policy: str, shield: bool | None) -> Picture:
     # These import PyTorch and Numba, which take several times as long as drawing a log.
     from milemark.cli.scoring import opened_subject
-    from milemark.pipeline.pictures import driven_shot
+    from milemark.pipeline.pictures import driven_picture
     from milemark.settings.schema import current_settings
     from milemark.sim.casting import cast_worlds
 
@@ -46,7 +43,7 @@ def _driven(scene: Scene, agents: list[int], policy: str, shield: bool | None) -
         (world,) = cast_worlds([scene], [agents] if agents else None, subject.sim)
         if not len(world.agents):
             raise MilemarkError(f"Scene {scene.id} has no agent to drive. Leave out --policy.")
-        return driven_shot(subject, world)
+        return driven_picture(subject, world)
 
 
 def render(
@@ -68,14 +65,10 @@ def render(
     if suffix not in SUFFIXES:
         raise MilemarkError(f"--output is {output}, but must end in one of {', '.join(SUFFIXES)}.")
     if policy:
-        shot = _driven(scene, agents, policy, shield)
+        picture = _driven(scene, agents, policy, shield)
     else:
         shown = agents or [ego for ego in [scene.ego] if ego is not None]
-        shot = Shot(scene, scene, "as logged", [a for a in shown if scene.agents.valid[a].any()])
-    if suffix == ".svg":
-        output.write_text(draw_scene(shot, step), encoding="utf-8")
-        return f"{output}: {shot.caption}. Open it in a browser."
-    from milemark.viz.raster import write_pixels
-
-    write_pixels(shot, output, shot.telling_step if step is None and suffix == ".png" else step)
-    return f"{output}: {shot.caption}."
+        shown = [agent for agent in shown if scene.agents.valid[agent].any()]
+        picture = Picture(scene, scene, "as logged", shown)
+    picture.write(output, step)
+    return f"{output}: {picture.caption}." + " Open it in a browser." * (suffix == ".svg")

@@ -61,8 +61,8 @@ def search_logs(
     from milemark.pipeline.search import check_task
     from milemark.pipeline.standalone import search_sources
     from milemark.viz.clips import FOUND, Clips
-    from milemark.viz.figures import SEARCH_FILE
-    from milemark.viz.page import PAGE_FILE, render_search
+    from milemark.viz.labels import SEARCH_FILE
+    from milemark.viz.report import PAGE_FILE, render_search
 
     drivers_own = [override for override in overrides if not override.strip().startswith("seed")]
     with opened_subject(policy, settings, drivers_own, shield) as subject:

@@ -11,7 +11,7 @@ from milemark.settings.templates import DRIVING, template_of
 from milemark.store.outputs import checked_outputs
 from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.workspace import Workspace
-from milemark.viz.figures import SCORES_FILE, SEARCH_FILE
+from milemark.viz.labels import SCORES_FILE, SEARCH_FILE
 from milemark.viz.server import ClipViewer, Viewer, ViewerServer
 
 DEFAULT_PORT = 8321

@@ -37,7 +37,7 @@ def render_metadata(render_mode: str | None, config: SimConfig) -> dict[str, Any
 
 def picture_of(sim: Simulator, world: int) -> Array:
     """Return a world from above, around where its driven agents are or last were."""
-    from milemark.viz.raster import draw_world  # slow to import
+    from milemark.viz.pictures import draw_world  # slow to import
 
     return draw_world(sim.view(world), sim.pose.cpu().numpy()[sim.world == world, :2])
 

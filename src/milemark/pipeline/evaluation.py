@@ -41,7 +41,7 @@ from milemark.store.scenes import SceneStore
 from milemark.store.selection import Selected, read_selection
 from milemark.store.tags import read_tags
 from milemark.viz.clips import CLIPS_FILE, clip_writer
-from milemark.viz.figures import MODES, SCORES_FILE, drivers_of, key_figures
+from milemark.viz.labels import MODES, SCORES_FILE, drivers_of, key_figures
 
 SCENES_PER_WORKER = 24  # a world of endurance counts as one
 # A GPU takes the place of all workers, and speeds up only the network and the simulator, on

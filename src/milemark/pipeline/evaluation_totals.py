@@ -24,7 +24,7 @@ from milemark.pipeline.held_out import has_seen_roads
 from milemark.routes.builder import Fit
 from milemark.scene import MapKind
 from milemark.store.scenes import SceneRef
-from milemark.viz.figures import SHIELD_PARTS
+from milemark.viz.labels import SHIELD_PARTS
 
 VERSION = 4  # of the scores
 SCENES_PER_TASK, WORLDS_PER_TASK = 16, 50  # the worlds are those of endurance

@@ -28,7 +28,7 @@ from milemark.scenarios.exam import exam_cases
 from milemark.store.scenes import SceneStore
 from milemark.store.selection import read_selection
 from milemark.viz.clips import FOUND, Clips
-from milemark.viz.page import PAGE_FILE, render_search
+from milemark.viz.report import PAGE_FILE, render_search
 
 SHOWN_FAILURES = 40
 

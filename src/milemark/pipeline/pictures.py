@@ -7,12 +7,12 @@ from milemark.metrics.outcomes import outcomes_of
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
-from milemark.viz.shot import Shot
+from milemark.viz.pictures import Picture
 
 ROUTE_SHOWN = 15.0  # metres past where the driver or the log gets
 
 
-def driven_shot(subject: DriverSpec, world: WorldSpec) -> Shot:
+def driven_picture(subject: DriverSpec, world: WorldSpec) -> Picture:
     """Drive a world in self-play."""
     scene, agents = world.scene, world.agents.tolist()
     sim = Simulator([world], subject.needed_sim(), record=True)
@@ -28,6 +28,6 @@ def driven_shot(subject: DriverSpec, world: WorldSpec) -> Shot:
         beyond = (episodes["route_distance"] - episodes["logged_distance"]).clip(0) + ROUTE_SHOWN
         pairs = zip(agents, beyond, strict=True)
         routes = {agent: logged.of(agent).line(-1, metres) for agent, metres in pairs}
-    first = min((end.step for end in failures.values()), default=rollouts.world_end(0) // 2)
-    step = max(first, rollouts.start)
-    return Shot(scene, rollouts.played(scene, 0), caption, agents, list(failures), routes, step)
+    failed = {agent: end.step for agent, end in failures.items()}
+    step = max(min(failed.values(), default=rollouts.world_end(0) // 2), rollouts.start)
+    return Picture(scene, rollouts.played(scene, 0), caption, agents, failed, routes, step)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from milemark.pipeline.output import Output
-from milemark.viz.page import PAGE_FILE, render_page
+from milemark.viz.report import PAGE_FILE, render_page
 
 
 def read_accounts(files: Iterable[Path]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ from milemark.sim.config import SimConfig
 from milemark.store.scenes import SceneRef, SceneStore
 from milemark.store.selection import read_selection
 from milemark.viz.clips import FOUND_FILE, Clip, clip_writer
-from milemark.viz.figures import OUTCOME_WORDS, SEARCH_FILE
+from milemark.viz.labels import OUTCOME_WORDS, SEARCH_FILE
 
 VERSION = 1
 SCENARIOS_FOLDER = "scenarios"

@@ -12,7 +12,7 @@ from milemark.scene import TIME_STEP, Agents, Scene, track_id
 from milemark.sim.simulator import Simulator
 from milemark.viz import clips
 from milemark.viz.clips import Clip, Take, clip_data, excerpt
-from milemark.viz.figures import OUTCOME_WORDS
+from milemark.viz.labels import OUTCOME_WORDS
 
 MOST = 8  # clips of one kind and driver, from one batch of an evaluation
 BEFORE_INCIDENT, TRAFFIC_TICKS = 60, 300

@@ -25,7 +25,7 @@ def _of_run(workspace: Workspace, name: str, temporary: Path) -> Path:
     from milemark.tracking import sql
     from milemark.tracking.addresses import database_url
     from milemark.tracking.publish import open_mlflow
-    from milemark.tracking.queries import NoSuchRun, past_run
+    from milemark.tracking.sql import NoSuchRun, past_run
 
     maker = name
     with suppress(NoSuchRun), sql.transaction(database_url(workspace.state)) as connection:

@@ -28,9 +28,10 @@ from milemark.runner.request import NewSettings, Request
 from milemark.settings.sections import Settings
 from milemark.store.outputs import checked_outputs
 from milemark.store.workspace import Workspace
+from milemark.tracking.mlflow_store import MODEL_NAME
 from milemark.tracking.publish import open_mlflow
 from milemark.tracking.records import new_run_id, now
-from milemark.tracking.registry import MODEL_NAME, POLICY_PATH
+from milemark.tracking.registry import POLICY_PATH
 from milemark.tracking.rounds import VERSION, Found, Round, source_of
 
 # Does one named step. A flow makes a task of it.

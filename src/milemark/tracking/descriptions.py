@@ -6,12 +6,14 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from html import escape
 from pathlib import Path
 from typing import Any
 
 from milemark import __version__
 from milemark.tracking.records import RunRecord
 from milemark.tracking.rounds import Round
+from milemark.viz.labels import STAMP_PLACE
 
 SYNTHETIC = "synthetic demo logs"
 MAX_LISTED = 10  # sources, where a shell's pattern may give thousands
@@ -70,6 +72,14 @@ def run_facts(run: RunRecord) -> dict[str, str]:
         "Validation data": run.params.get("validation") or (),
     }
     return report_facts(run.id, run.started, sources)
+
+
+def stamped(page: str, facts: Mapping[str, str]) -> str:
+    """Return a report with some facts at its top. An output holds no run id, date or path."""
+    rows = (
+        f"<tr><th>{escape(name)}</th><td>{escape(text)}</td></tr>" for name, text in facts.items()
+    )
+    return page.replace(STAMP_PLACE, "".join(rows), 1)
 
 
 def origin_tags(workspace: Path, command: str) -> dict[str, str]:

@@ -20,9 +20,13 @@ from milemark.settings.params import convert, leaves
 from milemark.settings.promotion import PromoteConfig
 from milemark.tracking import descriptions
 from milemark.tracking.addresses import mlflow_uri, own_mlflow_uri
-from milemark.tracking.experiments import experiment_id, related_experiments, run_file
 from milemark.tracking.mlflow_library import entities, mlflow
-from milemark.tracking.own_store import prepare_own_store
+from milemark.tracking.mlflow_store import (
+    experiment_id,
+    prepare_own_store,
+    related_experiments,
+    run_file,
+)
 from milemark.tracking.records import (
     EvaluationRecord,
     Journal,
@@ -34,7 +38,6 @@ from milemark.tracking.records import (
 )
 from milemark.tracking.registry import POLICY_PATH, Registry, Scored, hash_tag
 from milemark.tracking.rounds import Round
-from milemark.viz.stamp import stamped
 
 _ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
 _RUN_TAG = "milemark.run"
@@ -231,7 +234,7 @@ class MlflowLog:
                 self.registry.register(child, file, tags | {_RUN_TAG: run.id})
                 continue
             if file.suffix == ".html":
-                page = stamped(file.read_text("utf-8"), descriptions.run_facts(run))
+                page = descriptions.stamped(file.read_text("utf-8"), descriptions.run_facts(run))
                 write_whole(file, page.encode())
             for run_id in (child, parent) if file.name in _FOR_THE_PARENT else (child,):
                 self._client.log_artifact(run_id, str(file))

@@ -17,11 +17,10 @@ from milemark.pipeline.config import EvaluateConfig
 from milemark.settings.promotion import PromoteConfig
 from milemark.store.workspace import Workspace
 from milemark.tracking.descriptions import HEADLINES, headlines, scores_text
-from milemark.tracking.experiments import is_in_other_workspace, run_file
 from milemark.tracking.mlflow_library import mlflow
+from milemark.tracking.mlflow_store import MODEL_NAME, is_in_other_workspace, run_file
 from milemark.tracking.promotion import challenge, incomparable, meets_thresholds, misses_threshold
 
-MODEL_NAME = "milemark-policy"
 CHAMPION = "champion"
 POLICY_PATH = "outputs/train/policy.safetensors"
 _EVALUATION_TAG = "milemark.evaluation"  # the MLflow run that holds a version's rows

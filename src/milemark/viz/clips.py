@@ -19,7 +19,7 @@ from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.base.tables import read_table, versioned
 from milemark.scene import Agents, Scene
-from milemark.viz.figures import SEARCH_FOLDER
+from milemark.viz.labels import SEARCH_FOLDER
 from milemark.viz.playback import box_around, path_of, player_data
 
 VERSION = 1

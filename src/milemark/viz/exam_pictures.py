@@ -7,8 +7,8 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from milemark.viz.figures import OUTCOME_WORDS
-from milemark.viz.shot import BACKGROUND, FAILED
+from milemark.viz.labels import OUTCOME_WORDS
+from milemark.viz.pictures import BACKGROUND, FAILED
 
 CELL_WIDTH, CELL_HEIGHT, LINE, MARGIN = 124, 40, 22, 20  # pixels
 INK, FAINT = "#1f2328", "#59636e"

@@ -10,9 +10,8 @@ from milemark.base.arrays import Array
 from milemark.drivers.routes import LoggedRoutes
 from milemark.scene import AgentKind, Agents, Scene, track_id
 from milemark.scene.rollouts import Rollouts
-from milemark.viz import shot as style
-from milemark.viz.figures import OUTCOME_WORDS
-from milemark.viz.shot import map_lines
+from milemark.viz.labels import OUTCOME_WORDS
+from milemark.viz.pictures import AGENTS, LIGHTS, LINES, map_lines
 
 ROUTE_SHOWN = 30.0  # metres past the end of the log
 ROW_COLUMNS = ("driver", "mode", "track", "outcome", "step", "at_fault_collision", "score")
@@ -143,9 +142,9 @@ def player_data(
         "drives": drives,
         "layers": [
             {"colour": colour, "width": width, "lines": [_line(xy) for xy in lines[kind]]}
-            for kind, (colour, width) in style.LINES.items()
+            for kind, (colour, width) in LINES.items()
         ],
-        "lightColours": list(style.LIGHTS.values()),
+        "lightColours": list(LIGHTS.values()),
         "lights": [
             {"xy": point[:2].astype(float).round(2).tolist(), "states": "".join(map(str, states))}
             for point, states in zip(scene.signals.stop_point, scene.signals.state, strict=True)
@@ -154,7 +153,7 @@ def player_data(
             agent: {
                 "id": str(agents.id[agent]),
                 "kind": AgentKind(agents.kind[agent]).name.lower(),
-                "colour": style.AGENTS[agents.kind[agent]],
+                "colour": AGENTS[agents.kind[agent]],
                 "size": agents.size[agent, :2].astype(float).round(2).tolist(),
                 "path": path_of(agents, agent),
             }

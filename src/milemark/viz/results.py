@@ -13,7 +13,7 @@ from milemark.base.errors import MilemarkError
 from milemark.metrics.rows import AGENTS_FILE, LOG_REPLAY, OUTCOMES, read_rows
 from milemark.store.rollouts import ROLLOUTS_FILE, read_rollouts
 from milemark.store.scenes import SceneStore
-from milemark.viz.figures import OUTCOME_WORDS, SCORES_FILE
+from milemark.viz.labels import OUTCOME_WORDS, SCORES_FILE
 from milemark.viz.playback import ROW_COLUMNS, playback
 
 EXAM_FILE = "exam.json"  # beside the stages' folders, in an exam's output

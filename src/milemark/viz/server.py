@@ -13,8 +13,7 @@ from milemark.ledger.accounting import LEDGER_FILE
 from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.tags import TAGS_FILE
 from milemark.viz.clips import FOUND, KINDS, Clips
-from milemark.viz.figures import MODES, OUTCOME_WORDS, drivers_of
-from milemark.viz.reason_words import reason_in_words
+from milemark.viz.labels import MODES, OUTCOME_WORDS, drivers_of, reason_in_words
 from milemark.viz.results import EXAM_FILE, Results
 from milemark.viz.track_table import Query, TrackTable, clips_page
 

@@ -1,4 +1,4 @@
-"""How each score is labelled and written, on the page and in the terminal."""
+"""The words for scores, outcomes and the ledger's reasons, on pages and in the terminal."""
 
 import math
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from milemark.metrics.rows import UNSHIELDED
 
 SCORES_FILE = "scores.json"
 SEARCH_FOLDER, SEARCH_FILE = "search", "search.json"  # a run keeps its search in its evaluation
+STAMP_PLACE = "<!-- run -->"  # in a report: where a copy of it names its run
 SHIELD_PARTS = {"logs": "on logs", "endurance": "in endurance"}
 
 
@@ -98,6 +99,74 @@ TRIAL_COLUMNS = (
     "stuck",
     "violations",
 )
+REASON_WORDS = {
+    "not_a_log": "not a driving log",
+    "archive": "an archive that was not unpacked",
+    "duplicate": "a copy of another",
+    "unreadable": "could not be opened",
+    "empty_file": "an empty file",
+    "truncated": "cut off",
+    "bad_checksum": "damaged",
+    "malformed": "breaks its format's rules",
+    "too_large": "too large to read",
+    "missing_map": "its map was not found",
+    "unused_map": "a map that no log uses",
+    "no_window": "has no part to cut out",
+    "short_window": "the stub at a log's end",
+    "no_anchor": "too short for features",
+    "feature_error": "a feature builder failed",
+    "no_future": "has no logged future",
+    "tag_not_chosen": "has none of the chosen tags",
+    "location_not_chosen": "not from a chosen place",
+    "id_not_chosen": "not among the chosen scenes",
+    "ego_too_still": "its ego hardly moves",
+    "lights_not_chosen": "its traffic lights are not as chosen",
+    "overlaps_validation": "overlaps the validation data",
+    "non_finite": "holds NaN or infinity",
+    "out_of_range": "holds impossible values",
+    "not_a_vehicle": "not a vehicle",
+    "not_chosen": "its scene tests another agent",
+    "absent_at_start": "not there at the start",
+    "goal_too_near": "parked, or hardly moves",
+    "log_collision": "its log overlaps another agent",
+    "log_offroad": "its log touches a road edge",
+    "off_map": "wholly off the road",
+    "no_log": "has a mission, and no log",
+    "too_short": "too short to learn from",
+    "gap_too_long": "out of sight for too long",
+    "too_fast": "implausibly fast",
+    "hard_acceleration": "accelerates implausibly",
+    "heading_jump": "its heading jumps",
+    "empty_record": "has no steps",
+    "ragged": "its fields differ in length",
+    "missing_key": "lacks a field",
+    "non_finite_reward": "its reward is NaN or infinite",
+    "bad_action": "has an invalid action",
+    "no_drivable_lane": "has too little drivable lane",
+    "lane_touches_edge": "too near a road edge to drive",
+    "lane_too_narrow": "too near an oncoming lane",
+    "lane_too_tight": "bends too tightly",
+    "held_out": "kept aside for scoring",
+    "training_split": "used for training",
+    "not_sampled": "beyond the budget",
+    "fails_unedited": "fails without any edit",
+    "no_failure_found": "no failure was found",
+    "no_crash": "no crash",
+    "other_fault": "another fault came first",
+    "shift_test": "a crash tried 0.1 s earlier or later",
+    "implausible_edit": "an implausible edit",
+    "hits_another_first": "the other hits someone else first",
+    "driver_too_slow": "the driver hardly moved",
+    "not_at_front": "not hit with the front",
+    "alarm_too_early": "in danger from the start",
+    "unavoidable": "could not be avoided",
+    "not_replayed": "does not replay",
+    "same_family": "like one that was kept",
+}
+
+
+def reason_in_words(reason: str) -> str:
+    return REASON_WORDS.get(reason, reason.replace("_", " "))
 
 
 def drivers_of(scores: Mapping[str, Any]) -> dict[str, Any]:

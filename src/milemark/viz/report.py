@@ -5,30 +5,70 @@ All text goes through the template's escaping.
 
 import base64
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
 from milemark.filters.tags import TAGS
-from milemark.viz import charts
-from milemark.viz.figures import (
+from milemark.viz.labels import (
     FIGURES,
     MODES,
+    STAMP_PLACE,
     TRIAL_COLUMNS,
     drivers_of,
     km_per_incident,
+    reason_in_words,
     seen_roads,
     shield_words,
     trial_cells,
 )
-from milemark.viz.reason_words import reason_in_words
-from milemark.viz.stamp import STAMP_PLACE
 
 PAGE_FILE = "report.html"
 _FOLDER = Path(__file__).parent
+WIDTH, HEIGHT = 200, 100  # of a training curve, within its axes
+TICKS = 4  # on an axis, at most
+
+
+class Chart(NamedTuple):
+    line: str  # the points of a polyline
+    x_ticks: list[tuple[float, str]]  # place and label
+    y_ticks: list[tuple[float, str]]
+    last: float
+
+
+def _short(value: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:.4g}{suffix}"
+    return f"{value:.4g}"
+
+
+def _axis(values: Sequence[float], length: float) -> tuple[list[float], list[tuple[float, str]]]:
+    """Return the values' places on an axis that ends at round numbers, and its ticks."""
+    low, high = min(values), max(values)
+    span = high - low or abs(high) or 1.0
+    power = 10.0 ** math.floor(math.log10(span / TICKS))
+    step = next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= TICKS)
+    first = math.floor(low / step)
+    count = max(math.ceil(high / step) - first, 1)
+    places = [round((value / step - first) / count * length, 1) for value in values]
+    return places, [(k / count * length, _short((first + k) * step)) for k in range(count + 1)]
+
+
+def chart_of(points: Sequence[Sequence[float | None]]) -> Chart | None:
+    """Return None if no point has a finite value."""
+    known = [(x, y) for x, y in points if x is not None and y is not None and math.isfinite(y)]
+    if not known:
+        return None
+    steps, values = zip(*known, strict=True)
+    (_, *xs), x_ticks = _axis([0, *steps], WIDTH)
+    ys, y_ticks = _axis(values, HEIGHT)
+    line = " ".join(f"{x},{HEIGHT - y:.1f}" for x, y in zip(xs, ys, strict=True))
+    return Chart(line, x_ticks, [(HEIGHT - y, label) for y, label in y_ticks], values[-1])
 
 
 def _fields(validity: Mapping[str, float]) -> dict[str, dict[str, float]]:
@@ -79,7 +119,7 @@ def render_page(
     """
     curves = (curve for account in accounts.values() for curve in account["curves"].items())
     return _render(
-        "page.html",
+        "report.html",
         search=search,
         found=found,
         trials=trials,
@@ -98,7 +138,7 @@ def render_page(
         seen_roads=seen_roads,
         shield_words=shield_words,
         validity={stage: _fields(account["validity"]) for stage, account in accounts.items()},
-        charts={name: chart for name, points in curves if (chart := charts.chart_of(points))},
-        plot=(charts.WIDTH, charts.HEIGHT),
+        charts={name: chart for name, points in curves if (chart := chart_of(points))},
+        plot=(WIDTH, HEIGHT),
         stamp=Markup(STAMP_PLACE),
     )

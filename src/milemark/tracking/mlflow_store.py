@@ -1,12 +1,16 @@
-"""A workspace's own MLflow database, kept fit for the installed MLflow and the workspace's place.
+"""Where a workspace's runs are in MLflow: its experiment, their files, and its own database.
 
-Changes are made to a copy, since a store that is killed in MLflow's migrations never opens again.
+An experiment has one place for all its runs' files. A server provides it. With a bare database it
+is a folder in the workspace that made the experiment, so each workspace needs an experiment of its
+own, unless someone has made one with a shared place.
 """
 
+import os
+import shlex
 import sqlite3
 import tempfile
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from alembic.migration import MigrationContext
@@ -15,15 +19,77 @@ from filelock import FileLock
 
 from milemark.base.errors import ServiceError
 from milemark.base.files import remove_tree
+from milemark.base.hashing import value_hash
 from milemark.base.state import read_state, write_state
 from milemark.tracking import sql
-from milemark.tracking.addresses import own_mlflow_uri
-from milemark.tracking.experiments import is_in_other_workspace, own_address
+from milemark.tracking.addresses import mlflow_uri, own_mlflow_uri
 from milemark.tracking.mlflow_library import mlflow
-from milemark.tracking.registry import MODEL_NAME
 
+MODEL_NAME = "milemark-policy"
+ARTIFACTS = "mlartifacts"  # in the workspace's state folder
+_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on LLM traces
 _STORE = "mlflow.db"
 _MOVED_TAG = "milemark.moved"
+
+
+def _experiment_name() -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "milemark"
+
+
+def own_address(address: str, state: Path) -> str:
+    """Return what an address among any workspace's artifacts is in this one. Others stay."""
+    _, found, within = address.rpartition(f"/{state.name}/{ARTIFACTS}")
+    return (state / ARTIFACTS).as_uri() + within if found else address
+
+
+def is_in_other_workspace(address: str, state: Path) -> bool:
+    return own_address(address, state) != address
+
+
+def experiment_id(client: mlflow.MlflowClient, state: Path) -> str:
+    """Return the experiment for this workspace's runs, which is created if need be."""
+    uri = mlflow_uri(state)
+    name = _experiment_name()
+    found = client.get_experiment_by_name(name)
+    if found and is_in_other_workspace(found.artifact_location, state):
+        name = f"{name} ({state.parent.name}, {value_hash(state.as_uri())[:6]})"
+        found = client.get_experiment_by_name(name)
+    if found is None:
+        server_keeps_files = uri.startswith("http") and name == _experiment_name()
+        place = None if server_keeps_files else (state / ARTIFACTS).as_uri()
+        return client.create_experiment(name, place, _TRAINING)
+    if found.lifecycle_stage == "deleted":
+        restore = f"mlflow experiments restore --experiment-id {found.experiment_id}"
+        raise ServiceError(
+            "MLflow",
+            uri,
+            f"the experiment {name!r} has been deleted. Name another with MLFLOW_EXPERIMENT_NAME, "
+            f"or restore it with: MLFLOW_TRACKING_URI={shlex.quote(uri)} {restore}",
+        )
+    return found.experiment_id
+
+
+def related_experiments(client: mlflow.MlflowClient) -> list[str]:
+    """Return the team's experiment, and those of single workspaces and of their earlier places."""
+    name = _experiment_name()
+    return [
+        found.experiment_id
+        for found in client.search_experiments()
+        if found.name == name or found.name.startswith(f"{name} (")
+    ]
+
+
+def run_file(
+    client: mlflow.MlflowClient, state: Path, run_id: str, path: str, folder: Path
+) -> Path | None:
+    """Return a run's artifact, downloaded to `folder` unless this workspace holds it, or None."""
+    own = state / ARTIFACTS / run_id / "artifacts" / path
+    if own.is_file():  # MLflow may know it by the place where the workspace was before
+        return own
+    beside = client.list_artifacts(run_id, "/".join(PurePosixPath(path).parent.parts) or None)
+    if not any(file.path == path for file in beside):
+        return None
+    return Path(client.download_artifacts(run_id, path, str(folder)))
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -86,7 +152,10 @@ def _circumstances(state: Path) -> list[str | None]:
 
 
 def prepare_own_store(state: Path) -> None:
-    """Create the store, or fit it to another MLflow or to a workspace that was moved or copied."""
+    """Create the store, or fit it to another MLflow or to a workspace that was moved or copied.
+
+    Changes are made to a copy: a store that is killed in MLflow's migrations never opens again.
+    """
     record = state / "mlflow.json"
     aside = state / "new"
     state.mkdir(exist_ok=True)
