@@ -1,4 +1,5 @@
 # Everything that changes results. Edit it, or use `milemark run --set KEY=VALUE`.
+version: 2                  # of this file's format, which Milemark migrates
 sources: []                 # log files or folders; with none, synthetic demo logs
 validation: []              # logs to score on; with none, a share of the sources
 failures: []                # further sources to train on, which `milemark improve` adds
@@ -99,6 +100,8 @@ sim:
     goal: 1.0               # for arriving
     contact: 1.0            # with an agent or a road edge
     progress: 0.1           # toward the goal
+    acceleration: 0.0       # times the square of the acceleration action
+    red_light: 0.0          # for running one; the policy needs lights among its inputs
 
 rollout:
   episodes_per_track: 2     # times that each demonstration is driven, with new noise
@@ -147,8 +150,6 @@ train:
     gamma: 0.98             # discount for each decision
     gae_lambda: 0.7         # of the advantage estimate
     cloning_weight: 1.0     # of the cloning loss, which keeps it near the demonstrations
-    acceleration_cost: 0.0  # for each decision, times the square of the acceleration action
-    red_light_cost: 0.0     # for running one, on the goal task; needs lights among the inputs
     choice_weight: 0.1      # of imitating the planner's choice of offset
     teacher_weight: 0.3     # of imitating its acceleration, in generated traffic
     ceiling_weight: 1.5     # of accelerating by more than it would allow

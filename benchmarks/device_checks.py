@@ -156,7 +156,9 @@ def checks(trial: Trial, device: str) -> dict[str, Callable[[], str]]:
     assert any(len(world.traffic.obstacles) for world in blocked), "no map has room for obstacles"
     of_table = Untrained(Policy, table, NetworkConfig(kind="table", inputs=("ego", "manoeuvres")))
     with_rules = GatedSimConfig(**asdict(route))
-    gated = Untrained(GatedPolicy, with_rules, NetworkConfig(inputs=("ego", "hazards", "ceilings")))
+    gated = Untrained(
+        GatedPolicy, with_rules, NetworkConfig(kind="mlp", inputs=("ego", "hazards", "ceilings"))
+    )
     briefly = partial(parity, steps=trial.steps // 2)
     return {
         "known answers": partial(_check_known_answers, device),

@@ -13,12 +13,13 @@ from typing import NamedTuple
 from milemark.base.arrays import Array
 from milemark.drivers.lattice import Lattice
 from milemark.drivers.recording import record_expert
-from milemark.learn.config import CloningConfig, NetworkConfig, PpoConfig, TrainConfig
+from milemark.learn.config import CloningConfig
 from milemark.learn.trainer import Trainer, TrainJob
 from milemark.learn.worlds import Corpus, WorldSampler, share_of_worlds
-from milemark.scenarios.config import TrafficConfig
 from milemark.scene import Scene
-from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
+from milemark.settings.params import convert
+from milemark.settings.presets import Recipe
+from milemark.settings.schema import Settings, recipe_params
 from milemark.sim.casting import cast_worlds
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
@@ -74,18 +75,11 @@ def recipe_job(
 
     Its corpus repeats the sources up to that size. Training takes each repeat for another scene.
     """
-    values = recipe_values(DRIVING_PRESETS, recipe)
-
-    def section(prefix: str) -> dict:
-        return {k.removeprefix(prefix): v for k, v in values.items() if k.startswith(prefix)}
-
-    config = TrainConfig(
-        network=NetworkConfig(**section("train.network.")),
-        cloning=CloningConfig(updates=100),
-        ppo=replace(PpoConfig(**section("train.ppo.")), **ppo),
-        traffic=TrafficConfig(**section("train.traffic.")),
+    own = convert(Settings, recipe_params(recipe))
+    settings = own.sim
+    config = replace(
+        own.train, cloning=CloningConfig(updates=100), ppo=replace(own.train.ppo, **ppo)
     )
-    settings = SimConfig(task=recipe.task, **section("sim."))
     specs = cast_worlds([source() for source in sources], None, settings)
     loaders = [
         partial(_loaded, source, spec.agents) for source, spec in zip(sources, specs, strict=True)

@@ -1,4 +1,5 @@
 # Everything that changes results. Edit it, or use `milemark run --set KEY=VALUE`.
+version: 2                  # of this file's format, which Milemark migrates
 sources: []                 # TFRecord files of SequenceExamples, or folders; with none, synthetic traces
 validation: []              # traces to score on; with none, a share of the sources
 seed: 0                     # of training; splits do not depend on it

@@ -22,7 +22,7 @@ ACROSS = np.pi + 0.5  # the heading of an oncoming car that has begun a left tur
 
 def actions_for(push, obs):
     """The actions of a gated policy whose network gives this acceleration and no steering."""
-    policy = GatedPolicy(ROUTE, NetworkConfig(inputs=("ego",), width=1))
+    policy = GatedPolicy(ROUTE, NetworkConfig(kind="mlp", inputs=("ego",), width=1))
     policy.outputs = lambda fields: torch.stack([push, torch.zeros_like(push)], dim=1)
     return policy(obs)
 
@@ -88,7 +88,9 @@ def test_a_policy_brakes_fully_in_an_emergency_whatever_its_network_gives(gap, r
     speeds = np.maximum(20 - rate * 0.1 * np.arange(61), 0)
     movers = [along(ROAD, 0, 20), along(ROAD, gap + 4, speeds)]
     sim = Simulator([road_scene(movers, [lane(1, ROAD)])], ROUTE, agents=[[0]])
-    policy = GatedPolicy(ROUTE, NetworkConfig(inputs=("ego", "hazards"))).requires_grad_(False)
+    policy = GatedPolicy(
+        ROUTE, NetworkConfig(kind="mlp", inputs=("ego", "hazards"))
+    ).requires_grad_(False)
     for weights in policy.parameters():
         weights.zero_()
     obs = sim.step(coast(sim)).obs

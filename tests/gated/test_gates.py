@@ -33,7 +33,9 @@ def observed(**ceilings):
     ],
 )
 def test_the_acceleration_is_lowered_to_the_ceilings_that_are_heeded(logits, expected):
-    policy = GatedPolicy(ROUTE, NetworkConfig(inputs=("ego", "ceilings"))).requires_grad_(False)
+    policy = GatedPolicy(
+        ROUTE, NetworkConfig(kind="mlp", inputs=("ego", "ceilings"))
+    ).requires_grad_(False)
     policy.network.centre.fill_(0.3)
     policy.network.scale.fill_(0.2)
     head = policy.network.body[-1]
@@ -44,7 +46,9 @@ def test_the_acceleration_is_lowered_to_the_ceilings_that_are_heeded(logits, exp
 
 
 def test_a_file_with_its_ceilings_reversed_is_refused(tmp_path):
-    save_policy(GatedPolicy(ROUTE, NetworkConfig(inputs=("ego", "ceilings"))), tmp_path / "p")
+    save_policy(
+        GatedPolicy(ROUTE, NetworkConfig(kind="mlp", inputs=("ego", "ceilings"))), tmp_path / "p"
+    )
     assert isinstance(load_policy(tmp_path / "p").sim, GatedSimConfig)
     stored = read_policy_file(tmp_path / "p")
     stored.about["slots"]["ceilings"].reverse()

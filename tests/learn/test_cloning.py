@@ -75,7 +75,8 @@ def test_mirrored_inputs_are_those_of_the_mirrored_scene():
 
 def test_a_policy_file_carries_its_settings(tmp_path):
     policy = Policy(
-        SimConfig(rays=6, action_repeat=2), NetworkConfig(inputs=("ego", "road", "rays"), width=8)
+        SimConfig(rays=6, action_repeat=2),
+        NetworkConfig(kind="mlp", inputs=("ego", "road", "rays"), width=8),
     )
     save_policy(policy, tmp_path / "p")
     loaded = load_policy(tmp_path / "p")

@@ -108,7 +108,7 @@ def test_a_non_finite_loss_stops_with_the_batchs_scenes(tmp_path, logs, monkeypa
 
 def test_scenes_with_nobody_to_drive_are_drawn_a_few_times_and_are_then_an_error():
     corpus = Corpus([lambda: (scene([car()]), np.array([0]))], logged=[0], maps=[])
-    config = TrainConfig(ppo=PpoConfig(scenes=1, stretch=0))
+    config = TrainConfig(ppo=PpoConfig(scenes=1, generated_worlds=0))
     with pytest.raises(MilemarkError, match=r"10 batches.*sim\.start_step"):
         WorldSampler(corpus, config, SimConfig(start_step=29), seed=0).draw(0)
 
@@ -169,7 +169,10 @@ def test_a_reward_term_without_a_value_for_each_row_is_named(with_reward):
 
 
 def test_dagger_keeps_the_corrections_of_every_round(demo_scenes):
-    policy, random = Policy(SimConfig(), NetworkConfig()), torch.Generator()
+    policy, random = (
+        Policy(SimConfig(), NetworkConfig(kind="mlp", inputs=("ego", "rays"))),
+        torch.Generator(),
+    )
     corrections = Corrections(["a demonstration"])
 
     def labelled(columns):

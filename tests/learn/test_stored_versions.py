@@ -95,7 +95,9 @@ def test_a_version_1_policy_of_all_groups_has_the_present_observation(tmp_path):
         del about["kind"], about["observation"]
         about["version"] = 1
 
-    save_policy(Policy(SimConfig(radius=33.3), NetworkConfig(inputs=ALL_GROUPS)), tmp_path / "p")
+    save_policy(
+        Policy(SimConfig(radius=33.3), NetworkConfig(kind="mlp", inputs=ALL_GROUPS)), tmp_path / "p"
+    )
     edit_policy(tmp_path / "p", as_version_1)
     assert load_policy(tmp_path / "p").config.inputs == ALL_GROUPS
 
@@ -109,7 +111,9 @@ def test_a_version_1_policy_of_all_groups_has_the_present_observation(tmp_path):
     ],
 )
 def test_a_policy_of_another_observation_or_a_newer_version_is_refused(tmp_path, edit, complaint):
-    save_policy(Policy(SimConfig(), NetworkConfig()), tmp_path / "p")
+    save_policy(
+        Policy(SimConfig(), NetworkConfig(kind="mlp", inputs=("ego", "rays"))), tmp_path / "p"
+    )
     edit_policy(tmp_path / "p", edit)
     with pytest.raises(MilemarkError, match=complaint):
         load_policy(tmp_path / "p")
@@ -152,7 +156,12 @@ def test_a_change_of_scale_in_the_simulator_refuses_the_released_policy(released
 def test_checkpoints_have_a_version_and_the_released_one_opens(released, tmp_path):
     (path,) = (released / ".milemark/checkpoints").iterdir()
     path = shutil.copyfile(path, tmp_path / "checkpoint")
-    agent = ActorCritic(Policy(SimConfig(), NetworkConfig(width=16)), PpoConfig())
+    agent = ActorCritic(
+        Policy(
+            SimConfig(), NetworkConfig(kind="mlp", inputs=("ego", "rays", "conflicts"), width=16)
+        ),
+        PpoConfig(),
+    )
     optimiser = Optimiser(agent, PpoConfig()).parts
     state = load_checkpoint(path, agent, optimiser)
     assert state.decisions == 684

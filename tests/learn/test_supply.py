@@ -33,7 +33,7 @@ def names(worlds):
 
 
 def first_observation(worlds):
-    policy = Policy(SIM, NetworkConfig(inputs=("ego", "route", "rays")))
+    policy = Policy(SIM, NetworkConfig(kind="mlp", inputs=("ego", "route", "rays")))
     bank = MapBank(torch.device("cpu"))
     return training_simulator(worlds, policy, False, bank, "cpu", 1).reset()
 

@@ -49,7 +49,9 @@ def computed(driver, scenes, passes):
 def test_a_policys_own_settings_compute_only_what_it_and_its_shield_read(
     tmp_path, demo_scenes, passes, group, shield, expected
 ):
-    save_policy(Policy(EVERYTHING, NetworkConfig(inputs=("ego", group))), tmp_path / "p")
+    save_policy(
+        Policy(EVERYTHING, NetworkConfig(kind="mlp", inputs=("ego", group))), tmp_path / "p"
+    )
     driver = load_driver(tmp_path / "p", shield)
     assert computed(driver, demo_scenes[:2], passes) == [group, *["manoeuvres"] * shield]
     assert passes == expected

@@ -31,7 +31,7 @@ def logs(tmp_path, monkeypatch):
 
 def write_policy(path, task, push):
     """A policy whose acceleration action is always `push`."""
-    policy = Policy(SimConfig(task=task), NetworkConfig(inputs=("ego",), width=4))
+    policy = Policy(SimConfig(task=task), NetworkConfig(kind="mlp", inputs=("ego",), width=4))
     with torch.no_grad():
         policy.network.body[-1].weight.zero_()
         policy.network.body[-1].bias.copy_(torch.tensor([push, 0]))

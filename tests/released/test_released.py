@@ -157,7 +157,8 @@ def test_a_goal_workspace_of_that_release_only_loses_the_retired_settings(folder
     after = flat_values(load_params(folder / "params.yaml", keep_comments=True))
     lost = [name for name, value in flat_values(params).items() if after.get(name) != value]
     retired = ("idm", "braking", "caution", "pulling_away")
-    assert lost == [f"train.ppo.{name}_weight" for name in retired]
+    costs = {"train.ppo.acceleration_cost", "train.ppo.red_light_cost"}
+    assert {*lost} == {f"train.ppo.{name}_weight" for name in retired} | costs
     assert not (after["sim.manoeuvres"] or after["train.ppo.teacher_weight"])
 
 

@@ -84,13 +84,7 @@ def test_init_refuses_another_projects_files_and_update_keeps_every_version(tmp_
     assert (tmp_path / ".gitignore").read_text().startswith("mine\n/outputs/\n")
 
 
-def test_a_new_workspace_takes_the_templates_values_and_an_old_one_the_defaults(checkout, tmp_path):
-    params = checkout / "params.yaml"
-    params.write_text(params.read_text().replace("min_steps: 3 ", "min_steps: 7 "))
-    for overrides in (["filter.min_steps=8", "seed=5"], ["filter.min_steps=9"]):
-        NewSettings(Workspace(checkout), Request(sources=["flows"], overrides=overrides)).save()
-    workspace = create_workspace(tmp_path / "w")
-    new = checked(load_params(workspace.params), "")
-    assert (new.filter.min_steps, new.seed, new.sources) == (7, 0, ())
-    workspace.params.write_text("seed: 0\n")
-    assert NewSettings(workspace, Request()).settings.filter.min_steps == 3
+def test_a_new_workspace_takes_nothing_from_a_run_in_the_checkout(checkout, tmp_path):
+    NewSettings(Workspace(checkout), Request(sources=["flows"], overrides=["seed=5"])).save()
+    new = checked(load_params(create_workspace(tmp_path / "w").params), "")
+    assert (new.seed, new.sources) == (0, ())

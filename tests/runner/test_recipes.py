@@ -6,10 +6,11 @@ import pytest
 
 from milemark.runner.create import create_workspace
 from milemark.runner.request import NewSettings, Request
-from milemark.settings.params import load_params, save_params
-from milemark.settings.presets import DRIVING_PRESETS, PRESETS, Recipe, recipe_values
-from milemark.settings.schema import assign, flat_values
-from milemark.sim.config import GoalReward, RouteReward
+from milemark.settings.params import assign, load_params, save_params
+from milemark.settings.presets import PRESETS
+from milemark.settings.schema import flat_values
+from milemark.settings.templates import TEMPLATES
+from support.real_data import ROOT
 
 FLAT = ["ego", "rays", "conflicts"]
 # What 0.1.0 trained with. A tuple has a value for each of quick, standard and gpu.
@@ -60,8 +61,8 @@ RELEASED = {
     "train.ppo.gamma": 0.99,
     "train.ppo.gae_lambda": 0.9,
     "train.ppo.cloning_weight": 0.6,
-    "train.ppo.acceleration_cost": 0.01,
-    "train.ppo.red_light_cost": 0,
+    "sim.goal_reward.acceleration": 0.01,
+    "sim.goal_reward.red_light": 0,
     "evaluate.max_scenes": 2000,
     "evaluate.agents": "controlled",
 }
@@ -74,7 +75,6 @@ LATER_ADDITIONS_OFF = {
     "train.ppo.ceiling_weight": 0,
     "train.ppo.turning_weight": 1,
     "train.ppo.rewards": [],
-    "train.ppo.bf16": False,
     "train.ppo.shards": 1,
 }
 
@@ -98,17 +98,25 @@ def released(preset):
     return {name: v[column] if isinstance(v, tuple) else v for name, v in RELEASED.items()}
 
 
-def test_a_new_workspace_has_the_route_tasks_quick_recipe_and_the_default_rewards(workspace):
-    params = load_params(workspace.params)
-    quick = recipe_values(DRIVING_PRESETS, Recipe("route", "quick"))
-    assert only(flat_values(params), quick) == quick
-    assert params["sim"]["task"] == "route"
-    assert params["sim"]["route_reward"] == asdict(RouteReward())
-    assert params["sim"]["goal_reward"] == asdict(GoalReward())
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_the_templates_file_holds_the_defaults(name):
+    template = TEMPLATES[name]
+    written = flat_values(load_params(ROOT / template.folder / "params.yaml", keep_comments=True))
+    written |= {"sources": [], "validation": []}  # `make run` saves its own
+    assert written == flat_values(asdict(template.settings()))
 
 
-def test_both_tasks_set_the_same_settings_so_that_none_is_left_over_from_the_other():
-    assert DRIVING_PRESETS["goal"].keys() == DRIVING_PRESETS["route"].keys()
+def test_a_key_that_the_file_lacks_has_the_value_of_a_new_workspace(workspace):
+    new = saved(workspace)
+    workspace.params.write_text("version: 2\nsim: {radius: 40}\n")
+    assert flat_values(load_params(workspace.params)) == new | {"sim.radius": 40}
+
+
+def test_the_costs_of_version_1_become_weights_of_the_goal_tasks_reward(workspace):
+    workspace.params.write_text("train:\n  ppo: {acceleration_cost: 0.5, red_light_cost: 2}\n")
+    values = saved(workspace)
+    assert (values["sim.goal_reward.acceleration"], values["sim.goal_reward.red_light"]) == (0.5, 2)
+    assert "_cost" not in workspace.params.read_text()
 
 
 @pytest.mark.parametrize("preset", PRESETS)

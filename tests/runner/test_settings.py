@@ -32,6 +32,7 @@ def test_a_new_workspace_has_every_setting_with_a_comment(tmp_path):
     ] == []
     read = {key for spec in read_graph(workspace).values() for key in spec.params}
     assert params.keys() - read == {
+        "version",
         "sources",
         "validation",
         "failures",
@@ -83,6 +84,8 @@ def test_a_bad_setting_is_refused_and_nothing_is_saved(tmp_path, override, compl
         ("min_steps:", "minsteps:", "Did you mean filter.min_steps?"),
         ("rollout:", "rollouts:", "Did you mean rollout?"),
         ("sources: []", "sources: logs", "must be a list"),
+        ("version: 2", "version: 3", "has format version 3"),
+        ("seed: 0 ", "seed: {a: 1} ", "must be a whole number"),
         ("  max_gap: 5", "  min_steps: 5", "duplicate key"),
         ("  max_gap", "\tmax_gap", "not valid YAML"),
     ],
@@ -117,7 +120,7 @@ def test_saving_keeps_comments_and_odd_paths_in_a_file_as_windows_saves_it(tmp_p
 
 def test_missing_settings_are_filled_in_and_new_sources_replace_the_old_validation(tmp_path):
     workspace = create_workspace(tmp_path)
-    workspace.params.write_text("seed: 3\nsources: [stages]\nvalidation: [flows]\n")
+    workspace.params.write_text("version: 2\nseed: 3\nsources: [stages]\nvalidation: [flows]\n")
     assert save(workspace).validation == ("flows",)
     assert save(workspace, sources=["flows"]) == Settings(seed=3, sources=("flows",))
     assert load_params(workspace.params)["filter"]["min_steps"] == 3

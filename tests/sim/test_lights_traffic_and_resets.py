@@ -41,6 +41,13 @@ def test_a_red_light_is_run_by_crossing_its_line_its_way(lights, step):
     assert flags == [step == 16 and decision == 5 for decision in range(10)]
 
 
+def test_the_goal_task_can_charge_for_accelerating_and_for_a_red_light():
+    weights = {"goal": 0, "progress": 0, "acceleration": 100, "red_light": 3}
+    sim = Simulator([with_lights((4, 0, 1))], SimConfig(goal_reward=weights))
+    rewards = [sim.step([[0.01, 0]]).reward.item() for _ in range(7)]
+    assert rewards == pytest.approx([-0.01] * 5 + [-3.01, -0.01])
+
+
 def test_the_lights_ahead_that_face_the_agent_are_observed_nearest_first():
     sim = Simulator(
         [with_lights((6, 5, 1), (4, 0, 1), (4, -2, -1), (0, 1, 1))], SimConfig(max_lights=3)

@@ -7,8 +7,8 @@ from milemark.runner.create import create_workspace
 from milemark.runner.graph import read_graph, stages_until
 from milemark.runner.request import NewSettings, Request
 from milemark.runner.stage import perform
-from milemark.settings.params import load_params, save_params
-from milemark.settings.schema import apply_overrides, assign
+from milemark.settings.params import assign, load_params, save_params
+from milemark.settings.schema import apply_overrides
 from milemark.tracking.records import Summary
 
 QUICK = ["train.cloning.updates=5", "train.ppo.steps=0", "rollout.episodes_per_track=2"]

@@ -129,13 +129,8 @@ class TrainingEnv:
         actions = head.actions(samples, before._asdict())
         result = self.sim.step(actions, restart=True, out=StepResult(self._spare_obs, *feedback))
         self.obs, self._spare_obs = result.obs, before
-        extras = [self._users_term(name, before, actions, result) for name in self._rewards]
-        if cost := self._config.acceleration_cost:
-            extras.append(-cost * actions[:, 0].square())
-        if cost := self._config.red_light_cost:
-            extras.append(-cost * result.red_light)
-        if extras:
-            result.reward.add_(sum(extras))
+        if terms := [self._users_term(name, before, actions, result) for name in self._rewards]:
+            result.reward.add_(sum(terms))
 
     def scene_ids(self, rows: Tensor) -> list[str]:
         scenes = self.sim.scenes

@@ -83,10 +83,10 @@ class Policy(nn.Module):
     @classmethod
     def from_about(cls, about: dict[str, Any], origin: object) -> Self:
         """Return an untrained policy with the settings of the policy file `origin`."""
-        network = about["network"] | {"inputs": tuple(about["network"]["inputs"])}
+        network = NetworkConfig(**about["network"])
         # Files that do not list their fields had only the sets' masks.
-        fields = about.get("fields") or input_fields(network["inputs"])
-        policy = cls(cls.sim_class(**about["sim"]), NetworkConfig(**network), fields)
+        fields = about.get("fields") or input_fields(network.inputs)
+        policy = cls(cls.sim_class(**about["sim"]), network, fields)
         check_inputs(origin, about, policy._described_inputs())
         policy.shielded, policy.parent = about["shielded"], about.get("parent")
         return policy

@@ -4,24 +4,21 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from milemark.base.errors import SettingError, check_range
+from milemark.base.config import Section, ranged
+from milemark.base.errors import SettingError
 from milemark.drivers.lattice_config import LatticeConfig
 from milemark.filters.tags import check_tags
 from milemark.ledger.reasons import Reason
 
 
 @dataclass(frozen=True, kw_only=True)
-class RolloutConfig:
-    episodes_per_track: int = 4
-    noise: float = 0.3  # standard deviation added to the expert's actions, which span +-1
-    max_episodes: int = 40_000  # tracks beyond this are counted as not_sampled
-    max_maps: int = 2000  # on which the route task generates traffic; likewise
+class RolloutConfig(Section):
+    prefix = "rollout."
 
-    def __post_init__(self) -> None:
-        check_range("rollout.max_maps", self.max_maps, 0, 10**9)
-        check_range("rollout.episodes_per_track", self.episodes_per_track, 1, 256)
-        check_range("rollout.noise", self.noise, 0, 2)
-        check_range("rollout.max_episodes", self.max_episodes, 1, 10**9)
+    episodes_per_track: int = ranged(2, 1, 256)
+    noise: float = ranged(0.15, 0, 2)  # standard deviation added to the expert's actions
+    max_episodes: int = ranged(40_000, 1, 10**9)  # tracks beyond this are counted as not_sampled
+    max_maps: int = ranged(2000, 0, 10**9)  # on which the route task generates traffic; likewise
 
 
 class Slice(NamedTuple):
@@ -53,22 +50,21 @@ class Slice(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateConfig:
-    max_scenes: int = 2000  # scenes beyond this are counted as not_sampled
+class EvaluateConfig(Section):
+    prefix = "evaluate."
+
+    max_scenes: int = ranged(2000, 1, 10**9)  # scenes beyond this are counted as not_sampled
     agents: Literal["controlled", "ego"] = "controlled"
-    endurance_worlds: int = 100  # of generated traffic, on the route task; 0 leaves endurance out
+    endurance_worlds: int = ranged(100, 0, 10**5)  # of generated traffic; 0 skips endurance
     track_tags: tuple[str, ...] = ()  # drive only the agents with one of these; empty for all
     tracks: tuple[str, ...] = ()  # drive only these, each as SCENE/AGENT; empty for all
-    report_failures: int = 40  # that the report can play, the worst first
-    search_agents: int = 0  # that a run searches for avoidable crashes, for its report
+    report_failures: int = ranged(40, 0, 1000)  # that the report can play, the worst first
+    search_agents: int = ranged(16, 0, 1000)  # agents searched for avoidable crashes
     lattice: LatticeConfig = field(default_factory=LatticeConfig)  # also of the shield
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_tags("evaluate.track_tags", self.track_tags)
-        check_range("evaluate.report_failures", self.report_failures, 0, 1000)
-        check_range("evaluate.search_agents", self.search_agents, 0, 1000)
-        check_range("evaluate.endurance_worlds", self.endurance_worlds, 0, 10**5)
-        check_range("evaluate.max_scenes", self.max_scenes, 1, 10**9)
 
     @property
     def slice(self) -> Slice:

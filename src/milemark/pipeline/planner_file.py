@@ -39,9 +39,8 @@ class SavedPlanner(NamedTuple):
         about = read_policy_file(path).about
         if about["kind"] != KIND:
             return None
-        features = about["features"] | {"features": tuple(about["features"]["features"])}
-        sim = SimConfig(**about["sim"])
-        return cls(about["planner"], sim, FeatureConfig(**features), about["shielded"])
+        sim, features = SimConfig(**about["sim"]), FeatureConfig(**about["features"])
+        return cls(about["planner"], sim, features, about["shielded"])
 
 
 def _import_path(kind: type) -> str:

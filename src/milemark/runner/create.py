@@ -11,8 +11,7 @@ from milemark.base.files import write_whole
 from milemark.runner.graph import read_graph
 from milemark.runner.pipeline_files import Update, copy_template, edited_files, template_home
 from milemark.settings.params import load_params, save_params
-from milemark.settings.saved import params_as_written
-from milemark.settings.schema import assign, checked, fill_in
+from milemark.settings.schema import fill_in
 from milemark.settings.templates import DRIVING, Template, template_named, template_of
 from milemark.store.outputs import read_lineage
 from milemark.store.workspace import Workspace
@@ -79,12 +78,9 @@ def _choose_template(workspace: Workspace, kind: str | None) -> Template:
 
 
 def _write_params(workspace: Workspace, template: Template) -> None:
-    # The checkout is a workspace too, and a run there saves its settings into the template's file.
-    source = Workspace(template_home() / template.folder)
-    params = params_as_written(source)
-    assign(params, "sources", [])
-    assign(params, "validation", [])
-    fill_in(params, checked(params, source.params))
+    """Write the defaults, with the template's comments. A run may have changed its values."""
+    params = load_params(template_home() / template.folder / "params.yaml", keep_comments=True)
+    fill_in(params, template.settings())
     save_params(workspace.params, params)
 
 

@@ -9,10 +9,9 @@ from typing import Any
 from milemark.base.errors import MilemarkError, SettingError
 from milemark.readers.sources import printable
 from milemark.readers.storage.urls import Source, Url, parse_source
-from milemark.settings.params import load_params, save_params, upgrade
+from milemark.settings.params import assign, load_params, save_params, upgrade
 from milemark.settings.presets import (
     BUDGETS,
-    PLAIN,
     PRESETS,
     Recipe,
     nearest_recipe,
@@ -22,7 +21,6 @@ from milemark.settings.presets import (
 from milemark.settings.saved import record_saved, saved_values, shown
 from milemark.settings.schema import (
     apply_overrides,
-    assign,
     checked,
     fill_in,
     flat_values,
@@ -31,7 +29,6 @@ from milemark.settings.schema import (
 )
 from milemark.settings.sections import CommonSettings
 from milemark.settings.templates import template_of
-from milemark.sim.config import SimConfig
 from milemark.store.workspace import Workspace
 
 TASK = "sim.task"
@@ -68,7 +65,7 @@ class NewSettings:
         self._workspace = workspace
         self.params = load_params(workspace.params, keep_comments=True)
         self._stored = flat_values(self.params)
-        upgrade(self.params)
+        upgrade(self.params, workspace.params)
         self._before = flat_values(self.params)
         self._set_by_user = [text.partition("=")[0].strip() for text in request.overrides]
         self._kept_from_preset: list[str] = []
@@ -123,18 +120,19 @@ class NewSettings:
             raise SettingError(
                 f"Presets are for driving. For {template.name}, set train.cloning.updates."
             )
-        if preset not in (*PRESETS, PLAIN, None):
-            raise SettingError(
-                f"There is no preset {preset!r}. The presets are {', '.join(PRESETS)} and {PLAIN}."
-            )
-        task = flat_values(self.params).get(TASK, SimConfig.task)
+        task = flat_values(self.params).get(TASK)
         if not isinstance(task, str) or task not in table:
             return  # checking the settings will name it
+        if preset and preset not in table[task]:
+            raise SettingError(
+                f"There is no preset {preset!r}. The presets are {', '.join(table[task])}."
+            )
         old = nearest_recipe(table, self._before)
         had = recipe_values(table, old)
         set_earlier = [name for name, v in saved_values(self._workspace).items() if v.by_user]
         chosen = user_choices(table, self._before, set_earlier) - set(BUDGETS if preset else ())
-        by_preset = [name for name, value in table[task].items() if isinstance(value, tuple)]
+        sizes = [table[task][size] for size in PRESETS]
+        by_preset = [name for name in had if any(own[name] != sizes[0][name] for own in sizes)]
         for name, value in recipe_values(table, Recipe(task, preset or old.preset)).items():
             if name not in chosen or name in self._set_by_user:
                 assign(self.params, name, value)

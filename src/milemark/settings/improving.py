@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 
-from milemark.base.errors import check_range
+from milemark.base.config import Section, ranged
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImproveConfig:
-    agents: int = 800  # of the training side, that a round searches for failures to learn from
-    rollouts: int = 256  # for each agent, there and in the trial
-    trial_agents: int = 200  # of the validation side, whose search is part of the verdict
-    patience: int = 2  # rounds in a row without a promotion, after which it stops
+class ImproveConfig(Section):
+    prefix = "improve."
 
-    def __post_init__(self) -> None:
-        for name in ("agents", "rollouts", "trial_agents", "patience"):
-            check_range(f"improve.{name}", getattr(self, name), 1, 10**6)
+    agents: int = ranged(800, 1, 10**6)  # of the training side, searched in each round
+    rollouts: int = ranged(256, 1, 10**6)  # for each agent, there and in the trial
+    trial_agents: int = ranged(200, 1, 10**6)  # of the validation side, searched for the verdict
+    patience: int = ranged(2, 1, 10**6)  # rounds in a row without a promotion, after which it stops

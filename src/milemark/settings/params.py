@@ -4,6 +4,8 @@ import difflib
 import io
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -12,9 +14,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.error import YAMLError
 
+from milemark.base import versions
 from milemark.base.errors import SettingError, without_passwords
 from milemark.base.files import write_whole
-from milemark.settings.upgrade import upgraded_values
+from milemark.settings.sections import VERSION
+from milemark.settings.templates import template_of
 
 _WANTED = {
     int: "a whole number",
@@ -37,7 +41,7 @@ def load_params(path: Path, *, keep_comments: bool = False) -> dict[str, Any]:
     if not isinstance(params, dict):
         raise SettingError(f"{path} must hold settings by name, such as `seed: 0`.")
     if not keep_comments:
-        upgrade(params)
+        upgrade(params, path)
     return params
 
 
@@ -54,10 +58,28 @@ def assign(params: dict[str, Any], name: str, value: object) -> None:
     params[key] = value
 
 
-def upgrade(params: dict[str, Any]) -> None:
-    """Bring settings that an earlier release wrote up to date, in place."""
-    for name, value in upgraded_values(params).items():
-        assign(params, name, value)
+def remove(params: dict[str, Any], name: str) -> None:
+    *sections, key = name.split(".")
+    del reduce(getitem, sections, params)[key]
+
+
+def _sections_of(name: str) -> set[str]:
+    return {name.rsplit(".", up + 1)[0] for up in range(name.count("."))}
+
+
+def upgrade(params: dict[str, Any], origin: object) -> None:
+    """Migrate the settings of the file `origin` in place, and give missing ones their defaults."""
+    template, old = template_of(params), dict(leaves(params))
+    new = dict(leaves(msgspec.to_builtins(template.settings())))
+    new |= versions.upgrade(origin, old, old.get("version", 1), VERSION, template.migrations)
+    for name in old.keys() - new:
+        remove(params, name)
+    sections = {section for name in old for section in _sections_of(name)}
+    for name, value in (new | {"version": VERSION}).items():
+        # A value where a section belongs, or the reverse, stays for the settings' check to name.
+        is_misplaced = name in sections or old.keys() & _sections_of(name)
+        if not is_misplaced and old.get(name, MISSING) != value:
+            assign(params, name, value)
 
 
 def save_params(path: Path, params: Mapping[str, Any]) -> None:
@@ -94,7 +116,7 @@ def unknown_setting(name: str, known: Mapping[str, Any]) -> SettingError:
         pairs = ((name, candidate), (name.rpartition(".")[2], candidate.rpartition(".")[2]))
         return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
 
-    sections = {key.rsplit(".", up)[0] for key in known for up in range(key.count(".") + 1)}
+    sections = {*known, *(section for key in known for section in _sections_of(key))}
     nearest = max(sorted(sections - {name}), key=likeness)
     return SettingError(f"There is no setting {name}. Did you mean {nearest}?")
 

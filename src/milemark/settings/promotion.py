@@ -2,18 +2,15 @@
 
 from dataclasses import dataclass
 
-from milemark.base.errors import check_range
+from milemark.base.config import Section, ranged
 
 
 @dataclass(frozen=True, kw_only=True)
-class PromoteConfig:
+class PromoteConfig(Section):
     """The scores are those of log replay."""
 
-    min_agents: int = 100  # that were scored, and that it shares with the champion's evaluation
-    min_success: float = 0.8
-    max_at_fault_collision: float = 0.05
+    prefix = "promote."
 
-    def __post_init__(self) -> None:
-        check_range("promote.min_agents", self.min_agents, 1, 10**12)
-        check_range("promote.min_success", self.min_success, 0, 1)
-        check_range("promote.max_at_fault_collision", self.max_at_fault_collision, 0, 1)
+    min_agents: int = ranged(100, 1, 10**12)  # scored, and shared with the champion's evaluation
+    min_success: float = ranged(0.8, 0, 1)
+    max_at_fault_collision: float = ranged(0.05, 0, 1)

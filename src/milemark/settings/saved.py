@@ -3,22 +3,19 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import msgspec
 
 from milemark.base.files import write_whole
 from milemark.base.state import read_state, write_state
-from milemark.settings.params import load_params, save_params, yaml_bytes
-from milemark.settings.schema import assign, flat_values
+from milemark.settings.params import assign, load_params, remove, save_params, yaml_bytes
+from milemark.settings.schema import flat_values
 from milemark.store.workspace import Workspace
 
 
 class SavedValue(msgspec.Struct, frozen=True):
     value: Any
-    original: Any  # before any command changed it; None if the key was missing
     by_user: bool  # given with --set, and not by a preset or as a default
     replaces: "SavedValue | None" = None  # of a temporary value: what it gives way to again
 
@@ -42,9 +39,9 @@ def record_saved(
     record = saved_values(workspace)
     current = flat_values(load_params(workspace.params))
     for name, value in values.items():
-        before = record.get(name) or SavedValue(current.get(name), current.get(name), False)
+        before = record.get(name) or SavedValue(current.get(name), False)
         replaces = before if name in temporary else None
-        record[name] = SavedValue(value, before.original, name in by_user, replaces)
+        record[name] = SavedValue(value, name in by_user, replaces)
     write_state(workspace.saved_settings, record)
 
 
@@ -74,8 +71,7 @@ def undo_temporary(workspace: Workspace) -> list[str]:
     params = load_params(workspace.params, keep_comments=True)
     for name, saved in lasting.items():
         if saved.value is None:
-            *sections, key = name.split(".")
-            del reduce(getitem, sections, params)[key]
+            remove(params, name)
         else:
             assign(params, name, saved.value)
     save_params(workspace.params, params)
@@ -86,15 +82,6 @@ def undo_temporary(workspace: Workspace) -> list[str]:
         for name, saved in lasting.items()
         if saved.value != record[name].value
     ]
-
-
-def params_as_written(workspace: Workspace) -> dict[str, Any]:
-    """Load params.yaml, with its comments, as it would be if no command had saved into it."""
-    params = load_params(workspace.params, keep_comments=True)
-    for name, saved in saved_values(workspace).items():
-        if saved.original is not None:
-            assign(params, name, saved.original)
-    return params
 
 
 @contextmanager

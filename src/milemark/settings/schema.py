@@ -10,8 +10,8 @@ from milemark.base.errors import SettingError
 from milemark.base.plugins import load_plugin
 from milemark.readers.storage.urls import Source, parse_source
 from milemark.settings.own_sections import own_sections, unknown_keys
-from milemark.settings.params import assign as assign
 from milemark.settings.params import (
+    assign,
     convert,
     leaves,
     load_params,
@@ -19,6 +19,7 @@ from milemark.settings.params import (
     setting_types,
     unknown_setting,
 )
+from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
 from milemark.settings.sections import CommonSettings
 from milemark.settings.sections import Settings as Settings
 from milemark.settings.templates import DRIVING, Plugin, template_of
@@ -80,10 +81,20 @@ def fill_in(params: dict[str, Any], settings: CommonSettings) -> None:
             assign(params, name, value)
 
 
+def recipe_params(recipe: Recipe) -> dict[str, Any]:
+    """Return what params.yaml holds in a new workspace with this recipe."""
+    params: dict[str, Any] = msgspec.to_builtins(Settings())
+    values = recipe_values(DRIVING_PRESETS, recipe)
+    for name, value in (values | {"sim.task": recipe.task}).items():
+        assign(params, name, value)
+    return params
+
+
 def current_settings(overrides: Sequence[str]) -> Settings:
-    """Return the settings of the workspace in this folder, or the defaults if there is none."""
+    """Return the settings of the workspace in this folder, or else those of the goal task."""
     workspace = Workspace(Path.cwd())
-    params = load_params(workspace.params) if workspace.exists() else {}
+    is_here = workspace.exists()
+    params = load_params(workspace.params) if is_here else recipe_params(Recipe("goal", "quick"))
     if (template := template_of(params)) is not DRIVING:
         raise SettingError(
             f"This command is for driving logs, and this workspace is for {template.name}."

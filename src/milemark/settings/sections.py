@@ -1,13 +1,14 @@
 """The sections of params.yaml, for each template.
 
-A key that a workspace lacks takes its dataclass default, so defaults keep the behaviour that was
-released. What a new workspace starts with is in the template's params.yaml.
+The defaults of these classes are what a new workspace starts with, and what a key that params.yaml
+lacks means. To change one for new workspaces alone, add a migration.
 """
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from milemark.base.errors import SettingError, check_range
+from milemark.base.config import Section, ranged
+from milemark.base.errors import SettingError
 from milemark.filters.config import FilterConfig
 from milemark.learn.config import TrainConfig
 from milemark.pipeline.cache.config import CacheConfig
@@ -26,20 +27,23 @@ from milemark.traces.config import (
     TraceTrainConfig,
 )
 
+VERSION = 2  # of params.yaml
+
 
 @dataclass(frozen=True, kw_only=True)
-class CommonSettings:
+class CommonSettings(Section):
+    version: int = ranged(VERSION, VERSION, VERSION)
     sources: tuple[str, ...] = ()
     validation: tuple[str, ...] = ()
-    seed: int = 0
-    demo: Any  # the settings of the template's generator
+    seed: int = ranged(0, 0, 2**63 - 1)
+    demo: Any = None  # the settings of the template's generator
 
     @property
     def training_sources(self) -> tuple[str, ...]:
         return self.sources
 
     def __post_init__(self) -> None:
-        check_range("seed", self.seed, 0, 2**63 - 1)
+        super().__post_init__()
         if self.validation and not self.sources:
             raise SettingError("A validation source needs a source to train on as well.")
         if "" in (*self.training_sources, *self.validation):
@@ -54,7 +58,7 @@ class Settings(CommonSettings):
     demo: DemoConfig = field(default_factory=DemoConfig)
     cache: CacheConfig = field(default_factory=CacheConfig)
     filter: FilterConfig = field(default_factory=FilterConfig)
-    sim: SimConfig = field(default_factory=SimConfig)
+    sim: SimConfig = field(default=SimConfig(task="route", rays=16, manoeuvres=True))
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     evaluate: EvaluateConfig = field(default_factory=EvaluateConfig)

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from milemark.base.errors import SettingError
+from milemark.base.versions import Migrations
+from milemark.settings.migrations import DRIVING_MIGRATIONS, Values
 from milemark.settings.presets import DRIVING_PRESETS, PresetTable
 from milemark.settings.sections import CommonSettings, Settings, TraceSettings
 
@@ -27,6 +29,7 @@ class Template:
     name: str
     folder: str  # of its dvc.yaml, params.yaml and stages, within the template files
     settings: type[CommonSettings]
+    migrations: Migrations[Values]  # of its params.yaml
     marker: str | None  # the section of params.yaml that only this template has
     demo_writer: str  # module:function, which is called with a folder and the `demo` settings
     headlines: tuple[str, ...]  # of evaluate's metrics; the first that a run has stands for it
@@ -94,6 +97,7 @@ DRIVING = Template(
     name="driving",
     folder=".",
     settings=Settings,
+    migrations=DRIVING_MIGRATIONS,
     marker=None,
     demo_writer="milemark.scenarios.demo.logs:write_demo",
     headlines=(
@@ -117,6 +121,7 @@ TRACES = Template(
     name="traces",
     folder="templates/traces",
     settings=TraceSettings,
+    migrations={1: lambda values: {"train.input_penalty": 0.0} | values},
     marker="traces",
     demo_writer="milemark.traces.demo:write_traces",
     headlines=("accuracy", "error"),

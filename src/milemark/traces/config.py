@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass, field
 
-from milemark.base.errors import check_range
+from milemark.base.config import Section, ranged
 from milemark.learn.config import CloningConfig, MlpConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class TraceDemoConfig:
-    episodes: int = 3000
-    seed: int = 0
+class TraceDemoConfig(Section):
+    prefix = "demo."
 
-    def __post_init__(self) -> None:
-        check_range("demo.episodes", self.episodes, 1, 10**8)
-        check_range("demo.seed", self.seed, 0, 2**63 - 1)
+    episodes: int = ranged(3000, 1, 10**8)
+    seed: int = ranged(0, 0, 2**63 - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class TraceKeys:
+class TraceKeys(Section):
+    prefix = "traces."
+
     action: str = "auto"  # inlining_decision, index_to_evict, action or priority: the first there
     reward: str = "auto"  # reward, if it is there
     mask: str = "auto"  # mask, if it has a value for each action; empty for none
@@ -42,28 +42,24 @@ class TraceKeys:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TraceCacheConfig:
-    max_failed_share: float = 0.1
+class TraceCacheConfig(Section):
+    prefix = "cache."
 
-    def __post_init__(self) -> None:
-        check_range("cache.max_failed_share", self.max_failed_share, 0, 1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class TraceFilterConfig:
-    min_steps: int = 1
-    validation_share: float = 0.2
-
-    def __post_init__(self) -> None:
-        check_range("filter.min_steps", self.min_steps, 1, 10**9)
-        check_range("filter.validation_share", self.validation_share, 0, 1)
+    max_failed_share: float = ranged(0.1, 0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class TraceTrainConfig:
+class TraceFilterConfig(Section):
+    prefix = "filter."
+
+    min_steps: int = ranged(1, 1, 10**9)
+    validation_share: float = ranged(0.2, 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceTrainConfig(Section):
+    prefix = "train."
+
     network: MlpConfig = field(default_factory=MlpConfig)
-    cloning: CloningConfig = field(default_factory=CloningConfig)
-    input_penalty: float = 0.0  # of the group lasso that makes the network read few inputs
-
-    def __post_init__(self) -> None:
-        check_range("train.input_penalty", self.input_penalty, 0, 1)
+    cloning: CloningConfig = field(default=CloningConfig(updates=6000))
+    input_penalty: float = ranged(0.01, 0, 1)  # weight of a group lasso on the inputs

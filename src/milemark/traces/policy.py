@@ -32,7 +32,7 @@ class TracePolicy(nn.Module):
         self.training_groups: TrainingGroups | None = None
         self._widths = {key: width for key, (_, width) in schema.inputs.items()}
         shapes = {key: (width,) for key, width in self._widths.items()}
-        self.network = Network(shapes, schema.outputs, NetworkConfig(**asdict(config)))
+        self.network = Network(shapes, schema.outputs, NetworkConfig(kind="mlp", **asdict(config)))
         self.register_buffer("action_centre", torch.zeros(schema.outputs))
         self.register_buffer("action_scale", torch.ones(schema.outputs))
         mask_start = sum(width for key, width in self._widths.items() if key < schema.mask)

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-from milemark.base.errors import check_range
+from milemark.base.config import Section, ranged
 
 
 @dataclass(frozen=True, kw_only=True)
-class DemoConfig:
-    scenes: int = 120  # ordinary ones; a few awkward ones come on top
-    seed: int = 0
+class DemoConfig(Section):
+    prefix = "demo."
 
-    def __post_init__(self) -> None:
-        check_range("demo.scenes", self.scenes, 1, 1_000_000)
-        check_range("demo.seed", self.seed, 0, 2**63 - 1)
+    scenes: int = ranged(120, 1, 1_000_000)  # ordinary ones; a few awkward ones come on top
+    seed: int = ranged(0, 0, 2**63 - 1)
