@@ -100,6 +100,13 @@ def test_render_draws_a_drive(route_run, tmp_path, monkeypatch, item, policy, ca
     assert ElementTree.parse(tmp_path / "a.svg").find(".//{*}animateTransform") is not None
 
 
+def test_render_finds_a_track_in_a_source_and_needs_no_workspace(logs):
+    drawn = output_of("render", "convoy/1", "--source", logs, "--policy", "idm", "-o", "a.png")
+    assert "1 of 1 succeed" in drawn
+    with pytest.raises(MilemarkError, match="has no scene or track 'convoy/9'"):
+        output_of("render", "convoy/9", "--source", logs)
+
+
 def test_render_draws_a_bare_map_and_says_that_it_has_nobody_to_drive(
     map_run, tmp_path, monkeypatch
 ):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from milemark.base.errors import MilemarkError
-from milemark.cli.rendering import cached_scene
+from milemark.cli.rendering import cached_scene, source_scene
 from milemark.readers.logs import read
 from milemark.scenarios.exam import FAMILIES, exam_cases
 from milemark.scenarios.export import export_scenario
@@ -13,14 +13,10 @@ from milemark.store.workspace import Workspace
 
 
 def _scene_named(item: str, source: str | None) -> Scene:
-    config = current_settings([]).cache
     if source:
-        for scene in read(source, config):
-            if scene.id == item:
-                return scene
-        raise MilemarkError(f"{source} has no scene {item!r}.")
+        return source_scene(source, item)[0]
     if len(item) < 255 and Path(item).is_file():
-        scenes = read(item, config)
+        scenes = read(item, current_settings([]).cache)
         scene = next(scenes)
         if next(scenes, None):
             raise MilemarkError(f"{item} holds several scenes. Give an id, and --source {item}.")

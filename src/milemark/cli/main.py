@@ -42,6 +42,10 @@ POLICY_HELP = (
     "A policy file, models:/milemark-policy@champion, module:object, lattice, idm, blind, expert, "
     "pursuit or constant-velocity."
 )
+SceneSource = Annotated[
+    str | None,
+    typer.Option("--source", metavar="SOURCE", help="Holds the scene. Default: the cache."),
+]
 WithShield = Annotated[
     bool | None,
     typer.Option(
@@ -355,11 +359,12 @@ def render(
         typer.Option("--output", "-o", metavar="FILE", help="SVG, PNG or GIF. Default: ID.svg"),
     ] = None,
     step: Annotated[int | None, typer.Option(metavar="N", help="A still of this step.")] = None,
+    source: SceneSource = None,
 ) -> None:
-    """Draw a cached scene from above, as an animation or a still."""
+    """Draw a scene from above, as an animation or a still."""
     from milemark.cli.rendering import render
 
-    print(render(_workspace(), item, policy, shield, output, step))
+    print(render(source or _workspace(), item, policy, shield, output, step))
 
 
 def _policy_to_export(workspace: "Workspace") -> Path:
@@ -393,10 +398,7 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Of a scenario: .xosc")
     ] = None,
-    source: Annotated[
-        str | None,
-        typer.Option("--source", metavar="SOURCE", help="Holds the scene. Default: the cache."),
-    ] = None,
+    source: SceneSource = None,
 ) -> None:
     """Write episodes or the policy for TensorFlow, or a scene as OpenSCENARIO and OpenDRIVE."""
     from milemark.base.files import written_aside

@@ -1,10 +1,11 @@
-"""`milemark render`: one cached scene as an animation or a still."""
+"""`milemark render`: one scene as an animation or a still."""
 
 import re
 from pathlib import Path
 
 from milemark.base.errors import MilemarkError
 from milemark.scene import Scene
+from milemark.scene.resample import resample
 from milemark.store.outputs import checked_outputs
 from milemark.store.scenes import SCENES_FOLDER, SceneStore
 from milemark.store.workspace import Workspace
@@ -31,6 +32,20 @@ def cached_scene(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
     )
 
 
+def source_scene(source: str, item: str) -> tuple[Scene, list[int]]:
+    """Find a scene in a source by its id, or by a track's id together with that agent's index."""
+    from milemark.readers.logs import read
+    from milemark.settings.schema import current_settings
+
+    parent, _, agent = item.rpartition("/")
+    for scene in read(source, current_settings([]).cache):
+        if scene.id == item:
+            return scene, []
+        if scene.id == parent and agent in scene.agents.id:
+            return scene, scene.agents.index_of([agent]).tolist()
+    raise MilemarkError(f"{source} has no scene or track {item!r}.")
+
+
 def _driven(scene: Scene, agents: list[int], policy: str, shield: bool | None) -> Picture:
     # These import PyTorch and Numba, which take several times as long as drawing a log.
     from milemark.cli.scoring import opened_subject
@@ -47,17 +62,20 @@ def _driven(scene: Scene, agents: list[int], policy: str, shield: bool | None) -
 
 
 def render(
-    workspace: Workspace,
+    origin: Workspace | str,
     item: str,
     policy: str | None,
     shield: bool | None,
     output: Path | None,
     step: int | None,
 ) -> str:
-    """Write the picture, and return what to tell the user."""
+    """Draw a scene of a workspace's cache or of a source, and return what to tell the user."""
     if shield is not None and not policy:
         raise MilemarkError("--shield and --no-shield are for a driver: give --policy too.")
-    scene, agents = cached_scene(workspace, item)
+    scene, agents = (
+        source_scene(origin, item) if isinstance(origin, str) else cached_scene(origin, item)
+    )
+    scene = resample(scene)
     if step is not None and not 0 <= step < scene.steps:
         raise MilemarkError(f"--step is {step}, but the scene's steps are 0 to {scene.steps - 1}.")
     output = output or Path(re.sub(r"[^\w.-]", "_", item) + ".svg")

@@ -7,6 +7,15 @@ from milemark.base.config import Section, ranged
 
 @dataclass(frozen=True, kw_only=True)
 class LatticeConfig(Section):
+    """The costs and the driving style of the planner `lattice`, and the shield's thresholds.
+
+    In params.yaml, they are the keys `evaluate.lattice.*`.
+
+    Example::
+
+        driver = milemark.load_driver("lattice", lattice=milemark.LatticeConfig(headway=1.0))
+    """
+
     prefix = "evaluate.lattice."
 
     # Costs, which have no unit of their own.

@@ -13,6 +13,13 @@ TARGETS = ("ego_future", "agents_future")  # the built-in builders that read the
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureConfig(Section):
+    """Which features are built, and their sizes. In params.yaml, they are keys of `cache`.
+
+    Example::
+
+        config = milemark.FeatureConfig(features=("ego_history", "agents"), max_agents=16)
+    """
+
     prefix = "cache."
 
     features: tuple[str, ...] = DEFAULT  # of BUILT_IN, or module:function

@@ -118,7 +118,23 @@ def save_policy(policy: "Policy | TracePolicy", path: Path) -> None:
 
 
 def load_policy(path: str | os.PathLike[str]) -> "Policy | TracePolicy":
-    """Return a trained policy, to be called on an `Observation` or on the features of traces."""
+    """Load a trained policy's network, without the shield, in evaluation mode.
+
+    To drive with it as evaluation does, use `load_driver`.
+
+    Args:
+        path: A policy file, such as `outputs/train/policy.safetensors`.
+
+    Returns:
+        A `torch.nn.Module`. A driving policy maps an `Observation` to actions [N, 2], and its
+        attribute `sim` is the `SimConfig` to run it with. A policy of traces takes their features.
+
+    Example::
+
+        policy = milemark.load_policy("outputs/train/policy.safetensors")
+        sim = milemark.Simulator(scenes, policy.sim)
+        actions = policy(sim.reset())
+    """
     stored = read_policy_file(path)
     if stored.about.get("kind") == "planner":
         raise MilemarkError(f"{path} holds a planner, and no policy network. Use `load_planner`.")

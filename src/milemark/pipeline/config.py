@@ -51,6 +51,14 @@ class Slice(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateConfig(Section):
+    """Which agents an evaluation drives, and how. They are the keys `evaluate.*` of params.yaml.
+
+    Example::
+
+        settings = milemark.EvaluateConfig(track_tags=("left",), endurance_worlds=0)
+        scores = milemark.evaluate(scenes, "idm", settings=settings)
+    """
+
     prefix = "evaluate."
 
     max_scenes: int = ranged(2000, 1, 10**9)  # scenes beyond this are counted as not_sampled

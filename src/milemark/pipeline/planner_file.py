@@ -65,12 +65,23 @@ def save_planner(
     training_groups: TrainingGroups | None = None,
     parent: str | None = None,
 ) -> None:
-    """Write a planner to a file that `--policy` and `--traffic` take.
+    """Write a planner to a file that `load_planner`, `--policy` and `--traffic` take.
 
-    `planner` is an instance of a class that `arguments`, in JSON's types, make again. Its weights
-    are those of `state_dict()`, if it is a `torch.nn.Module`. `sim` and `features` are the settings
-    to drive it with, and `shield` says whether it drives behind the shield by default.
-    `Stage.save_planner` fills in `training_groups` and `parent`.
+    The file holds the import path of the planner's class, and none of its code.
+
+    Args:
+        planner: An instance of a class that has `features`. If it is a `torch.nn.Module`, its
+            `state_dict()` is stored.
+        path: The file to write.
+        arguments: The keyword arguments that construct the planner again, in JSON's types.
+        sim: The simulator's settings to drive it with.
+        features: The sizes of its features.
+        shield: Whether it drives behind the shield by default.
+        training_groups: Hashes of its training scenes. `Stage.save_planner` fills this in.
+        parent: The hash of the file that its training started from. `Stage.save_planner` fills this
+            in.
+
+    Example::
 
         milemark.save_planner(Planner(width=64), "planner.safetensors", {"width": 64})
     """
@@ -110,9 +121,16 @@ def _warn_of_edit(module: str) -> None:
 
 
 def load_planner(path: str | os.PathLike[str]) -> Planner:
-    """Return the planner in a file, with its weights, in evaluation mode.
+    """Load a planner with its weights, in evaluation mode.
 
     This imports the module that the file names, from the current folder or Python's path.
+
+    Args:
+        path: A file that `save_planner` wrote.
+
+    Example::
+
+        planner = milemark.load_planner("planner.safetensors")
     """
     about, weights, _ = read_policy_file(path)
     if about["kind"] != KIND:

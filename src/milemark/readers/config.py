@@ -46,6 +46,13 @@ class NuplanConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class ReadConfig(Section):
+    """The readers' settings. In params.yaml, they are keys of `cache`.
+
+    Example::
+
+        scenes = milemark.read("csv-logs", ReadConfig(readers=("csv_reader",)))
+    """
+
     prefix = "cache."
 
     readers: tuple[str, ...] = ()  # import paths of the user's own, which are asked first

@@ -7,6 +7,13 @@ from milemark.base.config import Section, ranged
 
 @dataclass(frozen=True, kw_only=True)
 class TrafficConfig(Section):
+    """The settings of generated traffic. In params.yaml, they are the keys `train.traffic.*`.
+
+    Example::
+
+        world = milemark.generate_traffic(scene, milemark.TrafficConfig(cars=10, cyclists=2))
+    """
+
     prefix = "traffic."
 
     cars: int = ranged(30, 1, 4096)  # in a world; fewer if the map has too little lane for them

@@ -51,6 +51,16 @@ class RouteReward(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class SimConfig(Section):
+    """The simulator's settings: the task, the observation and the reward.
+
+    The fields are the keys `sim.*` of params.yaml. `SimConfig()` is the goal task, whereas a new
+    workspace has the route task.
+
+    Example::
+
+        config = milemark.SimConfig(task="route", action_delay=3)
+    """
+
     prefix = "sim."
 
     # A subclass may name a pass that writes `obs.extra`, and the hazards in place of their own.
@@ -79,5 +89,5 @@ class SimConfig(Section):
 
     @property
     def reward_weights(self) -> dict[str, float]:
-        """By term, for this task."""
+        """The weights of this task's reward terms, in the order of `StepResult.reward_terms`."""
         return asdict(self.route_reward if self.task == "route" else self.goal_reward)
