@@ -1,20 +1,6 @@
-"""Cache: read each source file once into shards of scenes, drop duplicates, and build features."""
+"""Runs the stage `cache`. Its code is in the module that is imported here."""
 
-from milemark.pipeline.cache.config import CacheConfig
-from milemark.pipeline.cache.stage import cache, reopen
-from milemark.runner.stage import StageRun, run_stage
-
-
-def work(run: StageRun) -> None:
-    cache(
-        files_file=run.input("outputs/survey/files.parquet"),
-        survey_ledger=run.input("outputs/survey/ledger.parquet"),
-        locations_file=run.workspace.locations,
-        work_folder=run.workspace.work,
-        config=run.setting("cache", CacheConfig),
-        out=run.out,
-    )
-
+from milemark.stages.cache import main
 
 if __name__ == "__main__":
-    run_stage("cache", work, reopen)
+    main()

@@ -1,27 +1,6 @@
-"""Train: clone the expert from the recorded episodes, then improve on it with PPO."""
+"""Runs the stage `train`. Its code is in the module that is imported here."""
 
-from milemark.learn.config import TrainConfig
-from milemark.pipeline.learned import reopen
-from milemark.pipeline.training import train
-from milemark.runner.stage import StageRun, run_stage
-from milemark.runner.stage_code import surveyed_start
-
-
-def work(run: StageRun) -> None:
-    train(
-        episodes_folder=run.input("outputs/rollout/episodes"),
-        rollout_ledger=run.input("outputs/rollout/ledger.parquet"),
-        scenes_folder=run.input("outputs/cache/scenes"),
-        selection=run.input("outputs/filter/selection.parquet"),
-        maps=run.input("outputs/rollout/maps.parquet"),
-        checkpoints=run.workspace.state / "checkpoints",
-        recipe_key=run.input_hashes,
-        config=run.setting("train", TrainConfig),
-        seed=run.setting("seed", int),
-        out=run.out,
-        start=surveyed_start(run.workspace),
-    )
-
+from milemark.stages.train import main
 
 if __name__ == "__main__":
-    run_stage("train", work, reopen)
+    main()

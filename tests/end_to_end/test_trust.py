@@ -297,8 +297,9 @@ def test_after_a_failed_run_the_last_good_policy_loads_and_is_marked_as_older(tr
     good = policy.read_bytes()
     script = traces / "stages/train.py"
     original = script.read_text()
-    for old, new in (("    train(", "    1 / 0\n    train("), ("def work", "1 / 0\ndef work")):
-        script.write_text(original.replace(old, new))
+    in_the_work = "from milemark.traces.stages import train\ntrain.work = lambda run: 1 / 0\n"
+    for fault in (in_the_work, "1 / 0\n"):
+        script.write_text(fault + original)
         with pytest.raises(MilemarkError):
             run(traces, None)
         assert policy.read_bytes() == good

@@ -6,7 +6,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from milemark import FeatureDataset, MilemarkError, Simulator, load_policy, read
+from milemark import FeatureDataset, Simulator, load_policy, read
 from milemark.gated.policy import unpacked
 from milemark.runner.create import create_workspace
 from milemark.runner.request import NewSettings, Request
@@ -194,7 +194,10 @@ def test_a_run_succeeds_with_the_released_settings_and_adds_to_the_history(folde
 
 
 @pytest.mark.parametrize("kind", ["route"])  # its params.yaml holds retired settings
-def test_a_bare_dvc_updates_the_pipeline_files_too(folder, kind, tmp_path):
+def test_a_bare_dvc_runs_once_the_scripts_are_new_and_updates_the_graph_itself(folder, tmp_path):
+    graph = (folder / "dvc.yaml").read_bytes()
+    output_of("init", ".")
+    (folder / "dvc.yaml").write_bytes(graph)
     first = command("dvc", "repro", "survey", cwd=folder, ok=False)
     assert "same command again" in first.stderr
     assert pipeline_files(folder) == pipeline_files(
@@ -204,17 +207,10 @@ def test_a_bare_dvc_updates_the_pipeline_files_too(folder, kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["driving"])
-def test_an_edited_stage_that_imports_moved_modules_is_kept_and_told_their_new_homes(folder):
+def test_the_files_of_a_workspace_without_stamps_are_kept_beside_the_new_ones(folder):
     script = folder / "stages/train.py"
     edited = script.read_text() + "# mine\n"
     script.write_text(edited)
-    outputs = contents(folder / "outputs")
-    with pytest.raises(MilemarkError) as refusal:
-        output_of("run")
-    assert "stages/train.py, line" in str(refusal.value)
-    assert "workspace.stage.run_stage is now in milemark.runner.stage" in str(refusal.value)
-    assert script.read_text() == edited
-    assert contents(folder / "outputs") == outputs
-    assert "stages/train.py.edited" in output_of("init", "--update", ".")
+    output_of("ledger")
     assert (folder / "stages/train.py.edited").read_text() == edited
-    assert "milemark.workspace" not in script.read_text()
+    assert "milemark.stages.train" in script.read_text()

@@ -1,6 +1,5 @@
 """`improve`: its rounds, its verdict, the split, and going on after a kill."""
 
-import runpy
 from dataclasses import replace
 
 import pytest
@@ -26,7 +25,7 @@ from milemark.scenarios.exam import exam_cases
 from milemark.settings.params import load_params
 from milemark.tracking.publish import open_mlflow
 from support.commands import TINY
-from support.stages import Pipeline
+from support.stages import Pipeline, stage_module
 from support.streets import street
 
 SMALL = [*TINY, "cache.features=[]", "train.cloning.updates=60", "train.ppo.steps=100"]
@@ -36,7 +35,7 @@ SMALL += ["train.fine_tuning.learning_rate=1e-5", "promote.min_agents=1", "impro
 
 def in_this_process(run, arguments, _echo):
     """Stands in for DVC, which would take seconds for each stage."""
-    script = runpy.run_path(str(run.workspace.script(arguments[-1])))
+    script = stage_module(run.workspace, arguments[-1])
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(processes.RUN_VARIABLE, str(run.journal.folder))
         record = stage._run(run.workspace, arguments[-1], script["work"], script["reopen"])

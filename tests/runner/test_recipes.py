@@ -9,7 +9,7 @@ from milemark.runner.request import NewSettings, Request
 from milemark.settings.params import assign, load_params, save_params
 from milemark.settings.presets import PRESETS
 from milemark.settings.schema import flat_values
-from milemark.settings.templates import TEMPLATES
+from milemark.settings.templates import TEMPLATE_NAMES, template_named
 from support.real_data import ROOT
 
 FLAT = ["ego", "rays", "conflicts"]
@@ -98,9 +98,9 @@ def released(preset):
     return {name: v[column] if isinstance(v, tuple) else v for name, v in RELEASED.items()}
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.parametrize("name", TEMPLATE_NAMES)
 def test_the_templates_file_holds_the_defaults(name):
-    template = TEMPLATES[name]
+    template = template_named(name)
     written = flat_values(load_params(ROOT / template.folder / "params.yaml", keep_comments=True))
     written |= {"sources": [], "validation": []}  # `make run` saves its own
     assert written == flat_values(asdict(template.settings()))

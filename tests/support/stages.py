@@ -25,6 +25,11 @@ SMALL_PPO = [
 ]
 
 
+def stage_module(workspace, stage):
+    """The globals of the module that a stage's script calls."""
+    return runpy.run_path(str(workspace.script(stage)))["main"].__globals__
+
+
 class Pipeline:
     def __init__(self, folder, sources, validation=(), settings=(), kind="driving"):
         self.workspace = create_workspace(folder, kind)
@@ -39,7 +44,7 @@ class Pipeline:
         save_params(self.workspace.params, params)
 
     def script(self, stage):
-        return runpy.run_path(str(self.workspace.script(stage)))
+        return stage_module(self.workspace, stage)
 
     def run_stage(self, stage):
         script, self.summaries[stage] = self.script(stage), Summary()

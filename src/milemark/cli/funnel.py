@@ -11,7 +11,7 @@ import msgspec
 from milemark.base.errors import MilemarkError
 from milemark.runner.older_outputs import older_note
 from milemark.runner.runs import RunView
-from milemark.settings.templates import DRIVING, TRACES, template_of
+from milemark.settings.templates import template_of
 from milemark.tracking.descriptions import listed
 from milemark.tracking.records import Status
 from milemark.viz.labels import (
@@ -157,7 +157,7 @@ def score_lines(scores: Mapping[str, Any], caveats: Sequence[str] = ()) -> list[
     return lines + _route_lines(scores, drivers) if task == "route" else lines
 
 
-_SCORE_LINES = {DRIVING.name: score_lines, TRACES.name: _trace_score_lines}
+_SCORE_LINES = {"driving": score_lines, "traces": _trace_score_lines}
 
 
 def run_funnel(view: RunView) -> list[str]:

@@ -1,23 +1,20 @@
 """`milemark inspect`: what is in some logs, as they are and before any rule."""
 
+import pkgutil
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from milemark.cli.funnel import table
 from milemark.ledger.notes import NoteTally
-from milemark.pipeline.output import batched
-from milemark.readers import tfrecord
 from milemark.readers.logs import Problem, scan
-from milemark.readers.problems import BadInput
 from milemark.readers.sources import absent_shards, printable, source_files
-from milemark.readers.storage.copies import File, name_of, path_of, temporary_copies
+from milemark.readers.storage.copies import name_of, path_of
 from milemark.readers.storage.urls import parse_source
 from milemark.readers.waymo_records import TRACES
 from milemark.scene import AgentKind, MapKind, Scene
 from milemark.settings.schema import current_settings
-from milemark.traces.decoding import decode
+from milemark.settings.templates import template_named
 
 SHOWN = 20  # scenes and problems in the text; the JSON has them all
 
@@ -54,28 +51,6 @@ def _facts(scene: Scene, file: str) -> dict[str, Any]:
     }
 
 
-def _trace_facts(file: File, name: str) -> dict[str, Any]:
-    """Count the episodes and steps of a file of traces, and name their keys."""
-    episodes = 0
-    steps = 0
-    keys: set[str] = set()
-    with (
-        temporary_copies() as copies,
-        copies.log(file) as log,
-        tfrecord.open_records(log.path) as records,
-    ):
-        for spans in batched(list(tfrecord.spans(records)), 256):
-            payloads = []
-            for span in spans:
-                with suppress(BadInput):  # a run gives a damaged record its ledger row
-                    payloads.append(tfrecord.read_payload(records, span))
-            decoded = decode(payloads)
-            episodes += int((~decoded.malformed).sum())
-            steps += int(decoded.steps.sum())
-            keys.update(key for _, _, columns in decoded.groups for key in columns)
-    return {"file": name, "episodes": episodes, "steps": steps, "keys": sorted(keys)}
-
-
 def _trace_lines(traces: list[dict[str, Any]]) -> list[str]:
     if not traces:
         return []
@@ -100,7 +75,9 @@ def inspect_logs(sources: Sequence[str]) -> dict[str, Any]:
     for file, item in scan(files, current_settings([]).cache):
         name = printable(name_of(file))
         if isinstance(item, Problem) and item.detail == TRACES:
-            traces.append(_trace_facts(file, name))
+            inspector = template_named("traces").inspector
+            assert inspector
+            traces.append(pkgutil.resolve_name(inspector)(file, name))
         elif isinstance(item, Problem):
             fate = {"outcome": item.reason.outcome, "reason": item.reason, "detail": item.detail}
             problems.append({"file": name, "record": item.record} | fate)

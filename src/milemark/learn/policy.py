@@ -2,10 +2,11 @@
 
 import os
 import pkgutil
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
 
@@ -20,9 +21,6 @@ from milemark.learn.training_groups import TrainingGroups
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import Group, Observation, observation_groups, only_read, shapes_of
 
-if TYPE_CHECKING:
-    from milemark.traces.policy import TracePolicy
-
 POLICY_FILE = "policy.safetensors"
 # The class for each kind of policy file. It is imported when such a file is loaded.
 _CLASSES = {
@@ -32,7 +30,34 @@ _CLASSES = {
 }
 
 
-class Policy(nn.Module):
+class BasePolicy(nn.Module, ABC):
+    """What every kind of policy file loads as: a network, and the actions made of its outputs."""
+
+    network: Network
+    training_groups: TrainingGroups | None = None  # None if they are unknown
+    shielded: bool = False
+    action_name: str = "action"  # in the data that it learned from
+
+    @abstractmethod
+    def about(self) -> dict[str, Any]:
+        """Return the settings that a policy file holds, and that `from_about` takes."""
+
+    @abstractmethod
+    def act(self, fields: Fields) -> Tensor:
+        """Return the actions for these inputs, which are given by name."""
+
+    @abstractmethod
+    def tensorflow_specs(self, tf: Any) -> dict[str, Any]:
+        """Return a `TensorSpec` for each input, in the network's order."""
+
+    @abstractmethod
+    def serve_in_tensorflow(
+        self, tf: Any, network: Callable[[Any], Any], flat: Any, fields: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Return what `act` does as "action". `flat` holds the `fields` side by side as floats."""
+
+
+class Policy(BasePolicy):
     """A network from observations to actions.
 
     `trained_in` holds the simulator's settings in training. `sim` holds those to run it with, which
@@ -50,7 +75,6 @@ class Policy(nn.Module):
         is_a_users = config.kind not in BUILT_IN_NETWORKS
         self.config, self.fields = config, fields or input_fields(config.inputs, is_a_users)
         self.trained_in, self.sim = sim, only_read(sim, self.fields)
-        self.training_groups: TrainingGroups | None = None
         self.parent: str | None = None  # the hash of the policy file that it was trained on from
         self.shielded = self.sim.task == "route" and self.sim.manoeuvres
         self.head: Head = TableHead(self.sim) if self.shielded else RawHead()
@@ -109,15 +133,26 @@ class Policy(nn.Module):
         """Return what `act` does, from the outputs of the network's body."""
         return self.head.act_in_tensorflow(tf, outputs, fields)
 
+    def tensorflow_specs(self, tf: Any) -> dict[str, Any]:
+        return {
+            key: tf.TensorSpec([None, *shape], "bool" if key.endswith("mask") else "float32", key)
+            for key, shape in self.network.shapes.items()
+        }
+
+    def serve_in_tensorflow(
+        self, tf: Any, network: Callable[[Any], Any], flat: Any, fields: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        return {"action": self.act_in_tensorflow(tf, network(flat), fields)}
+
     def forward(self, obs: Observation[Tensor]) -> Tensor:
         return self.act(obs._asdict())
 
 
-def save_policy(policy: "Policy | TracePolicy", path: Path) -> None:
+def save_policy(policy: BasePolicy, path: Path) -> None:
     write_policy_file(path, PolicyFile(policy.about(), policy.state_dict(), policy.training_groups))
 
 
-def load_policy(path: str | os.PathLike[str]) -> "Policy | TracePolicy":
+def load_policy(path: str | os.PathLike[str]) -> BasePolicy:
     """Load a trained policy's network, without the shield, in evaluation mode.
 
     To drive with it as evaluation does, use `load_driver`.

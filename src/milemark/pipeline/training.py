@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from milemark.base.arrays import Array
-from milemark.base.errors import MilemarkError
 from milemark.base.hashing import file_hash, seed_of, value_hash
 from milemark.base.progress import say
 from milemark.drivers.lattice import Lattice
@@ -75,13 +74,8 @@ def training_job(
     """Return what to train. `start` is the file that `config.start_from` stands for."""
     corpus = training_corpus(scenes_folder, selection, _mapped(maps))
     job = TrainJob(EpisodeStore(episodes_folder), corpus, config, seed, teacher=Lattice())
-    if not config.start_from:
-        return job
     if start is None:
-        raise MilemarkError(
-            "train.start_from is set, and stages/train.py passes no `start`. "
-            "`milemark init --update .` writes a script that does."
-        )
+        return job
     parent = load_parent(start, config.network, SimConfig(**job.store.about["sim"]))
     # With its parent's seed, it would draw the worlds that its parent began with.
     seed = seed_of(seed, file_hash(start))

@@ -25,7 +25,6 @@ from milemark.runner.create import configure_dvc
 from milemark.runner.dvc_repair import purge_damaged, recover_dvc
 from milemark.runner.foreign_files import refuse_sources_in_outputs
 from milemark.runner.graph import read_graph, stages_until
-from milemark.runner.moved_imports import check_imports
 from milemark.runner.output_checks import force_stage, prepare_outputs
 from milemark.runner.pipeline_files import Update, bring_up_to_date
 from milemark.runner.processes import REUSE_VARIABLE
@@ -248,10 +247,8 @@ def open_run(
     """
     worker_count()
     for line in Update(edited=bring_up_to_date(workspace).edited).describe():
-        tell(line)
+        tell(f"{line}. `milemark init --update .` writes new ones, and keeps yours beside them.")
     stages = _stages_to_run(workspace, request)
-    scripts = [workspace.script(stage) for stage in stages]
-    check_imports(workspace, filter(Path.exists, scripts))
     configure_dvc(workspace)
     has_settings = bool(request.overrides or request.preset)
     on_temporary = undo_temporary if temporary or has_settings else describe_temporary

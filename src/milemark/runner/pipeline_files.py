@@ -6,10 +6,8 @@ the user's own stages, and a second one leaves out `train` too, which they may y
 """
 
 import hashlib
-import os
 import re
-import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
@@ -25,18 +23,6 @@ _GRAPH = "dvc.yaml"
 _OWN_FILES = (_GRAPH, "stages/*.py")
 _STAMP_TEXT = b"# Milemark keeps this file up to date until you edit it. Template: "
 _STAMP = re.compile(rb"^# .* Template: ([0-9a-f]{16}(?: [0-9a-f]{16})?)\n?", re.MULTILINE)
-# The files of 0.1.0, which stamped none. This list never grows.
-_UNSTAMPED = {
-    "dvc.yaml": ("864ca37ff882e46e", "17ccd4297faaf1f2"),
-    "prefect.yaml": ("873c60632ea56e0f",),
-    "flows/pipeline.py": ("af31c87efd3952cd",),
-    "stages/survey.py": ("58e71b85cc45e8cb",),
-    "stages/cache.py": ("273307bb120ecdf2", "4134a647cd796b34"),
-    "stages/filter.py": ("b40cbb6606e0d23e", "301948ab873623fe"),
-    "stages/rollout.py": ("89bb7eef10948457",),
-    "stages/train.py": ("1e02287e95ee8605", "d0779b44475a6e7e"),
-    "stages/evaluate.py": ("1eb8cb7ae6619d7f", "de7726e7b66990bc"),
-}
 
 
 @dataclass
@@ -103,7 +89,7 @@ def _digests(name: str, content: bytes, template: Template) -> list[str]:
 
 def _is_unedited(name: str, path: Path, template: Template) -> bool:
     content, stamps = _read(path)
-    return _digests(name, content, template)[0] in (*stamps, *_UNSTAMPED.get(name, ()))
+    return _digests(name, content, template)[0] in stamps
 
 
 def _write_copy(workspace: Workspace, name: str, content: bytes, template: Template) -> None:
@@ -126,6 +112,14 @@ def edited_files(workspace: Workspace, template: Template) -> list[str]:
     return edited
 
 
+def _predates_stamps(workspace: Workspace) -> bool:
+    """Tell whether this is a workspace of 0.1.0, in which no file shows whether it was edited."""
+    paths = _matching(workspace.root, _SHARED_FILES + _OWN_FILES).values()
+    if not workspace.exists() or any(_read(path)[1] for path in paths):
+        return False
+    return "version" not in load_params(workspace.params, keep_comments=True)
+
+
 def copy_template(
     workspace: Workspace, template: Template, *, add_missing: bool, replace_edited: bool = False
 ) -> Update:
@@ -133,6 +127,7 @@ def copy_template(
     update = Update()
     if workspace.root == template_home():
         return update
+    replace_edited = replace_edited or _predates_stamps(workspace)
     files = _wanted_files(workspace, template)
     edited = edited_files(workspace, template)
     for name, path in _matching(workspace.root, _SHARED_FILES + _OWN_FILES).items():
@@ -156,15 +151,6 @@ def bring_up_to_date(workspace: Workspace) -> Update:
     """Update the unedited pipeline files of an existing workspace, and say which."""
     template = template_of(load_params(workspace.params))
     update = copy_template(workspace, template, add_missing=False)
-    for line in Update(updated=update.updated).describe():
+    for line in replace(update, edited=[]).describe():
         say(line)
     return update
-
-
-def restart_if_updated(workspace: Workspace) -> None:
-    """Update the files from within a stage that a bare DVC started, and start that stage anew."""
-    updated = bring_up_to_date(workspace).updated
-    if "dvc.yaml" in updated:
-        sys.exit("DVC has read the old dvc.yaml. Give the same command again.")
-    if updated:
-        os.execv(sys.executable, sys.orig_argv)

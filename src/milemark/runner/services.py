@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from milemark.base.errors import MilemarkError, without_passwords
-from milemark.runner.moved_imports import check_imports
 from milemark.runner.processes import path_with_our_python
 from milemark.runner.reaper import Reaper
 from milemark.store.workspace import Workspace
@@ -147,7 +146,6 @@ def up(
     }
     with ExitStack() as stack:
         stack.enter_context(workspace.lock("up"))
-        check_imports(workspace, workspace.root.glob("flows/*.py"))
         services = Services(workspace, environment, stack.enter_context(closing(Reaper())))
         check_reachable(workspace.state)
         services.start("prefect", SERVE, "prefect", f"--port={prefect_port}")

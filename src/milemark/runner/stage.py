@@ -86,10 +86,11 @@ def _join_run(workspace: Workspace, stage: str) -> Journal:
     """Return the launcher's run, or under a bare DVC the run of that DVC process."""
     if folder := os.environ.get(processes.RUN_VARIABLE):
         return Journal(Path(folder))
-    from milemark.runner.pipeline_files import restart_if_updated
+    from milemark.runner.pipeline_files import bring_up_to_date
     from milemark.tracking.publish import check_reachable
 
-    restart_if_updated(workspace)
+    if bring_up_to_date(workspace).updated:
+        raise MilemarkError("DVC began with the older files. Give the same command again.")
     runs.close_abandoned(workspace)
     owner = processes.calling_dvc()
     journal = runs.open_journal(workspace)

@@ -1,4 +1,4 @@
-"""The sections of params.yaml, for each template.
+"""The sections of params.yaml: those of every template, and those of driving.
 
 The defaults of these classes are what a new workspace starts with, and what a key that params.yaml
 lacks means. To change one for new workspaces alone, add a migration.
@@ -19,13 +19,6 @@ from milemark.settings.improving import ImproveConfig
 from milemark.settings.promotion import PromoteConfig
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import observation_groups
-from milemark.traces.config import (
-    TraceCacheConfig,
-    TraceDemoConfig,
-    TraceFilterConfig,
-    TraceKeys,
-    TraceTrainConfig,
-)
 
 VERSION = 2  # of params.yaml
 
@@ -78,12 +71,3 @@ class Settings(CommonSettings):
                     f"train.network.inputs lists {name}, which the goal task lacks. To change the "
                     "recipe with the task, use: milemark run --set sim.task=goal"
                 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class TraceSettings(CommonSettings):
-    demo: TraceDemoConfig = field(default_factory=TraceDemoConfig)
-    traces: TraceKeys = field(default_factory=TraceKeys)
-    cache: TraceCacheConfig = field(default_factory=TraceCacheConfig)
-    filter: TraceFilterConfig = field(default_factory=TraceFilterConfig)
-    train: TraceTrainConfig = field(default_factory=TraceTrainConfig)

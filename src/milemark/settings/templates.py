@@ -1,5 +1,6 @@
 """The kinds of workspace. All that shared code needs to know of one is in its record."""
 
+import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +11,7 @@ from milemark.base.errors import SettingError
 from milemark.base.versions import Migrations
 from milemark.settings.migrations import DRIVING_MIGRATIONS, Values
 from milemark.settings.presets import DRIVING_PRESETS, PresetTable
-from milemark.settings.sections import CommonSettings, Settings, TraceSettings
+from milemark.settings.sections import CommonSettings, Settings
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,12 @@ class Template:
     folder: str  # of its dvc.yaml, params.yaml and stages, within the template files
     settings: type[CommonSettings]
     migrations: Migrations[Values]  # of its params.yaml
-    marker: str | None  # the section of params.yaml that only this template has
     demo_writer: str  # module:function, which is called with a folder and the `demo` settings
     headlines: tuple[str, ...]  # of evaluate's metrics; the first that a run has stands for it
     lineage: Mapping[str, str]  # the outputs that a policy descends from, by label
     presets: PresetTable = field(default_factory=dict)
     rehearsal: str | None = None  # module:function, which compiles the simulator's kernels
+    inspector: str | None = None  # module:function, which describes a file for `milemark inspect`
     plugins: Callable[[Any], list[Plugin]] = lambda settings: []
     # A hash of what the cache may go by besides the files' names and contents, if anything.
     surroundings: Callable[[Any, list[Path]], str] = lambda settings, paths: ""
@@ -98,7 +99,6 @@ DRIVING = Template(
     folder=".",
     settings=Settings,
     migrations=DRIVING_MIGRATIONS,
-    marker=None,
     demo_writer="milemark.scenarios.demo.logs:write_demo",
     headlines=(
         "self_play.success",
@@ -117,31 +117,17 @@ DRIVING = Template(
     plugins=_driving_plugins,
     surroundings=_driving_surroundings,
 )
-TRACES = Template(
-    name="traces",
-    folder="templates/traces",
-    settings=TraceSettings,
-    migrations={1: lambda values: {"train.input_penalty": 0.0} | values},
-    marker="traces",
-    demo_writer="milemark.traces.demo:write_traces",
-    headlines=("accuracy", "error"),
-    lineage={
-        "policy": "train/policy.safetensors",
-        "traces": "cache/episodes",
-        "selection": "filter/selection.parquet",
-        "source files": "survey/files.parquet",
-    },
-)
-TEMPLATES = {template.name: template for template in (DRIVING, TRACES)}
+# The other templates, by name. Each is imported when params.yaml has a section of that name.
+REGISTERED = {"traces": "milemark.traces.template:TRACES"}
+TEMPLATE_NAMES = (DRIVING.name, *REGISTERED)
 
 
 def template_named(name: str) -> Template:
-    if name not in TEMPLATES:
-        raise SettingError(f"The template is {name!r}, but must be {' or '.join(TEMPLATES)}.")
-    return TEMPLATES[name]
+    if name not in TEMPLATE_NAMES:
+        raise SettingError(f"The template is {name!r}, but must be {' or '.join(TEMPLATE_NAMES)}.")
+    return pkgutil.resolve_name(REGISTERED[name]) if name in REGISTERED else DRIVING
 
 
 def template_of(params: Mapping[str, Any]) -> Template:
     """Return the template that these settings belong to."""
-    marked = (template for template in TEMPLATES.values() if template.marker in params)
-    return next(marked, DRIVING)
+    return template_named(next((name for name in REGISTERED if name in params), DRIVING.name))

@@ -10,12 +10,10 @@ from torch import nn
 from milemark.base.errors import MilemarkError
 from milemark.base.progress import say
 from milemark.learn.networks import Network, TableNetwork
-from milemark.learn.policy import Policy, load_policy
+from milemark.learn.policy import load_policy
 from milemark.sim.observation import ON_ROUTE
 from milemark.tf import llvm
 from milemark.tf.stored import tensorflow
-from milemark.traces import saved_model as trace_model
-from milemark.traces.policy import TracePolicy
 
 WITHOUT_SHIELD = (
     "Note: the SavedModel is the network alone, without the shield. Its scores are those of "
@@ -49,15 +47,6 @@ def _body(network: Network, inputs: Any) -> Any:
     return tf.concat(tf.unstack(outputs, 2, axis=2), axis=1)
 
 
-def _input_specs(tf: Any, policy: Policy | TracePolicy) -> dict[str, Any]:
-    if isinstance(policy, TracePolicy):
-        return trace_model.input_specs(tf, policy)
-    return {
-        name: tf.TensorSpec([None, *shape], "bool" if name.endswith("mask") else "float32", name)
-        for name, shape in policy.network.shapes.items()
-    }
-
-
 def export_model(policy_file: Path, folder: Path) -> None:
     """Write a policy as a SavedModel.
 
@@ -69,10 +58,10 @@ def export_model(policy_file: Path, folder: Path) -> None:
         raise MilemarkError(
             "Only a policy whose train.network.kind is mlp or table can become a SavedModel."
         )
-    if isinstance(policy, Policy) and policy.shielded:
+    if policy.shielded:
         say(WITHOUT_SHIELD)
     tf = tensorflow()
-    specs = _input_specs(tf, policy)
+    specs = policy.tensorflow_specs(tf)
     network = partial(_body, policy.network)
 
     def serve(features: dict[str, Any]) -> dict[str, Any]:
@@ -81,16 +70,14 @@ def export_model(policy_file: Path, folder: Path) -> None:
         widths = [math.prod(shape) for shape in policy.network.shapes.values()]
         columns = [tf.reshape(x, [rows, width]) for x, width in zip(inputs, widths, strict=True)]
         flat = tf.concat(columns, axis=1)
-        if isinstance(policy, TracePolicy):
-            return trace_model.outputs(tf, policy, network, flat, features)
-        return {"action": policy.act_in_tensorflow(tf, network(flat), features)}
+        return policy.serve_in_tensorflow(tf, network, flat, features)
 
     module = tf.Module()
     module.serve = tf.function(serve, input_signature=[specs], autograph=False)
-    if isinstance(policy, TracePolicy) and policy.schema.action in llvm.DECISIONS:
-        module.decide = llvm.decision_function(serve, specs, policy.schema.action)
+    if policy.action_name in llvm.DECISIONS:
+        module.decide = llvm.decision_function(serve, specs, policy.action_name)
         signatures = {"serving_default": module.serve, llvm.SIGNATURE: module.decide}
         tf.saved_model.save(module, str(folder), signatures=signatures)
-        llvm.add_tflite_files(folder, policy.schema.action)
+        llvm.add_tflite_files(folder, policy.action_name)
     else:
         tf.saved_model.save(module, str(folder), signatures=module.serve)

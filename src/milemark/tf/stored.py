@@ -9,7 +9,7 @@ from milemark.filters.splits import Split
 from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore
 from milemark.store.outputs import checked_outputs
 from milemark.store.selection import SELECTION_FILE
-from milemark.traces.store import SelectedEpisodes
+from milemark.store.traces import SelectedEpisodes
 
 SPLITS = {"train": Split.TRAIN, "validation": Split.VALIDATION, "all": None}
 

@@ -29,10 +29,10 @@ from milemark.readers.problems import BadInput
 from milemark.readers.sources import name_hint
 from milemark.readers.storage.client import StoredObject
 from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore, EpisodeWriter
+from milemark.store.traces import INDEX, INDEX_FILE, NOT_STORED, read_index
 from milemark.traces.config import TraceCacheConfig
 from milemark.traces.reading import Piece, read_pieces
 from milemark.traces.schema import Shapes
-from milemark.traces.store import INDEX, INDEX_FILE, NOT_STORED, read_index
 
 TASK_BYTES = 8 * 2**20
 RECORD_OVERHEAD = 64  # bytes that each record counts for besides its own, so tasks stay bounded

@@ -18,10 +18,10 @@ from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.learned import expect_episodes
 from milemark.pipeline.output import Output
 from milemark.store.episodes import Episodes, EpisodeStore
+from milemark.store.traces import SelectedEpisodes, read_selection
 from milemark.traces.policy import TracePolicy
 from milemark.traces.rows import episode_row, leave_aside
 from milemark.traces.schema import TraceSchema
-from milemark.traces.store import SelectedEpisodes, read_selection
 
 VERSION = 1
 EPISODES_FILE = "episodes.parquet"

@@ -20,13 +20,13 @@ from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.output import Output
 from milemark.store.episodes import EpisodeStore
 from milemark.store.selection import SELECTION_FILE
+from milemark.store.traces import SELECTION, read_index, read_selection
 from milemark.traces import rules
 from milemark.traces.config import TraceFilterConfig, TraceKeys
 from milemark.traces.groups import group_keys, split_by_share
 from milemark.traces.inference import describe_schema, infer_schema, usual_shapes
 from milemark.traces.rows import episode_row
 from milemark.traces.schema import TraceSchema
-from milemark.traces.store import SELECTION, read_index, read_selection
 
 SCHEMA_FILE = "schema.json"
 

@@ -1,6 +1,6 @@
 """A policy over the named features of traces, with a discrete or a continuous action."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -12,14 +12,14 @@ from milemark.learn.config import MlpConfig, NetworkConfig
 from milemark.learn.heads import HUBER_WIDTH
 from milemark.learn.networks import Network
 from milemark.learn.objectives import MIN_SCALE
-from milemark.learn.training_groups import TrainingGroups
+from milemark.learn.policy import BasePolicy
 from milemark.traces.schema import TraceSchema
 
 BOUND = 1e9  # infinite and larger inputs count as this; NaN counts as 0
 FORBIDDEN = -1e9  # the logit of an action that the mask rules out
 
 
-class TracePolicy(nn.Module):
+class TracePolicy(BasePolicy):
     """An MLP from a step's features to its action. It is also its own cloning objective."""
 
     action_centre: Tensor
@@ -29,7 +29,7 @@ class TracePolicy(nn.Module):
         super().__init__()
         self.schema = schema
         self.config = config
-        self.training_groups: TrainingGroups | None = None
+        self.action_name = schema.action
         self._widths = {key: width for key, (_, width) in schema.inputs.items()}
         shapes = {key: (width,) for key, width in self._widths.items()}
         self.network = Network(shapes, schema.outputs, NetworkConfig(kind="mlp", **asdict(config)))
@@ -39,7 +39,6 @@ class TracePolicy(nn.Module):
         self._mask_columns = slice(mask_start, mask_start + schema.outputs)
 
     def about(self) -> dict[str, Any]:
-        """Return the settings that a policy file holds."""
         return {"kind": "traces", "traces": asdict(self.schema), "network": asdict(self.config)}
 
     @classmethod
@@ -67,13 +66,32 @@ class TracePolicy(nn.Module):
         outputs = self.network(inputs) * self.action_scale + self.action_centre
         return outputs.masked_fill(~self.allowed(inputs), FORBIDDEN)
 
-    def act(self, features: Mapping[str, Tensor]) -> Tensor:
+    def act(self, fields: Mapping[str, Tensor]) -> Tensor:
         """Return classes [N] or values [N, width], from features [N] or [N, width] by key."""
-        outputs = self.outputs(self.flatten(features))
+        outputs = self.outputs(self.flatten(fields))
         return outputs.argmax(dim=1) if self.schema.is_discrete else outputs
 
     def forward(self, features: Mapping[str, Tensor]) -> Tensor:
         return self.act(features)
+
+    def tensorflow_specs(self, tf: Any) -> dict[str, Any]:
+        """Return a `TensorSpec` for each input: [N] for one value a step, or else [N, width]."""
+        return {
+            key: tf.TensorSpec([None, width] if width > 1 else [None], kind, key)
+            for key, (kind, width) in self.schema.inputs.items()
+        }
+
+    def serve_in_tensorflow(
+        self, tf: Any, network: Callable[[Any], Any], flat: Any, fields: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Return what `act` does as "action", and a discrete action's "logits"."""
+        bounded = tf.clip_by_value(tf.where(tf.math.is_nan(flat), 0.0, flat), -BOUND, BOUND)
+        values = network(tf.sign(bounded) * tf.math.log1p(tf.abs(bounded)))
+        if not self.schema.is_discrete:
+            return {"action": values * self.action_scale.numpy() + self.action_centre.numpy()}
+        if self.schema.mask:
+            values = tf.where(fields[self.schema.mask] != 0, values, FORBIDDEN)
+        return {"action": tf.argmax(values, axis=1), "logits": values}
 
     def steps(self, columns: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the flat inputs and the actions of stored steps."""

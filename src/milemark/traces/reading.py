@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,16 +12,18 @@ import numpy as np
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason
 from milemark.ledger.validity import Validity, measure, merge
+from milemark.pipeline.output import batched
 from milemark.pipeline.surveyed import SurveyedFile
 from milemark.readers import tfrecord
 from milemark.readers.listing import Span
 from milemark.readers.problems import BadInput
+from milemark.readers.storage.copies import File, temporary_copies
 from milemark.store.episodes import Episodes, encode_episodes
+from milemark.store.traces import NOT_STORED
 from milemark.traces.decoding import decode
 from milemark.traces.rows import episode_row
 from milemark.traces.schema import Shapes
 from milemark.traces.step_counts import count_steps
-from milemark.traces.store import NOT_STORED
 
 
 class Piece(NamedTuple):
@@ -95,3 +98,25 @@ def read_pieces(pieces: list[Piece]) -> ReadResult:
                 }
             )
     return result
+
+
+def describe_file(file: File, name: str) -> dict[str, Any]:
+    """Count the episodes and steps of a file of traces, and name their keys."""
+    episodes = 0
+    steps = 0
+    keys: set[str] = set()
+    with (
+        temporary_copies() as copies,
+        copies.log(file) as log,
+        tfrecord.open_records(log.path) as records,
+    ):
+        for spans in batched(list(tfrecord.spans(records)), 256):
+            payloads = []
+            for span in spans:
+                with suppress(BadInput):  # a run gives a damaged record its ledger row
+                    payloads.append(tfrecord.read_payload(records, span))
+            decoded = decode(payloads)
+            episodes += int((~decoded.malformed).sum())
+            steps += int(decoded.steps.sum())
+            keys.update(key for _, _, columns in decoded.groups for key in columns)
+    return {"file": name, "episodes": episodes, "steps": steps, "keys": sorted(keys)}

@@ -8,7 +8,7 @@ from milemark.filters.splits import Split
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.output import Output
-from milemark.traces.store import read_selection
+from milemark.store.traces import read_selection
 
 
 def episode_row(episode: str, steps: int, reason: Reason | None, detail: str) -> Row:

@@ -16,11 +16,11 @@ from milemark.learn.training_groups import TrainingGroups
 from milemark.ledger.reasons import Reason
 from milemark.pipeline.learned import account_episodes, expect_episodes
 from milemark.pipeline.output import Output
+from milemark.store.traces import SelectedEpisodes, read_selection
 from milemark.traces.config import TraceTrainConfig
 from milemark.traces.policy import TracePolicy
 from milemark.traces.rows import leave_aside
 from milemark.traces.schema import TraceSchema
-from milemark.traces.store import SelectedEpisodes, read_selection
 
 
 def _training_groups(selection: Path) -> TrainingGroups | None:

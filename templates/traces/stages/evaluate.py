@@ -1,20 +1,6 @@
-"""Evaluate: held-out accuracy or error, beside the baseline, and the report."""
+"""Runs the stage `evaluate`. Its code is in the module that is imported here."""
 
-from milemark.pipeline.reporting import read_accounts, write_report
-from milemark.runner.stage import StageRun, run_stage
-from milemark.traces.evaluation import evaluate, reopen
-
-
-def work(run: StageRun) -> None:
-    scores = evaluate(
-        episodes_folder=run.input("outputs/cache/episodes"),
-        selection=run.input("outputs/filter/selection.parquet"),
-        filter_ledger=run.input("outputs/filter/ledger.parquet"),
-        policy_file=run.input("outputs/train/policy.safetensors"),
-        out=run.out,
-    )
-    write_report(read_accounts(run.accounts()), scores, run.out)
-
+from milemark.traces.stages.evaluate import main
 
 if __name__ == "__main__":
-    run_stage("evaluate", work, reopen)
+    main()

@@ -1,20 +1,6 @@
-"""Filter: infer the schema, apply the rules to each episode, and assign splits."""
+"""Runs the stage `filter`. Its code is in the module that is imported here."""
 
-from milemark.runner.stage import StageRun, run_stage
-from milemark.traces.config import TraceFilterConfig, TraceKeys
-from milemark.traces.filtering import reopen, select
-
-
-def work(run: StageRun) -> None:
-    select(
-        episodes_folder=run.input("outputs/cache/episodes"),
-        index_file=run.input("outputs/cache/index.parquet"),
-        cache_ledger=run.input("outputs/cache/ledger.parquet"),
-        keys=run.setting("traces", TraceKeys),
-        config=run.setting("filter", TraceFilterConfig),
-        out=run.out,
-    )
-
+from milemark.traces.stages.filter import main
 
 if __name__ == "__main__":
-    run_stage("filter", work, reopen)
+    main()
