@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from milemark.metrics.open_loop import evaluate_open_loop
     from milemark.pipeline.config import EvaluateConfig
     from milemark.pipeline.driver_spec import load_driver
-    from milemark.pipeline.in_memory import evaluate
     from milemark.pipeline.planner_file import load_planner, save_planner
+    from milemark.pipeline.scoring import evaluate
     from milemark.pipeline.search import search
     from milemark.readers.custom import build_scene
     from milemark.readers.logs import read
@@ -80,7 +80,7 @@ _HOMES = {
     "FeatureDataset": "milemark.features.dataset",
     "FeatureConfig": "milemark.features.config",
     "EvaluateConfig": "milemark.pipeline.config",
-    "evaluate": "milemark.pipeline.in_memory",
+    "evaluate": "milemark.pipeline.scoring",
     "search": "milemark.pipeline.search",
     "build_scene": "milemark.readers.custom",
     "load_driver": "milemark.pipeline.driver_spec",

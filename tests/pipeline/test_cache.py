@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from milemark import MilemarkError
-from milemark.pipeline import evaluation, evaluation_totals, filtering, rollout, scene_memo
+from milemark.pipeline import evaluation_totals, filtering, rollout, scene_memo, scoring
 from milemark.pipeline.cache import reading, stage
 from milemark.store.scenes import SceneStore
 from milemark.store.selection import read_selection
@@ -154,7 +154,7 @@ def test_outputs_do_not_depend_on_the_workers_or_on_where_the_logs_live(
         (scene_memo, "SCENES_PER_TASK", 3),
         (rollout, "EPISODES_PER_WORKER", 1),
         (rollout, "SCENES_PER_SHARD", 4),
-        (evaluation, "SCENES_PER_WORKER", 1),
+        (scoring, "SCENES_PER_WORKER", 1),
         (evaluation_totals, "SCENES_PER_TASK", 1),
     ]:
         monkeypatch.setattr(module, name, value)

@@ -13,7 +13,7 @@ from milemark.drivers.planners import PlannerDriver
 from milemark.metrics import braking, closed_loop, endurance
 from milemark.metrics.record import Record
 from milemark.metrics.rows import read_rows
-from milemark.pipeline import evaluation, evaluation_batch
+from milemark.pipeline import evaluation_batch, scoring
 from milemark.pipeline.evaluation_totals import even_batches
 from milemark.scene import AgentKind
 from support.logs import KERBS, LANES, UNSEEN_LANES, car, convoy, scenario, scene
@@ -238,9 +238,16 @@ def test_batches_are_even_and_long_endurance_makes_more_of_them(scenes, worlds, 
 
 
 def test_auto_takes_a_gpu_only_for_a_large_network_on_many_scenes(monkeypatch):
-    monkeypatch.setattr(evaluation, "choose_device", lambda: "cuda")
+    monkeypatch.setattr(scoring, "choose_device", lambda: "cuda")
     monkeypatch.setenv("MILEMARK_WORKERS", "4")
     sizes = [(2000, 40_000), (2000, 7_000_000), (10, 9_000_000), (2000, 9_000_000)]
-    assert [evaluation.evaluation_device(*size) for size in sizes] == ["cpu"] * 3 + ["cuda"]
+    assert [scoring.evaluation_device(*size) for size in sizes] == ["cpu"] * 3 + ["cuda"]
     monkeypatch.setenv("MILEMARK_DEVICE", "cuda")
-    assert evaluation.evaluation_device(10, 0) == "cuda"
+    assert scoring.evaluation_device(10, 0) == "cuda"
+
+
+def test_python_takes_scenes_with_an_agent_first_as_the_stage_does():
+    idle = [replace(scene([car(speed=0)]), id=f"idle-{number}") for number in range(20)]
+    settings = EvaluateConfig(max_scenes=1)
+    scores = milemark.evaluate([*idle, scene([car()])], "pursuit", settings=settings)
+    assert (scores["scenes"], scores["agents"]) == (1, 1)

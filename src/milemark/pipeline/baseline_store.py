@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -18,13 +17,11 @@ from milemark.base.files import remove_tree, write_whole
 from milemark.base.hashing import file_hash, value_hash
 from milemark.metrics.judging import Judged
 from milemark.metrics.scores import BINS, RANGES
+from milemark.pipeline.assignments import Assignment
 from milemark.pipeline.fingerprint import fingerprint
 from milemark.sim.config import SimConfig
 from milemark.store.scenes import SceneRef
 from milemark.viz.clips import Clip
-
-if TYPE_CHECKING:
-    from milemark.pipeline.evaluation_batch import Assignment
 
 VERSION = 1
 
@@ -88,7 +85,7 @@ def scoring_code() -> str:
     return fingerprint(Path(__file__).with_name("evaluation_batch.py"), Path.cwd())
 
 
-def stored_content(batch: Sequence["Assignment"]) -> list[object]:
+def stored_content(batch: Sequence[Assignment]) -> list[object]:
     """Return all that stored scenes' assignments depend on, wherever in the cache they lie."""
     jobs: list[object] = []
     for ref, *job in batch:
@@ -107,7 +104,7 @@ class BaselineStore:
                 remove_tree(other)
 
     def key(
-        self, batch: Sequence["Assignment"], config: SimConfig, traffic: Path | None, *rest: object
+        self, batch: Sequence[Assignment], config: SimConfig, traffic: Path | None, *rest: object
     ) -> str:
         """Return an entry's name."""
         jobs = stored_content(batch)

@@ -19,6 +19,7 @@ from milemark.metrics.braking import braking_test
 from milemark.metrics.closed_loop import drive_modes
 from milemark.metrics.endurance import Endurance, drive_endurance, endurance_worlds
 from milemark.metrics.judging import Judge, against_baselines
+from milemark.pipeline.assignments import Assignment
 from milemark.pipeline.baseline_store import BaselineStore, DriverResult
 from milemark.pipeline.config import Slice
 from milemark.pipeline.driver_spec import DriverSpec
@@ -30,25 +31,13 @@ from milemark.sim.config import SimConfig
 from milemark.sim.memory.packing import Packer
 from milemark.sim.spec import WorldSpec, can_start, has_far_to_go
 from milemark.store.rollouts import ROLLOUTS, encode_rollouts
-from milemark.store.scenes import SceneRef
-from milemark.store.tags import SceneTags
-
-
-class Assignment(NamedTuple):
-    """What to drive in one scene."""
-
-    scene: SceneRef | Scene
-    agents: list[str] | None  # None for the ego
-    tags: SceneTags
-    is_map: bool  # it has lanes, and no agents
-    endurance_worlds: int = 0
-    first_world: int = 0  # the number of the first of those among its map's
 
 
 class Driven(NamedTuple):
     results: dict[str, DriverResult]  # by driver, the subject first
     undriven: list[Row]
     trained_on: set[str]  # scenes that were driven, and are in one of the driver's training groups
+    assumed_sizes: int  # the logged scenes whose contacts are approximate
     endurance: Endurance
     reused: bool  # the baselines' results are those of an earlier evaluation
     shield: Array  # [2, 2]: on logs and in endurance, the decisions overruled and all decisions
@@ -104,12 +93,14 @@ class _Course:
         self.maps: list[TrafficMap] = []
         self.generated: list[WorldSpec] = []
         self.played: list[Scene] = []
+        self.assumed_sizes = 0
         self.shield = np.zeros((2, 2), np.int64)  # as in `Driven`
         for job in batch:
-            scene = job.scene.load() if isinstance(job.scene, SceneRef) else job.scene
+            scene = job.load()
             world, rows = cast(scene, job, subject.sim, wanted)
             self.worlds += [world] if len(world.agents) else []
             self.undriven += rows
+            self.assumed_sizes += scene.assumed_sizes and job.agents != []
             self._tags |= {track_id(scene.id, agent): tags for agent, tags in job.tags.items()}
             specs = []
             if job.endurance_worlds:
@@ -208,7 +199,9 @@ def drive_batch(
     groups = subject.training_groups()
     trained_on = {s.id for s in course.played if groups and was_trained_on(s, groups)}
     endurance = Endurance.on(course.maps, course.generated, sums)
-    return Driven(results, course.undriven, trained_on, endurance, reused, course.shield)
+    return Driven(
+        results, course.undriven, trained_on, course.assumed_sizes, endurance, reused, course.shield
+    )
 
 
 def drive_stored_batch(

@@ -17,13 +17,13 @@ from milemark.metrics.endurance_rules import map_of
 from milemark.metrics.record import Record, Trials, sim_conditions
 from milemark.metrics.rows import IDM, LOG_REPLAY, OUTCOMES, SELF_PLAY, UNSHIELDED
 from milemark.metrics.scores import Scoreboard
+from milemark.pipeline.assignments import Assignment
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
-from milemark.pipeline.evaluation_batch import Assignment, Driven
+from milemark.pipeline.evaluation_batch import Driven
 from milemark.pipeline.held_out import has_seen_roads
 from milemark.routes.builder import Fit
 from milemark.scene import MapKind
-from milemark.store.scenes import SceneRef
 from milemark.viz.labels import SHIELD_PARTS
 
 VERSION = 4  # of the scores
@@ -70,9 +70,7 @@ class Roads(NamedTuple):
         """Leave out the maps that training saw, unless there would be nothing to score."""
         if groups is None:
             return cls([job.scene.id for job in jobs], 0, None)
-        scenes = (
-            job.scene.load() if isinstance(job.scene, SceneRef) else job.scene for job in jobs
-        )
+        scenes = (job.load() for job in jobs)
         seen = {s.id: has_seen_roads(s, groups) for s in scenes if MapKind.LANE in s.map.kind}
         new = [name for name, is_seen in seen.items() if not is_seen]
         if not new and all(job.agents == [] for job in jobs):
@@ -109,6 +107,7 @@ class Totals:
         self._roads = Roads([], 0, None)
         self._routes: Counter[str | None] = Counter()  # of all agents
         self._trained_on: set[str] = set()  # driven scenes
+        self._assumed_sizes = 0
         self._named_tracks: set[str] = set()  # those of evaluate.tracks that were driven
 
     def rounds(self, jobs: Sequence[Assignment]) -> Iterator[list[Assignment]]:
@@ -152,6 +151,7 @@ class Totals:
             self._named_tracks |= set(self._config.tracks) & set(own.rows["track"].to_pylist())
         self._endurance.append(driven.endurance)
         self._trained_on |= driven.trained_on
+        self._assumed_sizes += driven.assumed_sizes
         self._shield += driven.shield
 
     def _trials(self, driver: str) -> Trials:
@@ -186,8 +186,7 @@ class Totals:
             for part, (acted, seen) in zip(SHIELD_PARTS, self._shield.tolist(), strict=True)
         }
 
-    def scores(self, scenes: int, assumed_sizes: int) -> dict[str, Any]:
-        """`assumed_sizes` counts the driven scenes whose contacts are approximate."""
+    def scores(self, scenes: int) -> dict[str, Any]:
         self._config.slice.check_driven(self._named_tracks)
         subject, task = self._subject, self._subject.sim.task
         # An earlier policy file misses a scene that was moved, so it can only tell what it saw.
@@ -204,7 +203,7 @@ class Totals:
             "agents": self._routes.total(),
             "held_out": not self._trained_on if knows_training else None,
             "trained_on_scenes": len(self._trained_on) if knows_training else None,
-            "assumed_sizes": assumed_sizes,
+            "assumed_sizes": self._assumed_sizes,
             **(others.get(subject.label) or self._of_driver(subject.label)),
             "baselines": others,
         }

@@ -16,10 +16,10 @@ from milemark.filters.splits import Split
 from milemark.ledger.accounting import LEDGER_FILE, Row, read_rows
 from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline import search
+from milemark.pipeline.assignments import Assignment
 from milemark.pipeline.changes import EXAM, SEARCH, SEARCH_UNSHIELDED, Changes, Passes
 from milemark.pipeline.config import Slice
 from milemark.pipeline.driver_spec import DriverSpec
-from milemark.pipeline.evaluation_batch import Assignment
 from milemark.pipeline.exam import drive_cases, under_exam_conditions
 from milemark.pipeline.output import Output
 from milemark.readers.logs import read

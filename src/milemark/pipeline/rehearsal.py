@@ -8,7 +8,7 @@ from milemark.geometry.log_contacts import log_contacts
 from milemark.pipeline.cache.groups import group_keys
 from milemark.pipeline.cache.shapes import lane_shapes
 from milemark.pipeline.config import EvaluateConfig
-from milemark.pipeline.in_memory import evaluate
+from milemark.pipeline.scoring import evaluate
 from milemark.pipeline.search import search
 from milemark.scenarios.authoring.roads import Road
 from milemark.scenarios.authoring.scenario import Scenario

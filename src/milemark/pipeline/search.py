@@ -27,19 +27,19 @@ from milemark.features.config import FeatureConfig
 from milemark.filters.splits import Split
 from milemark.ledger.accounting import Contents, Count, Row
 from milemark.ledger.reasons import Reason, Unit
+from milemark.pipeline.assignments import Assignment, given_assignments
 from milemark.pipeline.baseline_store import stored_content
 from milemark.pipeline.config import EvaluateConfig, Slice
 from milemark.pipeline.driver_spec import TRAINED, DriverSpec
-from milemark.pipeline.evaluation import evaluation_device
-from milemark.pipeline.evaluation_batch import Assignment, cast
+from milemark.pipeline.evaluation_batch import cast
 from milemark.pipeline.fingerprint import fingerprint
-from milemark.pipeline.in_memory import assignment_of, chosen_scenes
 from milemark.pipeline.output import Output
+from milemark.pipeline.scoring import evaluation_device
 from milemark.pipeline.search_clips import found_clip
 from milemark.readers.scene_files import file_name, write
 from milemark.scene import Scene
 from milemark.sim.config import SimConfig
-from milemark.store.scenes import SceneRef, SceneStore
+from milemark.store.scenes import SceneStore
 from milemark.store.selection import read_selection
 from milemark.viz.clips import FOUND_FILE, Clip, clip_writer
 from milemark.viz.labels import OUTCOME_WORDS, SEARCH_FILE
@@ -64,7 +64,7 @@ class Batch(msgspec.Struct):
 
     @property
     def rows(self) -> list[Row]:
-        return [Row(Unit(unit), *rest) for unit, *rest in self.stored_rows]
+        return [Row(Unit(row[0]), *row[1:]) for row in self.stored_rows]
 
     @property
     def files(self) -> list[str]:
@@ -116,7 +116,7 @@ def _search_task(
 ) -> tuple[Batch, list[Scene]]:
     rows, worlds = [], []
     for job in task:
-        scene = job.scene.load() if isinstance(job.scene, SceneRef) else job.scene
+        scene = job.load()
         world, undriven = cast(scene, job, subject.sim, wanted)
         rows += undriven
         worlds += [world] if len(world.agents) else []
@@ -125,11 +125,12 @@ def _search_task(
         subject.driver(device), subject.needed_sim(), config, is_planner=is_planner, device=device
     )
     searched = searcher.search(worlds)
+    rows += [row for own in searched for row in _rows(own)]
     kept = [(own, number, found) for own in searched for number, found in own.found.items()]
     near_misses = [own.near_miss for own in searched if own.near_miss]
     start = subject.sim.start_step
     batch = Batch(
-        stored_rows=[*rows, *(row for own in searched for row in _rows(own))],
+        stored_rows=rows,  # type: ignore[arg-type]
         rollouts=searcher.rollouts,
         unjudged=dict(sum((own.unjudged for own in searched), Counter())),
         failures={f"{own.track}#{number}": found.failure for own, number, found in kept},
@@ -378,7 +379,7 @@ def search(
         subject = subject._replace(sim=replace(subject.sim, task="route"))
     check_task(subject)
     totals, found = _Totals(), []
-    for task in _tasks(assignment_of(scene, settings) for scene in chosen_scenes(scenes, settings)):
+    for task in _tasks(given_assignments(scenes, settings)):
         batch, own = _search_task(task, subject, budget, settings.slice, clips=False)
         totals.add(batch)
         found += own

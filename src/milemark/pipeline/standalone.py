@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from milemark.base.files import remove_tree
 from milemark.falsification.config import SearchConfig
 from milemark.filters.config import FilterConfig, SceneChoice
-from milemark.ledger.accounting import LEDGER_FILE
 from milemark.ledger.reasons import Unit
 from milemark.metrics.rows import AGENTS_FILE
 from milemark.pipeline import evaluation, filtering, survey
+from milemark.pipeline.assignments import Filtered, stored_assignments
 from milemark.pipeline.cache import stage as cache
 from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig
@@ -19,9 +19,7 @@ from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.output import Output
 from milemark.pipeline.surveyed import FILES_FILE
 from milemark.readers.storage.urls import Source
-from milemark.store.scenes import SCENES_FOLDER, SceneStore
-from milemark.store.selection import SELECTION_FILE
-from milemark.store.tags import TAGS_FILE
+from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.workspace import Workspace, objects_folder
 
 
@@ -86,24 +84,15 @@ def evaluate_logs(
 ) -> Evaluated:
     """Leave each stage's output in `root`, as a workspace has them in `outputs`."""
     stages = read_logs(root, sources, cache_config, choice, config)
-    filtered, scenes = stages["filter"], stages["cache"].folder / SCENES_FOLDER
+    inputs = Filtered.at(root.joinpath)
     scored = stages["evaluate"] = Output.create("evaluate", root / "evaluate")
     with scored.audited(evaluation.reopen):
-        scores = evaluation.evaluate(
-            scenes_folder=scenes,
-            selection=filtered.folder / SELECTION_FILE,
-            tags_file=filtered.folder / TAGS_FILE,
-            filter_ledger=filtered.ledger.path,
-            subject=subject,
-            config=config,
-            out=scored,
-            baselines_folder=baselines_folder,
-        )
+        scores = evaluation.evaluate(inputs, subject, config, scored, baselines_folder)
     if with_report:
         from milemark.pipeline.driving_report import write_driving_report
 
         accounts = {name: out.account() for name, out in stages.items()}
-        write_driving_report(accounts, scores, scenes, subject, config, scored)
+        write_driving_report(accounts, scores, inputs.scenes, subject, config, scored)
     scores |= accounts_of(stages)
     return Evaluated(scores, stages)
 
@@ -126,11 +115,9 @@ def search_sources(
     root = work / "stages"
     remove_tree(root)
     stages = read_logs(root, sources, cache_config, choice, config, output=work.parent)
-    filtered, store = stages["filter"], SceneStore(stages["cache"].folder / SCENES_FOLDER)
     out = stages["search"] = Output.create("search", root / "search")
     with out.audited(search.reopen):
-        inputs = (filtered.folder / SELECTION_FILE, filtered.folder / TAGS_FILE)
-        _, jobs = evaluation.choose_work(store, *inputs, filtered.ledger.path, config, out)
+        jobs = stored_assignments(Filtered.at(root.joinpath), config, out.ledger)
         summary = search.search_stored(jobs, subject, budget, config.slice, work / "tasks", out)
     return out.folder, summary | accounts_of(stages)
 
@@ -139,16 +126,7 @@ def evaluate_in_workspace(
     workspace: Workspace, subject: DriverSpec, config: EvaluateConfig, folder: Path
 ) -> Path:
     """Score a driver on a workspace's validation scenes, in a new folder. Return its rows' file."""
-    filtered = workspace.outputs / "filter"
+    inputs = Filtered.at(workspace.outputs.joinpath)
     with Output.create("evaluate", folder).audited(evaluation.reopen) as out:
-        evaluation.evaluate(
-            scenes_folder=workspace.outputs / "cache" / SCENES_FOLDER,
-            selection=filtered / SELECTION_FILE,
-            tags_file=filtered / TAGS_FILE,
-            filter_ledger=filtered / LEDGER_FILE,
-            subject=subject,
-            config=config,
-            out=out,
-            baselines_folder=workspace.baselines,
-        )
+        evaluation.evaluate(inputs, subject, config, out, workspace.baselines)
     return folder / AGENTS_FILE
