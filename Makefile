@@ -1,6 +1,7 @@
 # make run [SOURCE=PATH] [VALIDATION=PATH] [ARGS="--set seed=1"]    set up, then run the pipeline
 # make test [ARGS="-k ledger"]                                      set up, then run the tests
 # make lint                                                         ruff, mypy and import-linter
+# make docs                                                         build the manual, and check its links
 # make gpu-check [ARGS=SCENE_CACHE]                                 check and time the GPU backend
 # A PATH may be an s3:// or gs:// address.
 
@@ -20,7 +21,7 @@ unexport SOURCE VALIDATION
 WORKSPACE := workspaces/$(if $(value SOURCE),logs,demo)
 STORES := $(foreach s,s3 gs,$(if $(findstring $s://,$(value SOURCE) $(value VALIDATION)),$s))
 
-.PHONY: run test lint gpu-check setup tools
+.PHONY: run test lint docs docs-tables gpu-check setup tools
 
 run: $(INSTALLED) $(STORES:%=.venv/%-extra-installed)
 	@$(BIN)/milemark init $(WORKSPACE)
@@ -38,6 +39,14 @@ lint: $(TOOLS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(TOOLS)
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs build/docs
+	@! grep -rE --include=*.html '<(script|link|img)[^>]*="(https?:)?//' build/docs  # it must work offline
+	@echo "Open build/docs/index.html"
+
+docs-tables: $(TOOLS)
+	$(BIN)/python tools/observation_tables.py
 
 # It needs only NumPy, PyTorch and Numba, so it also runs on a host that has no .venv.
 gpu-check:
@@ -59,5 +68,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 $(TOOLS): $(INSTALLED)
-	$(PIP) ".[dev,dask,gs,gym,s3,tensorflow]"
+	$(PIP) ".[dev,dask,docs,gs,gym,s3,tensorflow]"
 	touch $@

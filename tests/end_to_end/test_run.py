@@ -12,6 +12,7 @@ import mlflow
 import psutil
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from milemark import Simulator, load_policy
 from milemark.runner.gc import disk_use
@@ -54,15 +55,20 @@ with open(os.environ["NOTES"], "a") as file:
 
 @pytest.fixture(scope="module")
 def first_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run") / "my wörk 100%"
-    milemark("init", folder, cwd=ROOT)
+    """The workspace of the tutorial docs/first-driver.md, at a tiny size."""
+    folder = tmp_path_factory.mktemp("run") / "my wörk 100%" / "first"
+    folder.parent.mkdir()
+    (folder.parent / "milemark").symlink_to(BIN / "milemark")  # and nothing else of its environment
     (folder.parent / "sitecustomize.py").write_text(NOTE_CONNECTIONS)
     path = os.pathsep.join(filter(None, [str(folder.parent), os.environ.get("PYTHONPATH")]))
     # Without the tests' own switches, so that the product must set them.
     env = {key: value for key, value in os.environ.items() if key.startswith(KEPT_VARIABLES)}
     env |= {"PYTHONPATH": path, "NOTES": str(folder.parent / "notes")}
-    words = [BIN / "milemark", "run", *SET_TINY]
-    done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True, timeout=400)
+    env["PATH"] = f"{folder.parent}{os.pathsep}{env['PATH']}"
+    words = ["sh", ROOT / "examples/tutorials/first_driver.sh", *SET_TINY]
+    done = subprocess.run(
+        words, cwd=folder.parent, env=env, capture_output=True, text=True, timeout=400
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Traceback" not in done.stdout + done.stderr
     return folder, done
@@ -91,6 +97,14 @@ def test_a_run_shows_progress_and_ends_with_the_funnel_the_scores_and_mlflow(fir
     ):
         assert text in done.stdout
     assert (folder / "outputs/train/policy.safetensors").exists()
+
+
+def test_the_first_tutorial_explains_compares_and_ends_in_a_picture(first_run):
+    folder, done = first_run
+    assert "failed (non_finite)" in done.stdout
+    assert "A: . (lattice)" in done.stdout
+    with Image.open(folder / "drive.png") as picture:
+        assert (0x1F, 0x6F, 0xD0) in {colour for _, colour in picture.getcolors(10**6)}  # driven
 
 
 def test_a_default_run_opens_no_connection(first_run):
