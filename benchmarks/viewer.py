@@ -19,6 +19,7 @@ from milemark.pipeline.config import EvaluateConfig
 
 _ID_COLUMNS = {
     "cache/scenes/index.parquet": ["id"],
+    "cache/ledger.parquet": ["id"],
     "filter/ledger.parquet": ["id", "parent"],
     "filter/tags.parquet": ["scene"],
     "evaluate/agents.parquet": ["scene", "track"],
@@ -62,7 +63,12 @@ def main() -> None:
         query = {"driver": timed("summary", lambda: viewer.summary({}))["drivers"][0]}
         query["mode"] = "log_replay"
         page = timed("first page", lambda: viewer.tracks(query))
-        for more in ({"tag": "left"}, {"reason": "kept"}, {"text": "ab"}, {"unit": "scene"}):
+        for more in (
+            {"tag": "left"},
+            {"reason": "filter.track.kept"},
+            {"text": "ab"},
+            {"unit": "scene"},
+        ):
             timed(f"page with {more}", lambda more=more: viewer.tracks(query | more))
         for name, row in zip(("first drive", "next drive"), page["rows"], strict=False):
             timed(name, lambda row=row: viewer.scene(query | row))

@@ -3,7 +3,7 @@
 import os
 import shutil
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -12,24 +12,32 @@ from milemark.cli.viewing import listen, open_viewer
 
 
 @contextmanager
-def open_page(url):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+def chromium():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         assert not os.environ.get("CI"), "CI must install Chromium"
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=chromium, args=[only_loopback])
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
-        page.goto(url)
-        yield page
-        browser.close()
+        with playwright.chromium.launch(executable_path=program, args=[only_loopback]) as browser:
+            yield browser
 
 
 @contextmanager
-def watched_page(url):
+def open_page(url, browser=None):
+    """Without a `browser` to share, it starts one."""
+    with (
+        nullcontext(browser) if browser else chromium() as own,
+        own.new_page(viewport={"width": 1280, "height": 900}) as page,
+    ):
+        page.goto(url)
+        yield page
+
+
+@contextmanager
+def watched_page(url, browser=None):
     """A page that must raise no error, and ask for nothing outside its own address."""
     faults = []
-    with open_page("about:blank") as page:
+    with open_page("about:blank", browser) as page:
         page.on("pageerror", faults.append)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on(

@@ -1,15 +1,18 @@
 """Endurance incidents, braking failures and generated traffic in the viewer and the report."""
 
+from contextlib import chdir
+
 import numpy as np
 import pytest
 import shapely
 from playwright.sync_api import expect
-from typer.testing import CliRunner
 
 import milemark
-from milemark.cli.main import app
+from milemark.pipeline.trial_clips import _nearest
 from milemark.viz.clips import Clips
 from support.browser import serving, watched_page
+from support.commands import output_of
+from support.logs import car, scene
 from support.roads import along, kerbs, lane, road_scene, straight
 from support.streets import STEPS, street
 
@@ -17,8 +20,8 @@ from support.streets import STEPS, street
 def evaluated(folder, scene, worlds):
     milemark.write(scene, folder / "logs")
     words = ["evaluate", str(folder / "logs"), "--policy", "blind", "--output", str(folder / "out")]
-    result = CliRunner().invoke(app, [*words, "--set", f"evaluate.endurance_worlds={worlds}"])
-    assert result.exit_code == 0, result.output
+    with chdir(folder):  # in the checkout, which is a workspace, it would be sent to MLflow
+        output_of(*words, "--set", f"evaluate.endurance_worlds={worlds}")
     return folder / "out"
 
 
@@ -60,6 +63,11 @@ def test_the_viewer_of_a_bare_map_opens_on_an_incident_and_plays_its_traffic(bar
         expect(page.locator(".caption").first).to_contain_text("blind: collision with vehicle")
         page.get_by_label("Mode").select_option("traffic")
         expect(page.locator(".caption").first).to_contain_text("blind: drives all")
+
+
+def test_an_incident_names_the_car_that_is_touched_and_not_the_one_in_the_next_lane():
+    cars = scene([car(), car(y=3), car(x=4)]).agents  # each 4 m by 2 m
+    assert _nearest(cars, 0, 0) == 2
 
 
 def test_a_failure_of_the_braking_test_is_shown_once_for_each_rate(tmp_path):

@@ -37,7 +37,7 @@ def test_the_page_works_alone_in_a_browser_plays_each_failure_and_shows_text_as_
             page.get_by_label("Step").fill(step)
             pictures.add(drawn(page))
         assert len(pictures) == 2
-        assert "failure=2&step=9" in page.url
+        page.wait_for_url("**/*failure=2&step=9*")
 
 
 def test_every_reason_has_words():

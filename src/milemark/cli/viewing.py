@@ -23,17 +23,21 @@ def open_viewer(folder: Path) -> ClipViewer:
     if (folder / SEARCH_FILE).is_file():
         return ClipViewer(folder, title)
     if (folder / "evaluate" / SCORES_FILE).is_file() and not Workspace(folder.parent).exists():
-        return Viewer(folder, title, evaluated=True)
+        return Viewer(folder, title, ["cache", "filter", "evaluate"])
     workspace = Workspace.at(folder)
     if (template := template_of(load_params(workspace.params))) is not DRIVING:
         raise MilemarkError(f"The viewer shows driving, and this workspace is for {template.name}.")
     checked_outputs(workspace.root, f"cache/{SCENES_FOLDER}", f"filter/{LEDGER_FILE}")
+    stages = ["cache", "filter"]
+    with suppress(MilemarkError):
+        checked_outputs(workspace.root, f"rollout/{LEDGER_FILE}")
+        stages.append("rollout")
     try:
         checked_outputs(workspace.root, f"evaluate/{SCORES_FILE}")
+        stages.append("evaluate")
     except MilemarkError as error:
         say(f"Only the logs are shown. {error}")
-        return Viewer(workspace.outputs, title, evaluated=False)
-    return Viewer(workspace.outputs, title, evaluated=True)
+    return Viewer(workspace.outputs, title, stages)
 
 
 def listen(viewer: ClipViewer, port: int | None) -> ViewerServer:

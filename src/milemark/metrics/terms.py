@@ -41,7 +41,15 @@ def rate_of(values: Array, span: int = SMOOTHING) -> Array:
     return (values[:, span:] - values[:, :-span]) / (span * TIME_STEP)
 
 
-def is_comfortable(motion: Motion) -> Array:
+class ComfortBound(NamedTuple):
+    name: str
+    unit: str
+    limit: float
+    values: Array  # [E, ticks - span]: value k is taken over the ticks k to k + span
+
+
+def comfort_bounds(motion: Motion) -> list[ComfortBound]:
+    """Return each quantity that the comfort term bounds, with its values along the drives."""
     now, before = np.s_[:, SMOOTHING:], np.s_[:, :-SMOOTHING]
     cos, sin = motion.cos, motion.sin
     sine = sin[now] * cos[before] - cos[now] * sin[before]
@@ -50,16 +58,19 @@ def is_comfortable(motion: Motion) -> Array:
     along = rate_of(motion.speed)
     across = turn * (motion.speed[now] + motion.speed[before]) / 2
     jerk = rate_of(along, 2 * SMOOTHING)
-    limits = (
-        (along, 2.40),
-        (-along, 4.05),
-        (abs(across), 4.89),
-        (abs(turn), 0.95),
-        (abs(rate_of(turn)), 1.93),
-        (abs(jerk), 4.13),
-        (abs(rate_of(np.hypot(along, across), 2 * SMOOTHING)), 8.37),
-    )
-    return ~np.any([(values > limit).any(axis=1) for values, limit in limits], axis=0)
+    return [
+        ComfortBound("acceleration", "m/s2", 2.40, along),
+        ComfortBound("braking", "m/s2", 4.05, -along),
+        ComfortBound("lateral acceleration", "m/s2", 4.89, abs(across)),
+        ComfortBound("yaw rate", "rad/s", 0.95, abs(turn)),
+        ComfortBound("yaw acceleration", "rad/s2", 1.93, abs(rate_of(turn))),
+        ComfortBound("longitudinal jerk", "m/s3", 4.13, abs(jerk)),
+        ComfortBound("jerk", "m/s3", 8.37, abs(rate_of(np.hypot(along, across), 2 * SMOOTHING))),
+    ]
+
+
+def is_comfortable(motion: Motion) -> Array:
+    return ~np.any([(own.values > own.limit).any(axis=1) for own in comfort_bounds(motion)], axis=0)
 
 
 def progress_ratio(driven: Array, logged: Array) -> Array:

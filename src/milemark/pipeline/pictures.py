@@ -8,8 +8,7 @@ from milemark.pipeline.driver_spec import DriverSpec
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
 from milemark.viz.pictures import Picture
-
-ROUTE_SHOWN = 15.0  # metres past where the driver or the log gets
+from milemark.viz.playback import route_shown
 
 
 def driven_picture(subject: DriverSpec, world: WorldSpec) -> Picture:
@@ -24,10 +23,9 @@ def driven_picture(subject: DriverSpec, world: WorldSpec) -> Picture:
     caption = "; ".join([f"{len(agents) - len(failures)} of {len(agents)} succeed", *told[:2]])
     routes = {}
     if subject.sim.task == "route":
-        logged, episodes = LoggedRoutes(scene), rollouts.episodes
-        beyond = (episodes["route_distance"] - episodes["logged_distance"]).clip(0) + ROUTE_SHOWN
-        pairs = zip(agents, beyond, strict=True)
-        routes = {agent: logged.of(agent).line(-1, metres) for agent, metres in pairs}
+        logged, driven = LoggedRoutes(scene), rollouts.episodes["route_distance"]
+        for agent, metres in zip(agents, driven, strict=True):
+            routes[agent] = route_shown(logged.of(agent), rollouts.start, metres)
     failed = {agent: end.step for agent, end in failures.items()}
     step = max(min(failed.values(), default=rollouts.world_end(0) // 2), rollouts.start)
     return Picture(scene, rollouts.played(scene, 0), caption, agents, failed, routes, step)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
+import shapely
 
 from milemark.metrics.braking import BrakingFailure
 from milemark.metrics.endurance import Incident
@@ -13,6 +14,7 @@ from milemark.sim.simulator import Simulator
 from milemark.viz import clips
 from milemark.viz.clips import Clip, Take, clip_data, excerpt
 from milemark.viz.labels import OUTCOME_WORDS
+from milemark.viz.pictures import OUTLINE
 
 MOST = 8  # clips of one kind and driver, from one batch of an evaluation
 BEFORE_INCIDENT, TRAFFIC_TICKS = 60, 300
@@ -72,7 +74,12 @@ class TrialClips:
 
 
 def _nearest(agents: Agents, agent: int, step: int) -> int:
-    distance = np.linalg.norm(agents.position[:, step] - agents.position[agent, step], axis=1)
+    """Return whose box is nearest to an agent's. By centres, it would be the next lane's car."""
+    cos, sin = np.cos(agents.heading[:, step]), np.sin(agents.heading[:, step])
+    turns = np.array([[cos, sin], [-sin, cos]]).transpose(2, 0, 1)
+    corners = OUTLINE * agents.size[:, None, :2] @ turns + agents.position[:, step, None, :2]
+    boxes = shapely.polygons(corners)
+    distance = shapely.distance(boxes, boxes[agent])
     distance[agent] = distance[~agents.valid[:, step]] = np.inf
     return int(distance.argmin())
 

@@ -68,6 +68,16 @@ FIGURES = {
     "speed_limit": Figure("+ speed limit", ".3f"),
     "comfort": Figure("+ comfort", ".3f"),
 }
+TERM_FAULTS = {  # what lowers each term of the score
+    "no_at_fault_collision": "a collision at fault",
+    "drivable_area": "a corner beyond a road edge",
+    "making_progress": "hardly any progress",
+    "driving_direction": "driving against a lane",
+    "progress": "less distance than the human",
+    "time_to_collision": "a time to collision under 0.95 s",
+    "speed_limit": "driving over the speed limit",
+    "comfort": "discomfort",
+}
 TRIAL_FIGURES = {  # of a comparison
     "braking.hits": Figure("pairs that fail at 3 m/s2", ".1%"),
     "braking.hits_at_6": Figure("pairs that fail at 6 m/s2", ".1%"),

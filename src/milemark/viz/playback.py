@@ -7,14 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from milemark.base.arrays import Array
-from milemark.drivers.routes import LoggedRoutes
+from milemark.drivers.routes import LoggedRoute, LoggedRoutes
+from milemark.metrics.nuplan_metrics import Surroundings
 from milemark.scene import AgentKind, Agents, Scene, track_id
-from milemark.scene.rollouts import Rollouts
+from milemark.scene.rollouts import NEVER, Rollouts
+from milemark.viz.causes import Row, explain_drive
 from milemark.viz.labels import OUTCOME_WORDS
 from milemark.viz.pictures import AGENTS, LIGHTS, LINES, map_lines
 
-ROUTE_SHOWN = 30.0  # metres past the end of the log
-ROW_COLUMNS = ("driver", "mode", "track", "outcome", "step", "at_fault_collision", "score")
+ROUTE_SHOWN = 20.0  # metres past where the log or a driver gets
 
 
 def _changes(values: Array, per_unit: float) -> list[int]:
@@ -40,22 +41,43 @@ def path_of(agents: Agents, agent: int) -> dict[str, Any]:
     }
 
 
-def _episode(scene: Scene, rollouts: Rollouts, number: int, row: Mapping[str, Any]) -> Any:
-    episode, outcome = rollouts.episodes[number], row["outcome"]
-    decisions = -(-(episode["last_step"] - rollouts.start) // rollouts.action_repeat)
-    is_offroad = outcome == "offroad"
+def route_shown(route: LoggedRoute, start: int, driven: float) -> Array:
+    """Return a route [n, 2] to just past the log's end, or past `driven` metres from `start`."""
+    return route.line(start, max(route.arcs[-1] - route.arcs[start], driven) + ROUTE_SHOWN)
+
+
+def _episode(episode: np.void, row: Row) -> dict[str, Any]:
     return {
         "agent": int(episode["agent"]),
-        "failed": outcome != "success",
-        "words": OUTCOME_WORDS[outcome],
+        "failed": row["outcome"] != "success",
         "step": row["step"],
+        "hit": int(episode["hit_agent"]) if row["outcome"] == "collision" else None,
+    }
+
+
+def _details(
+    scene: Scene, around: Surroundings, rollouts: Rollouts, number: int, row: Row, expert: Row
+) -> dict[str, Any]:
+    """Return what the player adds for the agent that it follows."""
+    episode = rollouts.episodes[number]
+    decisions = -(-(episode["last_step"] - rollouts.start) // rollouts.action_repeat)
+    causes, fault = explain_drive(scene, around, rollouts, number, row, expert)
+    details = {
+        "words": OUTCOME_WORDS[row["outcome"]],
         "last": int(episode["last_step"]),
-        "hit": int(episode["hit_agent"]) if outcome == "collision" else None,
-        "edge": _line(scene.map.polyline(episode["hit_edge"])[:, :2]) if is_offroad else None,
-        "atFault": row["at_fault_collision"],
         "score": round(row["score"], 3),
         "actions": _line(rollouts.actions[number, :decisions]),
+        "causes": [cause._asdict() for cause in causes],
     }
+    if row["outcome"] == "too_rough":  # its row has only the drive's last step
+        details["step"] = causes[0].step
+    if row["outcome"] == "collision":
+        details["fault"] = fault
+    if (step := int(episode["collision_step"])) != NEVER:
+        details["contact"] = {"agent": int(episode["hit_agent"]), "step": step}
+    if episode["offroad_step"] != NEVER:
+        details["edge"] = _line(scene.map.polyline(episode["hit_edge"])[:, :2])
+    return details
 
 
 def _drives(
@@ -63,24 +85,27 @@ def _drives(
 ) -> list[dict[str, Any]]:
     """Return, for each driver, the world in which it drove the agent `focus`."""
     by_track = {(row["driver"], row["track"]): row for row in rows.to_pylist()}
-    drives = []
+    drives, around = [], Surroundings(scene)
     for driver, rollouts in by_driver.items():
         episodes = rollouts.episodes
         for world in episodes["world"][episodes["agent"] == focus].tolist():
             played = rollouts.played(scene, world).agents
             moved = rollouts.tracks[rollouts.tracks[:, 0] == world, 1].tolist()
-            own = np.flatnonzero(episodes["world"] == world).tolist()
-            tracks = [track_id(scene.id, played.id[episodes["agent"][number]]) for number in own]
+            told = []
+            for number in np.flatnonzero(episodes["world"] == world).tolist():
+                track = track_id(scene.id, played.id[episodes["agent"][number]])
+                row = by_track[driver, track]
+                told.append(_episode(episodes[number], row))
+                if episodes["agent"][number] == focus:
+                    expert = by_track["expert", track]
+                    told[-1] |= _details(scene, around, rollouts, number, row, expert)
             drive = {
                 "driver": driver,
                 "start": rollouts.start,
                 "end": rollouts.world_end(world),
                 "repeat": rollouts.action_repeat,
                 "paths": {agent: path_of(played, agent) for agent in moved},
-                "episodes": [
-                    _episode(scene, rollouts, number, by_track[driver, track])
-                    for number, track in zip(own, tracks, strict=True)
-                ],
+                "episodes": told,
             }
             drives.append(drive)
     return drives
@@ -101,15 +126,14 @@ def playback(
     agents = scene.agents
     if focus is None or not agents.valid[focus].any():
         return player_data(scene, focus, [], None, None)
-    drives, route = _drives(scene, focus, by_driver, rows), None
+    drives, route = _drives(scene, focus, by_driver, rows) if by_driver else [], None
     places = [agents.position[focus, agents.valid[focus], :2]]
     for own in by_driver.values():
         places.append(own.states[own.valid & (own.tracks[:, 1:] == focus)][:, :2])
     if drives and any(own.task == "route" for own in by_driver.values()):
         episodes = np.concatenate([own.episodes for own in by_driver.values()])
-        unlogged = episodes[(episodes["agent"] == focus) & episodes["has_mission"]]
-        beyond = ROUTE_SHOWN + unlogged["route_distance"].max(initial=0)
-        route = LoggedRoutes(scene).of(focus).line(-1, beyond)
+        furthest = episodes["route_distance"][episodes["agent"] == focus].max()
+        route = route_shown(LoggedRoutes(scene).of(focus), drives[0]["start"], furthest)
     return player_data(scene, focus, drives, route, box_around(np.vstack(places), reach))
 
 
@@ -131,7 +155,9 @@ def player_data(
     shown = np.any(((xy >= low) & (xy <= high)).all(axis=2) & agents.valid, axis=1)
     shown[[script.agent for script in scene.scripts]] = True  # their logs are only their starts
     for drive in drives:
-        shown[[own["hit"] for own in drive["episodes"] if own["hit"] is not None]] = True
+        for own in drive["episodes"]:
+            hit = own["contact"]["agent"] if "contact" in own else own["hit"]
+            shown[[] if hit is None else hit] = True
     lines = map_lines(scene.map, low, high)
     return {
         "scene": scene.id,

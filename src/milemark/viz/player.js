@@ -3,7 +3,7 @@
 // Text from the data is only ever set as text, or drawn on a canvas.
 
 const COLOURS = {
-  background: "#fafbfc", driven: "#1f6fd0", fellow: "#7fb0ea", failed: "#d4351c", hit: "#f08c00",
+  background: "#fafbfc", driven: "#1f6fd0", fellow: "#7fb0ea", failed: "#d4351c", hit: "#f08c00", hitText: "#b35c00",
   route: "#1f6fd055", ghost: "#1f2328", other: "#1a7f37", third: "#8250df", text: "#1f2328", grid: "#d1d9e0",
 };
 const OUTLINE = [[-1, -1], [1, -1], [1, 1], [-1, 1]];
@@ -22,6 +22,62 @@ function element(tag, properties = {}, ...children) {
 function setOptions(select, options, value) {
   select.replaceChildren(...options.map(([key, label]) => element("option", { value: key }, label)));
   select.value = options.some(([key]) => key === value) ? value : options[0]?.[0];
+}
+
+/** The page's address after the #, which holds all that is shown. */
+const address = {
+  read: () => Object.fromEntries(new URLSearchParams(location.hash.slice(1))),
+
+  /** With `isNewView`, Back returns to the view before. A mere moment takes the last one's place. */
+  write(state, isNewView = false) {
+    if (window.origin === "null" && location.protocol !== "file:") return; // in MLflow's frame
+    const hash = `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value !== ""))}`;
+    clearTimeout(this.timer);
+    if (isNewView) this.pending?.();
+    this.pending = () => {
+      this.pending = null;
+      history[isNewView ? "pushState" : "replaceState"](null, "", hash);
+    };
+    if (isNewView) this.pending();
+    else this.timer = setTimeout(this.pending, 80); // browsers limit how often it may change
+  },
+
+  /** Calls `open` on Back, on Forward, and when the address is edited. */
+  follow(open) {
+    window.addEventListener("popstate", () => {
+      clearTimeout(this.timer);
+      this.pending = null;
+      open();
+    });
+  },
+};
+
+/** Lets the mouse or the keyboard choose a table's row. Tab stops at one row, and arrows move. */
+class RowChooser {
+  constructor(body, choose) {
+    this.body = body;
+    body.addEventListener("click", ({ target }) => target.closest("tr") && choose(target.closest("tr").sectionRowIndex));
+    body.addEventListener("keydown", (event) => {
+      const at = event.target.sectionRowIndex;
+      const to = { ArrowUp: at - 1, ArrowDown: at + 1, Home: 0, End: body.rows.length - 1 }[event.key];
+      if (event.altKey || event.metaKey) return; // Alt and an arrow are the browser's
+      if (event.key === "Enter" || event.key === " ") choose(at);
+      else if (to === undefined) return;
+      event.preventDefault();
+      body.rows[to]?.focus();
+    });
+    body.addEventListener("focusin", ({ target }) => this.#stopAt(target.sectionRowIndex));
+  }
+
+  #stopAt(place) {
+    [...this.body.rows].forEach((row, own) => (row.tabIndex = own === place ? 0 : -1));
+  }
+
+  /** Marks the row that is shown; none for -1. */
+  mark(place) {
+    [...this.body.rows].forEach((row, own) => (row.ariaCurrent = String(own === place)));
+    this.#stopAt(Math.max(place, 0));
+  }
 }
 
 function fromChanges(changes) {
@@ -51,7 +107,7 @@ class Track {
     const step = Math.floor(time);
     const next = this.valid[step] && this.valid[step + 1] ? step + 1 : step;
     const mix = (values) => values[step] + (values[next] - values[step]) * (time - step);
-    return { present: this.valid[step], x: mix(this.x), y: mix(this.y), heading: mix(this.heading) };
+    return { present: this.valid[step], x: mix(this.x), y: mix(this.y), heading: mix(this.heading), speed: this.speed[step] };
   }
 }
 
@@ -64,6 +120,10 @@ class Drive {
     this.own = this.episodes.find((episode) => episode.agent === data.focus);
     this.actions = this.own?.actions?.map(fromChanges);
     this.edge = this.own?.edge && toPath2D([this.own.edge]);
+    const { failed, step, hit, contact, causes = [] } = this.own ?? {};
+    this.causes = causes;
+    this.contact = contact ?? (hit == null ? null : { agent: hit, step }); // its first, even if that is not its outcome
+    this.moment = failed ? step : causes.find((cause) => cause.decisive)?.step ?? null; // at which playing pauses
   }
 }
 
@@ -121,15 +181,29 @@ class Player {
     this.playing = false;
     this.panels = [0, 1, 2].map(() => {
       const [canvas, caption] = [element("canvas"), element("div", { className: "caption" })];
-      const stage = element("div", { className: "stage" }, canvas);
-      this.#listenTo(canvas);
-      return { canvas, caption, root: element("div", { className: "panel" }, caption, stage) };
+      const tip = element("div", { className: "tip", hidden: true });
+      const stage = element("div", { className: "stage" }, canvas, tip);
+      const panel = { canvas, caption, tip, root: element("div", { className: "panel" }, caption, stage) };
+      this.#listenTo(panel);
+      return panel;
     });
-    this.traces = element("canvas", { onclick: (event) => this.#seekTrace(event) });
+    this.causes = element("ul", { className: "causes" });
+    this.figures = element("div", { className: "figures" });
+    const point = (step) => {
+      this.pointedStep = step;
+      this.draw();
+    };
+    this.traces = element("canvas", {
+      onclick: (event) => this.#stepAt(event) != null && this.seek(this.#stepAt(event)),
+      onpointermove: (event) => point(this.#stepAt(event)),
+      onpointerleave: () => point(null),
+    });
     root.classList.add("player");
     root.append(
       element("div", { className: "panels" }, ...this.panels.map((panel) => panel.root)),
       ...this.#controls(),
+      this.causes,
+      this.figures,
       element("div", { className: "traces" }, this.traces),
     );
     new ResizeObserver(() => this.draw()).observe(root);
@@ -141,10 +215,10 @@ class Player {
     this.playButton = button("Play", () => (this.playing ? this.seek(Math.round(this.time)) : this.play()), { className: "play" });
     this.scrubber = element("input", { type: "range", min: 0, ariaLabel: "Step", oninput: () => this.seek(+this.scrubber.value) });
     this.clock = element("output");
-    this.faultButton = button("", () => this.seek(this.drives[0].own.step));
+    this.faultButton = button("", () => this.seek(this.drives[0].moment));
     this.beside = element("select", { onchange: redraw });
     this.switches = {};
-    const switches = [["labels", "Labels", false], ["ghost", "Log as a ghost", true], ["follow", "Follow", true]];
+    const switches = [["labels", "Ids and speeds", false], ["ghost", "Log as a ghost", true], ["follow", "Follow", true]];
     const labels = switches.map(([name, text, checked]) => {
       this.switches[name] = element("input", { type: "checkbox", checked, onchange: redraw });
       return element("label", {}, this.switches[name], text);
@@ -158,18 +232,37 @@ class Player {
     ];
   }
 
-  #listenTo(canvas) {
+  #listenTo(panel) {
+    const { canvas } = panel;
+    Object.assign(canvas, { tabIndex: 0, role: "img", ariaLabel: "The scene from above. Arrow keys move the view." });
+    const pan = (right, down) => {
+      const metres = this.metres / Math.min(canvas.clientWidth, canvas.clientHeight);
+      this.switches.follow.checked = false;
+      const [dx, dy] = turned(right * metres, -down * metres, -this.turn);
+      this.centre = { x: this.centre.x + dx, y: this.centre.y + dy };
+    };
     canvas.addEventListener("wheel", (event) => {
+      const pageScrolls = document.documentElement.scrollHeight > window.innerHeight;
+      if (pageScrolls && !event.ctrlKey && document.activeElement !== canvas) return;
       event.preventDefault();
       this.#zoom(Math.exp(event.deltaY / 500));
     }, { passive: false });
+    canvas.addEventListener("keydown", (event) => {
+      const way = { ArrowLeft: [-40, 0], ArrowRight: [40, 0], ArrowUp: [0, -40], ArrowDown: [0, 40] }[event.key];
+      if (!way || event.altKey || event.metaKey) return;
+      event.preventDefault();
+      pan(...way);
+      this.draw();
+    });
     canvas.onpointerdown = (event) => canvas.setPointerCapture(event.pointerId);
     canvas.onpointermove = (event) => {
-      if (!canvas.hasPointerCapture(event.pointerId) || !(event.movementX || event.movementY)) return;
-      const metres = this.metres / Math.min(canvas.clientWidth, canvas.clientHeight);
-      this.switches.follow.checked = false;
-      const [dx, dy] = turned(-event.movementX * metres, event.movementY * metres, -this.turn);
-      this.centre = { x: this.centre.x + dx, y: this.centre.y + dy };
+      const isDragged = canvas.hasPointerCapture(event.pointerId) && (event.movementX || event.movementY);
+      if (isDragged) pan(-event.movementX, -event.movementY);
+      panel.pointer = [event.offsetX, event.offsetY];
+      this.draw();
+    };
+    canvas.onpointerleave = () => {
+      panel.pointer = null;
       this.draw();
     };
   }
@@ -189,11 +282,18 @@ class Player {
     return { step: this.playing ? "" : Math.round(this.time), beside: this.beside.value, zoom: Math.round(this.metres) };
   }
 
-  /** Shows a scene as `driver` drove it. Without a `step` it starts to play. */
+  /** Shows nothing, as after a load has failed. */
+  clear() {
+    this.playing = false;
+    this.root.hidden = true;
+  }
+
+  /** Shows a scene as `driver` drove it. Without a `step` it starts to play; "failure" is its failure's. */
   load(data, driver, state = {}) {
     let { step = "", beside = this.beside.value, zoom } = state;
     const wasTogether = [...this.beside.options].some((option) => option.value === ALL);
     this.data = data;
+    this.root.hidden = false;
     this.layers = data.layers.map((layer) => ({ ...layer, shape: toPath2D(layer.lines) }));
     this.route = data.route && toPath2D([data.route]);
     this.logs = Object.fromEntries(Object.entries(data.agents).map(([agent, own]) => [agent, new Track(own.path)]));
@@ -204,6 +304,8 @@ class Player {
     const together = data.isClip && others.length > 1 ? [[ALL, others.map(([name]) => name).join(" and ")]] : [];
     if (together.length && !wasTogether) beside = state.beside || ALL;
     setOptions(this.beside, [["", "nothing"], ...others, ...together], beside);
+    const absent = new Set([data.isClip ? "" : driver, state.beside].filter((name) => name && name !== ALL && !all.some((drive) => drive.driver === name)));
+    this.notes = [...absent].map((name) => `There is no drive of this track by ${name}.`);
     this.beside.parentElement.hidden = !others.length;
     this.switches.ghost.parentElement.hidden = Boolean(data.isClip);
     const someLine = data.layers.flatMap((layer) => layer.lines)[0] ?? [[0], [0]];
@@ -215,10 +317,10 @@ class Player {
     this.turn = together.length ? Math.PI / 2 - first.tracks[data.focus].heading[first.own.step] : 0;
     this.switches.follow.checked = true;
     this.scrubber.max = data.steps - 1;
-    const own = first.own;
-    this.faultButton.hidden = !own?.failed;
-    this.faultButton.textContent = own?.hit != null || own?.edge ? "Go to the contact" : "Go to the failure";
+    this.faultButton.hidden = first.moment == null;
+    this.faultButton.textContent = first.contact?.step === first.moment ? "Go to the contact" : "Go to the failure";
     this.time = first.start;
+    if (step === "failure") step = first.moment ?? first.start;
     if (step === "" || !Number.isFinite(+step)) this.play();
     else this.seek(+step);
   }
@@ -241,10 +343,10 @@ class Player {
 
   /** Plays in real time to the end, and pauses at a failure on the way. */
   play() {
-    const { own, start } = this.drives[0];
+    const { moment, start } = this.drives[0];
     const end = Math.max(...this.#shown().map((drive) => drive.end));
     const from = this.time >= end ? start : this.time;
-    const stop = own?.failed && from < own.step ? own.step : end;
+    const stop = moment != null && from < moment ? moment : end;
     const began = (this.playing = performance.now());
     const frame = () => {
       if (this.playing !== began) return;
@@ -266,12 +368,26 @@ class Player {
     const shown = this.#shown();
     this.playButton.textContent = this.playing ? "Pause" : "Play";
     this.scrubber.value = this.time;
-    this.clock.value = `${(this.time * this.data.dt).toFixed(1)} s, step ${Math.floor(this.time)}`;
+    this.clock.value = `${this.#seconds(Math.floor(this.time))}, step ${Math.floor(this.time)}`;
     this.panels.forEach((panel, number) => (panel.root.hidden = !shown[number]));
-    this.root.classList.toggle("three", shown.length > 2);
     shown.forEach((drive, number) => this.#caption(this.panels[number].caption, drive));
-    shown.forEach((drive, number) => this.#drawWorld(this.panels[number].canvas, drive));
-    this.#drawTraces(shown);
+    this.#listCauses(shown);
+    this.#drawTraces(shown); // before the panels, whose height is what the figures leave
+    shown.forEach((drive, number) => this.#drawWorld(this.panels[number], drive));
+  }
+
+  #seconds(step) {
+    return `${(step * this.data.dt).toFixed(1)} s`;
+  }
+
+  /** Lists why each shown drive failed or lost score, with a button for each moment. */
+  #listCauses(shown) {
+    if (this.listed?.length === shown.length && shown.every((drive, number) => drive === this.listed[number])) return;
+    this.listed = shown;
+    const items = shown.flatMap((drive) => drive.causes.map(({ text, step, decisive }) => element("li", {},
+      element("span", { className: decisive ? "failed" : "" }, shown.length > 1 ? `${drive.driver}: ${text}` : text),
+      ...(step == null ? [] : [" ", element("button", { onclick: () => this.seek(step) }, `at ${this.#seconds(step)}`)]))));
+    this.causes.replaceChildren(...this.notes.map((note) => element("li", { className: "note" }, note)), ...items);
   }
 
   #name(agent) {
@@ -283,14 +399,15 @@ class Player {
     if (caption.drive === drive) return;
     caption.drive = drive;
     const { own } = drive;
-    const { focus, dt, scene } = this.data;
+    const { focus, scene } = this.data;
     let words = "as logged";
     if (own) {
       words = own.hit == null ? own.words : `${own.words} with ${this.#name(own.hit)}`;
-      if (own.failed) words += ` at ${(own.step * dt).toFixed(1)} s`;
-      if (own.hit != null && "atFault" in own) words += own.atFault ? ", at fault" : ", not at fault";
+      if (own.failed) words += ` at ${this.#seconds(own.step)}`;
+      if (own.fault) words += `; ${own.fault}`;
+      if (!own.failed && own.score === 0) words += ", but it scores 0";
     }
-    const marks = Object.entries(drive.marks ?? {}).map(([name, step]) => `${name} at ${(step * dt).toFixed(1)} s`);
+    const marks = Object.entries(drive.marks ?? {}).map(([name, step]) => `${name} at ${this.#seconds(step)}`);
     let who = focus == null ? scene : `${this.#name(focus)} in ${scene}`;
     if (this.data.isClip && this.drives.length > 1) who = marks.join(", ") || "the scene without the edit";
     caption.replaceChildren(
@@ -302,12 +419,12 @@ class Player {
     const episode = drive.episodes.find((own) => own.agent === agent);
     if (episode?.failed && time >= episode.step) return COLOURS.failed;
     if (agent === this.data.focus) return COLOURS.driven;
-    if (agent === drive.own?.hit || agent === this.data.other) return COLOURS.hit;
+    if (agent === drive.contact?.agent || agent === this.data.other) return COLOURS.hit;
     if (this.data.isClip && this.data.focus == null) return COLOURS.driven;
     return episode ? COLOURS.fellow : this.data.agents[agent].colour;
   }
 
-  #drawWorld(canvas, drive) {
+  #drawWorld({ canvas, tip, pointer }, drive) {
     const { context, width, height } = prepared(canvas);
     const { agents, focus, other, lights, lightColours } = this.data;
     const hasGhosts = this.switches.ghost.checked && !this.data.isClip;
@@ -346,6 +463,8 @@ class Player {
     for (const light of lights) fill(discOf(...light.xy, 0.7), lightColours[light.states[Math.floor(time)]]);
 
     const labels = [];
+    const speedOf = (pose) => `${pose.speed.toFixed(1)} m/s`;
+    tip.hidden = true;
     for (const [key, { size, id }] of Object.entries(agents)) {
       const agent = +key;
       const pose = drive.tracks[agent].at(time);
@@ -359,12 +478,16 @@ class Player {
       fill(boxOf(pose, size), this.#colourOf(agent, drive, time));
       fill(boxOf(pose, size, NOSE), "#ffffffb0");
       context.globalAlpha = 1;
-      if (agent === drive.own?.hit) {
-        const text = `${time < drive.own.step ? "will hit" : "hit"}: ${this.#name(agent)}`;
+      if (pointer && context.isPointInPath(boxOf(pose, size), ...pointer.map((pixels) => pixels * window.devicePixelRatio))) {
+        Object.assign(tip, { hidden: false, textContent: `${this.#name(agent)}: ${speedOf(pose)}` });
+        Object.assign(tip.style, { left: `${pointer[0]}px`, top: `${pointer[1]}px` });
+      }
+      if (agent === drive.contact?.agent) {
+        const text = `${time < drive.contact.step ? "will meet" : "met"} ${this.#name(agent)}, ${speedOf(pose)}`;
         const lift = (Math.max(size[0], 2) / 2) * scale + 10; // clear of its box, on the side away from the driver
         labels.push([pose, text, seen(pose)[1] < 0 ? lift : -lift]);
       } else if (this.switches.labels.checked) {
-        labels.push([pose, id, 0]);
+        labels.push([pose, `${id}: ${speedOf(pose)}`, 0]);
       }
     }
     context.restore();
@@ -380,57 +503,73 @@ class Player {
     context.fillText(`${bar} m`, 12 + (bar * scale) / 2, height - 17);
   }
 
-  /** The speed and the two actions of the agent over time: a chart each. */
-  #drawTraces(shown) {
-    const { context, width, height } = prepared(this.traces);
-    const { focus, steps } = this.data;
-    if (focus == null) return;
-    const speedOf = (track, end) => track.speed.map((speed, step) => [step, speed]).filter(([step]) => track.valid[step] && step <= end);
-    const actionOf = (drive, which) => (drive.actions?.[which] ?? []).flatMap((action, k) =>
-      [k, k + 1].map((edge) => [Math.min(drive.start + edge * drive.repeat, drive.own.last), action]));
+  /** Returns each chart's title, range and series. A series has a value, or none, at each step. */
+  #charts(shown) {
+    const { focus, other, isClip } = this.data;
     const colours = [COLOURS.driven, COLOURS.other, COLOURS.third];
-    const { isClip, other } = this.data;
-    const dotted = isClip ? shown[0].tracks[other ?? shown[0].own.hit] : this.logs[focus];
-    const speeds = [
-      [dotted ? speedOf(dotted, steps) : [], isClip ? COLOURS.hit : COLOURS.ghost, [2, 3]],
-      ...shown.map((drive, number) => [speedOf(drive.tracks[focus], drive.end), colours[number]]),
-    ];
-    const all = speeds.flatMap(([points]) => points.map(([, speed]) => speed));
-    const actions = (which) => shown.map((drive, number) => [actionOf(drive, which), colours[number]]);
-    const charts = [
-      [isClip ? `Speed, m/s${dotted ? " (the other's dotted)" : ""}` : "Speed, m/s (log dotted)", Math.floor(Math.min(0, ...all) + 0.1), Math.ceil(Math.max(1, ...all)), speeds],
-      ["Acceleration action", -1, 1, actions(0)],
-      ["Steering action, left up", -1, 1, actions(1)],
-    ].slice(0, isClip ? 1 : 3); // a clip holds no actions
+    const speeds = (track, end) => track.speed.map((speed, step) => (track.valid[step] && step <= end ? speed : null));
+    const speed = shown.map((drive, k) => ({ name: drive.driver, colour: colours[k], values: speeds(drive.tracks[focus], drive.end) }));
+    if (!isClip && !shown.some((drive) => drive.driver === LOG)) {
+      speed.push({ name: LOG, colour: COLOURS.ghost, dashes: [2, 3], values: speeds(this.logs[focus], Infinity) });
+    }
+    const met = other ?? shown[0].contact?.agent;
+    if (met != null) speed.push({ name: this.#name(met), colour: COLOURS.hitText, dashes: [2, 3], values: speeds(shown[0].tracks[met], shown[0].end) });
+    const all = speed.flatMap(({ values }) => values);
+    const actions = (which) => shown.flatMap(({ driver, actions, start, repeat, own }, k) => {
+      const at = (step) => (step >= start && step <= own.last ? actions[which][Math.floor((Math.min(step, own.last - 1) - start) / repeat)] : null);
+      return actions ? [{ name: driver, colour: colours[k], values: speed[0].values.map((_, step) => at(step)) }] : [];
+    });
+    return [
+      { title: "Speed, m/s", digits: 1, low: Math.floor(Math.min(0, ...all) + 0.1), high: Math.ceil(Math.max(1, ...all)), series: speed },
+      { title: "Acceleration action", digits: 2, low: -1, high: 1, series: actions(0) },
+      { title: "Steering action, left positive", digits: 2, low: -1, high: 1, series: actions(1) },
+    ].filter(({ series }) => series.length);
+  }
+
+  /** Draws the charts, and gives their figures at the pointer, or else at the moment shown. */
+  #drawTraces(shown) {
+    const { focus, steps } = this.data;
+    const charts = focus == null ? [] : this.#charts(shown);
+    const cursor = this.pointedStep ?? Math.floor(this.time);
+    this.traces.parentElement.hidden = !charts.length;
+    this.figures.replaceChildren(...charts.map(({ title, digits, series }) => element("div", {},
+      element("small", {}, `${title}, at ${this.#seconds(cursor)}`), element("br"),
+      ...series.flatMap(({ name, colour, values }) => {
+        const figure = element("span", {}, `${name} `, element("b", {}, values[cursor]?.toFixed(digits) ?? "\u2013"));
+        figure.style.color = colour;
+        return [figure, " "];
+      }))));
+    const { context, width, height } = prepared(this.traces);
     const share = width / charts.length;
     this.traceBoxes = charts.map((_, number) => [number * share + 22, share - 34]);
-    charts.forEach(([title, low, high, series], number) => {
+    charts.forEach(({ low, high, series }, number) => {
       const [left, wide] = this.traceBoxes[number];
-      const [top, bottom] = [20, height - 16];
+      const [top, bottom] = [6, height - 16];
+      const across = (step) => left + (step / Math.max(steps - 1, 1)) * wide;
       const lineOf = (points) => {
         const shape = new Path2D();
-        for (const [step, value] of points) shape.lineTo(left + (step / Math.max(steps - 1, 1)) * wide, bottom - ((value - low) / (high - low)) * (bottom - top));
+        for (const [step, value] of points) if (value != null) shape.lineTo(across(step), bottom - ((value - low) / (high - low)) * (bottom - top));
         return shape;
       };
+      const mark = (step, colour) => stroke(context, lineOf([[step, low], [step, high]]), colour, 1);
+      const write = (text, x, y, textAlign) => Object.assign(context, { textAlign, fillStyle: "#59636e" }).fillText(text, x, y);
       for (const level of [low, 0, high]) stroke(context, lineOf([[0, level], [steps - 1, level]]), COLOURS.grid, 1);
-      const own = shown[0].own;
-      if (own?.failed) stroke(context, lineOf([[own.step, low], [own.step, high]]), COLOURS.failed, 1);
-      const marks = Object.assign({}, ...shown.map((drive) => drive.marks));
-      for (const step of Object.values(marks)) stroke(context, lineOf([[step, low], [step, high]]), COLOURS.hit, 1);
-      for (const [points, colour, dashes] of series) stroke(context, lineOf(points), colour, 1.5, dashes);
-      stroke(context, lineOf([[this.time, low], [this.time, high]]), COLOURS.text, 1);
-      const write = (text, x, y, textAlign, fillStyle = "#59636e") => Object.assign(context, { textAlign, fillStyle }).fillText(text, x, y);
-      write(title, left, 11, "left");
-      for (const [name, step] of Object.entries(marks)) write(name, left + (step / (steps - 1)) * wide + 3, bottom - 3, "left");
+      if (shown[0].moment != null) mark(shown[0].moment, COLOURS.failed);
+      for (const [name, step] of Object.entries(Object.assign({}, ...shown.map((drive) => drive.marks)))) {
+        mark(step, COLOURS.hit);
+        write(name, across(step) + 3, bottom - 3, "left");
+      }
+      for (const { values, colour, dashes } of series.toReversed()) stroke(context, lineOf(values.entries()), colour, 1.5, dashes);
+      mark(this.pointedStep ?? this.time, COLOURS.text);
       write(high, left - 4, top + 4, "right");
       write(low, left - 4, bottom + 3, "right");
-      write(`${((steps - 1) * this.data.dt).toFixed(0)} s`, left + wide, height - 3, "right");
-      if (!number && shown.length > 1) shown.forEach((drive, k) => write(drive.driver, left + k * Math.min(wide / 2, 80), height - 3, "left", colours[k]));
+      write(this.#seconds(steps - 1), left + wide, height - 3, "right");
     });
   }
 
-  #seekTrace({ offsetX }) {
+  /** Returns the step under the pointer in the charts, or null between them. */
+  #stepAt({ offsetX }) {
     const box = this.traceBoxes?.find(([left, wide]) => offsetX >= left && offsetX <= left + wide);
-    if (box) this.seek(Math.round(((offsetX - box[0]) / box[1]) * (this.data.steps - 1)));
+    return box ? Math.round(((offsetX - box[0]) / box[1]) * (this.data.steps - 1)) : null;
   }
 }

@@ -79,6 +79,12 @@ def _fields(validity: Mapping[str, float]) -> dict[str, dict[str, float]]:
     return fields
 
 
+def _weakest(tags: Mapping[str, Mapping[str, Any]]) -> str | None:
+    """Return the tag with the lowest success, and of those the most agents, if any agent fails."""
+    failing = [tag for tag, own in tags.items() if own["agents"] and own["success"] < 1]
+    return min(failing, key=lambda tag: (tags[tag]["success"], -tags[tag]["agents"]), default=None)
+
+
 def _render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
@@ -131,6 +137,7 @@ def render_page(
         drivers=drivers_of(scores) if "baselines" in scores else {},
         figures=FIGURES,
         tags=TAGS,
+        weakest=_weakest(scores.get("tags", {})),
         modes={mode: title for mode, title in MODES.items() if scores.get(mode)},
         trial_columns=TRIAL_COLUMNS,
         trial_cells=trial_cells,

@@ -13,8 +13,9 @@ from milemark.base.errors import MilemarkError
 from milemark.metrics.rows import AGENTS_FILE, LOG_REPLAY, OUTCOMES, read_rows
 from milemark.store.rollouts import ROLLOUTS_FILE, read_rollouts
 from milemark.store.scenes import SceneStore
-from milemark.viz.labels import OUTCOME_WORDS, SCORES_FILE
-from milemark.viz.playback import ROW_COLUMNS, playback
+from milemark.viz.causes import zeroing_words
+from milemark.viz.labels import MODES, OUTCOME_WORDS, SCORES_FILE
+from milemark.viz.playback import playback
 
 EXAM_FILE = "exam.json"  # beside the stages' folders, in an exam's output
 _CONTACTS = ("collision", "offroad")
@@ -37,8 +38,13 @@ def badness(rows: pa.Table) -> Array:
 
 
 def outcome_text(row: dict[str, Any]) -> str:
-    words = OUTCOME_WORDS[row["outcome"]]
-    return f"{words} ({row['hit']})" if row["hit"] else words
+    """Return a drive's outcome for a list: what it hit, its fault, and why a success scores 0."""
+    words = OUTCOME_WORDS[row["outcome"]] + (f" ({row['hit']})" if row["hit"] else "")
+    if row["outcome"] == "collision" and row["at_fault_collision"] is not None:
+        return f"{words}, {'at fault' if row['at_fault_collision'] else 'not at fault'}"
+    if row["outcome"] == "success" and (why := zeroing_words(row)):
+        return f"{words}, but scores 0 for {why}"
+    return words
 
 
 class Results:
@@ -64,7 +70,7 @@ class Results:
         try:
             scene = self._store.find([scene_id])[0].load()
         except KeyError as error:
-            raise MilemarkError(f"The cache has no scene {scene_id!r}.") from error
+            raise MilemarkError(f"The cache has no scene {scene_id!r} to show.") from error
         rows = self.rows_where(scene=scene_id, mode=mode)
         if not agent and len(rows):
             own = rows.filter(pc.equal(rows["driver"], rows["driver"][0]))
@@ -76,10 +82,10 @@ class Results:
         if len(rows) and self._rollouts and self._rollouts.exists():  # 0.1.0 stored none
             stored = read_rollouts(self._rollouts, scene_id, mode)
             by_driver = {driver: rollouts for (driver, _), rollouts in stored.items()}
-        return playback(scene, focus, by_driver, rows.select(ROW_COLUMNS), reach)
+        return playback(scene, focus, by_driver, rows, reach)
 
     def failures(self, most: int) -> tuple[list[dict[str, Any]], int]:
-        """Return the worst failures with their player's data, and how many agents fail in all.
+        """Return the worst failures, as `Clips.sample` has them, and how many agents fail.
 
         An agent that fails in several modes is shown once, in log replay if it fails there.
         """
@@ -94,5 +100,7 @@ class Results:
         for row in rows.take(np.argsort(-badness(rows), kind="stable")[:most]).to_pylist():
             agent = row["track"].removeprefix(f"{row['scene']}/")
             data = self.playback(row["scene"], agent, row["mode"], REPORT_REACH)
-            shown.append(row | {"words": outcome_text(row), "data": data})
+            tags = ", ".join(row["tags"] or ()).replace("_", " ")
+            labels = {"id": row["track"], "detail": tags, "title": MODES[row["mode"]]}
+            shown.append(labels | {"outcome": outcome_text(row), "data": data})
         return shown, len(rows)

@@ -1,7 +1,7 @@
 """The viewer's server: a few fixed files and three queries, for pages of its own origin only."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -13,9 +13,9 @@ from milemark.ledger.accounting import LEDGER_FILE
 from milemark.store.scenes import SCENES_FOLDER
 from milemark.store.tags import TAGS_FILE
 from milemark.viz.clips import FOUND, KINDS, Clips
-from milemark.viz.labels import MODES, OUTCOME_WORDS, drivers_of, reason_in_words
+from milemark.viz.labels import MODES, OUTCOME_WORDS, drivers_of
 from milemark.viz.results import EXAM_FILE, Results
-from milemark.viz.track_table import Query, TrackTable, clips_page
+from milemark.viz.track_table import FAILURE, Query, TrackTable, clips_page
 
 HOST = "127.0.0.1"
 _OWN_NAMES = (HOST, "localhost")  # at any port, so that an SSH tunnel works
@@ -33,80 +33,96 @@ _HEADERS = {
 }
 
 
-def _query(given: Mapping[str, str]) -> Query:
-    page = given.get("page", "0") or "0"
-    if not (page.isascii() and page.isdecimal() and len(page) < 9):
-        raise MilemarkError(f"The page is {page!r}, but must be a whole number.")
-    texts = {name: given[name] for name in Query._fields[:-1] if name in given}
-    return Query(**texts, page=int(page))
+def _check(noun: str, value: str, known: Collection[str]) -> None:
+    """Refuse what a link names but these outputs lack. Another in its place would mislead."""
+    if value and value not in known:
+        choices = f" There are: {', '.join(known)}." * bool(known)
+        raise MilemarkError(f"There is no {noun} {value!r} here.{choices}")
 
 
 class ClipViewer:
     """Answers the page's queries from the clips in a folder, such as a search's."""
 
     def __init__(self, folder: Path, title: str) -> None:
-        self._title, self._clips = title, Clips(folder)
+        self._clips = Clips(folder)
+        self._summary: dict[str, Any] = {
+            "title": title,
+            "task": None,
+            "drivers": [],
+            "clips": self._clips.kinds() or {FOUND: KINDS[FOUND]},
+            **{name: {} for name in ("modes", "tags", "outcomes", "reasons")},
+        }
+
+    def _query(self, given: Mapping[str, str]) -> Query:
+        page, known = given.get("page", "0") or "0", self._summary
+        if not (page.isascii() and page.isdecimal() and len(page) < 9):
+            raise MilemarkError(f"The page is {page!r}, but must be a whole number.")
+        texts = {name: given[name].strip() for name in Query._fields[:-1] if given.get(name)}
+        query = Query(**texts, page=int(page))
+        _check("driver", query.driver, known["drivers"])
+        _check("mode", query.mode, known["modes"] | known["clips"])
+        _check("outcome", query.outcome, [FAILURE, *OUTCOME_WORDS])
+        _check("ledger reason", query.reason, known["reasons"])
+        _check("list of", query.unit, ["track", "scene"])
+        return query
 
     def summary(self, _: Mapping[str, str]) -> dict[str, Any]:
-        empty: dict[str, Any] = {name: {} for name in ("modes", "tags", "outcomes", "reasons")}
-        kinds = self._clips.kinds() or {FOUND: KINDS[FOUND]}
-        return empty | {"title": self._title, "task": None, "drivers": [], "clips": kinds}
+        return self._summary
 
     def tracks(self, given: Mapping[str, str]) -> dict[str, Any]:
-        query = _query(given)
+        query = self._query(given)
         return clips_page(self._clips.rows.get(query.mode, []), query)
 
     def scene(self, given: Mapping[str, str]) -> Any:
-        return self._clips.data(given.get("mode", ""), given.get("scene", ""))
+        return self._clips.data(self._query(given).mode, given.get("scene", ""))
 
 
 class Viewer(ClipViewer):
-    """Answers the page's queries from a folder of stages' outputs."""
+    """Answers the page's queries from the outputs of some `stages`: cache, filter and any later."""
 
-    def __init__(self, outputs: Path, title: str, *, evaluated: bool) -> None:
-        stages = ("cache", "filter", *["evaluate"] * evaluated)
-        super().__init__(outputs / "evaluate" if evaluated else outputs, title)
+    def __init__(self, outputs: Path, title: str, stages: Sequence[str]) -> None:
+        evaluation = outputs / "evaluate" if "evaluate" in stages else None
+        super().__init__(evaluation or outputs, title)
         self._ledgers = {stage: outputs / stage / LEDGER_FILE for stage in stages}
         self._opened = self._file_ids()
-        evaluation = outputs / "evaluate" if evaluated else None
         self._results = Results(outputs / "cache" / SCENES_FOLDER, evaluation)
         self._table = TrackTable(self._results, self._ledgers, outputs / "filter" / TAGS_FILE)
         if (outputs / EXAM_FILE).is_file():
             self._table.tag_by_family(json.loads((outputs / EXAM_FILE).read_bytes())["results"])
+        scores = self._results.scores or {}
+        outcomes = self._results.rows["outcome"].unique().to_pylist()
+        self._summary |= {
+            "task": scores.get("task", "goal") if scores else None,
+            "drivers": list(drivers_of(scores)) if scores else [],
+            "modes": {mode: title for mode, title in MODES.items() if scores.get(mode)},
+            "clips": self._clips.kinds(),
+            "tags": self._table.tags,
+            "outcomes": {name: words for name, words in OUTCOME_WORDS.items() if name in outcomes},
+            "reasons": self._table.reasons,
+        }
 
     def _file_ids(self) -> list[object]:
         """A stage that runs again writes a new folder."""
         found = (path.parent.stat() for path in self._ledgers.values() if path.exists())
         return [(status.st_ino, status.st_mtime_ns) for status in found]
 
-    def summary(self, _: Mapping[str, str]) -> dict[str, Any]:
-        scores = self._results.scores or {}
-        drivers = drivers_of(scores) if scores else {}
-        outcomes = self._results.rows["outcome"].unique().to_pylist()
-        return {
-            "title": self._title,
-            "task": scores.get("task", "goal") if scores else None,
-            "drivers": list(drivers),
-            "modes": {mode: title for mode, title in MODES.items() if scores.get(mode)},
-            "clips": self._clips.kinds(),
-            "tags": self._table.tags,
-            "outcomes": {name: words for name, words in OUTCOME_WORDS.items() if name in outcomes},
-            "reasons": {
-                name: {"count": count, "words": reason_in_words(name)}
-                for name, count in self._table.reasons().items()
-            },
-        }
-
-    def tracks(self, given: Mapping[str, str]) -> dict[str, Any]:
-        return (
-            super().tracks(given) if given.get("mode") in KINDS else self._table.page(_query(given))
-        )
-
-    def scene(self, given: Mapping[str, str]) -> Any:
+    def _query(self, given: Mapping[str, str]) -> Query:
         if self._file_ids() != self._opened:
             raise MilemarkError("A run has replaced these outputs. Start `milemark view` again.")
-        scene, agent, mode = (given.get(name, "") for name in ("scene", "agent", "mode"))
-        return super().scene(given) if mode in KINDS else self._results.playback(scene, agent, mode)
+        return super()._query(given)
+
+    def tracks(self, given: Mapping[str, str]) -> dict[str, Any]:
+        query = self._query(given)
+        if query.mode in KINDS:
+            return super().tracks(given)
+        _check("tag", query.tag, self._table.tags)
+        return self._table.page(query)
+
+    def scene(self, given: Mapping[str, str]) -> Any:
+        mode = self._query(given).mode
+        if mode in KINDS:
+            return super().scene(given)
+        return self._results.playback(given.get("scene", ""), given.get("agent", ""), mode)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -141,7 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif address.path in queries:
             try:
                 answer = queries[address.path](dict(parse_qsl(address.query)))
-            except MilemarkError as error:  # the page shows it
+            except (MilemarkError, OSError) as error:  # the page shows it
                 answer = {"error": str(error)}
             self._send(HTTPStatus.OK, "application/json", json.dumps(answer).encode())
         else:
