@@ -19,18 +19,18 @@ default_role = "py:obj"  # `name` in a docstring is code, and a link if the refe
 
 autodoc_default_options = {"members": True, "undoc-members": True, "exclude-members": "prefix"}
 autodoc_member_order = "bysource"
-autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented_params"
+autodoc_typehints = "none"  # NumPy's aliases would expand to several lines each
 autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False
-python_use_unqualified_type_names = True
-python_maximum_signature_line_length = 88
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"  # it loads nothing from the network
 html_title = f"Milemark {release}"
 html_show_copyright = False
 html_copy_source = False
+html_show_search_summary = False  # a page that is opened as a file cannot fetch others
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
 
 # The settings classes take the descriptions of their fields from settings.md.
 SECTIONS = {

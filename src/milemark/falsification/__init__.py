@@ -1,1 +1,1 @@
-"""The search for a driver's avoidable crashes. docs/search.md defines what counts as one."""
+"""The search for a driver's avoidable crashes. docs/searching.md defines what counts as one."""

@@ -1,4 +1,4 @@
-"""Whether a crash counts: the contact, the alarm and the escape, as docs/search.md defines them.
+"""Whether a crash counts: the contact, the alarm and the escape, as docs/searching.md defines them.
 
 A drive is float32 [T, DRIVE_FIELDS]: a body's moving fields, and then its place on its route.
 """

@@ -38,7 +38,7 @@ EDIT = np.dtype(
 )
 STRAIGHT, AS_LOGGED, LONG_AGO, NEVER = -1, -1.0, -100.0, 1e3
 
-# Human limits in m/s2, on which docs/search.md rests.
+# Human limits in m/s2, on which docs/searching.md rests.
 MAX_SPEEDING_UP, MAX_BRAKING, MAX_CORNERING = 3.0, 6.0, 3.5
 MAX_CURVATURE = 0.2  # 1/m
 SHORTEST_SWERVE = 6.0  # metres
