@@ -20,7 +20,7 @@ class Uniform(NamedTuple):
 
     Example::
 
-        milemark.sweep(cut_in, samples=100, gap=milemark.Uniform(5, 20))
+        milemark.sweep(cut_in, samples=100, speed=14, gap=milemark.Uniform(5, 20))
     """
 
     low: float  #: The least value.
