@@ -96,6 +96,7 @@ sim:
     moving: 0.02            # for not standing still
     gridlock: 12.0          # for being taken out of one, in generated traffic
     violation: 6.0          # for speeding, driving against a lane or running a stop sign
+    waiting: 0.12           # for a long wait with no red light ahead, in generated traffic
   goal_reward:              # likewise, of the goal task
     goal: 1.0               # for arriving
     contact: 1.0            # with an agent or a road edge
@@ -150,9 +151,9 @@ train:
     gamma: 0.98             # discount for each decision
     gae_lambda: 0.7         # of the advantage estimate
     cloning_weight: 1.0     # of the cloning loss, which keeps it near the demonstrations
-    choice_weight: 0.1      # of imitating the planner's choice of offset
+    choice_weight: 0.3      # of imitating the planner's choice of offset
     teacher_weight: 0.3     # of imitating its acceleration, in generated traffic
-    ceiling_weight: 1.5     # of accelerating by more than it would allow
+    ceiling_weight: 3.0     # of accelerating by more than it would allow
     rewards: []             # your own reward terms, each as module:function
     muon: true              # train the hidden layers' weights with Muon, and not with AdamW
     bf16: true              # 16-bit hidden layers, on a processor that is fast at them
@@ -160,13 +161,13 @@ train:
     shards: 2               # parts into which the worlds are cut, for up to as many cores or GPUs
   traffic:                  # the generated worlds of training
     cars: 30                # in a world; fewer if the map has too little lane for them
-    lane_per_car: 36.0      # metres
+    lane_per_car: 36.0      # metres; each world takes 0.8 to 2.8 times that
     seconds: 60.0           # that a world lasts
     signals: 0.6            # share of the larger junctions that get lights
     erratic: 0.2            # share of cars that brake hard and stall, or ignore others
     pedestrians: 2          # who cross the lanes anywhere
     cyclists: 1             # who keep to the right of their lane
-    obstacles: 2            # places with a stalled or parked car, or roadworks, and a way round
+    obstacles: 4            # places with a stalled or parked car, or roadworks, and a way round
     jitter: 1.0             # of a new car's place, heading and speed
     clear_gridlocks: true   # take away cars that have blocked each other for 2 s
 
@@ -219,6 +220,7 @@ evaluate:
     return_distance: 10.0   # metres beyond a stall that must be free of oncoming traffic
     shield_margin: 2.0      # cost by which a driver's action may be riskier than the plan
     shield_slack: 1.5       # m/s2 less, by which it may still mend that at its next decision
+    shield_speeding: 2.1    # m/s over a stated speed limit, at which it makes any driver ease off
     shield_steering: 0.5    # of the curvature action, beyond that of any offset
     shield_reversing: 0.5   # m/s2 of braking beyond a standstill, since no cell reverses
 

@@ -3,11 +3,15 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
 from milemark import Road, Scenario, Simulator, load_driver
 from milemark.drivers.built_in import BUILT_IN, drive
+from milemark.learn.teaching import CEILING
 from milemark.metrics.outcomes import outcomes_of
 from milemark.scene import SignalState
+from milemark.sim.observation import ON_ROUTE
+from milemark.sim.table_reading import Table, acceleration_of
 from support.logs import car
 from support.roads import FORK, ON, lane, road_scene, straight, through_fork
 
@@ -59,6 +63,20 @@ def test_it_passes_what_blocks_its_lane_and_returns(blocker, oncoming):
     assert outcomes == ["success"]
     assert abs(places[0, -2, 1]) < 0.3
     assert played(scene, "idm")[0] == ["too_slow"]
+
+
+def test_a_pupil_at_the_teachers_ceiling_keeps_room_to_go_round_a_stall():
+    road, teacher = Road.straight(1, 0, speed_limit=10), load_driver("lattice")
+    test = Scenario(road, seconds=20)
+    test.ego(road.lane(0), at=10, speed=10, distance=100)
+    test.obstacle("car", road.lane(0), at=80)
+    sim = Simulator([test.scene("stall")], teacher.sim)
+    obs = sim.reset()
+    for _ in range(60):
+        table = Table(obs.manoeuvres, obs.ego, teacher.sim)
+        most = acceleration_of(teacher.advise(table)[:, CEILING, ON_ROUTE])
+        obs = sim.step(table.actions(torch.tensor([ON_ROUTE]), most)).obs
+    assert 5 < table.metres("standing")[0, ON_ROUTE] < 7
 
 
 def test_it_waits_where_there_is_no_way_round():

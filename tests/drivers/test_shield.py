@@ -70,6 +70,20 @@ def test_it_leaves_a_poor_driver_alone_on_a_free_road():
     assert shielded.shield.counts == (0, 40)
 
 
+def test_it_holds_a_driver_to_a_stated_speed_limit_and_to_no_other():
+    def flat_out(sim, obs):
+        return torch.tensor([[1.0, 0.0]])
+
+    assert outcome(street(stalled=False), flat_out) == "speeding"
+    assert outcome(street(stalled=False), ShieldedDriver(flat_out, SIM)) == "success"
+    sim, shielded = Simulator([street(stalled=False)], SIM), ShieldedDriver(flat_out, SIM)
+    sim.limit_factors.zero_()
+    obs = sim.reset()
+    for _ in range(10):
+        obs = sim.step(shielded(sim, obs)).obs
+    assert shielded.shield.counts == (0, 10)
+
+
 def test_it_counts_the_actions_of_active_rows_and_those_that_it_changed(demo_scenes):
     sim, shield = Simulator([*demo_scenes[:2], street()], SIM), Shield(SIM)
     obs, changed, decisions = sim.reset(), 0, 0

@@ -44,3 +44,6 @@ def test_cars_that_block_each_other_are_taken_away_and_a_queue_is_not(
     cost = sum(result.reward_terms[:, term].sum() for result in results)
     assert cost == -expected * ROUTE.route_reward.gridlock
     assert not sim.mileage().incidents.any()
+    if not clears:  # they have stood for 3.6 s, of the 20 s after which the charge is whole
+        waiting = results[-1].reward_terms[:, list(ROUTE.reward_weights).index("waiting")]
+        assert waiting.tolist() == pytest.approx([-3.6 / 20 * 0.12] * 2, rel=0.01)

@@ -23,7 +23,7 @@ class Plan(NamedTuple):
 
     cost: Tensor
     acceleration: Tensor  # m/s2
-    ceiling: Tensor  # the most m/s2 after which the car can still stop for all that it must
+    ceiling: Tensor  # the most m/s2 that is lawful, and leaves room for every stop
     danger: Tensor  # [N, slots, accelerations]: the cost of every cell from those who move
 
 
@@ -58,17 +58,22 @@ class Lattice:
         return table.actions(slot, plan.acceleration.gather(1, slot[:, None])[:, 0])
 
     def advise(self, table: Table) -> Tensor:
-        """Return a teacher's advice [N, 3, slots], as `learn.teaching` takes it."""
-        plan = self.plan(table)
+        """Return a teacher's advice [N, 3, slots], as `learn.teaching` takes it.
+
+        Its ceiling also keeps room to go round a stall, since no driver reverses.
+        """
+        config, plan = self.config, self.plan(table)
         danger, rates = plan.danger, _rates_on(plan.danger.device)
         planned = at_acceleration(danger, plan.acceleration)[..., None]
-        is_safe = danger <= planned + self.config.shield_margin / 2
+        is_safe = danger <= planned + config.shield_margin / 2
         safest = torch.where(is_safe, rates, -BRAKING).amax(dim=2)
         ceiling = plan.ceiling.minimum(torch.where(is_safe[..., -1], BRAKING, safest))
         halts = table.speed + plan.acceleration * table.step_seconds < 0.1
         advised = torch.where(halts, plan.acceleration.clamp(max=HOLDING), plan.acceleration)
         choice = (plan.cost / -CHOICE_SPREAD).softmax(dim=1)
-        ceiling = (ceiling + HOLDING).maximum(advised)
+        room = table.metres("standing") - config.stall_gap * self._may_stay(table)
+        for_room = self._stopping(table, room, config.line_braking)
+        ceiling = (ceiling + HOLDING).minimum(for_room).maximum(advised)
         return torch.stack([choice, push_for(advised), push_for(ceiling)], dim=1)
 
     def plan(self, table: Table) -> Plan:
@@ -105,14 +110,20 @@ class Lattice:
         return ((fastest - speed) / seconds).maximum(-needed)
 
     def _ceiling(self, table: Table) -> Tensor:
-        """Return the most m/s2 [N, slots] after which the car can still stop for all it must."""
+        """Return the most m/s2 [N, slots] that is lawful, and leaves room for every stop."""
         config, speed = self.config, table.speed.clamp(min=0)
         bodies = table.metres("standing").minimum(table.metres("stopping")) - config.least_gap
         ceiling = self._stopping(table, bodies.minimum(table.metres("edge")), config.hard_braking)
         for_line = self._stopping(table, table.metres("line") + PAST_THE_LINE, config.line_braking)
         bend = (speed + table["bend_margin"]) * config.bend_tolerance
         for_bend = ((bend - speed) / config.response).clamp(min=-config.hard_braking)
-        return ceiling.minimum(for_line).minimum(for_bend)
+        lawful = (table["limit_margin"] + config.shield_speeding) / config.response
+        for_limit = torch.where(table.has_limit, lawful.clamp(min=-config.easing_off), torch.inf)
+        return ceiling.minimum(for_line).minimum(for_bend).minimum(for_limit)
+
+    def _may_stay(self, table: Table) -> Tensor:
+        """Return 1 [N, slots] where the nearest box is a stall or lies across the way, else 0."""
+        return table["across"].maximum((table.metres("stall") <= table.metres("standing")).float())
 
     def _approach(self, speed: Tensor, room: Tensor, braking: float, headway: float) -> Tensor:
         """Return the m/s2 that bring a car to rest within `room` metres, after Gipps."""
@@ -124,9 +135,7 @@ class Lattice:
         """Return the m/s2 [N, slots] that suit the limit, the bends, and what it must stop for."""
         config, speed = self.config, table.speed.clamp(min=0)
         standing = table.metres("standing")
-        # It may have to go round a stall, or what lies across its way, and leaves room for that.
-        may_stay = table["across"].maximum((table.metres("stall") <= standing).float())
-        gap = config.standing_gap + (config.stall_gap - config.standing_gap) * may_stay
+        gap = config.standing_gap + (config.stall_gap - config.standing_gap) * self._may_stay(table)
         rest = (
             (standing - gap).minimum(table.metres("edge") - EDGE_GAP).minimum(table.metres("line"))
         )

@@ -61,5 +61,6 @@ class LatticeConfig(Section):
     # The shield.
     shield_margin: float = ranged(2.0, 0, 1000)  # cost by which an action may exceed the plan's
     shield_slack: float = ranged(1.5, 0, 1000)  # m/s2 that the next decision may still take off
+    shield_speeding: float = ranged(2.1, 0, 1000)  # m/s over a stated speed limit
     shield_steering: float = ranged(0.5, 0, 1000)  # curvature action beyond that of any offset
     shield_reversing: float = ranged(0.5, 0, 1000)  # m/s2 of braking beyond a standstill

@@ -13,7 +13,7 @@ from milemark.features.config import FeatureConfig
 from milemark.geometry import segments as segment
 from milemark.geometry.bodies import moving_fields
 from milemark.jit.simd import padded
-from milemark.scene import POLYGONS, MapKind, RoadMap, Scene
+from milemark.scene import POLYGONS, SIGNS, MapKind, RoadMap, Scene
 from milemark.scene.lane_graph import lanes_of, with_lane_graph
 from milemark.scene.stop_lines import lanes_of_lights
 
@@ -24,16 +24,14 @@ _MAP_TABLES = WeakKeyDictionary[RoadMap, dict[tuple[float, float], Array]]()
 
 
 def _map_table(scene: Scene, max_length: float, tolerance: float) -> Array:
-    """Return the map's segments. Polygons are closed, and a stop sign is a segment of no length."""
+    """Return the map's segments. Polygons are closed, and a sign is a segment of no length."""
     road = scene.map
     known = _MAP_TABLES.setdefault(road, {})
     if (max_length, tolerance) not in known:
         table = segment.map_segments(
             scene, list(MapKind), max_length=max_length, tolerance=tolerance
         )
-        line = np.flatnonzero(
-            np.isin(road.kind, [*POLYGONS, MapKind.STOP_SIGN]) & (np.diff(road.start) > 0)
-        )
+        line = np.flatnonzero(np.isin(road.kind, [*POLYGONS, *SIGNS]) & (np.diff(road.start) > 0))
         last = road.points[road.start[line + 1] - 1, :2]
         first = road.points[road.start[line], :2]
         length = np.linalg.norm(first - last, axis=1)

@@ -80,9 +80,9 @@ class PpoConfig(Section):
     gamma: float = ranged(0.98, 0, 1)
     gae_lambda: float = ranged(0.7, 0, 1)
     cloning_weight: float = ranged(1.0, 0, 10**6)
-    choice_weight: float = ranged(0.1, 0, 10**6)  # of imitating the teacher's offset
+    choice_weight: float = ranged(0.3, 0, 10**6)  # of imitating the teacher's offset
     teacher_weight: float = ranged(0.3, 0, 10**6)  # of imitating its acceleration in traffic
-    ceiling_weight: float = ranged(1.5, 0, 10**6)  # of accelerating by more than it would allow
+    ceiling_weight: float = ranged(3.0, 0, 10**6)  # of accelerating by more than it would allow
     rewards: tuple[str, ...] = ()  # further terms, each as module:function
     muon: bool = True  # train the hidden layers' weights with Muon, and not with AdamW
     bf16: bool = True  # for the built-in networks' hidden layers, on a processor that has it
@@ -113,7 +113,7 @@ class TrainConfig(Section):
     dagger: DaggerConfig = field(default_factory=DaggerConfig)
     ppo: PpoConfig = field(default_factory=PpoConfig)
     traffic: TrafficConfig = field(
-        default=TrafficConfig(lane_per_car=36.0, cyclists=1, obstacles=2)
+        default=TrafficConfig(lane_per_car=36.0, cyclists=1, obstacles=4)
     )
 
     def fine_tuned(self) -> "TrainConfig":

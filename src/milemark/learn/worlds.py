@@ -14,6 +14,7 @@ from milemark.filters.tagging import TURN, heading_change
 from milemark.learn.config import TrainConfig
 from milemark.learn.practice import varied, without_logs
 from milemark.scenarios.augmentation import stretched
+from milemark.scenarios.config import LANE_PER_CAR
 from milemark.scenarios.traffic import NoTraffic, TrafficMap
 from milemark.scene import Scene
 from milemark.sim.config import SimConfig
@@ -25,6 +26,8 @@ LATEST_START = 0.6  # of a log's length
 SHORTEST_EPISODE = 10  # ticks of an agent's log that must lie after the start step
 RESIDENT_SCENES = 400  # are kept packed between rounds, at the least
 TRAFFIC_VARIANTS = 500  # distinct generated worlds in a shard, over all of its maps
+# Factors on `lane_per_car`. Dense traffic teaches queueing, and sparse traffic passing.
+SPARSENESS = (0.8, 2.8)
 WORLDS_PER_SCENARIO = 4  # at most, so that a few are not learned by heart
 SCENARIO_VARIANTS = 12  # of each found failure, the first of which is as it was found
 FEWEST_TO_PART = 32  # scenes for each shard, from which on each has scenes of its own
@@ -195,9 +198,10 @@ class WorldSampler:
         return [_Drawn(spec, 0, spec.scene.steps * LATEST_START) for spec in specs if spec]
 
     def _generate_world(self, number: int, variant: int) -> WorldSpec | None:
+        seed, traffic = seed_of(self._seed, number, variant), self._config.traffic
+        sparseness = np.exp(np.random.default_rng(seed).uniform(*np.log(SPARSENESS)))
+        lane_per_car = np.clip(traffic.lane_per_car * sparseness, *LANE_PER_CAR).item()
         try:
-            return self._map(number).world(
-                self._config.traffic, seed_of(self._seed, number, variant)
-            )
+            return self._map(number).world(replace(traffic, lane_per_car=lane_per_car), seed)
         except NoTraffic:  # this part of the map has too little lane
             return None

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from milemark.base.config import Section, ranged
 
+LANE_PER_CAR = (10, 10**6)  # metres: the least and the most
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrafficConfig(Section):
@@ -17,7 +19,7 @@ class TrafficConfig(Section):
     prefix = "traffic."
 
     cars: int = ranged(30, 1, 4096)  # in a world; fewer if the map has too little lane for them
-    lane_per_car: float = ranged(50.0, 10, 10**6)  # metres of lane in the world for each car
+    lane_per_car: float = ranged(50.0, *LANE_PER_CAR)  # metres of lane in the world for each car
     seconds: float = ranged(60.0, 1, 3600)  # that a world lasts
     signals: float = ranged(0.6, 0, 1)  # share of the larger unlit junctions that get lights
     erratic: float = ranged(0.2, 0, 1)  # share of cars that brake hard and stall, or ignore others

@@ -14,7 +14,7 @@ _ROUTE: dict[str, dict[str, Any]] = {
     "quick": {},
     "standard": {
         "train.cloning.updates": 2000,
-        "train.ppo.steps": 10_000_000,
+        "train.ppo.steps": 16_000_000,
         "train.ppo.scenes": 48,
         "train.ppo.replay_worlds": 600,
         "train.ppo.generated_worlds": 40,

@@ -47,6 +47,7 @@ class RouteReward(Section):
     blocking: float = ranged(0.04, 0, 10**6)
     gridlock: float = ranged(12.0, 0, 10**6)
     violation: float = ranged(6.0, 0, 10**6)
+    waiting: float = ranged(0.12, 0, 10**6)
 
 
 @dataclass(frozen=True, kw_only=True)

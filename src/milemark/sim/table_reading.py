@@ -23,6 +23,7 @@ from milemark.sim.observation import (
 )
 
 OWN_ACCELERATION = ROUTE_EGO.index(Column("acceleration", ACCELERATION))
+HAS_LIMIT = [column.name for column in ROUTE_EGO].index("has_speed_limit")
 UNSEEN = 1e4  # metres: the distance to what is not there
 SPEEDING_UP, BRAKING = float(MAX_ACCELERATION), float(MAX_BRAKING)  # m/s2 at an action of 1 and -1
 
@@ -82,6 +83,11 @@ class Table:
     def way(self) -> Tensor:
         """The direction of travel [N]: 1, or -1 on a route that is driven in reverse."""
         return torch.where(self._ego[:, DESIRED_SPEED] < 0, -1.0, 1.0)
+
+    @property
+    def has_limit(self) -> Tensor:
+        """Whether the map states a speed limit here, bool [N, 1]."""
+        return self._ego[:, HAS_LIMIT, None] > 0
 
     @property
     def acceleration(self) -> Tensor:

@@ -280,3 +280,4 @@ def write_reward_terms(spec: Spec, part: Part, actor: Actor, terms: Array) -> No
     terms[11] = -max(ONE - actor.speed / WALKING_SPEED, ZERO) if blocks else ZERO
     terms[12] = -ONE if actor.gridlock else ZERO
     terms[13] = -ONE if actor.violation else ZERO
+    terms[14] = -min(actor.waited / f32(STUCK_SECONDS), ONE) if spec.is_generated else ZERO
