@@ -23,9 +23,7 @@ import torch
 from milemark.base.errors import MilemarkError
 from milemark.learn.inputs import input_fields
 from milemark.scene import Scene
-from milemark.settings.params import convert
-from milemark.settings.presets import Recipe
-from milemark.settings.schema import Settings, recipe_params
+from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
 from milemark.sim.casting import cast_worlds
 from milemark.sim.config import SimConfig, Task
 from milemark.sim.observation import only_read
@@ -48,8 +46,9 @@ def config_of(size: str, task: Task) -> SimConfig:
     """Return the settings of a size on a task, or the `sim` of a policy that a recipe trains."""
     if size in SIZES:
         return SimConfig(task=task, action_repeat=1, on_contact="ignore", **SIZES[size])
-    own = convert(Settings, recipe_params(RECIPES[size]))
-    return only_read(own.sim, input_fields(own.train.network.inputs))
+    values = recipe_values(DRIVING_PRESETS, RECIPES[size])
+    sim = SimConfig(task="route", manoeuvres=values["sim.manoeuvres"])
+    return only_read(sim, input_fields(values["train.network.inputs"]))
 
 
 def load(source: Path) -> list[Scene]:

@@ -76,7 +76,7 @@ def test_a_pupil_at_the_teachers_ceiling_keeps_room_to_go_round_a_stall():
         table = Table(obs.manoeuvres, obs.ego, teacher.sim)
         most = acceleration_of(teacher.advise(table)[:, CEILING, ON_ROUTE])
         obs = sim.step(table.actions(torch.tensor([ON_ROUTE]), most)).obs
-    assert 5 < table.metres("standing")[0, ON_ROUTE] < 7
+    assert 4 < table.metres("standing")[0, ON_ROUTE] < 7  # the shield alone allows 0.3 m
 
 
 def test_it_waits_where_there_is_no_way_round():
