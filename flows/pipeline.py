@@ -1,5 +1,6 @@
 """The pipeline as Prefect flows: a run with a task for each stage in dvc.yaml, a sweep, improve."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,15 @@ from milemark.tracking.publish import mlflow_link
 from milemark.tracking.rounds import Round
 
 WORKSPACE = Path(__file__).resolve().parents[1]
+
+
+def is_no_users_error(record: logging.LogRecord) -> bool:
+    """Keep the traceback of a bug only. Bad input is told by the failed state's message."""
+    return not (record.exc_info and isinstance(record.exc_info[1], MilemarkError))
+
+
+for logger in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
+    logging.getLogger(logger).addFilter(is_no_users_error)
 
 
 def worth_retrying(_task: Any, _run: Any, state: Any) -> bool:
@@ -90,9 +100,20 @@ def pipeline(
     preset: str | None = None,
     force: list[str] | None = None,
 ) -> dict[str, Any]:
-    """Run this workspace, once no other run is at work in it. The parameters are those of
-    `milemark run`; an override is KEY=VALUE. The sources are saved, but the next flow run undoes
-    the overrides and the preset. Returns the run's id and its last stage's metrics."""
+    """Run the stages that are out of date, once no other run is at work in this workspace.
+
+    Args:
+        sources: Log files or folders, also at s3:// or gs://. They are saved in params.yaml.
+            Default: those saved, or the demo.
+        validation: Logs to score on, in place of a share of the sources. They are saved too.
+        overrides: Settings as KEY=VALUE, such as seed=1. The next flow run undoes them.
+        until: The stage to stop after: survey, cache, filter, rollout, train or evaluate.
+        preset: A training recipe: quick, standard, gpu or plain. The next flow run undoes it.
+        force: Stages to do from nothing, even if they are up to date.
+
+    Returns:
+        The run's id, and its last stage's metrics.
+    """
     request = Request(
         sources=sources or (),
         validation=validation or (),
@@ -116,8 +137,15 @@ def run_trial(overrides: list[str]) -> dict[str, Any]:
 def sweep(
     trials: list[list[str]], metric: str = "self_play.success", lowest_first: bool = False
 ) -> list[dict[str, Any]]:
-    """Run each list of overrides on top of params.yaml, and rank the runs. DVC reuses the cache,
-    and whatever else a trial does not change. Settings and outputs are put back afterwards."""
+    """Run each list of overrides on top of params.yaml, and rank the runs.
+
+    DVC reuses whatever a trial does not change. Settings and outputs are put back afterwards.
+
+    Args:
+        trials: A list of KEY=VALUE for each trial, such as [["seed=1"], ["seed=2"]].
+        metric: The metric to rank by, such as log_replay.score, or STAGE.NAME of your own stage.
+        lowest_first: Whether a lower value is better, as for a collision rate or an error.
+    """
     workspace = Workspace.at(WORKSPACE)
     done = [Trial(overrides) for overrides in trials]
     with turn(workspace, queue=True, tell=log_line), put_back(workspace, "prefect", log_line):
@@ -138,8 +166,13 @@ def sweep(
 
 @flow(name="improve")
 def improve(rounds: int = 3) -> list[dict[str, Any]]:
-    """Find the champion's failures, train on them, and promote the result if it is better; for so
-    many rounds, or until nothing is gained. It goes on where a killed one stopped."""
+    """Find the champion's failures, train on them, and promote the result if it is better.
+
+    It goes on where a killed one stopped.
+
+    Args:
+        rounds: The most rounds of search, training and trial. It stops sooner if nothing is gained.
+    """
     from milemark.cli.improving import describe  # these import PyTorch, which takes seconds
     from milemark.runner.improving import Improvement
 

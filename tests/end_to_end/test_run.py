@@ -156,7 +156,7 @@ def test_explain_follows_a_file_a_scene_and_a_track(first_run):
     assert "failed (bad_checksum)" in explain(".milemark/demo/awkward.tfrecord").stdout
     assert "dropped (duplicate)" in explain("synthetic-0000").stdout
     assert "position is nan at step 40" in explain("synthetic-nan").stdout
-    track = explain("synthetic-ego-only/1").stdout
+    track = explain("synthetic-ego-only/1 ").stdout  # as pasted, with a space
     assert "controlled, and a demonstration" in track
     assert "rollout" in track
     assert "no item 'nobody'" in explain("nobody", ok=False).stderr

@@ -1,18 +1,23 @@
 """`milemark up` and its deployments, with the run metadata and MLflow in Postgres."""
 
 import json
+import os
 import signal
 import socket
 from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 import psycopg
 import pytest
 
+from milemark.cli.next_steps import next_steps
+from milemark.runner.history import last_run
 from milemark.runner.request import NewSettings, Request
 from milemark.store.workspace import Workspace
+from milemark.tracking.records import Journal
 from support.browser import open_page
 from support.commands import BIN, TINY, all_ended, command, environment, ledger, milemark, wait_for
 from support.servers import (
@@ -120,10 +125,34 @@ def test_the_link_to_mlflow_leads_a_browser_to_the_counts_the_failures_and_the_r
         page.get_by_role("cell", name="1 bad_checksum").first.wait_for(
             state="attached", timeout=60_000
         )
+        cell = page.get_by_role("cell", name="Success in log replay")
+        assert cell.text_content().endswith("\N{EM SPACE}")  # or the columns run together
         page.screenshot(path=tmp_path / "run.png")
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("report.html").first.wait_for()
         page.screenshot(path=tmp_path / "artifacts.png")
+
+
+def test_a_run_from_the_command_line_links_to_the_port_that_up_serves(team):
+    workspace = Workspace.at(team.folder)
+    with mock.patch.dict(os.environ, team.env):
+        lines = next_steps(last_run(workspace), Journal.all_in(workspace.state)[-1])
+    assert lines[-1].startswith(f"Open MLflow: {team.mlflow}/#/experiments/")
+
+
+def test_each_parameter_has_help_and_a_bad_setting_is_one_message_without_a_traceback(team):
+    for deployment in post(f"{team.api}/deployments/filter"):
+        parameters = deployment["parameter_openapi_schema"]["properties"].values()
+        assert parameters and all(own["description"].endswith(".") for own in parameters)
+    run = trigger(team, "pipeline", overrides=["filter.min_stepz=5"])
+    assert ending(team, run) == "FAILED"
+
+    def told():
+        logs = post(f"{team.api}/logs/filter", {"logs": {"flow_run_id": {"any_": [run]}}})
+        text = "\n".join(line["message"] for line in logs)
+        return text if "Finished in state" in text else None
+
+    assert wait_for(told).count("filter.min_stepz") == 1 and "Traceback" not in told()
 
 
 def last_runs(team, number):
@@ -180,7 +209,7 @@ def test_a_run_waits_its_turn_outlasts_a_restart_of_the_server_and_has_no_earlie
     ((settings, _),) = last_runs(team, 1)
     assert (settings["seed"], settings["evaluate"]["endurance_worlds"]) == (0, 1)
     limits = [found["global_concurrency_limit"] for found in post(f"{team.api}/deployments/filter")]
-    assert limits == [None, None]  # their leases would not outlast the restart
+    assert limits == [None] * 3  # their leases would not outlast the restart
 
 
 def test_a_killed_stage_is_tried_again_and_cancelling_ends_it(team):

@@ -26,7 +26,7 @@ CHAMPION = "models:/milemark-policy@champion"
 def publish_run(workspace, number, rows, held_out=True, agents=120):
     """Record the workspace's outputs as a run of a policy of its own, which drove as `rows` say."""
     params = load_params(workspace.params)
-    params["promote"]["min_agents"] = 1
+    params["promote"]["min_agents"], params["seed"] = 1, number
     journal = Journal.begin(workspace.state, "milemark", Owner(0, 0), params)
     policy = {"outputs/train/policy.safetensors": f"policy{number}"}
     for position, stage in enumerate(("survey", "filter", "train", "evaluate")):
@@ -141,17 +141,50 @@ def with_outcome(own, outcome):
 
 def test_a_run_has_a_name_an_origin_its_data_and_its_scores_first(history):
     _, runs, client = history
-    (run,) = client.search_runs(["1"], f"attributes.run_name like '%({runs[0][0][-6:]})'")
-    assert run.info.run_name.startswith("route on logs/a.tfrecord, seed 0")
-    assert run.data.tags["mlflow.source.name"] == "milemark run in w"
-    assert (
-        run.data.tags["mlflow.note.content"]
-        .replace("\u2003", "")
-        .startswith("| Score | this driver | unshielded | lattice | idm | blind |")
+    first, run = (
+        client.search_runs(["1"], f"attributes.run_name like '{own[-6:]} %'")[0]
+        for own, _ in runs[:2]
     )
+    assert first.info.run_name[7:] == "route on logs/a.tfrecord"
+    assert run.info.run_name[7:] == "seed=2 on logs/a.tfrecord"
+    assert run.data.tags["mlflow.source.name"] == "milemark run in w"
+    note = run.data.tags["mlflow.note.content"].replace("&emsp;", "")
+    assert note.startswith("Changed since the last finished run: `seed: 1 -> 2`.")
+    assert "| Score | this driver | unshielded | lattice | idm | blind |" in note
     assert run.data.metrics["_headline/log_replay.success"] == 0.9
     data = {own.dataset.name for own in client.get_run(run.info.run_id).inputs.dataset_inputs}
     assert data == {"logs/a.tfrecord", "logs/v.tfrecord"}
+
+
+def test_a_version_says_what_it_was_trained_on_and_has_few_hashes(history):
+    version = history[2].get_model_version(MODEL, "2")
+    assert version.description.startswith("Trained on 2 scenes and ")
+    assert "logs/a.tfrecord`, by the run " + history[1][1][0][-6:] in version.description
+    assert version.description.count("Success in log replay") == 1
+    assert (version.tags["train.data"], version.tags["train.scenes"]) == ("logs/a.tfrecord", "2")
+    assert len([tag for tag in version.tags if tag.startswith("hash.")]) == 3
+
+
+def test_a_failed_run_begins_with_its_stages_error_as_plain_text(history):
+    workspace, _, client = history
+    journal = Journal.begin(workspace.state, "milemark", Owner(0, 0), {})
+    error = "No track is left.\n<b>Lower</b> filter.min_steps."
+    journal.save_stage(StageRecord("filter", 2, Status.FAILED, now(), error=error))
+    run = journal.run()
+    run.status, run.ended = Status.FAILED, now()
+    journal.save_run(run)
+    assert publish(workspace.state)
+    (parent,) = client.search_runs(["1"], f"attributes.run_name like '{run.id[-6:]} %'")
+    assert (parent.info.status, parent.data.tags["milemark.error"]) == ("FAILED", error)
+    assert parent.data.tags["mlflow.note.content"].startswith(
+        "**The stage filter failed:**\n\n    No track is left.\n    <b>Lower</b>"
+    )
+
+
+def test_an_id_may_be_pasted_with_a_space(history, tmp_path):
+    run = history[1][0][0]
+    assert f"Run {run} on" in output_of("runs", f"{run} ")
+    assert "as logged" in output_of("render", "convoy/1 ", "-o", tmp_path / "a.svg")
 
 
 def test_scores_rows_lost_ids_and_a_report_that_names_its_run_are_artifacts(history, tmp_path):

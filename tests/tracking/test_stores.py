@@ -13,8 +13,8 @@ from mlflow.store.db.utils import _get_alembic_config
 
 from milemark import MilemarkError
 from milemark.base.files import write_whole
-from milemark.tracking import mlflow_runs
-from milemark.tracking.addresses import own_mlflow_uri
+from milemark.tracking import mlflow_runs, sql
+from milemark.tracking.addresses import database_url, own_mlflow_uri
 from milemark.tracking.publish import check_reachable, open_mlflow, publish
 from milemark.tracking.records import Journal, Owner, StageRecord, Status, now
 from support.commands import query
@@ -113,6 +113,24 @@ def test_a_moved_workspace_keeps_its_versions_and_writes_nothing_to_its_old_plac
         assert mlflow.artifacts.list_artifacts(f"{version.source}/data")
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_moved_workspace_lists_its_own_runs(tmp_path, monkeypatch, is_shared):
+    def record(name):
+        state = tmp_path / name / ".milemark"
+        run = Journal.begin(state, "milemark", Owner(0, 0), {}).run()
+        assert publish(state)
+        return run.id
+
+    if is_shared:
+        monkeypatch.setenv("MILEMARK_DATABASE_URL", f"sqlite:///{tmp_path}/team.db")
+    before, _ = record("a"), record("other")
+    (tmp_path / "a").rename(tmp_path / "b")
+    after, state = record("b"), tmp_path / "b/.milemark"
+    with sql.transaction(database_url(state)) as connection:
+        assert sql.recent_runs(connection, state, 9) == [after, before]
+        assert sql.past_run(connection, f"{before} ").run["id"] == before
+
+
 def test_a_store_of_an_older_mlflow_is_upgraded_with_its_content(state, tmp_path):
     assert train(state, b"one")
     command.downgrade(_get_alembic_config(own_mlflow_uri(state)), "-1")
@@ -147,11 +165,15 @@ def test_a_deleted_experiment_is_restored_by_the_command_given_and_no_run_is_los
     assert [load(state, f"/{n}", tmp_path) for n in (2, 3)] == [b"two", b"three"]
 
 
-def test_a_journal_that_mlflow_rejects_is_kept_and_holds_up_no_other(state, tmp_path, capsys):
+def test_a_journal_that_mlflow_rejects_is_kept_and_holds_up_no_other(
+    state, tmp_path, capsys, monkeypatch
+):
+    def write_stage(log, child, parent, record):
+        if "one" in record.summary.outputs.values():
+            raise mlflow.MlflowException("The server refuses it.")
+
     stuck = record_training(state, b"one")
-    record = stuck.stages()["train"]
-    record.summary.metrics = {"no*such*name": 1.0}
-    stuck.save_stage(record)
+    monkeypatch.setattr(mlflow_runs.MlflowLog, "_write_stage", write_stage)
     assert not train(state, b"two")
     assert str(stuck.folder) in capsys.readouterr().err
     assert load(state, "/2", tmp_path) == b"two"
@@ -165,7 +187,7 @@ def test_a_bug_in_publishing_is_raised_and_holds_up_no_later_run(state, tmp_path
     monkeypatch.setattr(
         mlflow_runs.descriptions,
         "run_name",
-        lambda run: run_name(run) if run.id != buggy else 1 / 0,
+        lambda run, earlier: run_name(run, earlier) if run.id != buggy else 1 / 0,
     )
     with pytest.raises(ZeroDivisionError):
         publish(state)

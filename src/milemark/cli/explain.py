@@ -63,6 +63,8 @@ def explain(view: RunView, name: str) -> list[str]:
     if not any(own.values()):
         own = _find(view, "id", _file_ids(view, name))
     found = [row for rows in own.values() for row in rows]
+    if not found and name != name.strip():  # as when it was pasted
+        return explain(view, name.strip())
     if not found:
         raise MilemarkError(
             f"The last run's ledgers have no item {name!r}. A file goes by its path, a scene by "

@@ -21,9 +21,9 @@ def _scene_named(item: str, source: str | None) -> Scene:
         if next(scenes, None):
             raise MilemarkError(f"{item} holds several scenes. Give an id, and --source {item}.")
         return scene
-    if (family := item.partition("-")[0]) in FAMILIES:
+    if (family := item.strip().partition("-")[0]) in FAMILIES:
         for case in exam_cases([family]):
-            if case.scene.id == item:
+            if case.scene.id == item.strip():
                 return case.scene
     if not (workspace := Workspace(Path.cwd())).exists():
         raise MilemarkError(

@@ -164,8 +164,10 @@ def describe_runs(workspace: Workspace, names: Sequence[str], everyones: bool) -
         raise MilemarkError("Name one run to see it, or two to compare them.")
     catch_up(workspace)
     with sql.transaction(database_url(workspace.state)) as connection:
-        ids = names or recent_runs(connection, None if everyones else str(workspace.root), LISTED)
+        ids = names or recent_runs(connection, None if everyones else workspace.state, LISTED)
         runs = [past_run(connection, name) for name in ids]
+    if not runs:
+        return ["No run is recorded. `milemark run` starts one."]
     if len(names) == 2:
         lines = _moved(workspace, *runs)
     else:

@@ -3,11 +3,10 @@
 import json
 from pathlib import Path
 
-from milemark.base.files import write_whole
 from milemark.runner.runs import RunView
+from milemark.runner.services import served_mlflow
 from milemark.settings.templates import DRIVING, template_of
 from milemark.tracking.addresses import mlflow_command
-from milemark.tracking.descriptions import run_facts, stamped
 from milemark.tracking.publish import mlflow_link
 from milemark.tracking.records import Journal
 from milemark.viz.labels import SEARCH_FILE, SEARCH_FOLDER
@@ -31,21 +30,19 @@ def _found(folder: Path) -> list[str]:
 
 
 def next_steps(view: RunView, journal: Journal) -> list[str]:
-    """Also write the copy of the report that names the run."""
     workspace, lines = view.workspace, []
     done = {name for name, record in view.stages.items() if record and record.has_output}
     if "train" in done:
         lines.append(f"Policy: {workspace.outputs / 'train' / 'policy.safetensors'}")
     lines += filter(None, [journal.promotion()])
     if "evaluate" in done and (page := workspace.outputs / "evaluate" / "report.html").exists():
-        write_whole(
-            workspace.report, stamped(page.read_text("utf-8"), run_facts(view.run)).encode()
-        )
         lines += _found(page.parent / SEARCH_FOLDER)
         lines.append(f"Report: {workspace.report}")
     if "filter" in done and template_of(view.run.params) is DRIVING:
         lines.append("Browse the scenes and the drives: milemark view")
-    command, link = mlflow_command(workspace.state), mlflow_link(journal, LOCAL_UI)
+    served = served_mlflow(workspace)
+    command = served or mlflow_command(workspace.state)
+    link = mlflow_link(journal, served or LOCAL_UI)
     if command.startswith("http"):
         return [*lines, f"Open MLflow: {link or command}"]
     return [*lines, f"Open MLflow: {command}", *([f"  and then this run: {link}"] if link else [])]

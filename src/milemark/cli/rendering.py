@@ -26,6 +26,8 @@ def cached_scene(workspace: Workspace, item: str) -> tuple[Scene, list[int]]:
         return load(item), []
     if parent in ids and agent in (scene := load(parent)).agents.id:
         return scene, scene.agents.index_of([agent]).tolist()
+    if item != item.strip():  # as when it was pasted
+        return cached_scene(workspace, item.strip())
     raise MilemarkError(
         f"The cache has no scene or track {item!r}. `milemark explain` tells of one that could "
         "not be read."
@@ -43,6 +45,8 @@ def source_scene(source: str, item: str) -> tuple[Scene, list[int]]:
             return scene, []
         if scene.id == parent and agent in scene.agents.id:
             return scene, scene.agents.index_of([agent]).tolist()
+    if item != item.strip():
+        return source_scene(source, item.strip())
     raise MilemarkError(f"{source} has no scene or track {item!r}.")
 
 
@@ -78,7 +82,7 @@ def render(
     scene = resample(scene)
     if step is not None and not 0 <= step < scene.steps:
         raise MilemarkError(f"--step is {step}, but the scene's steps are 0 to {scene.steps - 1}.")
-    output = output or Path(re.sub(r"[^\w.-]", "_", item) + ".svg")
+    output = output or Path(re.sub(r"[^\w.-]", "_", item.strip()) + ".svg")
     suffix = output.suffix.lower()
     if suffix not in SUFFIXES:
         raise MilemarkError(f"--output is {output}, but must end in one of {', '.join(SUFFIXES)}.")

@@ -244,6 +244,7 @@ def select(
         out.folder / SELECTION_FILE, pa.table([ids, splits, *judged.columns], schema=SELECTION)
     )
     out.metrics["controlled"] = int(controlled.sum())
+    out.metrics["training_scenes"] = sum(split is not Split.VALIDATION for split in splits)
     return selection
 
 

@@ -27,7 +27,7 @@ def _of_run(workspace: Workspace, name: str, temporary: Path) -> Path:
     from milemark.tracking.publish import open_mlflow
     from milemark.tracking.sql import NoSuchRun, past_run
 
-    maker = name
+    maker = name = name.strip()
     with suppress(NoSuchRun), sql.transaction(database_url(workspace.state)) as connection:
         past = past_run(connection, name)
         if _STAGES_FILE not in past.hashes:

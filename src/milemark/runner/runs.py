@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from milemark.base.errors import MilemarkError, describe_error
+from milemark.base.files import write_whole
 from milemark.base.hashing import file_hash
 from milemark.runner.commands import past_summary
 from milemark.runner.graph import StageSpec, input_hashes, read_graph
@@ -13,6 +14,7 @@ from milemark.runner.processes import is_alive
 from milemark.settings.params import load_params
 from milemark.store.outputs import SUMMARY_FILE, has_output, read_lineage
 from milemark.store.workspace import Workspace
+from milemark.tracking.descriptions import run_facts, stamped
 from milemark.tracking.records import (
     Journal,
     Owner,
@@ -143,7 +145,10 @@ def view_of_outputs(workspace: Workspace) -> RunView:
 
 
 def close_run(workspace: Workspace, journal: Journal, status: Status = Status.FINISHED) -> None:
-    """End a run with `status`, unless a stage failed or never ended, and mark older outputs."""
+    """End a run with `status`, unless a stage failed or never ended, and mark older outputs.
+
+    It also writes the copy of the report that names the run.
+    """
     run = journal.run()
     for record in filter(None, _with_skipped(workspace, run, journal.stages()).values()):
         if record.status is Status.RUNNING:
@@ -153,10 +158,14 @@ def close_run(workspace: Workspace, journal: Journal, status: Status = Status.FI
         journal.save_stage(record)
     if status is not Status.FINISHED:
         put_back_last_policy(workspace)
-    mark_older(workspace, view(workspace, journal).older_stages())
+    closed = view(workspace, journal)
+    mark_older(workspace, closed.older_stages())
     run.status = status
     run.ended = now()
     journal.save_run(run)
+    scored, page = closed.stages.get("evaluate"), workspace.outputs / "evaluate" / "report.html"
+    if scored and scored.has_output and page.exists():
+        write_whole(workspace.report, stamped(page.read_text("utf-8"), run_facts(run)).encode())
 
 
 def close_abandoned(workspace: Workspace) -> bool:

@@ -14,16 +14,21 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from milemark.base.errors import MilemarkError, without_passwords
-from milemark.runner.processes import path_with_our_python
+from milemark.base.state import read_state, write_state
+from milemark.runner.processes import is_alive, path_with_our_python, this_process
 from milemark.runner.reaper import Reaper
 from milemark.store.workspace import Workspace
 from milemark.tracking.addresses import OFFLINE, UI_VARIABLE, mlflow_uri
 from milemark.tracking.publish import check_reachable
+from milemark.tracking.records import Owner
 
 HOST = "127.0.0.1"
 SERVE = "milemark.runner.serve"
 POOL = "milemark"
+_SERVED_FILE = "up.json"
 START_SECONDS = 180
 MAX_RESTARTS = 3  # of each service
 
@@ -46,6 +51,21 @@ def _answers(url: str) -> bool:
     ):
         return True
     return False
+
+
+class _Served(msgspec.Struct):
+    """MLflow's UI, as a `milemark up` serves it."""
+
+    owner: Owner
+    store: str
+    ui: str
+
+
+def served_mlflow(workspace: Workspace) -> str:
+    """Return where a running `milemark up` shows this workspace's MLflow store, or ""."""
+    store = without_passwords(mlflow_uri(workspace.state))
+    served = read_state(workspace.state / _SERVED_FILE, list[_Served])
+    return next((own.ui for own in served if own.store == store and is_alive(own.owner)), "")
 
 
 class Services:
@@ -140,6 +160,7 @@ def up(
         "PATH": path_with_our_python(),
         "PREFECT_API_URL": f"{prefect}/api",
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"{prefect},http://localhost:{prefect_port}",
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",  # a sign-up form covers the page
         "PREFECT_UI_STATIC_DIRECTORY": str(workspace.state / "prefect" / "ui"),
         "MLFLOW_BACKEND_STORE_URI": store,
         UI_VARIABLE: without_passwords(ui),
@@ -161,6 +182,8 @@ def up(
         services.run("deploy", "prefect", "--no-prompt", "deploy", "--all")
         if ui != store:
             services.wait_for(f"{ui}/health")
+        served = _Served(this_process(), without_passwords(store), without_passwords(ui))
+        write_state(workspace.state / _SERVED_FILE, [served])
         program = shlex.quote(str(Path(sys.executable).with_name("prefect")))
         yield (
             services,

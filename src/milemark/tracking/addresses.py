@@ -23,8 +23,12 @@ def _sqlite(path: Path) -> str:
     return f"sqlite:///{quote(str(path))}"
 
 
+def own_database_url(state: Path) -> str:
+    return _sqlite(state / "milemark.db")
+
+
 def database_url(state: Path) -> str:
-    return os.environ.get("MILEMARK_DATABASE_URL") or _sqlite(state / "milemark.db")
+    return os.environ.get("MILEMARK_DATABASE_URL") or own_database_url(state)
 
 
 def own_mlflow_uri(state: Path) -> str:

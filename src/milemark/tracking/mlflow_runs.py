@@ -43,6 +43,8 @@ _ENDINGS = {Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
 _RUN_TAG = "milemark.run"
 _STATUS_TAG = "milemark.status"
 _STAGE_TAG = "milemark.stage"
+_ERROR_TAG = "milemark.error"
+_HASHED = ("scenes", "episodes", "features", "policy.safetensors")  # in the tags of a version
 _LONGEST_VALUE = 5000
 _NOT_IN_NAMES = re.compile(r"[^\w.-]")  # the keys of traces may hold anything
 _COMMANDS = {"milemark": "milemark run", "prefect": "flows/pipeline.py", "dvc": "dvc repro"}
@@ -54,19 +56,31 @@ def _milliseconds(time: datetime) -> int:
     return int(time.timestamp() * 1000)
 
 
-def _description(stages: Mapping[str, StageRecord], promotion: str) -> str:
-    """Return the scores and the funnel in Markdown, for the top of the parent run's page."""
+def _markdown(lines: list[str]) -> str:
+    return "\n".join(lines)[:_LONGEST_VALUE]
+
+
+def _description(
+    run: RunRecord,
+    earlier: Mapping[str, Any] | None,
+    stages: Mapping[str, StageRecord],
+    promotion: str,
+) -> str:
+    """Return why it failed, what changed, the scores and the funnel, for the parent run's page."""
     scored = stages.get("evaluate")
     has_report = scored is not None and scored.status is Status.FINISHED
+    stopped = [record for record in stages.values() if not record.has_output]
     lines = [
-        *descriptions.scores_text(scored.summary.metrics if scored else {}),
+        *(descriptions.error_text(stopped[0]) if stopped else []),
+        *descriptions.changes_text(run, earlier),
         *([promotion, ""] if promotion else []),
+        *descriptions.scores_text(scored.summary.metrics if scored else {}),
         "The report and the scores are under Artifacts. " * has_report
         + "Each stage is a child run. One that did its work lists the ids it lost in `lost.csv`.",
         "",
         *descriptions.funnel_text({name: own.summary.counts for name, own in stages.items()}),
     ]
-    return "\n".join(lines)[:_LONGEST_VALUE]
+    return _markdown(lines)
 
 
 def _dataset(role: str, sources: Sequence[object], digest: str) -> entities.DatasetInput:
@@ -101,8 +115,12 @@ class MlflowLog:
         run: RunRecord,
         stages: Mapping[str, StageRecord],
         made_by: Mapping[str, str],
+        earlier: Mapping[str, Any] | None,
     ) -> tuple[str, dict[str, str]]:
-        """Log what is not there yet. Return the ids of the parent and, by stage, the children."""
+        """Log what is not there yet. Return the ids of the parent and, by stage, the children.
+
+        `earlier` are the settings of the workspace's last finished run, if it has one.
+        """
         query = f"tags.`{_RUN_TAG}` = '{run.id}'"
         known = {
             found.data.tags.get(_STAGE_TAG): found.info
@@ -111,7 +129,8 @@ class MlflowLog:
         tags = {_RUN_TAG: run.id, "milemark.launcher": run.launcher}
         tags["milemark.data"] = "synthetic" if run.is_synthetic else "logs"
         tags |= descriptions.origin_tags(self._workspace, _COMMANDS[run.launcher])
-        parent = known.get(None) or self._create(descriptions.run_name(run), run.started, tags)
+        title = descriptions.run_name(run, earlier)
+        parent = known.get(None) or self._create(title, run.started, tags)
         children = {}
         for name, record in stages.items():
             if record.status is Status.RUNNING and not record.summary.curves:
@@ -135,8 +154,13 @@ class MlflowLog:
             children[name] = child.run_id
         if run.ended and parent.status == "RUNNING":
             with self._ending(parent.run_id, run.status, _milliseconds(run.ended)):
-                note = _description(stages, journal.promotion())
+                note = _description(run, earlier, stages, journal.promotion())
                 self._client.set_tag(parent.run_id, _NOTE_TAG, note)
+                for error in [own.error for own in stages.values() if own.error][:1]:
+                    self._client.set_tag(parent.run_id, _ERROR_TAG, error[:_LONGEST_VALUE])
+                if "train" in children:  # only now are the stages that DVC skipped known
+                    origin = descriptions.trained_on(run, stages)
+                    self.registry.describe_training(children["train"], *origin)
                 seconds = (run.ended - run.started).total_seconds()
                 self._log(parent.run_id, run.ended, {"seconds": seconds}, run.params)
                 self._log_data(parent.run_id, run, stages)
@@ -147,10 +171,10 @@ class MlflowLog:
         tags = {_RUN_TAG: record.id, _STAGE_TAG: "evaluate"}
         tags |= descriptions.origin_tags(self._workspace, "milemark evaluate")
         lines = descriptions.scores_text(record.metrics) + descriptions.funnel_text(record.counts)
-        tags[_NOTE_TAG] = "\n".join(lines)[:_LONGEST_VALUE]
+        tags[_NOTE_TAG] = _markdown(lines)
         driver = record.policy if ":" in record.policy else Path(record.policy).name
         data = descriptions.short_data(record.sources)
-        name = f"evaluate {driver} on {data} ({record.id.rpartition('-')[2]})"
+        name = f"{descriptions.short_id(record.id)} {driver} evaluated on {data}"
         run_id = self._create(name, record.started, tags).run_id
         metrics = {f"evaluate.{name}": value for name, value in record.metrics.items()}
         with self._ending(run_id, Status.FINISHED, _milliseconds(now())):
@@ -165,8 +189,9 @@ class MlflowLog:
             return
         tags = {_RUN_TAG: own.id, _STAGE_TAG: "improve", "milemark.pipeline_run": own.run}
         tags |= descriptions.origin_tags(self._workspace, "milemark improve")
-        tags[_NOTE_TAG] = "\n".join(descriptions.round_text(own))[:_LONGEST_VALUE]
-        name = f"improve, round {own.number} ({own.id.rpartition('-')[2]})"
+        tags[_NOTE_TAG] = _markdown(descriptions.round_text(own))
+        name = f"{descriptions.short_id(own.id)} round {own.number} of improve"
+        name += f": version {own.candidate} is promoted" if own.promoted else ": no promotion"
         run_id = (known[0].info if known else self._create(name, own.started, tags)).run_id
         with self._ending(run_id, Status.FINISHED, _milliseconds(now())):
             self._client.log_artifacts(run_id, str(artifacts))
@@ -211,7 +236,7 @@ class MlflowLog:
         failures = {"sample": msgspec.to_builtins(summary.failures)}
         self._client.log_dict(child, failures, "failures.json")
         if record.error:
-            self._client.set_tag(child, _NOTE_TAG, record.error[:_LONGEST_VALUE])
+            self._client.set_tag(child, _NOTE_TAG, _markdown(descriptions.error_text(record)))
 
     def _log_curves(self, child: str, record: StageRecord) -> None:
         """Log the points that are not there yet."""
@@ -228,7 +253,7 @@ class MlflowLog:
         for file in sorted(folder.glob("[!.]*")):
             if file.suffix == ".safetensors":
                 hashes = record.summary.inputs | record.summary.outputs
-                tags = {hash_tag(path): value for path, value in hashes.items()}
+                tags = {hash_tag(k): value for k, value in hashes.items() if k.endswith(_HASHED)}
                 if run.params.get("train", {}).get("start_from"):
                     tags |= self.registry.parent_tags(file)
                 self.registry.register(child, file, tags | {_RUN_TAG: run.id})

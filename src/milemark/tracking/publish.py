@@ -75,10 +75,12 @@ def _publish(state: Path, journal: Journal) -> None:
     with sql.transaction(database_url(state)) as connection:
         sql.write_run(connection, state.parent, run, stages)
         made_by = sql.makers(connection, run.id)
+        earlier = sql.earlier_settings(connection, state, run)
+    sql.remember_run(state, run.id)
     ran = [record for record in stages.values() if record.status is not Status.UP_TO_DATE]
     if any(record.stage != "survey" or record.error for record in ran):
         with open_mlflow(state) as log:
-            parent, children = log.write_run(journal, run, stages, made_by)
+            parent, children = log.write_run(journal, run, stages, made_by, earlier)
         with sql.transaction(database_url(state)) as connection:
             sql.link_mlflow(connection, run.id, parent, children)
         write_whole(journal.folder / "mlflow_page", log.page(parent).encode())

@@ -16,7 +16,7 @@ from milemark.metrics.rows import AGENTS_FILE
 from milemark.pipeline.config import EvaluateConfig
 from milemark.settings.promotion import PromoteConfig
 from milemark.store.workspace import Workspace
-from milemark.tracking.descriptions import HEADLINES, headlines, scores_text
+from milemark.tracking.descriptions import HEADLINES, TRAINED_ON, headlines, scores_text
 from milemark.tracking.mlflow_library import mlflow
 from milemark.tracking.mlflow_store import MODEL_NAME, is_in_other_workspace, run_file
 from milemark.tracking.promotion import challenge, incomparable, meets_thresholds, misses_threshold
@@ -121,7 +121,18 @@ class Registry:
             self._client.delete_model_version_tag(MODEL_NAME, version, name)
         for name, value in (tags | {_EVALUATION_TAG: run_id}).items():
             self._set_tag(version, name, value)
-        self._client.update_model_version(MODEL_NAME, version, "\n".join(scores_text(metrics)))
+        old = self._client.get_model_version(MODEL_NAME, version).description or ""
+        training = [old.partition("\n")[0], ""] if old.startswith(TRAINED_ON) else []
+        text = "\n".join([*training, *scores_text(metrics)])
+        self._client.update_model_version(MODEL_NAME, version, text)
+
+    def describe_training(self, run_id: str, sentence: str, tags: Mapping[str, str]) -> None:
+        """Say what a version was trained on, if the stage's run `run_id` has registered one."""
+        for found in self._client.search_model_versions(f"run_id = '{run_id}'"):
+            for name, value in tags.items():
+                self._set_tag(found.version, name, value)
+            scores = (found.description or "").removeprefix(sentence).strip()
+            self._client.update_model_version(MODEL_NAME, found.version, f"{sentence}\n\n{scores}")
 
     def _kept_rows(self, champion: str, folder: Path) -> list[Evaluation]:
         """Return the champion's own evaluation and that on a challenger's scenes, if in reach."""

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from milemark.base.errors import MilemarkError, ServiceError
+from milemark.base.state import read_state, write_state
 from milemark.ledger.reasons import Unit
 from milemark.tracking import schema
+from milemark.tracking.addresses import database_url, own_database_url
 from milemark.tracking.records import RunRecord, StageRecord, Status, count_rows
 
 CONNECT_SECONDS = 4
+_OWN_RUNS_FILE, _REMEMBERED = "own_runs.json", 500
 _MIGRATION_LOCK = 0x4D494C45
 
 Fields = Mapping[Any, Any]
@@ -160,17 +163,39 @@ def link_mlflow(
         connection.execute(update.values(mlflow_run_id=child))
 
 
-def recent_runs(connection: sa.Connection, workspace: str | None, limit: int) -> list[str]:
-    """Return the ids of a workspace's runs, or without one of everyone's, the newest first."""
+def remember_run(state: Path, run_id: str) -> None:
+    """Note in a workspace that a run is its own, which still holds once it is moved or copied."""
+    known = read_state(state / _OWN_RUNS_FILE, list[str])
+    if run_id not in known:
+        write_state(state / _OWN_RUNS_FILE, [*known, run_id][-_REMEMBERED:])
+
+
+def _newest_first(state: Path | None, *columns: sa.Column[Any]) -> sa.Select[Any]:
+    """Select a workspace's runs, or without one everyone's. Its own database holds no others."""
     runs = schema.runs.c
-    query = sa.select(runs.id).order_by(runs.started.desc()).limit(limit)
-    return list(
-        connection.scalars(query.where(runs.workspace == workspace) if workspace else query)
-    )
+    query = sa.select(*columns).order_by(runs.started.desc())
+    if state is None or database_url(state) == own_database_url(state):
+        return query
+    remembered = read_state(state / _OWN_RUNS_FILE, list[str])
+    return query.where((runs.workspace == str(state.parent)) | runs.id.in_(remembered))
+
+
+def recent_runs(connection: sa.Connection, state: Path | None, limit: int) -> list[str]:
+    """Return the ids of a workspace's runs, or without one of everyone's, the newest first."""
+    return list(connection.scalars(_newest_first(state, schema.runs.c.id).limit(limit)))
+
+
+def earlier_settings(connection: sa.Connection, state: Path, run: RunRecord) -> Fields | None:
+    """Return the settings of the workspace's last finished run before this one that did work."""
+    runs = schema.runs.c
+    did_work = (runs.status == Status.FINISHED) & runs.mlflow_run_id.is_not(None)
+    query = _newest_first(state, runs.settings).where(did_work, runs.started < run.started)
+    return connection.scalar(query.limit(1))
 
 
 def past_run(connection: sa.Connection, name: str) -> PastRun:
     """Read the run whose id is `name`, or ends in it."""
+    name = name.strip()
     named = sa.select(schema.runs).where(schema.runs.c.id.endswith(name, autoescape=True)).limit(2)
     found = connection.execute(named).mappings().all()
     if not found:
