@@ -69,7 +69,8 @@ def main() -> None:
             {"text": "ab"},
             {"unit": "scene"},
         ):
-            timed(f"page with {more}", lambda more=more: viewer.tracks(query | more))
+            for name in ("first", "next"):
+                timed(f"{name} page with {more}", lambda more=more: viewer.tracks(query | more))
         for name, row in zip(("first drive", "next drive"), page["rows"], strict=False):
             timed(name, lambda row=row: viewer.scene(query | row))
         print(f"{page['total']:,} tracks; {psutil.Process().memory_info().rss / 1e6:,.0f} MB")

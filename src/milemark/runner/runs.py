@@ -14,7 +14,6 @@ from milemark.runner.processes import is_alive
 from milemark.settings.params import load_params
 from milemark.store.outputs import SUMMARY_FILE, has_output, read_lineage
 from milemark.store.workspace import Workspace
-from milemark.tracking.descriptions import run_facts, stamped
 from milemark.tracking.records import (
     Journal,
     Owner,
@@ -165,6 +164,8 @@ def close_run(workspace: Workspace, journal: Journal, status: Status = Status.FI
     journal.save_run(run)
     scored, page = closed.stages.get("evaluate"), workspace.outputs / "evaluate" / "report.html"
     if scored and scored.has_output and page.exists():
+        from milemark.tracking.descriptions import run_facts, stamped  # spares DVC PyArrow's import
+
         write_whole(workspace.report, stamped(page.read_text("utf-8"), run_facts(run)).encode())
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -124,6 +124,7 @@ class TrackTable:
         self.reasons = dict(_counted(ledgers))
         self.tags: dict[str, str] = dict(TAGS)  # with their rules
         self._listing = lru_cache(maxsize=4)(self._find_listing)
+        self._scenes = lru_cache(maxsize=4)(partial(self._rows_of, Unit.SCENE))
         self._items = lru_cache(maxsize=4)(self._find_items)
 
     def tag_by_family(self, cases: Sequence[Mapping[str, Any]]) -> None:
@@ -236,7 +237,7 @@ class TrackTable:
         matches = self._matches(query, listing)
         unit = Unit.SCENE if of_scenes else Unit(query.unit)
         if unit is Unit.SCENE:
-            scenes = self._rows_of(unit, query.reason if of_scenes else "")
+            scenes = self._scenes(query.reason if of_scenes else "")
             scene_of = _places(listing.scenes.dictionary, scenes["id"])
             scene_of = scene_of[listing.scenes.indices.to_numpy()]
             matches &= scene_of >= 0
