@@ -23,8 +23,8 @@ from milemark.scene import Cue, Mission, Scene, Script, Trigger
 from milemark.sim.casting import Playable
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import STEER, Observation, only_read
-from milemark.sim.parity import compare, crossing, known_answer_check
-from milemark.sim.simulator import Simulator
+from milemark.sim.parity import compare, crossing
+from milemark.sim.simulator import Simulator, check_device
 from milemark.sim.spec import SimulatorError, WorldSpec, default_agents
 
 
@@ -86,7 +86,7 @@ def generated_worlds(scenes: Sequence[Scene], traffic: TrafficConfig) -> Iterato
 
 
 def _check_known_answers(device: str) -> str:
-    objection = known_answer_check(device)
+    objection = check_device(device)
     assert not objection, objection
     return "the same"
 
@@ -94,7 +94,7 @@ def _check_known_answers(device: str) -> str:
 def _check_parity(
     worlds: Sequence[Playable], config: SimConfig, device: str, steps: int, **options: object
 ) -> str:
-    parity = compare(worlds, config, device, steps, **options)
+    parity = compare(Simulator, worlds, config, device, steps, **options)
     assert not parity.failures, "; ".join(parity.failures)
     assert parity.informative["ego"], "no row was active"
     assert parity.informative["manoeuvres"] or not config.manoeuvres, "the table was empty"

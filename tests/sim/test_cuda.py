@@ -20,6 +20,7 @@ from milemark.sim.memory.bank import Room
 from milemark.sim.memory.buffers import DeviceArray
 from milemark.sim.memory.pool import Layout
 from milemark.sim.parity import crossing
+from milemark.sim.simulator import choose_device
 from support.real_data import ROOT
 
 pytest.importorskip("numba_cuda")
@@ -108,7 +109,8 @@ def test_an_array_is_passed_as_numbas_own_structure():
 def test_small_worlds_share_a_warp_and_each_team_waits_for_its_own_threads_alone():
     actors = [1, 30, 8, 9, 1, 2, 3]
     rooms = [Room(rows=n, learned=0, actors=n, slots=32, trail=0) for n in actors]
-    teams = warps.teams_of(Layout(rooms, record=False, device=torch.device("cpu")))
+    layout = Layout(rooms, record=False, device=torch.device("cpu"))
+    teams = warps.teams_of(layout.first_actor, layout.device)
     threads_of, masks = defaultdict(list), defaultdict(set)
     for thread in range(warps.thread_count(teams)):
         place, team = warps.world_team_of(teams, thread)
@@ -150,18 +152,18 @@ def test_the_kernels_give_the_cpus_answers_under_the_cuda_simulator():
 
 def test_auto_takes_a_working_gpu_only_where_it_pays_and_cuda_always(monkeypatch):
     monkeypatch.setattr(devices, "_gpu_is_present", lambda: True)
-    monkeypatch.setattr(devices, "_objection", lambda name: "")
-    assert devices.choose_device("auto") == "cuda"
-    assert devices.choose_device("auto", gpu_pays=False) == "cpu"
-    assert devices.choose_device("cuda", gpu_pays=False) == "cuda"
+    monkeypatch.setattr(devices, "_objection", lambda *_: "")
+    assert choose_device("auto") == "cuda"
+    assert choose_device("auto", gpu_pays=False) == "cpu"
+    assert choose_device("cuda", gpu_pays=False) == "cuda"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a usable GPU")
 def test_auto_says_why_a_gpu_cannot_be_used_and_cuda_insists(monkeypatch, capsys):
     monkeypatch.setattr(devices, "_gpu_is_present", lambda: True)
-    assert devices.choose_device("auto") == "cpu"
+    assert choose_device("auto") == "cpu"
     assert "cannot use CUDA" in capsys.readouterr().err
     with pytest.raises(MilemarkError, match="cannot use CUDA"):
-        devices.choose_device("cuda")
+        choose_device("cuda")
     with pytest.raises(MilemarkError, match="auto, cpu, cuda"):
-        devices.choose_device("gpu")
+        choose_device("gpu")

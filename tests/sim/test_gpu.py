@@ -12,8 +12,8 @@ from torch.nn.utils import parameters_to_vector
 from milemark import SimConfig, Simulator
 from milemark.learn.trainer import Trainer
 from milemark.settings.presets import Recipe
-from milemark.sim.backends.devices import choose_device
 from milemark.sim.parity import crossing
+from milemark.sim.simulator import choose_device
 
 pytestmark = [
     pytest.mark.gpu,

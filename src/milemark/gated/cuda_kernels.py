@@ -7,7 +7,7 @@ from milemark.jit.compiler import nonnegative
 from milemark.jit.narrowing import narrowed
 from milemark.jit.teams import ALONE
 from milemark.sim.backends.cuda_kernels import SCALAR, Launches, actor_place, cuda
-from milemark.sim.backends.protocol import Sizes
+from milemark.sim.backends.pass_spec import Sizes
 from milemark.sim.memory.tables import Bank, Pool
 from milemark.sim.observe.passes import for_one_actor
 from milemark.sim.observe.sensors import Sensors

@@ -27,7 +27,7 @@ from milemark.jit.simd import WIDTH, Vec
 from milemark.jit.teams import Team
 from milemark.routes.points import BEND_SPEED, position_at
 from milemark.sim.backends.cpu_passes import for_each_actor
-from milemark.sim.backends.protocol import Pass, Sizes
+from milemark.sim.backends.pass_spec import Pass, Sizes
 from milemark.sim.config import SimConfig
 from milemark.sim.dynamics import REAR_AXLE, steer_action
 from milemark.sim.frames import DT, FAR, clip, seen_from

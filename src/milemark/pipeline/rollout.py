@@ -22,8 +22,8 @@ from milemark.pipeline.traffic_maps import account_maps
 from milemark.routes.builder import Fit
 from milemark.scenarios.traffic import GENERATED
 from milemark.scene import track_id
-from milemark.sim.backends.devices import choose_device
 from milemark.sim.config import SimConfig
+from milemark.sim.simulator import choose_device
 from milemark.store.episodes import EPISODES_FOLDER, EpisodeStore, EpisodeWriter
 from milemark.store.maps import MAPS_FILE, read_maps, write_maps
 from milemark.store.scenes import SceneStore

@@ -19,8 +19,8 @@ from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.evaluation_batch import Driven, drive_batch, drive_stored_batch
 from milemark.pipeline.evaluation_totals import Totals, even_batches, rows_of
 from milemark.scene import Scene
-from milemark.sim.backends.devices import choose_device
 from milemark.sim.config import SimConfig
+from milemark.sim.simulator import choose_device
 
 SCENES_PER_WORKER = 24  # a world of endurance counts as one
 # A GPU takes the place of all workers, and speeds up only the network and the simulator, on

@@ -23,8 +23,8 @@ from milemark.pipeline.held_out import training_groups
 from milemark.pipeline.learned import account_episodes, curves_of, expect_episodes
 from milemark.pipeline.output import Output
 from milemark.scene import Scene
-from milemark.sim.backends.devices import choose_device
 from milemark.sim.config import SimConfig
+from milemark.sim.simulator import choose_device
 from milemark.store.episodes import EpisodeStore
 from milemark.store.maps import read_maps
 from milemark.store.scenes import SceneRef, SceneStore

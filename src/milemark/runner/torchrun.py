@@ -18,7 +18,7 @@ from milemark.runner.graph import read_graph
 from milemark.runner.stage import input_hashes
 from milemark.runner.stage_code import code_as_surveyed, has_surveyed_settings, surveyed_start
 from milemark.settings.params import convert, load_params
-from milemark.sim.backends.devices import choose_device
+from milemark.sim.simulator import choose_device
 from milemark.store.outputs import checked_outputs
 from milemark.store.workspace import Workspace
 

@@ -1,12 +1,10 @@
 """Settings of the simulator. A trained policy carries a copy."""
 
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from milemark.base.config import Section, ranged
-
-if TYPE_CHECKING:
-    from milemark.sim.backends.protocol import Pass
+from milemark.sim.backends.pass_spec import Pass
 
 MAX_DELAY = 20  # ticks
 Task = Literal["goal", "route"]
@@ -65,7 +63,7 @@ class SimConfig(Section):
     prefix = "sim."
 
     # A subclass may name a pass that writes `obs.extra`, and the hazards in place of their own.
-    extension: ClassVar["Pass | None"] = None
+    extension: ClassVar[Pass | None] = None
 
     task: Task = "goal"  # reach the end of the log in time, or follow a route lawfully
     max_partners: int = ranged(8, 0, 512)  # nearest other agents observed; 0 for none

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from milemark.base.arrays import Array
-from milemark.sim.backends.protocol import Backend, Pass
+from milemark.sim.backends.pass_spec import Pass
+from milemark.sim.backends.protocol import Backend
 from milemark.sim.config import OnContact, SimConfig
 from milemark.sim.controllers import EXPERT, IDM
 from milemark.sim.memory.buffers import Buffer, kernel_view

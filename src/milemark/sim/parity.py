@@ -8,6 +8,7 @@ and for any other a field may differ in a small share of the rows in which it sa
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,12 +20,13 @@ from milemark.sim.config import SimConfig
 from milemark.sim.launcher import TrafficPolicy
 from milemark.sim.observation import SEGMENT, Group, Observation, observation_groups
 from milemark.sim.results import StepResult
-from milemark.sim.simulator import Simulator
 
 TOLERANCE = 2e-3  # on observations, actions and rewards, which lie within about +-1
 TIE = 0.02  # metres between distances that count as equal
 TIPPED_SHARE = 0.01
 ACTION_NOISE = 0.05
+
+AnySimulator = Any  # a `Simulator`. Its module imports this one, to check a device that it chooses
 
 
 @dataclass
@@ -136,12 +138,13 @@ def add_step(parity: Parity, config: SimConfig, expected: StepResult, found: Ste
             parity.add(name, ours, _rows_that_differ(ours, theirs))
 
 
-def _driver_actions(sim: Simulator) -> dict[str, Tensor]:
+def _driver_actions(sim: AnySimulator) -> dict[str, Tensor]:
     other = sim.idm_actions() if sim.config.task == "route" else sim.pursuit_actions()
     return {"expert": sim.expert_actions().cpu(), "baseline": other.cpu()}
 
 
 def compare(
+    simulator_class: type[AnySimulator],
     scenes: Sequence[Playable],
     config: SimConfig,
     device: str,
@@ -149,15 +152,15 @@ def compare(
     agents: list[list[int]] | None = None,
     traffic: TrafficPolicy | None = None,
     driver: Callable[[Observation[Tensor]], Tensor] | None = None,
-    prepare: Callable[[Simulator], None] = lambda sim: None,
+    prepare: Callable[[AnySimulator], None] = lambda sim: None,
 ) -> Parity:
     """Step these worlds on the CPU and on a device, by the expert with noise, and compare.
 
     `traffic` and `driver`, whose actions are only compared, must take observations on either.
     `prepare` is first called on both simulators.
     """
-    cpu = Simulator(scenes, config, "cpu", agents=agents, traffic=traffic)
-    other = Simulator(scenes, config, device, agents=agents, traffic=traffic)
+    cpu = simulator_class(scenes, config, "cpu", agents=agents, traffic=traffic)
+    other = simulator_class(scenes, config, device, agents=agents, traffic=traffic)
     prepare(cpu)
     prepare(other)
     random = torch.Generator().manual_seed(0)
@@ -177,10 +180,12 @@ def compare(
     return parity
 
 
-def known_answer_check(device: str) -> str:
+def known_answer_check(simulator_class: type[AnySimulator], device: str) -> str:
     """Return what a device gets wrong in a small scene of each task, or "" if nothing."""
     for config in (SimConfig(traffic="idm"), SimConfig(task="route", traffic="idm")):
-        parity = compare([crossing()], config, device, steps=5, agents=[[0, 1, 2, 3]])
+        parity = compare(
+            simulator_class, [crossing()], config, device, steps=5, agents=[[0, 1, 2, 3]]
+        )
         if parity.failures:
             return f"It does not give the CPU's answers: {parity.failures[0]}."
     return ""

@@ -16,7 +16,7 @@ from milemark.routes.builder import Fit
 from milemark.scene import Scene, track_id
 from milemark.sim import controllers, episodes
 from milemark.sim.actions import ActionReader, all_finite, read_trajectories
-from milemark.sim.backends.devices import choose_device, open_backend
+from milemark.sim.backends.devices import open_backend, resolve_device
 from milemark.sim.casting import Caster, Playable, require_vehicles
 from milemark.sim.config import SimConfig
 from milemark.sim.indices import Worlds, one_world_each, world_indices, world_mask
@@ -26,6 +26,7 @@ from milemark.sim.memory.buffers import kernel_view
 from milemark.sim.memory.packing import Casting, casting_of
 from milemark.sim.memory.pool import Layout, WorldPool
 from milemark.sim.observation import Observation
+from milemark.sim.parity import known_answer_check
 from milemark.sim.perceived import Perceived, perceived_past
 from milemark.sim.plans import plans_as_paths
 from milemark.sim.results import Events, Mileage, StepResult
@@ -549,3 +550,13 @@ class Simulator:
         return SimulatorError(
             f"The {what} of row {row} (track {self.track_ids[row]}) holds NaN or infinity."
         )
+
+
+def check_device(device: str) -> str:
+    """Return what a device gets wrong in some small scenes, or "" if it gives the CPU's answers."""
+    return known_answer_check(Simulator, device)
+
+
+def choose_device(name: str | None = None, *, gpu_pays: bool = True) -> str:
+    """Return `name`, or else MILEMARK_DEVICE. For auto, that is CUDA if it works and `gpu_pays`."""
+    return resolve_device(name, gpu_pays, check_device)

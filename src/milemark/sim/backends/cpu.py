@@ -9,7 +9,8 @@ import torch
 from milemark.base.arrays import Array
 from milemark.jit.sharing import entry_point
 from milemark.sim.backends import cpu_kernels
-from milemark.sim.backends.protocol import Pass, PassScratch, Sizes
+from milemark.sim.backends.pass_spec import Pass, Sizes
+from milemark.sim.backends.protocol import PassScratch
 from milemark.sim.backends.threads import Job, ThreadPool, job_of
 from milemark.sim.memory.pool import Layout, WorldPool
 from milemark.sim.memory.tables import DRIVEN, Rules, Stepping

@@ -8,7 +8,8 @@ import torch
 
 from milemark.base.arrays import Array
 from milemark.sim.backends import cuda_kernels
-from milemark.sim.backends.protocol import Pass, PassScratch, Sizes
+from milemark.sim.backends.pass_spec import Pass, Sizes
+from milemark.sim.backends.protocol import PassScratch
 from milemark.sim.backends.warps import BLOCK_THREADS, SMALL_TEAM, Teams, teams_of, thread_count
 from milemark.sim.memory.buffers import CUDA_IS_SIMULATED
 from milemark.sim.memory.pool import Layout, WorldPool
@@ -85,7 +86,7 @@ class CudaBackend:
 
     def _teams(self, layout: Layout) -> Teams:
         if self._planned is None or self._planned[0] is not layout:
-            self._planned = layout, teams_of(layout)
+            self._planned = layout, teams_of(layout.first_actor, layout.device)
         return self._planned[1]
 
     def _prepare(self, value: object) -> "Argument":

@@ -10,7 +10,7 @@ from milemark.geometry.bodies import BODY_FIELDS
 from milemark.jit.compiler import device_function, f32, nonnegative
 from milemark.jit.narrowing import narrowed
 from milemark.jit.teams import WarpTeam
-from milemark.sim.backends.protocol import Sizes
+from milemark.sim.backends.pass_spec import Sizes
 from milemark.sim.backends.warps import (
     BLOCK_WARPS,
     SMALL_TEAM,

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -55,20 +56,19 @@ def _gpu_is_present() -> bool:
 
 
 @cache
-def _objection(name: str) -> str:
+def _objection(name: str, check: Callable[[str], str]) -> str:
     """Why this CUDA device is not to be used; empty if it gives the CPU's answers."""
-    from milemark.sim.parity import known_answer_check
-
     try:
-        return known_answer_check(name)
+        return check(name)
     except Exception as error:  # drivers and compilers fail in many ways
         return " ".join(str(error).split())[:400] or repr(error)
 
 
-def choose_device(name: str | None = None, *, gpu_pays: bool = True) -> str:
+def resolve_device(name: str | None, gpu_pays: bool, check: Callable[[str], str]) -> str:
     """Return `name`, or else MILEMARK_DEVICE, or else what auto stands for.
 
     That is CUDA where it works and `gpu_pays` for the caller's work, and otherwise the CPU.
+    `check` returns what a CUDA device gets wrong, if anything.
     """
     name = name or os.environ.get("MILEMARK_DEVICE") or "auto"
     if name not in ("auto", "cpu") and not _CUDA.fullmatch(name):
@@ -76,7 +76,7 @@ def choose_device(name: str | None = None, *, gpu_pays: bool = True) -> str:
     if name == "cpu" or (name == "auto" and not (gpu_pays and _gpu_is_present())):
         return "cpu"
     device = "cuda" if name == "auto" else name
-    if not (objection := _objection(device)):
+    if not (objection := _objection(device, check)):
         return device
     if name != "auto":
         raise SimulatorError(f"MILEMARK_DEVICE is {name}, which cannot be used. {objection}")

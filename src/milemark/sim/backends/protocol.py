@@ -1,38 +1,16 @@
 """What the simulator asks of a back end: the CPU or CUDA."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import torch
 
 from milemark.base.arrays import Array
+from milemark.sim.backends.pass_spec import Pass, Sizes
 from milemark.sim.memory.pool import Layout, WorldPool
 from milemark.sim.memory.tables import Rules, Stepping
 from milemark.sim.observation import Observation
 from milemark.sim.observe.sensors import Sensors
 from milemark.sim.results import Feedback
-
-
-class Sizes(NamedTuple):
-    """How many of each thing a back end works on at once, and so needs scratch for."""
-
-    actors: int
-    views: int  # sets of bodies: one for each world, or for each actor if perception is impaired
-    slots: int  # bodies in a view
-
-    def holds(self, needed: "Sizes") -> bool:
-        return all(own >= size for own, size in zip(self, needed, strict=True))
-
-
-class Pass(NamedTuple):
-    """A part of the observation that has kernels of its own. `observe/passes.py` says more."""
-
-    cpu_kernel: Any
-    # As module:name, since importing it needs numba-cuda. From `Sizes`, it lists the kernels to
-    # launch, each with its number of threads.
-    cuda_launches: str
-    make_scratch: Callable[[Sizes, torch.device], Any]
-    values: int = 0  # that it writes to `obs.extra`
 
 
 class PassScratch:

@@ -4,17 +4,15 @@ A world is stepped by a team of threads, which lies within one warp. Most worlds
 one actor, and would leave a warp of their own nearly idle, so several small ones share one.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from milemark.base.arrays import Array
 from milemark.jit.compiler import device_function, nonnegative
 from milemark.jit.teams import WarpTeam
 from milemark.sim.memory.buffers import CUDA_IS_SIMULATED, Buffer
-
-if TYPE_CHECKING:
-    from milemark.sim.memory.pool import Layout
 
 WARP, SMALL_TEAM = (16, 2) if CUDA_IS_SIMULATED else (32, 8)  # threads; each a power of two
 BLOCK_WARPS = 1 if CUDA_IS_SIMULATED else 2
@@ -26,11 +24,14 @@ class Teams(NamedTuple):
     large: int  # the first so many have a warp each, and the others a small team
 
 
-def teams_of(layout: "Layout") -> Teams:
-    """Give a small team to each world whose actors can all have a thread of it."""
-    is_small = np.diff(layout.first_actor) <= SMALL_TEAM
+def teams_of(first_actor: Array, device: torch.device) -> Teams:
+    """Give a small team to each world whose actors can all have a thread of it.
+
+    `first_actor` [W + 1] says where each world's actors begin.
+    """
+    is_small = np.diff(first_actor) <= SMALL_TEAM
     worlds = np.argsort(is_small, kind="stable").astype(np.int32)
-    return Teams(Buffer.of(worlds, layout.device).view, int((~is_small).sum()))
+    return Teams(Buffer.of(worlds, device).view, int((~is_small).sum()))
 
 
 def thread_count(teams: Teams) -> int:

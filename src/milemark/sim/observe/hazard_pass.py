@@ -10,7 +10,7 @@ from milemark.jit.records import dtype_of
 from milemark.jit.simd import Vec
 from milemark.jit.teams import Team
 from milemark.sim.backends.cpu_passes import for_each_actor
-from milemark.sim.backends.protocol import Pass, Sizes
+from milemark.sim.backends.pass_spec import Pass, Sizes
 from milemark.sim.backends.warps import SMALL_TEAM
 from milemark.sim.memory.buffers import Buffer
 from milemark.sim.memory.tables import Actor, Bank, Hazard, Pool

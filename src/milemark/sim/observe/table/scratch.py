@@ -13,7 +13,7 @@ from milemark.base.arrays import Array
 from milemark.geometry.bodies import BODY_FIELDS
 from milemark.jit.compiler import device_function
 from milemark.jit.simd import WIDTH, padded
-from milemark.sim.backends.protocol import Sizes
+from milemark.sim.backends.pass_spec import Sizes
 from milemark.sim.memory.buffers import Buffer
 from milemark.sim.observation import MANOEUVRE, TABLE_ACCELERATIONS, TABLE_OFFSETS
 

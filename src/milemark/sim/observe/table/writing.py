@@ -23,7 +23,7 @@ from milemark.jit.teams import ALONE, Team, barrier, share_of
 from milemark.routes import points
 from milemark.sim import observation
 from milemark.sim.backends.cpu_passes import for_each_world
-from milemark.sim.backends.protocol import Pass
+from milemark.sim.backends.pass_spec import Pass
 from milemark.sim.dynamics import curvature_limit
 from milemark.sim.frames import DT, FAR, Pose, clip, length, pose_of, to_frame
 from milemark.sim.memory import tables
