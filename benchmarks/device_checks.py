@@ -20,7 +20,7 @@ from milemark.learn.policy import Policy
 from milemark.scenarios.config import TrafficConfig
 from milemark.scenarios.traffic import NoTraffic, generate_traffic
 from milemark.scene import Cue, Mission, Scene, Script, Trigger
-from milemark.sim.casting import Playable
+from milemark.sim.agent_selection import Playable
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import STEER, Observation, only_read
 from milemark.sim.parity import compare, crossing

@@ -26,8 +26,8 @@ from milemark.learn.compiling import CannotCompile
 from milemark.scenarios.config import TrafficConfig
 from milemark.scene import Scene
 from milemark.settings.presets import Recipe
+from milemark.sim.agent_selection import cast_worlds
 from milemark.sim.backends.devices import torch_device
-from milemark.sim.casting import cast_worlds
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec, default_agents

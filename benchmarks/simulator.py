@@ -24,7 +24,7 @@ from milemark.base.errors import MilemarkError
 from milemark.learn.inputs import input_fields
 from milemark.scene import Scene
 from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
-from milemark.sim.casting import cast_worlds
+from milemark.sim.agent_selection import cast_worlds
 from milemark.sim.config import SimConfig, Task
 from milemark.sim.observation import only_read
 from milemark.sim.simulator import Simulator

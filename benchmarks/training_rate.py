@@ -20,7 +20,7 @@ from milemark.scene import Scene
 from milemark.settings.params import convert
 from milemark.settings.presets import Recipe
 from milemark.settings.schema import Settings, recipe_params
-from milemark.sim.casting import cast_worlds
+from milemark.sim.agent_selection import cast_worlds
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
 from milemark.store.episodes import EpisodeStore, EpisodeWriter, encode_episodes

@@ -16,7 +16,7 @@ import torch
 
 from benchmarks.simulator import batch_of, load
 from milemark.envs import DrivingParallelEnv, DrivingVectorEnv
-from milemark.sim.casting import cast_worlds
+from milemark.sim.agent_selection import cast_worlds
 from milemark.sim.config import SimConfig, Task
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec

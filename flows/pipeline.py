@@ -14,9 +14,8 @@ from milemark.base.errors import MilemarkError, TransientError
 from milemark.cli.funnel import run_funnel, run_scores
 from milemark.runner.graph import read_graph
 from milemark.runner.launch import Launch, open_run, turn
-from milemark.runner.put_back import put_back
-from milemark.runner.ranking import Trial, ranking
 from milemark.runner.request import Request
+from milemark.runner.sweeps import Trial, put_back, ranking
 from milemark.store.workspace import Workspace
 from milemark.tracking.publish import mlflow_link
 from milemark.tracking.rounds import Round

@@ -11,8 +11,7 @@ from milemark.metrics.braking import braking_pairs
 from milemark.pipeline.fingerprint import code_files
 from milemark.scenarios.demo import logs
 from milemark.scenarios.demo.config import DemoConfig
-from milemark.scenarios.demo.logs import synthetic_scenes, write_demo
-from milemark.scenarios.demo.scenario import encode_scenario
+from milemark.scenarios.demo.logs import encode_scenario, synthetic_scenes, write_demo
 from milemark.scene import AgentKind, Link, MapKind, SignalState, wrap_angle
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator

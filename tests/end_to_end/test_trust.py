@@ -14,10 +14,10 @@ from milemark.pipeline.output import batched
 from milemark.runner.create import create_workspace
 from milemark.runner.dvc_store import DvcStore, dvc
 from milemark.runner.graph import read_graph
-from milemark.runner.history import last_run
 from milemark.runner.launch import launch, open_run
-from milemark.runner.put_back import put_back
 from milemark.runner.request import NewSettings, Request
+from milemark.runner.runs import last_run
+from milemark.runner.sweeps import put_back
 from milemark.settings.params import load_params, save_params
 from milemark.settings.schema import apply_overrides
 from milemark.store.scenes import SceneStore

@@ -13,9 +13,9 @@ import psutil
 import psycopg
 import pytest
 
-from milemark.cli.next_steps import next_steps
-from milemark.runner.history import last_run
+from milemark.cli.funnel import next_steps
 from milemark.runner.request import NewSettings, Request
+from milemark.runner.runs import last_run
 from milemark.store.workspace import Workspace
 from milemark.tracking.records import Journal
 from support.browser import open_page

@@ -9,9 +9,8 @@ from torch.utils.data import DataLoader, default_collate
 
 from milemark import FeatureDataset, MilemarkError
 from milemark.drivers.routes import LoggedRoutes
-from milemark.features.building import Builders
+from milemark.features.building import Builders, Frame
 from milemark.features.config import FeatureConfig
-from milemark.features.frame import Frame
 from milemark.filters.controlled import controlled_agents
 from milemark.pipeline.cache import reading
 from milemark.readers.waymo_scenario import decode

@@ -6,9 +6,9 @@ import torch
 
 from milemark import Simulator
 from milemark.gated.ceilings import CONTACT, LEAD
+from milemark.gated.conflict_zones import ENTERED, NEXT, PRIORITY
 from milemark.gated.layout import CEILING_SLOTS
 from milemark.gated.observation import GatedSimConfig
-from milemark.gated.paths import ENTERED, NEXT, PRIORITY
 from milemark.gated.policy import unpacked
 from milemark.readers.polylines import Polyline
 from milemark.scene import MapKind, SignalState

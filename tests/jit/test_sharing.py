@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from milemark.jit import sharing
+from milemark.jit import cache
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def kernel(tmp_path):
 
 
 def test_a_kernel_that_another_process_compiles_is_waited_for(kernel):
-    waiter = threading.Thread(target=sharing.entry_point, args=(kernel, 1.0))
+    waiter = threading.Thread(target=cache.entry_point, args=(kernel, 1.0))
     waiter.start()
     waiter.join(0.3)
     assert kernel.calls == []
@@ -30,6 +30,6 @@ def test_a_kernel_that_another_process_compiles_is_waited_for(kernel):
 
 
 def test_a_suspended_process_is_not_waited_for_without_end(kernel, monkeypatch):
-    monkeypatch.setattr(sharing, "PATIENCE", 0.1)
-    sharing.entry_point(kernel, 1.0)
+    monkeypatch.setattr(cache, "PATIENCE", 0.1)
+    cache.entry_point(kernel, 1.0)
     assert len(kernel.calls) == 1

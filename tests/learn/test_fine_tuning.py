@@ -10,10 +10,10 @@ import torch
 import milemark
 from milemark.base.errors import SettingError
 from milemark.base.hashing import file_hash
+from milemark.learn.policy_file import TrainingGroups
 from milemark.learn.practice import varied, without_logs
-from milemark.learn.training_groups import TrainingGroups
 from milemark.learn.worlds import Corpus
-from milemark.pipeline.fine_tuning import failed_scenarios, favouring
+from milemark.pipeline.training import failed_scenarios, favouring
 from support import streets
 from support.logs import UNSEEN_LANES, convoy
 from support.protos import write_records

@@ -11,11 +11,11 @@ from milemark import MilemarkError, SimConfig, Simulator, load_policy
 from milemark.learn import muon, ppo, trainer
 from milemark.learn.actor_critic import ActorCritic
 from milemark.learn.config import NetworkConfig, PpoConfig, TrainConfig
-from milemark.learn.dagger import Corrections
 from milemark.learn.inputs import flatten
-from milemark.learn.optimiser import Optimiser
 from milemark.learn.policy import Policy
+from milemark.learn.ppo import Optimiser
 from milemark.learn.rollout import advantages
+from milemark.learn.trainer import Corrections
 from milemark.learn.worlds import Corpus, WorldSampler
 from support.logs import LANES, car, scene, street
 from support.protos import write_records

@@ -13,7 +13,7 @@ import torch
 from milemark import MilemarkError, Simulator
 from milemark.base.errors import TransientError
 from milemark.learn import ranks, trainer
-from milemark.learn.ppo_rounds import PpoRound
+from milemark.learn.ppo import PpoRound
 from milemark.learn.ranks import local_devices
 from milemark.sim.memory import packing
 from support.logs import LANES, street

@@ -13,8 +13,8 @@ from milemark.base.tables import read_table, versioned, write_table
 from milemark.learn.actor_critic import ActorCritic
 from milemark.learn.checkpoints import TrainState, checkpoint_bytes, load_checkpoint
 from milemark.learn.config import NetworkConfig, PpoConfig
-from milemark.learn.optimiser import Optimiser
 from milemark.learn.policy import Policy, save_policy
+from milemark.learn.ppo import Optimiser
 from milemark.sim import dynamics, observation, steering
 from milemark.sim.observe.table import obstacles
 from milemark.store import episodes

@@ -10,8 +10,7 @@ from milemark import SimConfig
 from milemark.learn.config import NetworkConfig, PpoConfig, TrainConfig
 from milemark.learn.env import training_simulator
 from milemark.learn.policy import Policy
-from milemark.learn.supply import WorldSupply
-from milemark.learn.worlds import Corpus
+from milemark.learn.worlds import Corpus, WorldSupply
 from milemark.sim.memory import packing
 from milemark.sim.memory.bank import MapBank
 from milemark.sim.spec import default_agents

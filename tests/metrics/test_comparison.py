@@ -7,7 +7,7 @@ from milemark.base.tables import write_table
 from milemark.cli.main import app
 from milemark.metrics.comparison import Evaluation, compare, differences
 from milemark.metrics.record import Record
-from milemark.runner.ranking import Trial, ranking
+from milemark.runner.sweeps import Trial, ranking
 from support.evaluations import evaluation, failing, trials
 
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from milemark import MilemarkError
-from milemark.pipeline import evaluation_totals, filtering, rollout, scene_memo, scoring
+from milemark.pipeline import filtering, rollout, scene_memo, scoring
 from milemark.pipeline.cache import reading, stage
 from milemark.store.scenes import SceneStore
 from milemark.store.selection import read_selection
@@ -155,7 +155,7 @@ def test_outputs_do_not_depend_on_the_workers_or_on_where_the_logs_live(
         (rollout, "EPISODES_PER_WORKER", 1),
         (rollout, "SCENES_PER_SHARD", 4),
         (scoring, "SCENES_PER_WORKER", 1),
-        (evaluation_totals, "SCENES_PER_TASK", 1),
+        (scoring, "SCENES_PER_TASK", 1),
     ]:
         monkeypatch.setattr(module, name, value)
     moved = shutil.copytree(demo_folder, tmp_path / "données d'été")

@@ -14,7 +14,7 @@ from milemark.metrics import braking, closed_loop, endurance
 from milemark.metrics.record import Record
 from milemark.metrics.rows import read_rows
 from milemark.pipeline import evaluation_batch, scoring
-from milemark.pipeline.evaluation_totals import even_batches
+from milemark.pipeline.scoring import even_batches
 from milemark.scene import AgentKind
 from support.logs import KERBS, LANES, UNSEEN_LANES, car, convoy, scenario, scene
 from support.protos import write_records

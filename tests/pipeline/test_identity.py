@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import milemark
-from milemark.learn.training_groups import TrainingGroups
-from milemark.pipeline.cache.shapes import lane_shapes, track_shapes
+from milemark.learn.policy_file import TrainingGroups
+from milemark.pipeline.cache.identity import lane_shapes, track_shapes
 from milemark.pipeline.held_out import (
     has_seen_roads,
     remembered_keys,

@@ -10,7 +10,7 @@ import torch
 from milemark import MilemarkError, SimConfig, Simulator, evaluate, load_policy
 from milemark.cli.evaluating import Wanted, describe, score_logs
 from milemark.drivers.recording import record_expert
-from milemark.learn.training_groups import TrainingGroups
+from milemark.learn.policy_file import TrainingGroups
 from milemark.ledger.accounting import BalanceError
 from milemark.metrics.endurance_rules import map_of
 from milemark.metrics.record import Record

@@ -7,7 +7,7 @@ import pytest
 from milemark.falsification import proof
 from milemark.features import frames
 from milemark.geometry import log_contacts
-from milemark.pipeline.cache import shapes
+from milemark.pipeline.cache import identity
 from milemark.pipeline.rehearsal import rehearse
 from milemark.runner.compile_ahead import _marker, compiling_ahead
 from milemark.runner.processes import this_process
@@ -64,7 +64,7 @@ def test_one_core_is_left_to_the_stages(journal, monkeypatch):
 
 def test_the_rehearsal_reaches_the_kernels_of_each_stage(monkeypatch):
     names = {
-        shapes: "_track_distances",
+        identity: "_track_distances",
         frames: "look_around",
         log_contacts: "_find",
         proof: "_judge",

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from milemark import MilemarkError
-from milemark.runner.foreign_files import refuse_files_in_folder_outs
+from milemark.runner.outputs import refuse_files_in_folder_outs
 from milemark.store.workspace import Workspace
 
 

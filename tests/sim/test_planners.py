@@ -10,10 +10,9 @@ from milemark.drivers.built_in import BUILT_IN, drive
 from milemark.drivers.features import SimulatedFeatures
 from milemark.drivers.planners import PlannerDriver
 from milemark.features import builders
-from milemark.features.building import Builders
+from milemark.features.building import Builders, Frame
 from milemark.features.config import BUILT_IN as BUILDERS
 from milemark.features.config import TARGETS, FeatureConfig
-from milemark.features.frame import Frame
 from milemark.features.past import past_of
 from milemark.metrics.outcomes import outcomes_of
 from milemark.scene import Signals, SignalState

@@ -1,6 +1,6 @@
 import pytest
 
-from milemark.settings.promotion import PromoteConfig
+from milemark.settings.sections import PromoteConfig
 from milemark.tracking.promotion import challenge, misses_threshold
 from support.evaluations import failing, trials
 

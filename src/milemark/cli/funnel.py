@@ -1,23 +1,29 @@
-"""A run as text: the funnel of counts, the failures and the scores."""
+"""A run as text: the funnel of counts, the failures, the scores, and where to look next."""
 
 import json
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from milemark.base.errors import MilemarkError
-from milemark.runner.older_outputs import older_note
+from milemark.runner.outputs import older_note
 from milemark.runner.runs import RunView
-from milemark.settings.templates import template_of
+from milemark.runner.services import served_mlflow
+from milemark.settings.templates import DRIVING, template_of
+from milemark.tracking.addresses import mlflow_command
 from milemark.tracking.descriptions import listed
-from milemark.tracking.records import Status
+from milemark.tracking.publish import mlflow_link
+from milemark.tracking.records import Journal, Status
 from milemark.viz.labels import (
     FIGURES,
     MODES,
     SCORES_FILE,
+    SEARCH_FILE,
+    SEARCH_FOLDER,
     TRIAL_COLUMNS,
     drivers_of,
     key_figures,
@@ -193,3 +199,40 @@ def run_scores(view: RunView) -> list[str]:
     if not scores["held_out"]:
         caveats.append("not held out")
     return ["", *_SCORE_LINES[template_of(view.run.params).name](scores, caveats)]
+
+
+LOCAL_UI = "http://127.0.0.1:5000"  # where `mlflow ui` listens
+
+
+def _found(folder: Path) -> list[str]:
+    if not (folder / SEARCH_FILE).exists():
+        return []
+    found = json.loads((folder / SEARCH_FILE).read_bytes())
+    whose = " without the shield, and none with it" * found["none_behind_shield"]
+    return [
+        f"A short search found an avoidable crash for {found['failed']} of {found['passed']} "
+        f"agents{whose}.",
+        *(
+            f"  Most often {group['words']}. The report plays them."
+            for group in found["groups"][:1]
+        ),
+    ]
+
+
+def next_steps(view: RunView, journal: Journal) -> list[str]:
+    workspace, lines = view.workspace, []
+    done = {name for name, record in view.stages.items() if record and record.has_output}
+    if "train" in done:
+        lines.append(f"Policy: {workspace.outputs / 'train' / 'policy.safetensors'}")
+    lines += filter(None, [journal.promotion()])
+    if "evaluate" in done and (page := workspace.outputs / "evaluate" / "report.html").exists():
+        lines += _found(page.parent / SEARCH_FOLDER)
+        lines.append(f"Report: {workspace.report}")
+    if "filter" in done and template_of(view.run.params) is DRIVING:
+        lines.append("Browse the scenes and the drives: milemark view")
+    served = served_mlflow(workspace)
+    command = served or mlflow_command(workspace.state)
+    link = mlflow_link(journal, served or LOCAL_UI)
+    if command.startswith("http"):
+        return [*lines, f"Open MLflow: {link or command}"]
+    return [*lines, f"Open MLflow: {command}", *([f"  and then this run: {link}"] if link else [])]

@@ -6,7 +6,7 @@ from typing import Any
 
 from milemark.base.errors import MilemarkError
 from milemark.cli.funnel import funnel, table
-from milemark.runner.history import catch_up
+from milemark.runner.runs import catch_up
 from milemark.settings.params import leaves
 from milemark.settings.templates import template_of
 from milemark.store.workspace import Workspace

@@ -141,8 +141,7 @@ def run(
     ] = None,
 ) -> None:
     """Run the stages that are out of date. Sources and settings are saved in params.yaml."""
-    from milemark.cli.funnel import run_funnel, run_scores
-    from milemark.cli.next_steps import next_steps
+    from milemark.cli.funnel import next_steps, run_funnel, run_scores
     from milemark.runner.launch import launch
     from milemark.runner.request import Request
     from milemark.store.workspace import Workspace
@@ -174,7 +173,7 @@ def run(
 def ledger(as_json: AsJson = False) -> None:
     """Show the funnel of the last run, also of a failed one."""
     from milemark.cli.funnel import run_funnel, run_scores
-    from milemark.runner.history import last_run
+    from milemark.runner.runs import last_run
 
     view = last_run(_workspace())
     if as_json:
@@ -190,7 +189,7 @@ def explain(
 ) -> None:
     """Show what became of one file, scene or track, stage by stage, and why."""
     from milemark.cli.explain import explain
-    from milemark.runner.history import last_run
+    from milemark.runner.runs import last_run
 
     _print(explain(last_run(_workspace()), item))
 

@@ -55,7 +55,7 @@ def _driven(scene: Scene, agents: list[int], policy: str, shield: bool | None) -
     from milemark.cli.scoring import opened_subject
     from milemark.pipeline.pictures import driven_picture
     from milemark.settings.schema import current_settings
-    from milemark.sim.casting import cast_worlds
+    from milemark.sim.agent_selection import cast_worlds
 
     with opened_subject(policy, current_settings([]), [], shield) as subject:
         subject.check_shield()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from milemark.drivers.lattice import Lattice
-from milemark.sim.casting import require_vehicles
+from milemark.sim.agent_selection import require_vehicles
 from milemark.sim.config import SimConfig, Task
 from milemark.sim.observation import Observation
 from milemark.sim.simulator import Simulator

@@ -10,9 +10,8 @@ from torch import Tensor
 from milemark.base.arrays import Array, starts
 from milemark.base.errors import SettingError
 from milemark.drivers.routes import lanes_along, routes_ahead
-from milemark.features.building import Builders
+from milemark.features.building import Builders, Frame
 from milemark.features.config import TARGETS, FeatureConfig
-from milemark.features.frame import Frame
 from milemark.features.frames import Frames, Played, Routes
 from milemark.features.past import Past, past_of
 from milemark.features.tables import SceneTables
@@ -20,7 +19,7 @@ from milemark.geometry.bodies import MOVING
 from milemark.routes import points
 from milemark.sim.rows import Rows
 from milemark.sim.simulator import Simulator
-from milemark.sim.trails import played_scene
+from milemark.sim.trajectories import played_scene
 
 
 def refuse_targets(names: tuple[str, ...]) -> None:

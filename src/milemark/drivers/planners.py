@@ -16,7 +16,7 @@ from milemark.base.stateless import repeats_itself
 from milemark.drivers.features import SimulatedFeatures, refuse_targets
 from milemark.drivers.shield import Shield
 from milemark.features.config import FeatureConfig
-from milemark.sim.actions import ActionReader
+from milemark.sim.arguments import ActionReader
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import Observation, only_read
 from milemark.sim.simulator import Simulator

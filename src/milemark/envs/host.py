@@ -1,20 +1,38 @@
 """What the environments share: their worlds, their rendering, and results as NumPy arrays."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from milemark.base.arrays import Array
 from milemark.scene import TIME_STEP
-from milemark.sim.casting import Playable, cast_worlds
+from milemark.sim.agent_selection import Playable, cast_worlds
 from milemark.sim.config import SimConfig
-from milemark.sim.observation import is_mask
+from milemark.sim.observation import is_mask, observation_shapes
 from milemark.sim.results import StepResult
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import SimulatorError, WorldSpec
+
+
+def observation_space(config: SimConfig) -> spaces.Dict:
+    """Return the space of the groups and masks that are switched on."""
+    return spaces.Dict(
+        {
+            name: spaces.MultiBinary(shape) if is_mask(name) else spaces.Box(-1, 1, shape)
+            for name, shape in observation_shapes(config).items()
+            if math.prod(shape)
+        }
+    )
+
+
+def action_space(config: SimConfig, discrete: bool) -> spaces.Space[Any]:
+    return spaces.Discrete(math.prod(config.action_bins)) if discrete else spaces.Box(-1, 1, (2,))
+
 
 RENDER_MODES = ["rgb_array"]
 SEEDS = 2**32  # of generated traffic

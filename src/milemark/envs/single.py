@@ -8,7 +8,7 @@ import numpy as np
 
 from milemark.envs.host import RENDER_MODES, render_metadata
 from milemark.envs.vector import Arrays, DrivingVectorEnv
-from milemark.sim.casting import Playable
+from milemark.sim.agent_selection import Playable
 from milemark.sim.config import SimConfig
 from milemark.sim.launcher import TrafficPolicy
 from milemark.sim.simulator import Simulator

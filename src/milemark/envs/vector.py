@@ -13,12 +13,13 @@ from milemark.envs.host import (
     RENDER_MODES,
     SEEDS,
     HostResult,
+    action_space,
     driven_worlds,
+    observation_space,
     picture_of,
     render_metadata,
 )
-from milemark.envs.spaces import action_space, observation_space
-from milemark.sim.casting import Playable
+from milemark.sim.agent_selection import Playable
 from milemark.sim.config import SimConfig
 from milemark.sim.launcher import TrafficPolicy
 from milemark.sim.simulator import Simulator

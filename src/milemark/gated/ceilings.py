@@ -7,17 +7,121 @@ learns how far to heed each.
 import math
 
 from milemark.base.arrays import Array
-from milemark.gated.clearance import clear_room
 from milemark.gated.layout import CEILING_SLOTS, Cut, Rooms
-from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32
-from milemark.jit.simd import Vec
+from milemark.geometry import bodies as body
+from milemark.geometry.contact import SAME_LEVEL, Box, box_gap, gap_between
+from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
+from milemark.jit.simd import (
+    Vec,
+    bits_of,
+    load,
+    lowest_bit,
+    maximum,
+    min_of,
+    minimum,
+    where,
+    width,
+)
 from milemark.routes.points import BEND_SPEED
-from milemark.sim.dynamics import acceleration_action, curvature_limit
-from milemark.sim.frames import FAR
+from milemark.sim.dynamics import MAX_BRAKING, REAR_AXLE, acceleration_action, curvature_limit
+from milemark.sim.frames import FAR, LARGEST_TURN, along_arc, to_frame, turn_back
 from milemark.sim.memory.tables import Actor, Hazard
 from milemark.sim.observe.hazards import IN_THE_WAY
 from milemark.sim.tasks import lights
 from milemark.sim.tasks.route import SAME_WAY, can_stop_at_amber, field_at, line_gap
+
+# How far an actor can drive on its present arc before it is in someone's way of stopping. Each
+# other body claims the stretch in which it could come to rest. Whole boxes are compared, so a
+# corner that swings out in a turn counts. The hazards, which measure along the route, miss that.
+
+MARGIN = f32(0.2)  # metres between boxes
+NEARING = f32(0.05)  # metres by which a gap must shrink for each metre driven, to count
+REACTION, ITS_BRAKING = f32(0.3), f32(4.0)  # seconds and m/s2, with which another would stop
+LONGEST_CLAIM = f32(2.0)  # seconds at its present speed
+ITS_MAX_CURVATURE = f32(0.25)  # 1/m
+
+Course = tuple[float, float, float]  # an actor's speed, which is positive, curvature and metres
+
+
+@device_function
+def _claim_of(speed: Vec) -> Vec:
+    """Metres that someone at this speed claims ahead."""
+    return speed * minimum(speed * (HALF / ITS_BRAKING) + REACTION, LONGEST_CLAIM)
+
+
+@device_function
+def driven_on(bodies: Array, b: int, curvature: float, metres: Vec) -> tuple[Vec, Vec, Vec, Vec]:
+    """The pose of body `b` once its rear axle has gone so far on an arc."""
+    turn = minimum(maximum(metres * curvature, -LARGEST_TURN), LARGEST_TURN)
+    ahead, left, turn_cos, turn_sin = along_arc(metres, turn)
+    axle = REAR_AXLE * bodies[body.HALF_LENGTH, b]
+    cos, sin = bodies[body.COS, b], bodies[body.SIN, b]
+    dx, dy = turn_back(ahead + (turn_cos - ONE) * axle, left + turn_sin * axle, cos, -sin)
+    new_cos, new_sin = turn_back(turn_cos, turn_sin, cos, -sin)
+    return dx + bodies[body.X, b], dy + bodies[body.Y, b], new_cos, new_sin
+
+
+@device_function
+def _claimed_box(bodies: Array, b: int, seconds: Vec) -> tuple[Vec, Vec, Box]:
+    """The centre and the box of all that body `b` could cover from so many seconds on."""
+    speed = bodies[body.SPEED, b]
+    braking = minimum(seconds, speed / MAX_BRAKING)
+    least = braking * (speed - braking * (HALF * MAX_BRAKING))
+    most = maximum(least, _claim_of(speed))
+    curvature = bodies[body.YAW_RATE, b] * bodies[body.IS_VEHICLE, b] / max(speed, ONE)
+    curvature = min(max(curvature, -ITS_MAX_CURVATURE), ITS_MAX_CURVATURE)
+    x, y, cos, sin = driven_on(bodies, b, curvature, (least + most) * HALF)
+    half_length = (most - least) * HALF + bodies[body.HALF_LENGTH, b]
+    return x, y, (cos, sin, half_length, bodies[body.HALF_WIDTH, b])
+
+
+@device_function
+def _room_before(
+    iota: Vec, stations: Array, bodies: Array, a: int, b: int, course: Course
+) -> float:
+    """Metres to the last station before body `a` closes in on what `b` claims; or FAR."""
+    speed, curvature, reach = course
+    spacing, room, gap_now = reach * stations[0], FAR, box_gap(bodies, a, b)
+    half_length, half_width = bodies[body.HALF_LENGTH, a], bodies[body.HALF_WIDTH, a]
+    box_now = (bodies[body.COS, a], bodies[body.SIN, a], half_length, half_width)
+    for first in range(0, len(stations), width(iota)):
+        metres = load(iota, stations, (first,)) * reach
+        its_x, its_y, claimed = _claimed_box(bodies, b, metres * (ONE / speed))
+        x, y, cos, sin = driven_on(bodies, a, curvature, metres)
+        gap = gap_between((cos, sin, half_length, half_width), claimed, its_x - x, its_y - y)
+        from_here = gap_between(
+            box_now, claimed, its_x - bodies[body.X, a], its_y - bodies[body.Y, a]
+        )
+        closes_in = (gap < min(MARGIN, gap_now)) & (gap < from_here - metres * NEARING)
+        room = min(room, min_of(where(closes_in, metres - spacing, FAR)))
+    return room
+
+
+@device_function
+def clear_room(
+    iota: Vec, stations: Array, bodies: Array, a: int, slots: int, course: Course
+) -> float:
+    """Metres that body `a` has before the claims of its world's `slots` bodies; or FAR.
+
+    `stations` are the evenly spaced shares of the course's length at which it is tested.
+    """
+    room, reach = FAR, course[2]
+    for first in range(0, slots, width(iota)):
+        dx = load(iota, bodies, (body.X, first)) - bodies[body.X, a]
+        dy = load(iota, bodies, (body.Y, first)) - bodies[body.Y, a]
+        within = _claim_of(load(iota, bodies, (body.SPEED, first)))
+        within = within + load(iota, bodies, (body.RADIUS, first))
+        within = within + (reach + bodies[body.RADIUS, a] + MARGIN)
+        rise = abs(load(iota, bodies, (body.BOTTOM, first)) - bodies[body.BOTTOM, a])
+        near = (dx * dx + dy * dy < within * within) & (rise <= SAME_LEVEL) & (iota + first != a)
+        near = near & (to_frame(bodies, a, dx, dy)[0] > -bodies[body.HALF_LENGTH, a])
+        others = bits_of(near)
+        while others:
+            b = nonnegative(first + nonnegative(lowest_bit(iota, others)))
+            room = min(room, _room_before(iota, stations, bodies, a, b, course))
+            others &= others - 1
+    return room
+
 
 BEND, LIGHT, LEAD, CONTACT, GIVING_WAY, KEEPING_CLEAR = range(len(CEILING_SLOTS))
 HOLDING = f32(-0.15)  # the action that keeps a car at rest, with a margin

@@ -7,21 +7,24 @@ import numpy as np
 import torch
 
 from milemark.base.arrays import Array
-from milemark.gated import ceilings, paths
-from milemark.gated.action_range import observe_action_range
+from milemark.gated import ceilings, conflict_zones
 from milemark.gated.keeping_clear import open_room, room_before_blocker
 from milemark.gated.layout import (
     FIRST_CEILING,
     FIRST_PATH,
     IDM_ACCELERATION,
+    LEAST_PUSH,
+    MOST_LEFT,
+    MOST_PUSH,
+    MOST_RIGHT,
     PATH_SLOTS,
     VALUES,
     Cut,
     Rooms,
 )
-from milemark.gated.way_round import find_way_round
+from milemark.gated.way_round import CREEPING, find_way_round
 from milemark.geometry.bodies import ACCELERATION, HALF_LENGTH
-from milemark.jit.compiler import HALF, ZERO, device_function, f32, kernel, nonnegative
+from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32, kernel, nonnegative
 from milemark.jit.records import dtype_of
 from milemark.jit.simd import WIDTH, Vec
 from milemark.jit.teams import Team
@@ -29,19 +32,46 @@ from milemark.routes.points import BEND_SPEED, position_at
 from milemark.sim.backends.cpu_passes import for_each_actor
 from milemark.sim.backends.pass_spec import Pass, Sizes
 from milemark.sim.config import SimConfig
-from milemark.sim.dynamics import REAR_AXLE, steer_action
+from milemark.sim.dynamics import MAX_BRAKING, REAR_AXLE, acceleration_action, steer_action
 from milemark.sim.frames import DT, FAR, clip, seen_from
 from milemark.sim.memory.buffers import Buffer
 from milemark.sim.memory.tables import Actor, Bank, Hazard, Pool
 from milemark.sim.observation import MARGIN, ROUTE_EGO, STEER, Column, Observation
 from milemark.sim.observe.ego import PER_MARGIN
-from milemark.sim.observe.hazard_groups import observe_hazards, observe_risks
+from milemark.sim.observe.hazard_pass import observe_hazards, observe_risks
 from milemark.sim.observe.hazards import LEAD, hazard_finder, scratch_alone
 from milemark.sim.observe.passes import Viewer
 from milemark.sim.observe.sensors import Sensors
 from milemark.sim.tasks import route as task
 from milemark.sim.tasks.law import LINE_GAP
 from milemark.sim.traffic.idm import idm_acceleration, without_reversing
+
+# The range of each action that a route policy keeps to, which is part of the `ego` group. The
+# simulator does not enforce it. It settles what the logs hold too little of to learn from.
+
+HALF_STEERING = f32(9.0)  # m/s at which a correction of pure pursuit is at most 0.5
+CREEP_SECONDS, CREEP_ACCELERATION = f32(0.6), f32(1.5)  # to reach the creeping speed; m/s2 at most
+
+
+@device_function
+def observe_action_range(
+    actor: Actor, steer: float, light_ceiling: float, ticks: int, ego: Array
+) -> None:
+    """Write the range around the curvature action `steer`, for a step of so many ticks.
+
+    Braking ends at a standstill. For an actor who goes round another, each range is one value.
+    """
+    least_push, most_push = without_reversing(-MAX_BRAKING, actor, ticks), ONE
+    haste = actor.speed / HALF_STEERING
+    most_correction = ONE / (ONE + haste * haste)
+    if actor.memo != ZERO:
+        seconds = max(CREEP_SECONDS, f32(ticks) * DT)
+        wanted = min((CREEPING - actor.speed) / seconds, CREEP_ACCELERATION)
+        least_push = most_push = max(min(acceleration_action(wanted), light_ceiling), least_push)
+        most_correction = ZERO
+    ego[LEAST_PUSH], ego[MOST_PUSH] = least_push, most_push
+    ego[MOST_LEFT], ego[MOST_RIGHT] = clip(most_correction + steer), clip(most_correction - steer)
+
 
 SPEED_MARGIN = ROUTE_EGO.index(Column("speed_margin", MARGIN))
 LOOKAHEAD, LOOKAHEAD_TIME = f32(3.0), f32(0.45)  # metres and seconds, of pure pursuit
@@ -123,11 +153,13 @@ def rules_of(
     observe_hazards(hazards, actor, bodies, obs, me.row)
     observe_risks(risks, obs, me.row)
 
-    placed, lead, priority = sensors.placed[t], hazards[LEAD], cuts[paths.PRIORITY]
-    paths.find_cuts(iota, bank, me.world, me.spec, route, actor, rooms, bodies, a, placed, cuts)
-    before_blocker = room_before_blocker(lead, cuts[paths.ENTERED], bodies)
+    placed, lead, priority = sensors.placed[t], hazards[LEAD], cuts[conflict_zones.PRIORITY]
+    conflict_zones.find_cuts(
+        iota, bank, me.world, me.spec, route, actor, rooms, bodies, a, placed, cuts
+    )
+    before_blocker = room_before_blocker(lead, cuts[conflict_zones.ENTERED], bodies)
     rooms.waiting_room = min(rooms.waiting_room, before_blocker)
-    paths.observe_paths(cuts, actor, bodies, a, out[FIRST_PATH:FIRST_CEILING])
+    conflict_zones.observe_paths(cuts, actor, bodies, a, out[FIRST_PATH:FIRST_CEILING])
 
     phase, seconds = task.light_ahead(bank, me.world, me.spec, actor), sensors.step_seconds
     half_length, ticks = bodies[HALF_LENGTH, a], int(seconds / DT + HALF)

@@ -7,13 +7,63 @@ import torch
 from torch import Tensor
 
 from milemark.gated import layout
-from milemark.gated.emergency_brake import is_emergency, with_emergency_brake
-from milemark.gated.gates import ACTIONS, GatedNetwork
+from milemark.gated.layout import CEILING_SLOTS, COURTESIES
 from milemark.gated.observation import GatedSimConfig
+from milemark.learn.config import NetworkConfig
 from milemark.learn.networks import Network, Shapes
 from milemark.learn.policy import Policy
 from milemark.sim.config import SimConfig
-from milemark.sim.observation import STEER, Group
+from milemark.sim.observation import ACCELERATION, STEER, Group
+from milemark.sim.observe.hazards import LEAD
+
+# The emergency brake of a trained route policy. The logs have no emergencies at motorway speeds,
+# and there the network brakes at only four fifths of what the car can.
+
+HAZARD_ACCELERATION, HAZARD_BRAKING = 7, 13  # columns of `hazards`
+ITS_BRAKING, BRAKING_NEEDED = 3.0, 4.0  # m/s2: of the lead, and so as not to hit it
+
+
+def is_emergency(hazards: Tensor) -> Tensor:
+    """Return [N]: whether to brake fully. It also takes TensorFlow's tensors."""
+    brakes_hard = hazards[:, LEAD, HAZARD_ACCELERATION] < -ITS_BRAKING / ACCELERATION
+    return brakes_hard & (hazards[:, LEAD, HAZARD_BRAKING] > BRAKING_NEEDED / ACCELERATION)
+
+
+def with_emergency_brake(outputs: Tensor, hazards: Tensor) -> Tensor:
+    """Return a network's outputs [N, 2], with full braking in an emergency."""
+    push = torch.where(is_emergency(hazards), -1, outputs[:, 0])
+    return torch.stack([push, outputs[:, 1]], dim=1)
+
+
+ACTIONS = 2
+# Added to a gate's logit. Before anything is learned, the network heeds 95%, and 73% of a courtesy.
+GATE_BIAS, COURTESY_BIAS = 3.0, 1.0
+
+
+class GatedNetwork(Network):
+    """Its body gives the actions, and a gate from 0 to 1 for each ceiling.
+
+    The acceleration is lowered by the largest of: its excess over a ceiling, times that one's gate.
+    A plain network would have to learn each ceiling's value again, and misses it in rare states.
+    """
+
+    gate_bias: Tensor
+
+    def __init__(self, shapes: Shapes, config: NetworkConfig) -> None:
+        super().__init__(shapes, ACTIONS + len(CEILING_SLOTS), config)
+        self._ceilings = self.columns_of("ceilings")
+        biases = [COURTESY_BIAS if name in COURTESIES else GATE_BIAS for name in CEILING_SLOTS]
+        self.register_buffer("gate_bias", torch.tensor(biases))
+
+    def on_normalised(self, inputs: Tensor) -> Tensor:
+        columns = self._ceilings
+        ceilings = torch.addcmul(self.centre[columns], inputs[:, columns], self.scale[columns])
+        outputs = super().on_normalised(inputs)
+        push, steer, logits = outputs[:, :1], outputs[:, 1:ACTIONS], outputs[:, ACTIONS:]
+        heeded = (push - ceilings).relu() * (logits + self.gate_bias).sigmoid()
+        lowered_by = heeded.max(dim=1, keepdim=True).values  # compiled, `amax` has a NaN gradient
+        return torch.cat([push - lowered_by, steer], dim=1)
+
 
 STEERING_SPAN = 0.5  # of the curvature action, for an output of 1
 

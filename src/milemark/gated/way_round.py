@@ -5,7 +5,7 @@ cannot part them, so one has to leave its route for a few metres.
 """
 
 from milemark.base.arrays import Array
-from milemark.gated.clearance import clear_room, driven_on
+from milemark.gated.ceilings import clear_room, driven_on
 from milemark.geometry import bodies as body
 from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32, nonnegative
 from milemark.jit.simd import Vec

@@ -1,17 +1,23 @@
-"""Where compiled kernels are kept.
+"""Where compiled kernels are kept, and how processes share the work of compiling them."""
 
-Numba notices edits to a kernel's own file, but not to the functions and constants that it takes
-from others. So each kernel is cached in a folder named for all the source that it can reach.
-"""
-
+import fcntl
 import os
 import re
 import shutil
 import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+import numba
 
 from milemark.base.hashing import file_hash, value_hash
+
+# Where compiled kernels are kept. Numba notices edits to a kernel's own file, but not to the
+# functions and constants that it takes from others. So each kernel is cached in a folder named for
+# all the source that it can reach.
 
 KEPT_VERSIONS = 4  # of one module's kernels, so that several checkouts can share the cache
 KEPT_SECONDS = 30 * 24 * 3600  # since a folder was last used
@@ -64,3 +70,33 @@ def cache_folder(module: str, source: Path) -> Path | None:
     except (OSError, RuntimeError):  # a read-only home, or none
         return None
     return folder
+
+
+PATIENCE = 120.0  # seconds; the process that holds a lock may have been suspended
+POLL_SECONDS = 0.05
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Hold a lock for the block, unless it cannot be had: it only saves work."""
+    deadline = time.monotonic() + PATIENCE
+    with ExitStack() as stack:
+        with suppress(OSError):  # some network file systems have no locks
+            file = stack.enter_context(path.open("w"))
+            while time.monotonic() < deadline:
+                with suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(POLL_SECONDS)
+        yield
+
+
+def entry_point(kernel: Any, *example: object) -> Callable[..., None]:
+    """Return a kernel's compiled code for arguments of these types.
+
+    If another process is compiling it, this one waits and loads the result from the cache.
+    """
+    folder = kernel.stats.cache_path
+    with _locked(Path(folder, f"{kernel.__name__}.lock")) if folder else ExitStack():
+        compiled: Callable[..., None] = kernel.compile(tuple(map(numba.typeof, example)))
+    return compiled

@@ -16,8 +16,12 @@ from milemark.learn.heads import Fields, Head, RawHead, TableHead
 from milemark.learn.inputs import flatten, input_fields
 from milemark.learn.networks import Network, Shapes
 from milemark.learn.observation_layout import check_inputs, describe_inputs
-from milemark.learn.policy_file import PolicyFile, read_policy_file, write_policy_file
-from milemark.learn.training_groups import TrainingGroups
+from milemark.learn.policy_file import (
+    PolicyFile,
+    TrainingGroups,
+    read_policy_file,
+    write_policy_file,
+)
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import Group, Observation, observation_groups, only_read, shapes_of
 

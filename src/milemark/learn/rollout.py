@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from milemark.learn.actor_critic import ActorCritic
-from milemark.learn.compiling import as_configured
+from milemark.learn.compiling import as_configured, replayed
 from milemark.learn.config import PpoConfig
 from milemark.learn.env import TrainingEnv
-from milemark.learn.graphs import replayed
 from milemark.learn.networks import Network
 from milemark.learn.teaching import ADVICE_ROWS, Teacher
 from milemark.sim.observation import TABLE_SLOTS, is_mask

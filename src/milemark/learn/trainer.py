@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,27 +16,71 @@ from milemark.base.hashing import seed_of
 from milemark.base.progress import Progress
 from milemark.execution.executor import worker_count
 from milemark.learn.actor_critic import ActorCritic
-from milemark.learn.batches import StepBatches
-from milemark.learn.blank_inputs import blank_groups
+from milemark.learn.batches import POOL_VALUES, Batch, Convert, StepBatches
 from milemark.learn.checkpoints import TrainState, checkpoint_bytes, load_checkpoint, restore
-from milemark.learn.cloning import clone, fit, loss_curve, planned_updates
+from milemark.learn.cloning import DrivingObjective, clone, fit, loss_curve, planned_updates
 from milemark.learn.config import TrainConfig
-from milemark.learn.dagger import Corrections
 from milemark.learn.env import TrainingEnv, training_simulator
 from milemark.learn.heads import Fields, TableHead
-from milemark.learn.inputs import Mirror, flatten, input_fields
-from milemark.learn.objectives import DrivingObjective
-from milemark.learn.optimiser import FINE_TUNING_WARM_UP, WARM_UP, Optimiser
+from milemark.learn.inputs import Mirror, blank_groups, flatten, input_fields
 from milemark.learn.policy import Policy
-from milemark.learn.ppo_rounds import PpoRound
+from milemark.learn.ppo import FINE_TUNING_WARM_UP, WARM_UP, Optimiser, PpoRound, Shard
 from milemark.learn.ranks import LocalRanks, Rank, local_devices
-from milemark.learn.shard import Shard
 from milemark.learn.teaching import CHOICE, Teacher
 from milemark.learn.worlds import Corpus, WorldSampler
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.bank import MapBank
+from milemark.sim.simulator import Simulator
 from milemark.store.episodes import EpisodeStore
+
+MAX_DECISIONS = 100  # of an episode; generated traffic would go on for long
+
+
+@torch.no_grad()
+def _corrected_drive(policy: Policy, labelled: Convert, sim: Simulator) -> Batch:
+    """Drive one episode in every world. `Batch.episode` holds each step's world."""
+    obs = sim.reset()
+    world = torch.from_numpy(sim.world).to(sim.device)
+    steps: list[Batch] = []
+    while sim.active.any() and len(steps) < MAX_DECISIONS:
+        rows = (sim.active & sim.has_expert()).nonzero()[:, 0]
+        inputs, outputs = labelled(obs._asdict() | {"action": sim.expert_actions()})
+        steps.append(Batch(inputs[rows], outputs[rows], world[rows]))
+        obs = sim.step(policy(obs)).obs
+    return Batch(*map(torch.cat, zip(*steps, strict=True)))
+
+
+class Corrections:
+    """The corrected steps of all rounds so far, or a random part of them if they are too many."""
+
+    def __init__(self, demonstration_sources: Sequence[str]) -> None:
+        self.sources = list(demonstration_sources)  # the scene of each `Batch.episode`
+        self.steps: Batch | None = None
+
+    def add(
+        self, policy: Policy, labelled: Convert, sim: Simulator, random: torch.Generator
+    ) -> None:
+        """Have the policy drive these worlds, and keep what the expert would have done."""
+        steps = _corrected_drive(policy, labelled, sim)
+        steps.episode.add_(len(self.sources))
+        self.sources += [scene.id for scene in sim.scenes]
+        if self.steps:
+            steps = Batch(*map(torch.cat, zip(self.steps, steps, strict=True)))
+        room = POOL_VALUES // steps.inputs.shape[1]
+        kept = torch.randperm(len(steps.episode), generator=random)[:room]
+        self.steps = Batch(*(column[kept] for column in steps))
+
+    def mixed_with(
+        self, demonstrations: Iterator[Batch], random: torch.Generator
+    ) -> Iterator[Batch]:
+        """Add as many corrections to each batch of demonstrations."""
+        assert self.steps
+        for batch in demonstrations:
+            rows = torch.randint(len(self.steps.episode), (len(batch.episode),), generator=random)
+            extra = (column[rows] for column in self.steps)
+            yield Batch(*map(torch.cat, zip(batch, extra, strict=True)))
+
 
 ROLLOUTS_PER_ROUND = {"goal": 28, "route": 12}  # then new worlds are drawn
 ROUNDS_PER_POOL = 8  # of demonstrations, where they do not all fit in one

@@ -25,8 +25,7 @@ from milemark.drivers.planners import (
 from milemark.drivers.shield import Shield, Shielded, ShieldedDriver
 from milemark.features.config import FeatureConfig
 from milemark.learn.policy import Policy, load_policy
-from milemark.learn.policy_file import read_policy_file
-from milemark.learn.training_groups import TrainingGroups
+from milemark.learn.policy_file import TrainingGroups, read_policy_file
 from milemark.metrics.record import SIM_CONDITIONS
 from milemark.metrics.rows import UNSHIELDED
 from milemark.pipeline.planner_file import SavedPlanner, load_planner

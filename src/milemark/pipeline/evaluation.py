@@ -28,9 +28,8 @@ from milemark.pipeline.baseline_store import (
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.driver_spec import DriverSpec
 from milemark.pipeline.evaluation_batch import Driven
-from milemark.pipeline.evaluation_totals import NO_ENDURANCE, rows_of
 from milemark.pipeline.output import Output
-from milemark.pipeline.scoring import NobodyToDrive, score
+from milemark.pipeline.scoring import NO_ENDURANCE, NobodyToDrive, rows_of, score
 from milemark.store.rollouts import ROLLOUTS, ROLLOUTS_FILE
 from milemark.viz.clips import CLIPS_FILE, clip_writer
 from milemark.viz.labels import MODES, SCORES_FILE, drivers_of, key_figures

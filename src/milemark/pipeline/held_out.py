@@ -17,10 +17,9 @@ import pyarrow.compute as pc
 from milemark.base.arrays import Array
 from milemark.execution.executor import Executor
 from milemark.filters.splits import Split
-from milemark.learn.training_groups import TrainingGroups
-from milemark.pipeline.cache.duplicates import without_suffix
+from milemark.learn.policy_file import TrainingGroups
 from milemark.pipeline.cache.groups import WINDOW, name_keys, stretch_keys
-from milemark.pipeline.cache.shapes import SPAN, lane_shapes, track_shapes
+from milemark.pipeline.cache.identity import SPAN, lane_shapes, track_shapes, without_suffix
 from milemark.pipeline.output import batched
 from milemark.scene import Scene
 from milemark.store.scenes import SceneRef, SceneStore

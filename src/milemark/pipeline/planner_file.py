@@ -18,8 +18,12 @@ from milemark.base.plugins import describe, load_plugin, module_of
 from milemark.base.progress import say
 from milemark.drivers.planners import Planner, features_of, sim_of
 from milemark.features.config import FeatureConfig
-from milemark.learn.policy_file import PolicyFile, read_policy_file, write_policy_file
-from milemark.learn.training_groups import TrainingGroups
+from milemark.learn.policy_file import (
+    PolicyFile,
+    TrainingGroups,
+    read_policy_file,
+    write_policy_file,
+)
 from milemark.sim.config import SimConfig
 
 KIND = "planner"

@@ -1,12 +1,11 @@
 """The stages' work on one tiny scene, done only to compile their kernels."""
 
 from milemark.drivers.routes import LoggedRoutes
-from milemark.features.building import Builders
+from milemark.features.building import Builders, Frame
 from milemark.features.config import FeatureConfig
-from milemark.features.frame import Frame
 from milemark.geometry.log_contacts import log_contacts
 from milemark.pipeline.cache.groups import group_keys
-from milemark.pipeline.cache.shapes import lane_shapes
+from milemark.pipeline.cache.identity import lane_shapes
 from milemark.pipeline.config import EvaluateConfig
 from milemark.pipeline.scoring import evaluate
 from milemark.pipeline.search import search

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import torch
 
+from milemark.base.arrays import Array
 from milemark.base.errors import MilemarkError
 from milemark.base.files import link_or_copy, remove_tree, write_json, write_whole
 from milemark.base.hashing import file_hash, rank_of, value_hash
@@ -22,9 +24,10 @@ from milemark.execution.executor import Executor
 from milemark.falsification.config import SearchConfig
 from milemark.falsification.failures import Failure, groups_of
 from milemark.falsification.families import FAMILIES
-from milemark.falsification.searching import Searched, Searcher
+from milemark.falsification.searching import Found, Searched, Searcher
 from milemark.features.config import FeatureConfig
 from milemark.filters.splits import Split
+from milemark.geometry.bodies import ABSENT, X
 from milemark.ledger.accounting import Contents, Count, Row
 from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.assignments import Assignment, given_assignments
@@ -35,14 +38,70 @@ from milemark.pipeline.evaluation_batch import cast
 from milemark.pipeline.fingerprint import fingerprint
 from milemark.pipeline.output import Output
 from milemark.pipeline.scoring import evaluation_device
-from milemark.pipeline.search_clips import found_clip
 from milemark.readers.scene_files import file_name, write
-from milemark.scene import Scene
+from milemark.routes import points
+from milemark.scene import TIME_STEP, Agents, Scene
 from milemark.sim.config import SimConfig
+from milemark.sim.trajectories import played_scene
 from milemark.store.scenes import SceneStore
 from milemark.store.selection import read_selection
-from milemark.viz.clips import FOUND_FILE, Clip, clip_writer
+from milemark.viz import clips
+from milemark.viz.clips import FOUND_FILE, Clip, Take, clip_data, clip_writer
 from milemark.viz.labels import OUTCOME_WORDS, SEARCH_FILE
+
+AFTER_CONTACT = 30  # ticks of the unedited drive and of the escape that are shown
+ROUTE_AHEAD = 40.0  # metres
+ON_LOG = 0.01  # metres
+
+
+def _moving_as(scene: Scene, states: Array) -> Agents:
+    """Return a scene's agents with everyone's states [A, T, 7]."""
+    return played_scene(scene, states.transpose(1, 2, 0), slice(None)).agents
+
+
+def _take(scene: Scene, name: str, words: str, agents: Agents) -> Take:
+    logged = scene.agents
+    away = np.abs(agents.position - logged.position)[..., :2].max(axis=(1, 2)) > ON_LOG
+    moved = np.flatnonzero(away | (agents.valid != logged.valid).any(axis=1)).tolist()
+    return Take(name, words, agents, moved)
+
+
+def found_clip(searched: Searched, found: Found, start: int) -> Clip:
+    scene, failure, ego = found.scene, found.failure, searched.ego
+    source = searched.scene.agents
+    unedited = found.escape.copy()
+    unedited[ego], unedited[found.other, :, X] = searched.unedited, ABSENT
+    as_logged = _moving_as(scene, unedited)
+    for name in () if failure.is_added else ("position", "heading", "velocity", "valid"):
+        getattr(as_logged, name)[found.other] = getattr(source, name)[found.other]
+    last = int(np.flatnonzero(searched.unedited[:, X] != ABSENT)[-1])
+    end, alarm = min(failure.contact_step + AFTER_CONTACT, last), {"alarm": failure.alarm_step}
+    braking = f"brakes from {failure.escape_step * TIME_STEP:.1f} s, and keeps clear"
+    takes = [
+        _take(scene, "edited", "collision", _moving_as(scene, found.crash))._replace(
+            end=failure.contact_step, fails_at=failure.contact_step, hit=found.other, marks=alarm
+        ),
+        _take(scene, "unedited", "success", as_logged)._replace(end=end),
+        _take(scene, "escape", braking, _moving_as(scene, found.escape))._replace(
+            end=end, marks=alarm | {"escape": failure.escape_step}
+        ),
+    ]
+    line = found.route[:, [points.X, points.Y]]
+    nearest = np.hypot(*(line - searched.unedited[last, :2]).T).argmin()
+    route = line[: nearest + int(ROUTE_AHEAD / points.SPACING)]
+    rules = ", ".join(failure.broken_rules).replace("_", " ")
+    detail = (
+        f"{failure.speed_at_alarm:.1f} m/s at the alarm, {failure.speed_at_contact:.1f} at contact"
+    )
+    return Clip(
+        clips.FOUND,
+        failure.id,
+        failure.group,
+        failure.describe(),
+        f"{detail}; the other: {rules}" if rules else detail,
+        clip_data(scene, ego, takes, start=start, route=route, other=found.other),
+    )
+
 
 VERSION = 1
 SCENARIOS_FOLDER = "scenarios"

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from milemark.base.arrays import Array, starts
-from milemark.readers.wire import Messages, as_float
-from milemark.readers.wire_kernels import FIXED32, VARINT
+from milemark.readers.wire import FIXED32, VARINT, Messages, as_float
 
 BYTES_LIST = 1
 FLOAT_LIST = 2

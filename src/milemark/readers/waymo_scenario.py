@@ -8,8 +8,16 @@ from milemark.readers.clock import on_even_clock, time_step
 from milemark.readers.prediction import with_prediction
 from milemark.readers.problems import MAX_STATES, check_limit, malformed, parsing
 from milemark.readers.units import MPH
-from milemark.readers.wire import Column, Messages, as_double, as_float
-from milemark.readers.wire_kernels import BYTES, FIXED32, FIXED64, VARINT
+from milemark.readers.wire import (
+    BYTES,
+    FIXED32,
+    FIXED64,
+    VARINT,
+    Column,
+    Messages,
+    as_double,
+    as_float,
+)
 from milemark.scene import Link, MapKind, RoadMap, Scene, Signals
 
 FORMAT = "waymo-scenario"

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from lxml import etree
@@ -9,6 +10,8 @@ from lxml import etree
 from milemark.ledger.reasons import Reason
 from milemark.readers.listing import GZIP_ERRORS, HEAD_BYTES, LogFile
 from milemark.readers.problems import MAX_SCENE_BYTES, BadInput, malformed
+from milemark.readers.protocol import Reader
+from milemark.readers.sources import printable
 
 Element = Any  # lxml's
 
@@ -65,3 +68,15 @@ def parse(content: bytes, name: str) -> Element:
 def texts_at(path: str) -> Any:
     """Return a function from an element to the texts at an XPath, found without Python's help."""
     return etree.XPath(f"{path}/text()", smart_strings=False)
+
+
+class XmlMapReader(Reader):
+    root: str  # the name of the format's first element
+
+    def name_key(self, file_name: str) -> str:
+        """A map seldom names itself, so a file with the format's suffix lends it its name."""
+        stem = Path(file_name.removesuffix(".gz")).stem
+        return printable(stem) if self.promises(file_name) else ""
+
+    def recognises(self, log: LogFile) -> bool:
+        return self.promises(log.path.name) or has_root(log, self.root)

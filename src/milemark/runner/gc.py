@@ -12,7 +12,7 @@ from milemark.readers.storage.copies import Copies
 from milemark.runner import runs
 from milemark.runner.create import configure_dvc, git_tracks
 from milemark.runner.dvc_store import dvc
-from milemark.runner.older_outputs import policy_is_older
+from milemark.runner.outputs import policy_is_older
 from milemark.store.outputs import has_output
 from milemark.store.workspace import Workspace
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from milemark.base.errors import MilemarkError
 from milemark.base.hashing import file_hash, tree_hash, value_hash
-from milemark.settings.own_sections import listed_params
 from milemark.settings.params import leaves, parse_yaml
+from milemark.settings.schema import listed_params
 from milemark.store.outputs import read_lineage
 from milemark.store.workspace import Workspace
 

@@ -22,10 +22,9 @@ from milemark.readers.sources import check_exists, is_absent
 from milemark.runner import processes, runs
 from milemark.runner.compile_ahead import compiling_ahead
 from milemark.runner.create import configure_dvc
-from milemark.runner.dvc_repair import purge_damaged, recover_dvc
-from milemark.runner.foreign_files import refuse_sources_in_outputs
+from milemark.runner.dvc_store import purge_damaged, recover_dvc
 from milemark.runner.graph import read_graph, stages_until
-from milemark.runner.output_checks import force_stage, prepare_outputs
+from milemark.runner.outputs import force_stage, prepare_outputs, refuse_sources_in_outputs
 from milemark.runner.pipeline_files import Update, bring_up_to_date
 from milemark.runner.processes import REUSE_VARIABLE
 from milemark.runner.request import NewSettings, Request

@@ -1,5 +1,6 @@
 """A run's life: closing it, and filling in the stages that DVC skipped."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from milemark.base.files import write_whole
 from milemark.base.hashing import file_hash
 from milemark.runner.commands import past_summary
 from milemark.runner.graph import StageSpec, input_hashes, read_graph
-from milemark.runner.older_outputs import mark_older, put_back_last_policy
+from milemark.runner.outputs import mark_older, put_back_last_policy
 from milemark.runner.processes import is_alive
 from milemark.settings.params import load_params
 from milemark.store.outputs import SUMMARY_FILE, has_output, read_lineage
@@ -195,3 +196,24 @@ def failure_message(workspace: Workspace, stage: str, error: object) -> str:
     if stage != "evaluate" and has_output(workspace.outputs / "train"):
         message += "\nThe policy in outputs/train is older: an earlier run made it."
     return message
+
+
+def catch_up(workspace: Workspace) -> None:
+    """Close and publish a run that a bare DVC, or a kill, left open; skipped stages included."""
+    if open_journal(workspace):
+        # A run that holds a lock is alive, and will see to its own records.
+        with suppress(MilemarkError), workspace.lock("run"), workspace.lock("stage"):
+            if close_abandoned(workspace):
+                from milemark.tracking.publish import publish
+
+                publish(workspace.state)
+
+
+def last_run(workspace: Workspace) -> RunView:
+    """Return the last run. Where none is recorded, outputs that were pulled stand in for it."""
+    catch_up(workspace)
+    if journals := Journal.all_in(workspace.state):
+        return view(workspace, journals[-1])
+    if (pulled := view_of_outputs(workspace)).records:
+        return pulled
+    raise MilemarkError(f"Nothing has run in {workspace.root} yet. Start with `milemark run`.")

@@ -24,16 +24,16 @@ from milemark.ledger.accounting import LEDGER_FILE
 from milemark.pipeline.output import Output, Reopen
 from milemark.runner import processes, runs
 from milemark.runner.artifacts import keep_artifacts
-from milemark.runner.dvc_repair import find_damage
+from milemark.runner.dvc_store import find_damage
 from milemark.runner.graph import StageSpec, read_graph
 from milemark.runner.graph import input_hashes as input_hashes
-from milemark.runner.older_outputs import (
+from milemark.runner.outputs import (
     POLICY_STAGE,
     mark_older,
+    prepare_outputs,
     put_back_last_policy,
     remove_output,
 )
-from milemark.runner.output_checks import prepare_outputs
 from milemark.runner.stage_code import code_as_surveyed
 from milemark.settings.params import convert, load_params
 from milemark.settings.schema import checked

@@ -6,22 +6,53 @@ those and of the stage's settings. DVC reads params.yaml again when a stage ends
 settings here it would take an edit made meanwhile as done.
 """
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from milemark.base.code_watch import watching
-from milemark.base.errors import MilemarkError
+from milemark.base.errors import MilemarkError, SettingError
+from milemark.base.files import remove_tree, write_whole
 from milemark.base.hashing import file_hash, value_hash
 from milemark.pipeline.fingerprint import Code, find_code
 from milemark.pipeline.source_facts import facts_kept_in
 from milemark.pipeline.surveyed import read_locations
 from milemark.runner.graph import StageSpec, read_graph
-from milemark.runner.start_policy import keep_start_policy
 from milemark.settings.schema import checked, load_plugins
 from milemark.settings.templates import template_of
 from milemark.store.workspace import Workspace
+
+
+def _source(workspace: Workspace, name: str, folder: Path) -> Path:
+    if name.startswith("models:/"):
+        from milemark.tracking.publish import open_mlflow
+
+        with open_mlflow(workspace.state) as log:
+            return log.registry.fetch(name, folder)
+    file = workspace.root / Path(name).expanduser()
+    if not file.is_file():
+        raise SettingError(
+            f"train.start_from is {name}, which is neither a file nor a name such as "
+            "models:/milemark-policy@champion."
+        )
+    return file
+
+
+def keep_start_policy(workspace: Workspace, params: dict[str, Any]) -> str | None:
+    """Copy the policy that training starts from into the workspace, and return its hash.
+
+    The copy stays as it is while the alias moves, or while training replaces the file.
+    """
+    if not (name := params.get("train", {}).get("start_from")):
+        return None
+    with tempfile.TemporaryDirectory(prefix="milemark-") as temporary:
+        file = _source(workspace, name, Path(temporary))
+        digest, content = file_hash(file), file.read_bytes()
+    remove_tree(workspace.start_policy(digest).parent)
+    write_whole(workspace.start_policy(digest), content)
+    return digest
 
 
 def stage_code(workspace: Workspace, stages: list[str], params: dict[str, Any]) -> dict[str, Code]:

@@ -1,6 +1,7 @@
 """Checking a workspace's settings, and changing them from the command line."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ import msgspec
 from milemark.base.errors import SettingError
 from milemark.base.plugins import load_plugin
 from milemark.readers.storage.urls import Source, parse_source
-from milemark.settings.own_sections import own_sections, unknown_keys
 from milemark.settings.params import (
     assign,
     convert,
@@ -24,6 +24,31 @@ from milemark.settings.sections import CommonSettings
 from milemark.settings.sections import Settings as Settings
 from milemark.settings.templates import DRIVING, Plugin, template_of
 from milemark.store.workspace import Workspace
+
+
+def listed_params(stage: Mapping[str, Any]) -> list[str]:
+    """Return the keys of params.yaml, which may be dotted, that a stage of dvc.yaml lists."""
+    names: list[str] = []
+    for entry in stage.get("params") or []:
+        names += [entry] if isinstance(entry, str) else entry.get("params.yaml") or []
+    return names
+
+
+def unknown_keys(params: Mapping[str, Any]) -> list[str]:
+    """Return the top-level keys that are none of Milemark's settings."""
+    known = {field.name for field in fields(template_of(params).settings)}
+    return [key for key in params if key not in known]
+
+
+def own_sections(params: Mapping[str, Any], graph_file: Path) -> list[str]:
+    """Return those of the unknown keys that a stage in this dvc.yaml lists. The rest are typos."""
+    if not ((unknown := unknown_keys(params)) and graph_file.is_file()):
+        return []
+    document = parse_yaml(graph_file, graph_file)
+    stages = document.get("stages") if isinstance(document, dict) else None
+    bodies = [own.get("do", own) for own in (stages or {}).values() if isinstance(own, dict)]
+    listed = {name.partition(".")[0] for own in bodies for name in listed_params(own)}
+    return [key for key in unknown if key in listed]
 
 
 def checked(params: dict[str, Any], file: Path | str, origin: str = "") -> CommonSettings:

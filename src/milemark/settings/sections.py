@@ -15,10 +15,30 @@ from milemark.pipeline.cache.config import CacheConfig
 from milemark.pipeline.config import EvaluateConfig, RolloutConfig
 from milemark.readers.storage.urls import parse_source
 from milemark.scenarios.demo.config import DemoConfig
-from milemark.settings.improving import ImproveConfig
-from milemark.settings.promotion import PromoteConfig
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import observation_groups
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImproveConfig(Section):
+    prefix = "improve."
+
+    agents: int = ranged(800, 1, 10**6)  # of the training side, searched in each round
+    rollouts: int = ranged(256, 1, 10**6)  # for each agent, there and in the trial
+    trial_agents: int = ranged(200, 1, 10**6)  # of the validation side, searched for the verdict
+    patience: int = ranged(2, 1, 10**6)  # rounds in a row without a promotion, after which it stops
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromoteConfig(Section):
+    """The scores are those of log replay."""
+
+    prefix = "promote."
+
+    min_agents: int = ranged(100, 1, 10**12)  # scored, and shared with the champion's evaluation
+    min_success: float = ranged(0.8, 0, 1)
+    max_at_fault_collision: float = ranged(0.05, 0, 1)
+
 
 VERSION = 2  # of params.yaml
 

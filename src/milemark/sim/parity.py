@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from milemark.scene import TIME_STEP, Agents, MapKind, RoadMap, Scene, Signals, SignalState
-from milemark.sim.casting import Playable
+from milemark.sim.agent_selection import Playable
 from milemark.sim.config import SimConfig
 from milemark.sim.launcher import TrafficPolicy
 from milemark.sim.observation import SEGMENT, Group, Observation, observation_groups

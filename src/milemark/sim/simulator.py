@@ -15,11 +15,18 @@ from milemark.geometry import bodies
 from milemark.routes.builder import Fit
 from milemark.scene import Scene, track_id
 from milemark.sim import controllers, episodes
-from milemark.sim.actions import ActionReader, all_finite, read_trajectories
+from milemark.sim.agent_selection import Caster, Playable, require_vehicles
+from milemark.sim.arguments import (
+    ActionReader,
+    Worlds,
+    all_finite,
+    one_world_each,
+    read_trajectories,
+    world_indices,
+    world_mask,
+)
 from milemark.sim.backends.devices import open_backend, resolve_device
-from milemark.sim.casting import Caster, Playable, require_vehicles
 from milemark.sim.config import SimConfig
-from milemark.sim.indices import Worlds, one_world_each, world_indices, world_mask
 from milemark.sim.launcher import Launcher, TrafficPolicy
 from milemark.sim.memory.bank import MapBank
 from milemark.sim.memory.buffers import kernel_view
@@ -27,13 +34,14 @@ from milemark.sim.memory.packing import Casting, casting_of
 from milemark.sim.memory.pool import Layout, WorldPool
 from milemark.sim.observation import Observation
 from milemark.sim.parity import known_answer_check
-from milemark.sim.perceived import Perceived, perceived_past
 from milemark.sim.plans import plans_as_paths
 from milemark.sim.results import Events, Mileage, StepResult
 from milemark.sim.rows import Rows, follow_plans, rows_of
 from milemark.sim.spec import SimulatorError, WorldSpec
-from milemark.sim.trails import (
+from milemark.sim.trajectories import (
+    Perceived,
     Trails,
+    perceived_past,
     played_scene,
     played_ticks,
     recent_ticks,

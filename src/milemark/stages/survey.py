@@ -5,7 +5,7 @@ from pathlib import Path
 
 from milemark.pipeline.survey import release_if_cached, reopen, repeat_survey, survey
 from milemark.runner.demo_logs import demo_logs
-from milemark.runner.foreign_files import refuse_sources_in_outputs
+from milemark.runner.outputs import refuse_sources_in_outputs
 from milemark.runner.processes import REUSE_VARIABLE
 from milemark.runner.stage import StageRun, run_stage
 from milemark.runner.stage_code import add_surroundings, write_fingerprints

@@ -10,8 +10,7 @@ import numpy as np
 from milemark.base.arrays import Array, starts
 from milemark.jit.compiler import compiled, device_function, kernel
 from milemark.readers.tf_features import BYTES_LIST, FLOAT_LIST, INT64_LIST
-from milemark.readers.wire import as_float
-from milemark.readers.wire_kernels import BAD, BYTES, FIXED32, VARINT, next_field, next_value
+from milemark.readers.wire import BAD, BYTES, FIXED32, VARINT, as_float, next_field, next_value
 from milemark.traces.schema import Shapes
 from milemark.traces.step_counts import MAX_LISTS
 

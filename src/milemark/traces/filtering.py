@@ -1,7 +1,10 @@
 """Filter: infer the schema, apply the rules to each episode, and assign splits."""
 
+import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,24 +12,102 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from milemark.base.arrays import Array
+from milemark.base.arrays import Array, owners, starts
 from milemark.base.errors import MilemarkError
 from milemark.base.files import write_json
 from milemark.base.tables import write_table
-from milemark.filters.splits import Split
-from milemark.filters.verdict import Loss, first_losses, survivors
+from milemark.filters.splits import Split, assign_splits
+from milemark.filters.verdict import Loss, Verdict, first_losses, survivors
 from milemark.ledger.accounting import Contents, kept_rows, total_children
 from milemark.ledger.reasons import Reason, Unit
 from milemark.pipeline.output import Output
-from milemark.store.episodes import EpisodeStore
+from milemark.store.episodes import Episodes, EpisodeStore
 from milemark.store.selection import SELECTION_FILE
 from milemark.store.traces import SELECTION, read_index, read_selection
-from milemark.traces import rules
 from milemark.traces.config import TraceFilterConfig, TraceKeys
-from milemark.traces.groups import group_keys, split_by_share
 from milemark.traces.inference import describe_schema, infer_schema, usual_shapes
 from milemark.traces.rows import episode_row
-from milemark.traces.schema import TraceSchema
+from milemark.traces.schema import Shapes, TraceSchema
+
+# Split groups of traces: episodes with the same inputs and actions, which stay on one side. They
+# are told by value. The bytes of two such records may differ, in the order of their keys, in their
+# context or in their rewards.
+
+
+def group_keys(shard: Episodes, schema: TraceSchema) -> Array:
+    """Return int64 [episodes]: a hash of each one's inputs and actions."""
+    columns = [shard.columns[key] for key in (*schema.inputs, schema.action)]
+    words = [column.reshape(len(column), -1).view(np.uint32) for column in columns]
+    table = np.concatenate(words, axis=1)
+    digests = [
+        hashlib.sha256(table[first:stop].data).digest()[:8]
+        for first, stop in pairwise(starts(shard.steps).tolist())
+    ]
+    return np.frombuffer(b"".join(digests), "<i8")
+
+
+def split_by_share(groups: Array, record_hashes: list[str], validation_share: float) -> list[Split]:
+    """Return each episode's side. A group's name, which decides it, is its lowest record hash."""
+    keys = groups.tolist()
+    name_of: dict[int, str] = {}
+    for key, record_hash in zip(keys, record_hashes, strict=True):
+        name_of[key] = min(record_hash, name_of.get(key, record_hash))
+    names = set(name_of.values())
+    split_of = assign_splits(names, names, names, validation_share)
+    return [split_of[name_of[key]] for key in keys]
+
+
+MAX_CLASSES = 4096
+
+
+def by_length(index: pa.Table, min_steps: int) -> list[Verdict]:
+    """Judge the rows of the cache's index, which needs no shard."""
+    steps = index["steps"].to_numpy()
+    ragged = index["ragged"]
+    return [
+        Verdict(steps > 0, Reason.EMPTY_RECORD, lambda _: "it has no steps"),
+        Verdict(pc.equal(ragged, "").to_numpy(), Reason.RAGGED, lambda row: ragged[row].as_py()),
+        Verdict(
+            steps >= min_steps,
+            Reason.TOO_SHORT,
+            lambda row: f"it has {steps[row]} steps and filter.min_steps is {min_steps}",
+        ),
+    ]
+
+
+def missing_key(signature: Shapes, needed: Shapes) -> Loss | None:
+    """Return why the episodes of a shard with this signature do not fit, if they do not."""
+    for key, shape in needed.items():
+        if key not in signature:
+            return Loss(Reason.MISSING_KEY, f"it lacks {key}")
+        if tuple(signature[key]) != shape:
+            return Loss(Reason.MISSING_KEY, f"its {key} is {signature[key]}, not {list(shape)}")
+    return None
+
+
+def by_value(shard: Episodes, schema: TraceSchema) -> Iterator[Verdict]:
+    """Judge the rewards and actions of a shard's episodes."""
+    episode_of = owners(starts(shard.steps))
+    action = shard.columns[schema.action]
+
+    def verdict(good: Array, reason: Reason, detail: str) -> Verdict:
+        is_bad_step = ~good.reshape(len(episode_of), -1).all(axis=1)
+        bad = np.bincount(episode_of[is_bad_step], minlength=len(shard.ids))
+        return Verdict(bad == 0, reason, lambda episode: f"{detail} in {bad[episode]} of its steps")
+
+    if schema.reward:
+        finite = np.isfinite(shard.columns[schema.reward])
+        yield verdict(finite, Reason.NON_FINITE_REWARD, f"{schema.reward} is not finite")
+    if not schema.is_discrete:
+        yield verdict(np.isfinite(action), Reason.BAD_ACTION, f"{schema.action} is not finite")
+        return
+    last_class = (schema.classes or MAX_CLASSES) - 1
+    in_range = (action >= 0) & (action <= last_class)
+    yield verdict(in_range, Reason.BAD_ACTION, f"{schema.action} is outside 0 to {last_class}")
+    if schema.mask:
+        allowed = shard.columns[schema.mask][np.arange(len(action)), action.clip(0, last_class)]
+        yield verdict(allowed != 0, Reason.BAD_ACTION, f"{schema.mask} forbids the action")
+
 
 SCHEMA_FILE = "schema.json"
 
@@ -55,12 +136,12 @@ def _judge_content(
     bounds = np.searchsorted(shard_of[order], np.arange(len(signatures) + 1))
     for number, signature in enumerate(signatures):
         rows = order[bounds[number] : bounds[number + 1]]
-        if misfit := rules.missing_key(signature, needed):
+        if misfit := missing_key(signature, needed):
             losses |= dict.fromkeys(rows[alive[rows]].tolist(), misfit)
             continue
         shard = store.shard(number, needed)
         groups[rows] = group_keys(shard, schema)
-        found = first_losses(rules.by_value(shard, schema), alive[rows])
+        found = first_losses(by_value(shard, schema), alive[rows])
         losses |= {int(rows[episode]): loss for episode, loss in found.items()}
         if schema.is_discrete:
             kept_steps = np.repeat(survivors(found, len(rows)) & alive[rows], shard.steps)
@@ -139,7 +220,7 @@ def select(
     is_validation = index["validation"].to_numpy()
     out.curves["episodes_by_length"] = _length_histogram(steps)
 
-    losses = first_losses(rules.by_length(index, config.min_steps), np.ones(len(index), bool))
+    losses = first_losses(by_length(index, config.min_steps), np.ones(len(index), bool))
     groups = np.zeros(len(index), np.int64)
     alive = survivors(losses, len(index))
     if alive.any():

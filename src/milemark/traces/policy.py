@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from milemark.learn.batches import Batch
+from milemark.learn.cloning import MIN_SCALE
 from milemark.learn.config import MlpConfig, NetworkConfig
 from milemark.learn.heads import HUBER_WIDTH
 from milemark.learn.networks import Network
-from milemark.learn.objectives import MIN_SCALE
 from milemark.learn.policy import BasePolicy
 from milemark.traces.schema import TraceSchema
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from milemark.base.arrays import Array, starts
 from milemark.jit.compiler import device_function, kernel
-from milemark.readers.wire_kernels import BAD, BYTES, next_field
+from milemark.readers.wire import BAD, BYTES, next_field
 
 MAX_LISTS = 4096  # in a record; one with more is malformed
 _FEATURE_LISTS = 2 << 3 | BYTES  # the tags of the fields on the way to a step

@@ -12,7 +12,7 @@ from milemark.learn.checkpoints import TrainState
 from milemark.learn.cloning import clone, loss_curve, planned_updates
 from milemark.learn.networks import Network
 from milemark.learn.policy import POLICY_FILE, save_policy
-from milemark.learn.training_groups import TrainingGroups
+from milemark.learn.policy_file import TrainingGroups
 from milemark.ledger.reasons import Reason
 from milemark.pipeline.learned import account_episodes, expect_episodes
 from milemark.pipeline.output import Output

@@ -17,7 +17,7 @@ from milemark.base.progress import say
 from milemark.metrics.rows import AGENTS_FILE
 from milemark.pipeline.config import EvaluateConfig
 from milemark.settings.params import convert, leaves
-from milemark.settings.promotion import PromoteConfig
+from milemark.settings.sections import PromoteConfig
 from milemark.tracking import descriptions
 from milemark.tracking.addresses import mlflow_uri, own_mlflow_uri
 from milemark.tracking.mlflow_library import entities, mlflow

@@ -6,7 +6,7 @@ from typing import Any
 from milemark.base.errors import MilemarkError
 from milemark.metrics.comparison import Evaluation, clearly_worse, compare
 from milemark.metrics.rows import LOG_REPLAY
-from milemark.settings.promotion import PromoteConfig
+from milemark.settings.sections import PromoteConfig
 
 _GUARDED = ("success", "at_fault_collision")
 

@@ -14,7 +14,7 @@ from milemark.metrics.comparison import Evaluation
 from milemark.metrics.record import Record, check_conditions, sim_conditions, unlike_conditions
 from milemark.metrics.rows import AGENTS_FILE
 from milemark.pipeline.config import EvaluateConfig
-from milemark.settings.promotion import PromoteConfig
+from milemark.settings.sections import PromoteConfig
 from milemark.store.workspace import Workspace
 from milemark.tracking.descriptions import HEADLINES, TRAINED_ON, headlines, scores_text
 from milemark.tracking.mlflow_library import mlflow

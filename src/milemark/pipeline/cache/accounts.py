@@ -9,9 +9,9 @@ from milemark.features.config import FeatureConfig
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason, Unit
 from milemark.ledger.validity import Validity, merge
-from milemark.pipeline.cache.duplicates import DedupResult
 from milemark.pipeline.cache.facts import SceneFacts
 from milemark.pipeline.cache.featurising import FULL_MAP_REACH, FeatureResult
+from milemark.pipeline.cache.identity import DedupResult
 from milemark.pipeline.cache.plan import Log
 from milemark.pipeline.cache.reading import CachedScene, FileResult, ReadFailure
 from milemark.pipeline.output import Output

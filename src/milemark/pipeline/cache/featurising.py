@@ -14,9 +14,8 @@ from milemark.base.shards import Place, ShardWriter, is_sound, read_blobs
 from milemark.drivers.routes import LoggedRoutes
 from milemark.execution.executor import Executor
 from milemark.features.builders import Arrays
-from milemark.features.building import Builders, FeatureError
+from milemark.features.building import Builders, FeatureError, Frame
 from milemark.features.config import BUILT_IN, FeatureConfig
-from milemark.features.frame import Frame
 from milemark.filters.controlled import not_controlled
 from milemark.filters.extra_tracks import extra_tracks
 from milemark.ledger.validity import Validity, measure, merge

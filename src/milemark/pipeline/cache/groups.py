@@ -14,8 +14,13 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.base.hashing import seed_of
 from milemark.jit.compiler import compiled
-from milemark.pipeline.cache.duplicates import without_suffix
-from milemark.pipeline.cache.shapes import MIN_MOVE, SPAN, lane_shapes, track_shapes
+from milemark.pipeline.cache.identity import (
+    MIN_MOVE,
+    SPAN,
+    lane_shapes,
+    track_shapes,
+    without_suffix,
+)
 from milemark.scene import Scene
 
 WINDOW = 15  # of so many successive keys the least is kept, so 2 s in common always share one

@@ -24,9 +24,9 @@ from milemark.pipeline.cache.accounts import (
     scenes_in,
 )
 from milemark.pipeline.cache.config import CacheConfig
-from milemark.pipeline.cache.duplicates import Copy, rule_on
 from milemark.pipeline.cache.featurising import FeatureWork
 from milemark.pipeline.cache.groups import Grouper
+from milemark.pipeline.cache.identity import Copy, rule_on
 from milemark.pipeline.cache.plan import Log, Places, buckets_of, limited, logs_among
 from milemark.pipeline.cache.reading import FileResult, SceneWork
 from milemark.pipeline.output import Output, check_failed_share

@@ -5,9 +5,14 @@ from dataclasses import replace
 from milemark.ledger.reasons import Reason
 from milemark.readers import xml_files
 from milemark.readers.assemble import assemble
-from milemark.readers.commonroad.lanelets import read_lanelets, unknown_types
+from milemark.readers.commonroad.lanelets import (
+    read_lanelets,
+    read_lights,
+    read_signs,
+    unknown_colours,
+    unknown_types,
+)
 from milemark.readers.commonroad.obstacles import read_obstacles
-from milemark.readers.commonroad.signs import read_lights, read_signs, unknown_colours
 from milemark.readers.listing import LogFile
 from milemark.readers.polylines import road_map
 from milemark.readers.problems import XML_MARKS, malformed, parsing

@@ -9,15 +9,14 @@ import numpy as np
 from milemark.ledger.reasons import Reason
 from milemark.readers import xml_files
 from milemark.readers.assemble import assemble, no_tracks
-from milemark.readers.lanelet2.lanelets import Lanelet, Use, read_lanelets
-from milemark.readers.lanelet2.lanes import Lane, LaneGraph
+from milemark.readers.lanelet2.lanes import Lane, LaneGraph, Lanelet, Use, read_lanelets
 from milemark.readers.lanelet2.osm import read_osm
 from milemark.readers.lanelet2.rules import Rules
 from milemark.readers.lanelet2.surface import markings, road_edges
 from milemark.readers.listing import Listing, LogFile
 from milemark.readers.polylines import Polyline, road_map
 from milemark.readers.problems import XML_MARKS, BadInput
-from milemark.readers.xml_maps import XmlMapReader
+from milemark.readers.xml_files import XmlMapReader
 from milemark.scene import TIME_STEP, LaneType, MapKind, Scene, Signals
 from milemark.scene.lane_graph import unit
 

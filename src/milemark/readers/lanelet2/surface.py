@@ -7,8 +7,7 @@ import shapely
 
 from milemark.base.arrays import Array
 from milemark.readers.areas import open_ends
-from milemark.readers.lanelet2.lanelets import Lanelet, Use, arcs, at_shares
-from milemark.readers.lanelet2.lanes import LaneGraph
+from milemark.readers.lanelet2.lanes import LaneGraph, Lanelet, Use, arcs, at_shares
 from milemark.readers.lanelet2.osm import Osm, Way
 from milemark.readers.pavement import Slab, paved_gaps, pavement_edges, slab_outlines, slabs_of
 from milemark.readers.polylines import Polyline

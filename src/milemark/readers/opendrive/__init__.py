@@ -9,15 +9,13 @@ from milemark.readers.assemble import assemble, no_lights, no_tracks
 from milemark.readers.lane_links import with_successors
 from milemark.readers.listing import LogFile
 from milemark.readers.opendrive.controls import signal_notes, signs, with_lights
-from milemark.readers.opendrive.edges import road_edges
-from milemark.readers.opendrive.joints import joints, keeps_left
-from milemark.readers.opendrive.lanes import LaneGraph
-from milemark.readers.opendrive.markings import painted_lines, unknown_types
+from milemark.readers.opendrive.edges import painted_lines, road_edges, unknown_types
+from milemark.readers.opendrive.lanes import LaneGraph, joints, keeps_left
 from milemark.readers.opendrive.signals import Meaning, on_roads, read_signals
 from milemark.readers.opendrive.strips import read_roads
 from milemark.readers.polylines import road_map
 from milemark.readers.problems import XML_MARKS
-from milemark.readers.xml_maps import XmlMapReader
+from milemark.readers.xml_files import XmlMapReader
 from milemark.scene import TIME_STEP, Scene
 
 FORMAT = "opendrive"

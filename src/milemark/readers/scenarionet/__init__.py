@@ -18,9 +18,9 @@ from milemark.readers.nuplan.files import drive_of
 from milemark.readers.prediction import with_prediction
 from milemark.readers.problems import BadInput, malformed, parsing
 from milemark.readers.protocol import Reader
-from milemark.readers.scenarionet.lights import read_lights
 from milemark.readers.scenarionet.road import read_road
 from milemark.readers.scenarionet.tracks import (
+    read_lights,
     read_tracks,
     with_ego_lengthwise,
     without_false_stops,

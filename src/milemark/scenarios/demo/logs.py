@@ -1,17 +1,168 @@
 """The demo corpus: synthetic scenes, with a few awkward ones that show the ledger at work."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from milemark.base.arrays import Array
 from milemark.base.hashing import seed_of
+from milemark.readers.encoding import Field, message_classes
 from milemark.readers.tfrecord import frame
+from milemark.readers.units import MPH
 from milemark.scenarios.demo.config import DemoConfig
-from milemark.scenarios.demo.scenario import SyntheticScene, encode_scenario
-from milemark.scenarios.demo.town import build_town
+from milemark.scenarios.demo.town import Feature, Town, build_town
 from milemark.scenarios.demo.traffic import Track, record_towns
-from milemark.scene import AgentKind
+from milemark.scene import TIME_STEP, AgentKind, MapKind, Signals
+
+WAYMO = message_classes(
+    "waymo",
+    {
+        "Point": {"x": Field(1, "double"), "y": Field(2, "double"), "z": Field(3, "double")},
+        "State": {
+            "x": Field(2, "double"),
+            "y": Field(3, "double"),
+            "z": Field(4, "double"),
+            "length": Field(5, "float"),
+            "width": Field(6, "float"),
+            "height": Field(7, "float"),
+            "heading": Field(8, "float"),
+            "vx": Field(9, "float"),
+            "vy": Field(10, "float"),
+            "valid": Field(11, "bool"),
+        },
+        "Track": {
+            "id": Field(1, "int32"),
+            "kind": Field(2, "int32"),
+            "states": Field(3, "State", repeated=True),
+        },
+        "Light": {
+            "lane": Field(1, "int64"),
+            "state": Field(2, "int32"),
+            "stop_point": Field(3, "Point"),
+        },
+        "Lights": {"lights": Field(1, "Light", repeated=True)},
+        "Neighbour": {"id": Field(1, "int64")},
+        "Lane": {
+            "speed_limit_mph": Field(1, "double"),
+            "subtype": Field(2, "int32"),
+            "points": Field(8, "Point", repeated=True),
+            "entries": Field(9, "int64", repeated=True, packed=True),
+            "exits": Field(10, "int64", repeated=True, packed=True),
+            "left": Field(11, "Neighbour", repeated=True),
+            "right": Field(12, "Neighbour", repeated=True),
+        },
+        "Line": {"subtype": Field(1, "int32"), "points": Field(2, "Point", repeated=True)},
+        "Sign": {"points": Field(2, "Point", repeated=True)},  # there is always one
+        "Area": {"points": Field(1, "Point", repeated=True)},
+        # Besides its id, a feature has the one field that is named after its `MapKind`.
+        "MapFeature": {
+            "id": Field(1, "int64"),
+            "lane": Field(3, "Lane"),
+            "road_line": Field(4, "Line"),
+            "road_edge": Field(5, "Line"),
+            "stop_sign": Field(7, "Sign"),
+            "crosswalk": Field(8, "Area"),
+            "speed_bump": Field(9, "Area"),
+            "driveway": Field(10, "Area"),
+        },
+        "Scenario": {
+            "timestamps": Field(1, "double", repeated=True),
+            "tracks": Field(2, "Track", repeated=True),
+            "id": Field(5, "string"),
+            "ego": Field(6, "int32"),
+            "lights_by_step": Field(7, "Lights", repeated=True),
+            "map_features": Field(8, "MapFeature", repeated=True),
+            "current_step": Field(10, "int32"),
+        },
+    },
+)
+
+
+INVALID = -1  # what Waymo's invalid states hold
+CURRENT_STEP = 10  # the last of the history, in Waymo's tasks
+
+
+@dataclass
+class SyntheticScene:
+    id: str
+    town: Town
+    tracks: list[Track]
+    ego: int
+    lights: Signals  # with stop points in the town's frame
+    origin: Array  # [3]: where the town lies, kilometres out as real maps do
+    grade: Array  # [2]: the ground's rise per metre in x and y
+
+    def on_ground(self, xy: Array) -> Array:
+        return np.column_stack([xy, xy @ self.grade]) + self.origin
+
+
+def _add_track(message: Any, scene: SyntheticScene, number: int, track: Track) -> None:
+    centre = scene.on_ground(track.xy) + np.array([0, 0, track.size[2] / 2])
+    size = np.tile(track.size, (len(centre), 1))
+    table = np.column_stack([centre, size, track.heading, track.velocity])
+    table[~track.valid] = INVALID
+    states = message.tracks.add(id=number, kind=track.kind).states
+    for row, valid in zip(table.tolist(), track.valid.tolist(), strict=True):
+        x, y, z, length, width, height, heading, vx, vy = row
+        states.add(
+            x=x,
+            y=y,
+            z=z,
+            length=length,
+            width=width,
+            height=height,
+            heading=heading,
+            vx=vx,
+            vy=vy,
+            valid=valid,
+        )
+
+
+def _add_feature(message: Any, scene: SyntheticScene, feature: Feature) -> None:
+    body = getattr(message.map_features.add(id=feature.id), feature.kind.name.lower())
+    add_point = body.points.add
+    for x, y, z in scene.on_ground(feature.points).tolist():
+        add_point(x=x, y=y, z=z)
+    if feature.kind in (MapKind.LANE, MapKind.ROAD_LINE, MapKind.ROAD_EDGE):
+        body.subtype = feature.subtype
+    if feature.kind is MapKind.LANE:
+        body.speed_limit_mph = round(feature.speed_limit / MPH)
+        body.entries.extend(lane.id for lane in scene.town.features if feature.id in lane.exits)
+        body.exits.extend(feature.exits)
+        body.left.extend(WAYMO.Neighbour(id=lane) for lane in feature.left)
+        body.right.extend(WAYMO.Neighbour(id=lane) for lane in feature.right)
+
+
+def _lights(scene: SyntheticScene, states: tuple[int, ...]) -> Any:
+    """Return the lights of a step at which they have these states."""
+    message = WAYMO.Lights()
+    lanes = scene.lights.lane_id.tolist()
+    stop_points = scene.on_ground(scene.lights.stop_point[:, :2]).tolist()
+    for lane, state, (x, y, z) in zip(lanes, states, stop_points, strict=True):
+        message.lights.add(lane=lane, state=state, stop_point=WAYMO.Point(x=x, y=y, z=z))
+    return message
+
+
+def encode_scenario(scene: SyntheticScene) -> bytes:
+    states_by_step = list(map(tuple, scene.lights.state.T.tolist()))
+    lights = {states: _lights(scene, states) for states in set(states_by_step)}
+    steps = len(states_by_step)
+    message = WAYMO.Scenario(
+        id=scene.id,
+        ego=scene.ego,
+        timestamps=[step * TIME_STEP for step in range(steps)],
+        current_step=min(CURRENT_STEP, steps - 1),
+        lights_by_step=[lights[states] for states in states_by_step],
+    )
+    for number, track in enumerate(scene.tracks, 1):
+        _add_track(message, scene, number, track)
+    for feature in scene.town.features:
+        _add_feature(message, scene, feature)
+    return message.SerializeToString()
+
 
 SCENES_PER_FILE = 40
 EGO_TRAVEL = 20.0  # metres: the least from the ego's first place to its last

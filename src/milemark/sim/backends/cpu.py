@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from milemark.base.arrays import Array
-from milemark.jit.sharing import entry_point
+from milemark.jit.cache import entry_point
 from milemark.sim.backends import cpu_kernels
 from milemark.sim.backends.pass_spec import Pass, Sizes
 from milemark.sim.backends.protocol import PassScratch

@@ -21,7 +21,7 @@ from milemark.scene import TIME_STEP, AgentKind, Cue, MapKind, RoadMap, Scene
 from milemark.scene.stop_lines import STOP_SIGN, StopLines, stop_lines
 from milemark.sim.config import SimConfig
 from milemark.sim.memory import tables
-from milemark.sim.memory.paths import height_marks, logged_paths
+from milemark.sim.memory.logged_paths import height_marks, logged_paths
 from milemark.sim.memory.tables import PATH_FIELDS, SEGMENT_LENGTH, Light, Part, TriggerRow
 from milemark.sim.observe.road import road_rows
 from milemark.sim.spec import SimulatorError, TrafficPlan, WorldSpec

@@ -22,8 +22,7 @@ from milemark.sim.observation import Observation
 from milemark.sim.observe import ego, lists, road, route
 from milemark.sim.observe.conflicts import observe_conflicts
 from milemark.sim.observe.perception import bodies_seen, perceive_bodies
-from milemark.sim.observe.ray_targets import cast_rays
-from milemark.sim.observe.rays import write_rays
+from milemark.sim.observe.rays import cast_rays, write_rays
 from milemark.sim.observe.sensors import LIGHTS, PARTNERS, ROAD, RayScratch, Sensors
 from milemark.sim.tasks.goal import time_left
 from milemark.sim.tasks.route import light_ahead, route_span, update_speeds
