@@ -26,7 +26,7 @@ from milemark.learn.compiling import CannotCompile
 from milemark.scenarios.config import TrafficConfig
 from milemark.scene import Scene
 from milemark.settings.presets import Recipe
-from milemark.sim.agent_selection import cast_worlds
+from milemark.sim.agent_selection import world_specs
 from milemark.sim.backends.devices import torch_device
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
@@ -83,7 +83,7 @@ def decisions_per_second(sim: Simulator) -> float:
 
 
 def measure(scenes: Sequence[Scene], device: str, sizes: Sequence[int]) -> None:
-    logs = cast_worlds(scenes, None, SimConfig())
+    logs = world_specs(scenes, None, SimConfig())
     generated = list(generated_worlds(scenes[:TOWNS], TrafficConfig()))
     bare = SimConfig(task="route", **SIZES["none"])
     cases: dict[str, tuple[list[WorldSpec], SimConfig]] = {

@@ -24,7 +24,7 @@ from milemark.base.errors import MilemarkError
 from milemark.learn.inputs import input_fields
 from milemark.scene import Scene
 from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
-from milemark.sim.agent_selection import cast_worlds
+from milemark.sim.agent_selection import world_specs
 from milemark.sim.config import SimConfig, Task
 from milemark.sim.observation import only_read
 from milemark.sim.simulator import Simulator
@@ -122,7 +122,7 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     scenes = load(arguments.source)
-    worlds = cast_worlds(scenes, None, SimConfig())
+    worlds = world_specs(scenes, None, SimConfig())
     threads = arguments.threads if arguments.device == "cpu" else [1]
     # One thread is timed by its processor time, which other work on the machine disturbs less.
     clock = time.process_time if (arguments.device, threads) == ("cpu", [1]) else time.perf_counter

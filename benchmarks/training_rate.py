@@ -20,7 +20,7 @@ from milemark.scene import Scene
 from milemark.settings.params import convert
 from milemark.settings.presets import Recipe
 from milemark.settings.schema import Settings, recipe_params
-from milemark.sim.agent_selection import cast_worlds
+from milemark.sim.agent_selection import world_specs
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
 from milemark.store.episodes import EpisodeStore, EpisodeWriter, encode_episodes
@@ -80,7 +80,7 @@ def recipe_job(
     config = replace(
         own.train, cloning=CloningConfig(updates=100), ppo=replace(own.train.ppo, **ppo)
     )
-    specs = cast_worlds([source() for source in sources], None, settings)
+    specs = world_specs([source() for source in sources], None, settings)
     loaders = [
         partial(_loaded, source, spec.agents) for source, spec in zip(sources, specs, strict=True)
     ]

@@ -16,7 +16,7 @@ import torch
 
 from benchmarks.simulator import batch_of, load
 from milemark.envs import DrivingParallelEnv, DrivingVectorEnv
-from milemark.sim.agent_selection import cast_worlds
+from milemark.sim.agent_selection import world_specs
 from milemark.sim.config import SimConfig, Task
 from milemark.sim.simulator import Simulator
 from milemark.sim.spec import WorldSpec
@@ -157,7 +157,7 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     config = SimConfig(task=arguments.task)
-    cast = cast_worlds(load(arguments.source), None, config)
+    cast = world_specs(load(arguments.source), None, config)
     worlds = [world for world in cast if len(world.agents)]
     measure_swap(worlds, config)
     measure_inactive_rows(worlds, arguments.task)

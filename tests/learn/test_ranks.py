@@ -170,7 +170,7 @@ def test_the_host_reads_the_device_once_a_rollout_and_packs_no_map_itself(
     settings = [task, *SMALL_PPO, "train.dagger.rounds=0"]
     run = Pipeline(tmp_path / "w", [logs], settings=settings).run("rollout")
     waits, rollouts, packers = Waits(), [], set()
-    for name in ("step", "hindsight"):  # on the CPU these hand NumPy arrays to the kernels
+    for name in ("step", "privileged_obs"):  # on the CPU these hand NumPy arrays to the kernels
         monkeypatch.setattr(Simulator, name, waits.ignoring(getattr(Simulator, name)))
     monkeypatch.setattr(PpoRound, "_means", waits.ignoring(PpoRound._means))  # once a round
     whole_round, collect, pack = PpoRound.run, PpoRound._collect, packing._pack_map

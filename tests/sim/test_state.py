@@ -159,7 +159,7 @@ def test_a_queued_scene_waits_for_the_reset_even_if_it_needs_more_room(config):
     assert_same(sim.step(coast(sim)), twin.step(coast(twin)))
     sim.queue([0], [large], [[1]])
     assert_same(sim.step(coast(sim)), twin.step(coast(twin)))
-    np.testing.assert_array_equal(sim.trail(1), twin.trail(1))
+    np.testing.assert_array_equal(sim.trajectory(1), twin.trajectory(1))
     result, expected = sim.step(coast(sim), reset=[0]), twin.step(coast(twin))
     assert torch.equal(result.reward, expected.reward)
     assert sim.track_ids == ["large/2", "small/2"]

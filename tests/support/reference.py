@@ -487,11 +487,11 @@ class World:
         others = sorted(self.others(me), key=lambda other: math.dist(other.xy, body.xy))
         near = [o for o in others if math.dist(o.xy, body.xy) <= self.config.radius]
         curvature = self.steer_at(me, me.goal) * curvature_limit(me.speed)
-        pushes = np.array([-4, -2, -0.8, 0, 0.8, 2])[:, None, None]
+        accel_actions = np.array([-4, -2, -0.8, 0, 0.8, 2])[:, None, None]
         seconds = np.array([0.3, 0.6, 1, 1.4, 1.8, 2.3, 2.8, 3.4])
-        stands_after = max(me.speed, 0) / np.maximum(-pushes, 1e-9)
-        moving = np.where(pushes < 0, np.minimum(seconds, stands_after), seconds)
-        travel = me.speed * moving + pushes * moving**2 / 2  # [manoeuvre, swerve, moment]
+        stands_after = max(me.speed, 0) / np.maximum(-accel_actions, 1e-9)
+        moving = np.where(accel_actions < 0, np.minimum(seconds, stands_after), seconds)
+        travel = me.speed * moving + accel_actions * moving**2 / 2  # [manoeuvre, swerve, moment]
         turn = np.clip(curvature * travel, -1.5, 1.5)
         swerves = np.array([[-1.2], [0], [1.2]]) * np.minimum(abs(travel) / 8, 1)
         ahead = travel * (1 - turn**2 / 6)

@@ -40,7 +40,7 @@ class BrakesAtTheAlarm:
 
     def __call__(self, sim, obs):
         count, agents = self.kind.shape
-        record = sim.trails().values.reshape(count, STEPS, 7, -1)
+        record = sim.trajectories().values.reshape(count, STEPS, 7, -1)
         x, y, _, cos, sin, vx, vy = record[range(count), sim.steps, :, :agents].transpose(1, 0, 2)
         dx, dy, speed = x - x[:, :1], y - y[:, :1], sim.pose[:, 3].numpy()
         long, wide = self.size.transpose(2, 0, 1)

@@ -19,7 +19,7 @@ _MAGIC = b"MILEMARK"
 _HEADER = struct.Struct("<8sI")
 
 
-class Place(NamedTuple):
+class BlobPlace(NamedTuple):
     """Where a blob lies within its shard."""
 
     offset: int
@@ -57,8 +57,8 @@ class ShardWriter:
         self._aside.unlink(missing_ok=True)
         self._file.close()
 
-    def add(self, blob: bytes) -> Place:
-        place = Place(self._file.tell(), len(blob), zlib.crc32(blob))
+    def add(self, blob: bytes) -> BlobPlace:
+        place = BlobPlace(self._file.tell(), len(blob), zlib.crc32(blob))
         self._file.write(blob)
         self._hash.update(blob)
         return place
@@ -77,7 +77,7 @@ def is_sound(path: Path, name: str = "") -> bool:
     return path.is_file() and _name(file_hash(path)) == (name or path.name)
 
 
-def read_blobs(path: Path, places: Iterable[Place]) -> list[bytes]:
+def read_blobs(path: Path, places: Iterable[BlobPlace]) -> list[bytes]:
     blobs = []
     try:
         with path.open("rb", buffering=0) as file:
@@ -94,5 +94,5 @@ def read_blobs(path: Path, places: Iterable[Place]) -> list[bytes]:
     return blobs
 
 
-def read_blob(path: Path, place: Place) -> bytes:
+def read_blob(path: Path, place: BlobPlace) -> bytes:
     return read_blobs(path, [place])[0]

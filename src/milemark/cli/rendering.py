@@ -55,11 +55,11 @@ def _driven(scene: Scene, agents: list[int], policy: str, shield: bool | None) -
     from milemark.cli.scoring import opened_subject
     from milemark.pipeline.pictures import driven_picture
     from milemark.settings.schema import current_settings
-    from milemark.sim.agent_selection import cast_worlds
+    from milemark.sim.agent_selection import world_specs
 
     with opened_subject(policy, current_settings([]), [], shield) as subject:
         subject.check_shield()
-        (world,) = cast_worlds([scene], [agents] if agents else None, subject.sim)
+        (world,) = world_specs([scene], [agents] if agents else None, subject.sim)
         if not len(world.agents):
             raise MilemarkError(f"Scene {scene.id} has no agent to drive. Leave out --policy.")
         return driven_picture(subject, world)

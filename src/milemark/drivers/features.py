@@ -96,8 +96,10 @@ class SimulatedFeatures:
             recent = [sim.recent(number, ticks).ravel() for number in range(len(self._specs))]
             values, start = np.concatenate(recent), starts([len(own) for own in recent])[world]
         else:
-            trails = sim.trails()
-            return Played(trails.values, trails.start[world], trails.first_step[world])
+            trajectories = sim.trajectories()
+            return Played(
+                trajectories.values, trajectories.start[world], trajectories.first_step[world]
+            )
         skipped = np.maximum(step + 1 - ticks, 0) * MOVING * self._tables.slots[self._scene]
         return Played(values, start - skipped, np.full_like(start, -1))
 
@@ -105,12 +107,12 @@ class SimulatedFeatures:
         """Return a world until `now`: as it was, or as the row `observer` has perceived it."""
         spec = self._specs[world]
         if observer is not None:
-            trail = self.sim.perceived([observer], now + 1).values.reshape(now + 1, MOVING, -1)
+            trajectory = self.sim.perceived([observer], now + 1).values.reshape(now + 1, MOVING, -1)
         elif spec.traffic:
-            trail = self.sim.recent(world, now + 1)
+            trajectory = self.sim.recent(world, now + 1)
         else:
             return past_of(self.sim.played(world), now)
-        return past_of(played_scene(spec.scene, trail, slice(now + 1)), now)
+        return past_of(played_scene(spec.scene, trajectory, slice(now + 1)), now)
 
     def __call__(self) -> dict[str, Tensor]:
         """Return the builders' arrays [N, ...] of the present step. Inactive rows are zero."""

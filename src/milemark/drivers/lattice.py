@@ -10,7 +10,7 @@ from torch import Tensor
 from milemark.drivers.lattice_config import LatticeConfig
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import ON_ROUTE, TABLE_ACCELERATIONS, Observation, only_read
-from milemark.sim.table_reading import BRAKING, UNSEEN, Table, push_for
+from milemark.sim.table_reading import BRAKING, UNSEEN, Table, accel_action_for
 
 CHOICE_SPREAD = 0.12  # the difference in cost at which a teacher takes a slot e times as often
 HOLDING = -0.6  # m/s2 that a teacher advises at rest, so that a pupil does not creep
@@ -74,7 +74,7 @@ class Lattice:
         room = table.metres("standing") - config.stall_gap * self._may_stay(table)
         for_room = self._stopping(table, room, config.line_braking)
         ceiling = (ceiling + HOLDING).minimum(for_room).maximum(advised)
-        return torch.stack([choice, push_for(advised), push_for(ceiling)], dim=1)
+        return torch.stack([choice, accel_action_for(advised), accel_action_for(ceiling)], dim=1)
 
     def plan(self, table: Table) -> Plan:
         config, ceiling = self.config, self._ceiling(table)

@@ -113,12 +113,14 @@ class ReferenceDriver:
         cruising, keeping_on = sim.idm_actions(blind=True).numpy().T
         change = (self._holding_speed(tick, arc + speed * seconds) - speed) / seconds
         holding = change / np.where(change > 0, dynamics.MAX_ACCELERATION, dynamics.MAX_BRAKING)
-        push = np.where((since >= 0) & (cruising > 0), BRISK * cruising, cruising)
-        push = np.where(holds, np.minimum(push, holding), push)
+        accel_action = np.where((since >= 0) & (cruising > 0), BRISK * cruising, cruising)
+        accel_action = np.where(holds, np.minimum(accel_action, holding), accel_action)
 
         line, pace = self._line(tick)
         is_near = line - arc < PULLING_OUT + PULLING_OUT_SECONDS * np.abs(speed - pace)
         is_aside = (since >= 0) & (self._swerves | ~holds) & is_near & (arc < line + self._length)
         steering = self._steering(pose, arc, self._offset * is_aside)
         steering = np.where((since >= 0) & (self._offset != 0), steering, keeping_on)
-        return torch.from_numpy(np.column_stack([push, steering]).clip(-1, 1).astype(np.float32))
+        return torch.from_numpy(
+            np.column_stack([accel_action, steering]).clip(-1, 1).astype(np.float32)
+        )

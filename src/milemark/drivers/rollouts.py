@@ -38,7 +38,7 @@ def episodes_of(sim: Simulator, faults_end: bool) -> Array:
     episodes["end_step"] = first_fault if faults_end else events.last_step
     if sim.config.on_contact != "ignore":
         cut_short = (events.collision_step != NEVER) | (events.offroad_step != NEVER)
-        so_far = events.route_distance + sim.hindsight()[:, 0].cpu().numpy()
+        so_far = events.route_distance + sim.privileged_obs()[:, 0].cpu().numpy()
         episodes["cut_short"] = cut_short
         is_logged = cut_short & ~episodes["has_mission"]
         episodes["logged_distance"][is_logged] = so_far[is_logged]
@@ -64,10 +64,10 @@ def _drive(sim: Simulator, driver: Driver) -> Array:
     return np.rint(np.where(mask[..., None], values, 0).clip(-1, 1) * ACTION_SCALE) / ACTION_SCALE
 
 
-def _departed(trails: Array, log: Array, played: Array) -> Array:
+def _departed(trajectories: Array, log: Array, played: Array) -> Array:
     """Return bool [worlds, slots]: who is not where the log has it, at some tick in `played`."""
-    away = np.abs(trails[:, :, X] - log[:, X]) > ON_LOG
-    away |= (np.abs(trails[:, :, Y] - log[:, Y]) > ON_LOG) & (log[:, X] != ABSENT)
+    away = np.abs(trajectories[:, :, X] - log[:, X]) > ON_LOG
+    away |= (np.abs(trajectories[:, :, Y] - log[:, Y]) > ON_LOG) & (log[:, X] != ABSENT)
     return (away & played[..., None]).any(axis=1)
 
 
@@ -79,7 +79,7 @@ def record_rollouts(
     If the others do not replay, `logs` are those scenes' `moving_fields`.
     """
     actions = _drive(sim, driver)
-    episodes, trails, config = episodes_of(sim, faults_end), sim.trails(), sim.config
+    episodes, trajectories, config = episodes_of(sim, faults_end), sim.trajectories(), sim.config
     fits = [fit and fit.value for fit in sim.route_fits]
     first = 0
     recorded = []
@@ -88,10 +88,10 @@ def record_rollouts(
         rows = slice(*np.searchsorted(sim.world, [first, stop]))
         own = episodes[rows].copy()
         own["world"] -= first
-        values = trails.values[trails.start[first] : trails.start[stop]]
+        values = trajectories.values[trajectories.start[first] : trajectories.start[stop]]
         values = values.reshape(stop - first, scene.steps, MOVING, -1)
         ticks = np.arange(scene.steps)
-        played = (ticks >= config.start_step) & (ticks <= trails.step[first:stop, None])
+        played = (ticks >= config.start_step) & (ticks <= trajectories.step[first:stop, None])
         tracks = np.column_stack([own["world"], own["agent"]])
         if logs is not None or scene.scripts or scene.missions:
             log = moving_fields(scene) if logs is None else logs[number]

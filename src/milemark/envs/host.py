@@ -11,7 +11,7 @@ from torch import Tensor
 
 from milemark.base.arrays import Array
 from milemark.scene import TIME_STEP
-from milemark.sim.agent_selection import Playable, cast_worlds
+from milemark.sim.agent_selection import Playable, world_specs
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import is_mask, observation_shapes
 from milemark.sim.results import StepResult
@@ -40,7 +40,7 @@ SEEDS = 2**32  # of generated traffic
 
 def driven_worlds(scenes: Iterable[Playable], config: SimConfig) -> list[WorldSpec]:
     """Return the worlds in which somebody is driven."""
-    worlds = [world for world in cast_worlds(list(scenes), None, config) if len(world.agents)]
+    worlds = [world for world in world_specs(list(scenes), None, config) if len(world.agents)]
     if not worlds:
         raise SimulatorError("These scenes have no controlled agent.")
     return worlds

@@ -294,10 +294,10 @@ def _keep_near_misses(agents: list[tuple[Searched, Strategy]]) -> None:
 
 def _driven_states(sim: Simulator) -> list[Array]:
     """Return the recorded states [T, 7] of each world's one agent, absent outside its drive."""
-    trails, last_steps = sim.trails(), sim.events().last_step.tolist()
+    trajectories, last_steps = sim.trajectories(), sim.events().last_step.tolist()
     found = []
     for world, spec in enumerate(sim.specs):
-        values = trails.values[trails.start[world] : trails.start[world + 1]]
+        values = trajectories.values[trajectories.start[world] : trajectories.start[world + 1]]
         states = values.reshape(spec.scene.steps, MOVING, -1)[:, :, spec.agents[0]].copy()
         states[: sim.config.start_step] = states[last_steps[world] + 1 :] = _NOWHERE
         found.append(states)
@@ -308,7 +308,7 @@ def _worlds(sim: Simulator) -> list[Array]:
     """Return everyone's states [A, T, 7] in each world."""
     found = []
     for world, (spec, own) in enumerate(zip(sim.specs, _driven_states(sim), strict=True)):
-        found.append(sim.trail(world).transpose(2, 0, 1)[: len(spec.scene.agents)].copy())
+        found.append(sim.trajectory(world).transpose(2, 0, 1)[: len(spec.scene.agents)].copy())
         found[-1][spec.agents[0]] = own
     return found
 

@@ -32,7 +32,7 @@ FIRST_MEETING = 20  # ticks into the drive: the alarm and the reaction come befo
 KERB_REACH = 16.0  # metres from the route
 PAVEMENT = 0.6  # metres behind the kerb at which someone waits
 AT_CROSSWALK = 1.5  # metres
-HALF_LANE = 1.9  # metres from a lane's centre within which nobody waits
+LANE_CLEARANCE = 1.9  # metres from a lane's centre within which nobody waits
 MOTORWAY = 20.5  # m/s: nobody walks or cycles across a road with a higher limit
 UNKNOWN_LIMIT = 13.0  # m/s
 OVER_LIMIT = 1.1  # as a share: how much faster than the limit traffic may go
@@ -139,7 +139,7 @@ class Ground:
             places[:, :2] += PAVEMENT * edges[:, [segments.DIR_Y, segments.DIR_X]] * (1, -1)
             return places
         right = np.pad(self.lanes.direction[:, ::-1] * (1, -1), ((0, 0), (0, 1)))
-        right *= HALF_LANE + PAVEMENT
+        right *= LANE_CLEARANCE + PAVEMENT
         return np.concatenate([self.lanes.points + right, self.lanes.points - right])
 
     @cached_property
@@ -160,9 +160,9 @@ class Ground:
         low, high = xy.min(axis=0) - KERB_REACH, xy.max(axis=0) + KERB_REACH
         places, lanes = (
             own[((own[:, :2] > low - reach) & (own[:, :2] < high + reach)).all(axis=1)]
-            for own, reach in ((self._roadside, 0), (self.lanes.points, HALF_LANE))
+            for own, reach in ((self._roadside, 0), (self.lanes.points, LANE_CLEARANCE))
         )
-        return np.delete(places, near_pairs(places, lanes, HALF_LANE)[0], axis=0)
+        return np.delete(places, near_pairs(places, lanes, LANE_CLEARANCE)[0], axis=0)
 
     @cached_property
     def lines(self) -> StopLines:

@@ -9,7 +9,7 @@ from milemark.base.arrays import Array
 from milemark.features.frames import Frames
 from milemark.features.kernels import (
     NOBODY,
-    Scratch,
+    NearestScratch,
     fill_drivable_area,
     fill_histories,
     fill_segments,
@@ -109,7 +109,7 @@ def vector_map(frames: Frames) -> Arrays:
     slots = frames.config.max_segments
     ends, chosen = frames.zeros(slots, 4), frames.zeros(slots, dtype=np.int64)
     spans = (start[frames.scene], start[frames.scene + 1])
-    scratch = Scratch.of(np.diff(start).max())
+    scratch = NearestScratch.of(np.diff(start).max())
     fill_segments(table, *spans, frames.rows, frames.poses, frames.radius, scratch, ends, chosen)
     named = {f"vector_map_{name}": values.take(chosen) for name, values in labels.items()}
     named["vector_map_on_route"] = _on_route(frames, named["vector_map_line"], chosen > 0)

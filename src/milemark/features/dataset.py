@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import Dataset
 
 from milemark.base.errors import MilemarkError
-from milemark.base.shards import Place, read_blob, read_blobs
+from milemark.base.shards import BlobPlace, read_blob, read_blobs
 from milemark.features.batches import BatchedSample
 from milemark.filters.splits import Split
 from milemark.scene import track_id
@@ -84,7 +84,7 @@ class FeatureDataset(Dataset[dict[str, Any]]):
         shards = index["shard"].combine_chunks().dictionary_encode()
         self._shards = [self._folder / name for name in shards.dictionary.to_pylist()]
         self._shard_of = shards.indices.to_numpy()
-        self._places = np.column_stack([index[name].to_numpy() for name in Place._fields])
+        self._places = np.column_stack([index[name].to_numpy() for name in BlobPlace._fields])
 
     @property
     def scene_ids(self) -> list[str]:
@@ -102,7 +102,7 @@ class FeatureDataset(Dataset[dict[str, Any]]):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         row = int(index)
-        blob = read_blob(self._shards[self._shard_of[row]], Place(*self._places[row].tolist()))
+        blob = read_blob(self._shards[self._shard_of[row]], BlobPlace(*self._places[row].tolist()))
         labels = {"scene_id": self._scenes[row].as_py(), "step": int(self._steps[row])}
         return labels | {name: torch.tensor(array) for name, array in decode_sample(blob).items()}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from milemark.base.arrays import Array
 from milemark.features.config import FeatureConfig
-from milemark.features.kernels import NOBODY, Scratch, Tracks, look_around
+from milemark.features.kernels import NOBODY, NearestScratch, Tracks, look_around
 from milemark.features.tables import SceneTables
 from milemark.jit.compiler import f32
 
@@ -23,9 +23,9 @@ class Routes(NamedTuple):
 class Played(NamedTuple):
     """What N rows' worlds have played in the place of their logs."""
 
-    trail: Array
-    start: Array  # [N], offsets into `trail`
-    first_step: Array  # [N]: the steps after this one are in `trail`
+    trajectory: Array
+    start: Array  # [N], offsets into `trajectory`
+    first_step: Array  # [N]: the steps after this one are in `trajectory`
 
 
 class Frames:
@@ -49,11 +49,13 @@ class Frames:
         self.is_built[rows] = True
         self.radius = f32(config.radius)
         log_start = tables.log_start[scene]
-        trail, start, first_step = played or (tables.log, log_start, step)
-        self.tracks = Tracks(tables.log, trail, log_start, start, tables.slots[scene], first_step)
+        trajectory, start, first_step = played or (tables.log, log_start, step)
+        self.tracks = Tracks(
+            tables.log, trajectory, log_start, start, tables.slots[scene], first_step
+        )
         self.poses = self.zeros(4)  # x, y, cosine and sine
         self.neighbours = np.full((len(agent), config.max_agents), NOBODY)  # nearest first
-        scratch = Scratch.of(tables.slots.max())
+        scratch = NearestScratch.of(tables.slots.max())
         look_around(
             self.tracks, rows, agent, step, self.radius, scratch, self.poses, self.neighbours
         )

@@ -22,14 +22,14 @@ class Tracks(NamedTuple):
     """Where N rows' scenes have been. Each world is a table [T, MOVING, slots] of float32."""
 
     log: Array  # the scenes' logs, end to end
-    trail: Array  # what the worlds have played, end to end
+    trajectory: Array  # what the worlds have played, end to end
     log_start: Array  # [N]
-    trail_start: Array  # [N]
+    trajectory_start: Array  # [N]
     slots: Array  # [N]
     logged_until: Array  # [N]: the last step that is read from the log
 
 
-class Scratch(NamedTuple):
+class NearestScratch(NamedTuple):
     """Room in which to find the nearest of up to n items."""
 
     distance: Array  # float32 [n]
@@ -39,14 +39,14 @@ class Scratch(NamedTuple):
     counts: Array  # int32 [BUCKETS + 1]
 
     @classmethod
-    def of(cls, items: int) -> "Scratch":
+    def of(cls, items: int) -> "NearestScratch":
         bucket, candidates, order = np.zeros((3, items + 1), np.int32)
         counts = np.zeros(BUCKETS + 1, np.int32)
         return cls(np.zeros(items, np.float32), bucket, candidates, order, counts)
 
 
 @device_function
-def _sort_nearest(scratch: Scratch, items: int, radius: float, most: int) -> int:
+def _sort_nearest(scratch: NearestScratch, items: int, radius: float, most: int) -> int:
     """Put the nearest items within the radius in `order`, ties by index. Return how many.
 
     A counting sort brings them nearly into order, and an insertion sort does the rest.
@@ -83,9 +83,9 @@ def _sort_nearest(scratch: Scratch, items: int, radius: float, most: int) -> int
 
 @device_function
 def _place_of(tracks: Tracks, n: int, step: int) -> tuple[bool, int]:
-    """Return whether a row's world at a step is in the trail or the log, and where it begins."""
+    """Return whether a row's world at a step was played or is logged, and where it begins."""
     is_played = step > tracks.logged_until[n]
-    start = tracks.trail_start[n] if is_played else tracks.log_start[n]
+    start = tracks.trajectory_start[n] if is_played else tracks.log_start[n]
     return is_played, start + step * MOVING * tracks.slots[n]
 
 
@@ -101,14 +101,14 @@ def look_around(
     agent: Array,
     step: Array,
     radius: float,
-    scratch: Scratch,
+    scratch: NearestScratch,
     poses: Array,
     neighbours: Array,
 ) -> None:
     """Find each agent's x, y, cosine and sine [N, 4], and the nearest others [N, K]."""
     for n in rows:
         is_played, place = _place_of(tracks, n, step[n])
-        bodies = (tracks.trail if is_played else tracks.log)[place:]
+        bodies = (tracks.trajectory if is_played else tracks.log)[place:]
         slots, a = tracks.slots[n], agent[n]
         x, y = bodies[X * slots + a], bodies[Y * slots + a]
         poses[n, 0], poses[n, 1] = x, y
@@ -139,7 +139,7 @@ def fill_histories(
         pose, slots = poses[n], nonnegative(tracks.slots[n])
         for t in range(max(count - 1 - step[n], 0), count):
             is_played, place = _place_of(tracks, n, step[n] + t + 1 - count)
-            bodies = (tracks.trail if is_played else tracks.log)[place:]
+            bodies = (tracks.trajectory if is_played else tracks.log)[place:]
             for k in range(chosen.shape[1]):
                 if chosen[n, k] == NOBODY:
                     break
@@ -162,7 +162,7 @@ def fill_segments(
     rows: Array,
     poses: Array,
     radius: float,
-    scratch: Scratch,
+    scratch: NearestScratch,
     ends: Array,
     chosen: Array,
 ) -> None:
@@ -245,7 +245,7 @@ def fill_drivable_area(
     centres = (np.arange(cells + TILE) + 0.5 - cells / 2) * cell_size
     for n in rows:
         is_played, place = _place_of(tracks, n, step[n])
-        bodies = (tracks.trail if is_played else tracks.log)[place:]
+        bodies = (tracks.trajectory if is_played else tracks.log)[place:]
         pose, height, count = poses[n], bodies[BOTTOM * tracks.slots[n] + agent[n]], 0
         for edge in edges[first[n] : stop[n]]:
             x, y = _rotated(pose, edge[MID_X] - pose[0], edge[MID_Y] - pose[1])

@@ -7,7 +7,7 @@ learns how far to heed each.
 import math
 
 from milemark.base.arrays import Array
-from milemark.gated.layout import CEILING_SLOTS, Cut, Rooms
+from milemark.gated.layout import CEILING_SLOTS, ConflictZone, Rooms
 from milemark.geometry import bodies as body
 from milemark.geometry.contact import SAME_LEVEL, Box, box_gap, gap_between
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
@@ -77,15 +77,15 @@ def _claimed_box(bodies: Array, b: int, seconds: Vec) -> tuple[Vec, Vec, Box]:
 
 @device_function
 def _room_before(
-    iota: Vec, stations: Array, bodies: Array, a: int, b: int, course: Course
+    lane_ids: Vec, stations: Array, bodies: Array, a: int, b: int, course: Course
 ) -> float:
     """Metres to the last station before body `a` closes in on what `b` claims; or FAR."""
     speed, curvature, reach = course
     spacing, room, gap_now = reach * stations[0], FAR, box_gap(bodies, a, b)
     half_length, half_width = bodies[body.HALF_LENGTH, a], bodies[body.HALF_WIDTH, a]
     box_now = (bodies[body.COS, a], bodies[body.SIN, a], half_length, half_width)
-    for first in range(0, len(stations), width(iota)):
-        metres = load(iota, stations, (first,)) * reach
+    for first in range(0, len(stations), width(lane_ids)):
+        metres = load(lane_ids, stations, (first,)) * reach
         its_x, its_y, claimed = _claimed_box(bodies, b, metres * (ONE / speed))
         x, y, cos, sin = driven_on(bodies, a, curvature, metres)
         gap = gap_between((cos, sin, half_length, half_width), claimed, its_x - x, its_y - y)
@@ -99,26 +99,28 @@ def _room_before(
 
 @device_function
 def clear_room(
-    iota: Vec, stations: Array, bodies: Array, a: int, slots: int, course: Course
+    lane_ids: Vec, stations: Array, bodies: Array, a: int, slots: int, course: Course
 ) -> float:
     """Metres that body `a` has before the claims of its world's `slots` bodies; or FAR.
 
     `stations` are the evenly spaced shares of the course's length at which it is tested.
     """
     room, reach = FAR, course[2]
-    for first in range(0, slots, width(iota)):
-        dx = load(iota, bodies, (body.X, first)) - bodies[body.X, a]
-        dy = load(iota, bodies, (body.Y, first)) - bodies[body.Y, a]
-        within = _claim_of(load(iota, bodies, (body.SPEED, first)))
-        within = within + load(iota, bodies, (body.RADIUS, first))
+    for first in range(0, slots, width(lane_ids)):
+        dx = load(lane_ids, bodies, (body.X, first)) - bodies[body.X, a]
+        dy = load(lane_ids, bodies, (body.Y, first)) - bodies[body.Y, a]
+        within = _claim_of(load(lane_ids, bodies, (body.SPEED, first)))
+        within = within + load(lane_ids, bodies, (body.RADIUS, first))
         within = within + (reach + bodies[body.RADIUS, a] + MARGIN)
-        rise = abs(load(iota, bodies, (body.BOTTOM, first)) - bodies[body.BOTTOM, a])
-        near = (dx * dx + dy * dy < within * within) & (rise <= SAME_LEVEL) & (iota + first != a)
+        rise = abs(load(lane_ids, bodies, (body.BOTTOM, first)) - bodies[body.BOTTOM, a])
+        near = (
+            (dx * dx + dy * dy < within * within) & (rise <= SAME_LEVEL) & (lane_ids + first != a)
+        )
         near = near & (to_frame(bodies, a, dx, dy)[0] > -bodies[body.HALF_LENGTH, a])
         others = bits_of(near)
         while others:
-            b = nonnegative(first + nonnegative(lowest_bit(iota, others)))
-            room = min(room, _room_before(iota, stations, bodies, a, b, course))
+            b = nonnegative(first + nonnegative(lowest_bit(lane_ids, others)))
+            room = min(room, _room_before(lane_ids, stations, bodies, a, b, course))
             others &= others - 1
     return room
 
@@ -139,16 +141,16 @@ def _to_stop_within(gap: float, braking: float, speed: float, seconds: float) ->
     """The action for a step of these seconds, after which such braking still stops within `gap`."""
     room = gap - speed * seconds
     wanted = f32(math.sqrt(TWO * braking * max(room, ZERO)))
-    push = acceleration_action((wanted - speed) / seconds)
-    return push if room > ZERO else min(push, HOLDING)
+    accel_action = acceleration_action((wanted - speed) / seconds)
+    return accel_action if room > ZERO else min(accel_action, HOLDING)
 
 
 @device_function
 def _bend_ceiling(route: Array, actor: Actor, speed: float) -> float:
     """Allow what reaches the fastest speed for the bend, or the dead end, in half a second."""
     fastest = TOO_FAST * field_at(route, actor.arc + speed * HALF, BEND_SPEED)
-    push = acceleration_action((fastest - speed) / HALF)
-    return push if fastest > ZERO else min(push, HOLDING)
+    accel_action = acceleration_action((fastest - speed) / HALF)
+    return accel_action if fastest > ZERO else min(accel_action, HOLDING)
 
 
 @device_function
@@ -177,7 +179,7 @@ def safe_room(other: Hazard, its_acceleration: float, speed: float) -> float:
         return FAR
     if other.side_gap > (ZERO if other.gap > TWO else IN_THE_WAY):  # from afar, it can still steer
         return FAR
-    if other.facing < SAME_WAY and other.leaves * max(speed, TWO) < GONE_BY * other.gap:
+    if other.rel_cos < SAME_WAY and other.leaves * max(speed, TWO) < GONE_BY * other.gap:
         return FAR
     its_braking = max(-its_acceleration, SAFE_BRAKING)
     return other.gap + other.along_speed * abs(other.along_speed) / (TWO * its_braking)
@@ -185,7 +187,7 @@ def safe_room(other: Hazard, its_acceleration: float, speed: float) -> float:
 
 @device_function
 def contact_ceiling(
-    iota: Vec,
+    lane_ids: Vec,
     stations: Array,
     seconds: float,
     bodies: Array,
@@ -200,7 +202,7 @@ def contact_ceiling(
     reach = fastest * (seconds + fastest * (HALF / LAST_BRAKING)) + SPARE_ARC
     curvature = HALF * (actor.steer + pursuit) * curvature_limit(speed)
     course = (fastest, curvature, min(reach, LONGEST_ARC))
-    room = clear_room(iota, stations, bodies, a, slots, course)
+    room = clear_room(lane_ids, stations, bodies, a, slots, course)
     return _to_stop_within(room - HALF * (fastest - speed) * seconds, LAST_BRAKING, speed, seconds)
 
 
@@ -209,7 +211,7 @@ def observe_ceilings(
     route: Array,
     actor: Actor,
     rooms: Rooms,
-    priority: Cut,
+    priority: ConflictZone,
     phase: int,
     half_length: float,
     seconds: float,

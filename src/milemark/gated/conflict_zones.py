@@ -4,7 +4,7 @@ import math
 
 from milemark.base.arrays import Array
 from milemark.gated.keeping_clear import room_before_path
-from milemark.gated.layout import CURVATURE, PATH, PATH_SLOTS, Cut, Rooms
+from milemark.gated.layout import CURVATURE, PATH, PATH_SLOTS, ConflictZone, Rooms
 from milemark.geometry import bodies as body
 from milemark.geometry.contact import SAME_LEVEL
 from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32, nonnegative
@@ -55,7 +55,9 @@ def seconds_to_cover(metres: float, speed: float, acceleration: float) -> float:
 
 
 @device_function
-def look_for_its_line(bank: Bank, world: World, spec: Spec, bodies: Array, cut: Cut) -> None:
+def look_for_its_line(
+    bank: Bank, world: World, spec: Spec, bodies: Array, cut: ConflictZone
+) -> None:
     """Note whether a red light or a stop sign stands between a cut's vehicle and the route."""
     b = nonnegative(cut.slot)
     has_red = has_other_light = cut.faces_sign = False
@@ -76,7 +78,9 @@ def look_for_its_line(bank: Bank, world: World, spec: Spec, bodies: Array, cut: 
 
 
 @device_function
-def _has_priority(route: Array, actor: Actor, bodies: Array, a: int, b: int, cut: Cut) -> bool:
+def _has_priority(
+    route: Array, actor: Actor, bodies: Array, a: int, b: int, cut: ConflictZone
+) -> bool:
     """Whether body `b` goes first: the actor has a sign, or turns across its path or into it."""
     if cut.faces_red or cut.faces_sign:
         return False
@@ -98,7 +102,7 @@ def _its_seconds(bodies: Array, b: int, metres: float) -> float:
 
 
 @device_function
-def time_cut(route: Array, actor: Actor, bodies: Array, arc: float, cut: Cut) -> None:
+def time_cut(route: Array, actor: Actor, bodies: Array, arc: float, cut: ConflictZone) -> None:
     """Note when the other arrives at the cut, which begins at `arc`, and the seconds to spare."""
     speed = max(actor.speed, ZERO)
     bend_speed = max(field_at(route, arc, points.BEND_SPEED), SLOWEST_BEND)
@@ -109,7 +113,7 @@ def time_cut(route: Array, actor: Actor, bodies: Array, arc: float, cut: Cut) ->
 
 
 @device_function
-def must_give_way(route: Array, actor: Actor, bodies: Array, a: int, cut: Cut) -> bool:
+def must_give_way(route: Array, actor: Actor, bodies: Array, a: int, cut: ConflictZone) -> bool:
     """Whether an actor, whose body is `a`, has to wait before a cut that it has not yet entered."""
     b, speed = nonnegative(cut.slot), max(actor.speed, ZERO)
     its_way_out = cut.its_gap + TWO * (bodies[body.HALF_LENGTH, b] + bodies[body.HALF_WIDTH, a])
@@ -135,7 +139,7 @@ CURVATURE_NOISE = f32(0.004)  # 1/m
 CLEARANCE = f32(0.6)  # metres beside a path
 ALIGNED = f32(0.92)  # the cosine between the route and a path that runs along it
 LONGEST_CUT = f32(8.0)  # metres of the route that count, of a path that joins it
-MAX_GRADE = f32(0.05)  # a road may climb this much per metre and still be the actor's own level
+PATH_GRADE = f32(0.05)  # a road may climb this much per metre and still be the actor's own level
 RED_DELAY = f32(5.0)  # seconds later that one who faces a red light is taken to be able to arrive
 
 
@@ -150,29 +154,29 @@ def _has_junction(route: Array, first: int, stop: int) -> bool:
 
 @device_function
 def _trace_paths(
-    iota: Vec, route: Array, first: int, stop: int, bodies: Array, a: int, b: int, found: Array
+    lane_ids: Vec, route: Array, first: int, stop: int, bodies: Array, a: int, b: int, found: Array
 ) -> Vec:
     """Find where the paths of one vector of bodies cut the route. Returns which do, at a junction.
 
     A cut is written to `found` as its first and last arc, and its distance along the path.
     """
-    x, y = load(iota, bodies, (body.X, b)), load(iota, bodies, (body.Y, b))
-    cos, sin = load(iota, bodies, (body.COS, b)), load(iota, bodies, (body.SIN, b))
-    tail = ZERO - load(iota, bodies, (body.HALF_LENGTH, b))
-    half_width = load(iota, bodies, (body.HALF_WIDTH, b)) + CLEARANCE
-    curvature = load(iota, bodies, (body.CURVATURE, b))
+    x, y = load(lane_ids, bodies, (body.X, b)), load(lane_ids, bodies, (body.Y, b))
+    cos, sin = load(lane_ids, bodies, (body.COS, b)), load(lane_ids, bodies, (body.SIN, b))
+    tail = ZERO - load(lane_ids, bodies, (body.HALF_LENGTH, b))
+    half_width = load(lane_ids, bodies, (body.HALF_WIDTH, b)) + CLEARANCE
+    curvature = load(lane_ids, bodies, (body.CURVATURE, b))
     curvature = curvature - minimum(maximum(curvature, -CURVATURE_NOISE), CURVATURE_NOISE)
     reach = MOST_TURN / maximum(abs(curvature), MOST_TURN / LONGEST_PATH)
-    first_arc, last_arc = broadcast(iota, FAR), broadcast(iota, ZERO)
-    its_first = broadcast(iota, FAR)
-    junction, outside_before = broadcast(iota, ZERO), broadcast(iota, ZERO)
+    first_arc, last_arc = broadcast(lane_ids, FAR), broadcast(lane_ids, ZERO)
+    its_first = broadcast(lane_ids, FAR)
+    junction, outside_before = broadcast(lane_ids, ZERO), broadcast(lane_ids, ZERO)
     for point in range(first, stop, FIELDS):
         at = route[nonnegative(point) :]
         ahead, left = turn_back(at[points.X] - x, at[points.Y] - y, cos, sin)
         squared = ahead * ahead + left * left
         aside = abs(left - HALF * curvature * squared)
-        facing = cos * at[points.COS] + sin * at[points.SIN]
-        outside = aside - half_width - abs(facing) * bodies[body.HALF_WIDTH, a]
+        rel_cos = cos * at[points.COS] + sin * at[points.SIN]
+        outside = aside - half_width - abs(rel_cos) * bodies[body.HALF_WIDTH, a]
         inside = (outside < ZERO) & (ahead > tail) & (squared < reach * reach)
         inside = inside & (first_arc + LONGEST_CUT > at[points.ARC])
         if count_of(inside):
@@ -224,9 +228,9 @@ def _assess(
     cut.clear_gap = found[LAST, lane] - actor.arc + half_length + ONE
     cut.its_gap = found[ITS_FIRST, lane] - its_half_length - bodies[body.HALF_WIDTH, a]
     cos, sin = field_at(route, first_arc, points.COS), field_at(route, first_arc, points.SIN)
-    facing = cos * bodies[body.COS, b] + sin * bodies[body.SIN, b]
-    is_lead = facing > ALIGNED and cut.its_gap < ZERO
-    is_follower = facing > SAME_WAY and cut.gap < -half_length
+    rel_cos = cos * bodies[body.COS, b] + sin * bodies[body.SIN, b]
+    is_lead = rel_cos > ALIGNED and cut.its_gap < ZERO
+    is_follower = rel_cos > SAME_WAY and cut.gap < -half_length
     if is_lead or is_follower or cut.clear_gap < ONE:
         return
     time_cut(route, actor, bodies, first_arc, cut)
@@ -236,7 +240,7 @@ def _assess(
     if cut.gap < -HALF:
         _offer(cuts, ENTERED, ONE / (ONE + could_arrive))
         return
-    if facing < ALIGNED:
+    if rel_cos < ALIGNED:
         rooms.waiting_room = min(rooms.waiting_room, room_before_path(actor, rooms, cut))
     if must_give_way(route, actor, bodies, a, cut):
         _offer(cuts, PRIORITY, ONE / (TWO + cut.gap))
@@ -247,7 +251,7 @@ def _assess(
 
 @device_function
 def find_cuts(
-    iota: Vec,
+    lane_ids: Vec,
     bank: Bank,
     world: World,
     spec: Spec,
@@ -268,18 +272,20 @@ def find_cuts(
     if not _has_junction(route, first, stop):
         return
     sight = LONGEST_PATH + HALF * f32(WINDOW) * SPACING
-    for b in range(0, spec.slots, width(iota)):
-        dx = load(iota, bodies, (body.X, b)) - actor.x
-        dy = load(iota, bodies, (body.Y, b)) - actor.y
-        drives = load(iota, bodies, (body.RECENCY, b)) * load(iota, bodies, (body.IS_VEHICLE, b))
-        rise = abs(load(iota, bodies, (body.BOTTOM, b)) - bodies[body.BOTTOM, a])
-        near = (dx * dx + dy * dy < sight * sight) & (drives > ZERO) & (iota + b != a)
-        near = near & (rise < SAME_LEVEL + MAX_GRADE * (abs(dx) + abs(dy)))
+    for b in range(0, spec.slots, width(lane_ids)):
+        dx = load(lane_ids, bodies, (body.X, b)) - actor.x
+        dy = load(lane_ids, bodies, (body.Y, b)) - actor.y
+        drives = load(lane_ids, bodies, (body.RECENCY, b)) * load(
+            lane_ids, bodies, (body.IS_VEHICLE, b)
+        )
+        rise = abs(load(lane_ids, bodies, (body.BOTTOM, b)) - bodies[body.BOTTOM, a])
+        near = (dx * dx + dy * dy < sight * sight) & (drives > ZERO) & (lane_ids + b != a)
+        near = near & (rise < SAME_LEVEL + PATH_GRADE * (abs(dx) + abs(dy)))
         if not count_of(near):
             continue
-        others = bits_of(near & _trace_paths(iota, route, first, stop, bodies, a, b, found))
+        others = bits_of(near & _trace_paths(lane_ids, route, first, stop, bodies, a, b, found))
         while others:
-            lane = nonnegative(lowest_bit(iota, others))
+            lane = nonnegative(lowest_bit(lane_ids, others))
             _assess(
                 bank,
                 world,
@@ -306,7 +312,7 @@ def observe_paths(cuts: Array, actor: Actor, bodies: Array, a: int, values: Arra
             clear_row(out)
             continue
         b = cut.slot
-        facing, slant = to_frame(bodies, a, bodies[body.COS, b], bodies[body.SIN, b])
+        rel_cos, rel_sin = to_frame(bodies, a, bodies[body.COS, b], bodies[body.SIN, b])
         out[0] = nearness(cut.gap)
         out[1] = min(braking_needed(actor.speed, cut.gap) * PER_ACCELERATION, ONE)
         out[2] = nearness(cut.clear_gap)
@@ -315,7 +321,7 @@ def observe_paths(cuts: Array, actor: Actor, bodies: Array, a: int, values: Arra
         out[5] = clip(cut.spare_seconds * PER_FORECAST)
         out[6] = min(bodies[body.SPEED, b] * PER_SPEED, ONE)
         out[7] = clip(bodies[body.ACCELERATION, b] * PER_ACCELERATION)
-        out[8], out[9] = clip(facing), clip(slant)
+        out[8], out[9] = clip(rel_cos), clip(rel_sin)
         out[10] = clip(bodies[body.CURVATURE, b] * PER_CURVATURE)
         out[11] = bodies[body.RECENCY, b]
         out[12], out[13] = f32(cut.faces_red), f32(cut.faces_sign)

@@ -4,7 +4,7 @@ A gridlock needs every one of its cars to stand in the next one's way.
 """
 
 from milemark.base.arrays import Array
-from milemark.gated.layout import Cut, Rooms
+from milemark.gated.layout import ConflictZone, Rooms
 from milemark.geometry import bodies as body
 from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32, nonnegative
 from milemark.sim.frames import FAR
@@ -24,7 +24,7 @@ def _is_blocker(other: Hazard, bodies: Array) -> bool:
     """Whether another is a slow or oncoming vehicle that will be in the way for a while."""
     b = nonnegative(other.slot)
     is_driven = other.is_vehicle and bodies[body.RECENCY, b] > ZERO
-    may_stop = bodies[body.SPEED, b] < (SLOW_ONCOMING if other.facing < -HALF else SLOW)
+    may_stop = bodies[body.SPEED, b] < (SLOW_ONCOMING if other.rel_cos < -HALF else SLOW)
     return is_driven and may_stop and other.enters < SOON and other.leaves > LINGERING
 
 
@@ -37,7 +37,7 @@ def open_room(other: Hazard, bodies: Array) -> float:
 
 
 @device_function
-def room_before_path(actor: Actor, rooms: Rooms, cut: Cut) -> float:
+def room_before_path(actor: Actor, rooms: Rooms, cut: ConflictZone) -> float:
     """Metres to where an actor should wait before a path that it could not clear; or FAR."""
     is_used = cut.its_gap < ITS_REACH and not cut.faces_red
     can_stop = braking_needed(actor.speed, cut.gap + HALF) < LATE_BRAKING
@@ -47,9 +47,9 @@ def room_before_path(actor: Actor, rooms: Rooms, cut: Cut) -> float:
 
 
 @device_function
-def room_before_blocker(lead: Hazard, entered: Cut, bodies: Array) -> float:
+def room_before_blocker(lead: Hazard, entered: ConflictZone, bodies: Array) -> float:
     """Metres to where an actor, who is in nobody's path, should wait for a car across its route."""
-    is_across = lead.urgency > ZERO and lead.facing < SAME_WAY
+    is_across = lead.urgency > ZERO and lead.rel_cos < SAME_WAY
     if is_across and entered.urgency == ZERO and _is_blocker(lead, bodies):
         return lead.gap - BLOCKER_GAP
     return FAR

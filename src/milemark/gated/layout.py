@@ -54,7 +54,7 @@ class Rooms:
     waiting_room: Float  # to where it should wait for that, so as to block nobody
 
 
-class Cut:
+class ConflictZone:
     """Where another vehicle's path cuts an actor's route."""
 
     urgency: Float  # 0 if there is none. Of those that could fill a slot, the most urgent does

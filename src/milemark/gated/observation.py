@@ -19,7 +19,7 @@ from milemark.gated.layout import (
     MOST_RIGHT,
     PATH_SLOTS,
     VALUES,
-    Cut,
+    ConflictZone,
     Rooms,
 )
 from milemark.gated.way_round import CREEPING, find_way_round
@@ -41,7 +41,7 @@ from milemark.sim.observe.ego import PER_MARGIN
 from milemark.sim.observe.hazard_pass import observe_hazards, observe_risks
 from milemark.sim.observe.hazards import LEAD, hazard_finder, scratch_alone
 from milemark.sim.observe.passes import Viewer
-from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.sensors import SensorBuffers
 from milemark.sim.tasks import route as task
 from milemark.sim.tasks.law import LINE_GAP
 from milemark.sim.traffic.idm import idm_acceleration, without_reversing
@@ -62,8 +62,8 @@ def observe_action_range(
     Braking ends at a standstill. For an actor who goes round another, each range is one value.
     """
     least_push, most_push = without_reversing(-MAX_BRAKING, actor, ticks), ONE
-    haste = actor.speed / HALF_STEERING
-    most_correction = ONE / (ONE + haste * haste)
+    speed_ratio = actor.speed / HALF_STEERING
+    most_correction = ONE / (ONE + speed_ratio * speed_ratio)
     if actor.memo != ZERO:
         seconds = max(CREEP_SECONDS, f32(ticks) * DT)
         wanted = min((CREEPING - actor.speed) / seconds, CREEP_ACCELERATION)
@@ -78,7 +78,7 @@ LOOKAHEAD, LOOKAHEAD_TIME = f32(3.0), f32(0.45)  # metres and seconds, of pure p
 STANDING_GAP, HEADWAY = f32(2.0), f32(0.8)  # metres and seconds behind the lead
 
 
-class Scratch(NamedTuple):
+class GatedScratch(NamedTuple):
     """Constants, and room for L threads."""
 
     stations: Array  # shares of the arc on which an actor's clearance is tested
@@ -86,12 +86,12 @@ class Scratch(NamedTuple):
     cuts: Array  # Cut [L, PATH_SLOTS and a candidate]
 
 
-def _make_scratch(sizes: Sizes, device: torch.device) -> Scratch:
+def _make_scratch(sizes: Sizes, device: torch.device) -> GatedScratch:
     threads = sizes.actors
-    return Scratch(
+    return GatedScratch(
         Buffer.of(np.arange(1, WIDTH + 1, dtype=np.float32) / WIDTH, device).view,
         Buffer((threads, WIDTH), dtype_of(Rooms), device).view,
-        Buffer((threads, len(PATH_SLOTS) + 1), dtype_of(Cut), device).view,
+        Buffer((threads, len(PATH_SLOTS) + 1), dtype_of(ConflictZone), device).view,
     )
 
 
@@ -119,11 +119,13 @@ def _pursuit_steer(me: Viewer, step_seconds: float) -> float:
 
 
 @device_function
-def _allowed_speed(me: Viewer, phase: int, lead: Hazard, priority: Cut, rooms: Rooms) -> float:
+def _allowed_speed(
+    me: Viewer, phase: int, lead: Hazard, priority: ConflictZone, rooms: Rooms
+) -> float:
     """Return the speed that suits the limit, the bends, the stop lines, the lead and courtesy."""
     actor = me.actor
     allowed = min(actor.desired_speed, task.BRISK * task.field_at(me.route, actor.arc, BEND_SPEED))
-    if lead.urgency > ZERO and (lead.facing > task.SAME_WAY or not lead.is_vehicle):
+    if lead.urgency > ZERO and (lead.rel_cos > task.SAME_WAY or not lead.is_vehicle):
         lead_speed = max(lead.along_speed, ZERO)
         room = lead.gap - STANDING_GAP - HEADWAY * lead_speed
         allowed = min(allowed, task.speed_to_stop(room, lead_speed))
@@ -134,12 +136,12 @@ def _allowed_speed(me: Viewer, phase: int, lead: Hazard, priority: Cut, rooms: R
 
 @device_function
 def rules_of(
-    iota: Vec,
+    lane_ids: Vec,
     team: Team,
     bank: Bank,
     pool: Pool,
-    sensors: Sensors,
-    scratch: Scratch,
+    sensors: SensorBuffers,
+    scratch: GatedScratch,
     obs: Observation[Array],
     me: Viewer,
     t: int,
@@ -149,13 +151,13 @@ def rules_of(
     hazards, risks = pool.hazards[me.number], pool.risks[me.number]
     rooms, cuts, out = scratch.rooms[t, 0], scratch.cuts[t], obs.extra[me.row, :, 0]
     rooms.safe_room = rooms.open_room = FAR
-    _find_hazards(iota, team, pool, sensors, scratch_alone(sensors, t, hazards), me, rooms)
+    _find_hazards(lane_ids, team, pool, sensors, scratch_alone(sensors, t, hazards), me, rooms)
     observe_hazards(hazards, actor, bodies, obs, me.row)
     observe_risks(risks, obs, me.row)
 
     placed, lead, priority = sensors.placed[t], hazards[LEAD], cuts[conflict_zones.PRIORITY]
     conflict_zones.find_cuts(
-        iota, bank, me.world, me.spec, route, actor, rooms, bodies, a, placed, cuts
+        lane_ids, bank, me.world, me.spec, route, actor, rooms, bodies, a, placed, cuts
     )
     before_blocker = room_before_blocker(lead, cuts[conflict_zones.ENTERED], bodies)
     rooms.waiting_room = min(rooms.waiting_room, before_blocker)
@@ -173,9 +175,13 @@ def rules_of(
 
     limits, stations = out[FIRST_CEILING:], scratch.stations
     ceilings.observe_ceilings(route, actor, rooms, priority, phase, half_length, seconds, limits)
-    contact = ceilings.contact_ceiling(iota, stations, seconds, bodies, a, slots, actor, pursuit)
+    contact = ceilings.contact_ceiling(
+        lane_ids, stations, seconds, bodies, a, slots, actor, pursuit
+    )
     limits[ceilings.CONTACT] = contact
-    steer = find_way_round(iota, stations, route, actor, lead, bodies, a, slots, pursuit, contact)
+    steer = find_way_round(
+        lane_ids, stations, route, actor, lead, bodies, a, slots, pursuit, contact
+    )
     observe_action_range(actor, steer, limits[ceilings.LIGHT], ticks, out)
 
 

@@ -31,8 +31,8 @@ def is_emergency(hazards: Tensor) -> Tensor:
 
 def with_emergency_brake(outputs: Tensor, hazards: Tensor) -> Tensor:
     """Return a network's outputs [N, 2], with full braking in an emergency."""
-    push = torch.where(is_emergency(hazards), -1, outputs[:, 0])
-    return torch.stack([push, outputs[:, 1]], dim=1)
+    accel_action = torch.where(is_emergency(hazards), -1, outputs[:, 0])
+    return torch.stack([accel_action, outputs[:, 1]], dim=1)
 
 
 ACTIONS = 2
@@ -59,10 +59,10 @@ class GatedNetwork(Network):
         columns = self._ceilings
         ceilings = torch.addcmul(self.centre[columns], inputs[:, columns], self.scale[columns])
         outputs = super().on_normalised(inputs)
-        push, steer, logits = outputs[:, :1], outputs[:, 1:ACTIONS], outputs[:, ACTIONS:]
-        heeded = (push - ceilings).relu() * (logits + self.gate_bias).sigmoid()
+        accel_action, steer, logits = outputs[:, :1], outputs[:, 1:ACTIONS], outputs[:, ACTIONS:]
+        heeded = (accel_action - ceilings).relu() * (logits + self.gate_bias).sigmoid()
         lowered_by = heeded.max(dim=1, keepdim=True).values  # compiled, `amax` has a NaN gradient
-        return torch.cat([push - lowered_by, steer], dim=1)
+        return torch.cat([accel_action - lowered_by, steer], dim=1)
 
 
 STEERING_SPAN = 0.5  # of the curvature action, for an output of 1
@@ -99,21 +99,23 @@ class GatedPolicy(Policy):
         outputs, ego = self.outputs(fields), fields["ego"]
         if "hazards" in self.fields:
             outputs = with_emergency_brake(outputs, fields["hazards"])
-        push = outputs[:, 0].clamp(ego[:, layout.LEAST_PUSH], ego[:, layout.MOST_PUSH])
+        accel_action = outputs[:, 0].clamp(ego[:, layout.LEAST_PUSH], ego[:, layout.MOST_PUSH])
         steer = ego[:, STEER] + STEERING_SPAN * outputs[:, 1]
         steer = steer.clamp(-ego[:, layout.MOST_RIGHT], ego[:, layout.MOST_LEFT])
-        return torch.stack([push, steer], dim=1)
+        return torch.stack([accel_action, steer], dim=1)
 
     def act_in_tensorflow(self, tf: Any, outputs: Any, fields: Mapping[str, Any]) -> Any:
         """Return what `act` does, from the outputs of the network's body."""
-        push, ego = outputs[:, 0], fields["ego"]
+        accel_action, ego = outputs[:, 0], fields["ego"]
         if isinstance(self.network, GatedNetwork):
             gates = tf.sigmoid(outputs[:, ACTIONS:] + self.network.gate_bias.numpy())
             excess = tf.nn.relu(outputs[:, :1] - fields["ceilings"][..., 0])
-            push -= tf.reduce_max(excess * gates, axis=1)
+            accel_action -= tf.reduce_max(excess * gates, axis=1)
         if "hazards" in self.fields:
-            push = tf.where(is_emergency(fields["hazards"]), -1.0, push)
-        push = tf.clip_by_value(push, ego[:, layout.LEAST_PUSH], ego[:, layout.MOST_PUSH])
+            accel_action = tf.where(is_emergency(fields["hazards"]), -1.0, accel_action)
+        accel_action = tf.clip_by_value(
+            accel_action, ego[:, layout.LEAST_PUSH], ego[:, layout.MOST_PUSH]
+        )
         steer = ego[:, STEER] + STEERING_SPAN * outputs[:, 1]
         steer = tf.clip_by_value(steer, -ego[:, layout.MOST_RIGHT], ego[:, layout.MOST_LEFT])
-        return tf.stack([push, steer], axis=1)
+        return tf.stack([accel_action, steer], axis=1)

@@ -17,7 +17,10 @@ from milemark.sim.tasks.gridlock import CLOSE, LONG_STANDING
 from milemark.sim.tasks.route import SAME_WAY, field_at
 
 CREEPING = f32(1.5)  # m/s
-WAITED, WAITED_LONGER = f32(0.3), f32(0.2)  # the recency of one who has stood for 5 s, and 6.5 s
+RECENCY_AFTER_5_S, RECENCY_AFTER_6_5_S = (
+    f32(0.3),
+    f32(0.2),
+)  # the recency of one who has stood for 5 s, and 6.5 s
 NEARBY = f32(2.0)  # metres between the circles around two bodies
 LONGEST_ARC, MOST_TURN = f32(4.0), f32(0.55)  # metres and radians of an arc that must be free
 FURTHEST_ASIDE, EDGE_GAP = f32(3.5), f32(0.4)  # metres from the route, and from a road edge
@@ -46,7 +49,7 @@ def _stands_across(lead: Hazard, bodies: Array) -> bool:
     if lead.urgency == ZERO or not lead.is_vehicle:
         return False
     has_stood = bodies[body.RECENCY, nonnegative(lead.slot)] < LONG_STANDING
-    return has_stood and lead.gap < CLOSE and lead.facing < SAME_WAY
+    return has_stood and lead.gap < CLOSE and lead.rel_cos < SAME_WAY
 
 
 @device_function
@@ -57,7 +60,7 @@ def _has_its_turn(lead: Hazard, is_blocked: bool, bodies: Array, a: int, slots: 
     """
     half_length = bodies[body.HALF_LENGTH, a]
     is_shorter = is_blocked and half_length < bodies[body.HALF_LENGTH, nonnegative(lead.slot)]
-    if bodies[body.RECENCY, a] >= (WAITED if is_shorter else WAITED_LONGER):
+    if bodies[body.RECENCY, a] >= (RECENCY_AFTER_5_S if is_shorter else RECENCY_AFTER_6_5_S):
         return False
     for b in range(slots):
         dx, dy = bodies[body.X, b] - bodies[body.X, a], bodies[body.Y, b] - bodies[body.Y, a]
@@ -69,7 +72,7 @@ def _has_its_turn(lead: Hazard, is_blocked: bool, bodies: Array, a: int, slots: 
 
 @device_function
 def find_way_round(
-    iota: Vec,
+    lane_ids: Vec,
     stations: Array,
     route: Array,
     actor: Actor,
@@ -97,7 +100,7 @@ def find_way_round(
         steer = clip(wanted)
         curvature = steer * curvature_limit(actor.speed)
         metres = MOST_TURN / max(abs(curvature), MOST_TURN / LONGEST_ARC)
-        if clear_room(iota, stations, bodies, a, slots, (CREEPING, curvature, metres)) < FAR:
+        if clear_room(lane_ids, stations, bodies, a, slots, (CREEPING, curvature, metres)) < FAR:
             continue
         if attempt == 0 and not is_blocked:  # the route itself is free again
             break

@@ -58,28 +58,28 @@ def blank_bodies(scene: Scene) -> Array:
 
 
 @device_function
-def remember_poses(iota: Vec, bodies: Array, b: int) -> None:
+def remember_poses(lane_ids: Vec, bodies: Array, b: int) -> None:
     """Keep the poses of one vector of bodies, starting at slot `b`, before they move."""
-    store(bodies, (LAST_X, b), load(iota, bodies, (X, b)))
-    store(bodies, (LAST_Y, b), load(iota, bodies, (Y, b)))
-    store(bodies, (LAST_COS, b), load(iota, bodies, (COS, b)))
-    store(bodies, (LAST_SIN, b), load(iota, bodies, (SIN, b)))
+    store(bodies, (LAST_X, b), load(lane_ids, bodies, (X, b)))
+    store(bodies, (LAST_Y, b), load(lane_ids, bodies, (Y, b)))
+    store(bodies, (LAST_COS, b), load(lane_ids, bodies, (COS, b)))
+    store(bodies, (LAST_SIN, b), load(lane_ids, bodies, (SIN, b)))
 
 
 @device_function
-def measure_moves(iota: Vec, bodies: Array, b: int) -> tuple[Vec, Vec]:
+def measure_moves(lane_ids: Vec, bodies: Array, b: int) -> tuple[Vec, Vec]:
     """Work out how one vector of bodies has moved since `remember_poses`.
 
     Returns whether each was there and moved without a jump, and the sine of its turn.
     """
-    dx = load(iota, bodies, (X, b)) - load(iota, bodies, (LAST_X, b))
-    dy = load(iota, bodies, (Y, b)) - load(iota, bodies, (LAST_Y, b))
+    dx = load(lane_ids, bodies, (X, b)) - load(lane_ids, bodies, (LAST_X, b))
+    dy = load(lane_ids, bodies, (Y, b)) - load(lane_ids, bodies, (LAST_Y, b))
     distance = sqrt(dx * dx + dy * dy)
-    continuous = (distance < MAX_MOVE) & (load(iota, bodies, (X, b)) < HALF * ABSENT)
-    leftward = load(iota, bodies, (SIN, b)) * load(iota, bodies, (LAST_COS, b))
-    rightward = load(iota, bodies, (COS, b)) * load(iota, bodies, (LAST_SIN, b))
+    continuous = (distance < MAX_MOVE) & (load(lane_ids, bodies, (X, b)) < HALF * ABSENT)
+    leftward = load(lane_ids, bodies, (SIN, b)) * load(lane_ids, bodies, (LAST_COS, b))
+    rightward = load(lane_ids, bodies, (COS, b)) * load(lane_ids, bodies, (LAST_SIN, b))
     turn = where(continuous, leftward - rightward, ZERO)
-    radius = load(iota, bodies, (RADIUS, b))
+    radius = load(lane_ids, bodies, (RADIUS, b))
     store(bodies, (MOVE_X, b), where(continuous, dx, ZERO))
     store(bodies, (MOVE_Y, b), where(continuous, dy, ZERO))
     store(bodies, (SWING, b), radius * abs(turn))

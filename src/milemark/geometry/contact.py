@@ -43,12 +43,12 @@ Box = tuple[Vec, Vec, Vec, Vec]  # the heading's cosine and sine, half the lengt
 
 
 @device_function
-def box_of(iota: Vec, bodies: Array, b: int) -> Box:
+def box_of(lane_ids: Vec, bodies: Array, b: int) -> Box:
     return (
-        load(iota, bodies, (COS, b)),
-        load(iota, bodies, (SIN, b)),
-        load(iota, bodies, (HALF_LENGTH, b)),
-        load(iota, bodies, (HALF_WIDTH, b)),
+        load(lane_ids, bodies, (COS, b)),
+        load(lane_ids, bodies, (SIN, b)),
+        load(lane_ids, bodies, (HALF_LENGTH, b)),
+        load(lane_ids, bodies, (HALF_WIDTH, b)),
     )
 
 
@@ -113,45 +113,50 @@ def box_gap(bodies: Array, a: int, b: int) -> float:
 
 
 @device_function
-def bodies_touch(iota: Vec, bodies: Array, a: int, b: int) -> Vec:
+def bodies_touch(lane_ids: Vec, bodies: Array, a: int, b: int) -> Vec:
     """Return whether each of a vector of bodies, from slot `b`, has touched `a` in this tick."""
     touched = _touch(
         box_of(0, bodies, a),
-        box_of(iota, bodies, b),
-        load(iota, bodies, (X, b)) - bodies[X, a],
-        load(iota, bodies, (Y, b)) - bodies[Y, a],
-        load(iota, bodies, (body.MOVE_X, b)) - bodies[body.MOVE_X, a],
-        load(iota, bodies, (body.MOVE_Y, b)) - bodies[body.MOVE_Y, a],
-        load(iota, bodies, (body.SWING, b)) + bodies[body.SWING, a],
+        box_of(lane_ids, bodies, b),
+        load(lane_ids, bodies, (X, b)) - bodies[X, a],
+        load(lane_ids, bodies, (Y, b)) - bodies[Y, a],
+        load(lane_ids, bodies, (body.MOVE_X, b)) - bodies[body.MOVE_X, a],
+        load(lane_ids, bodies, (body.MOVE_Y, b)) - bodies[body.MOVE_Y, a],
+        load(lane_ids, bodies, (body.SWING, b)) + bodies[body.SWING, a],
     )
-    return touched & (abs(load(iota, bodies, (BOTTOM, b)) - bodies[BOTTOM, a]) <= SAME_LEVEL)
+    return touched & (abs(load(lane_ids, bodies, (BOTTOM, b)) - bodies[BOTTOM, a]) <= SAME_LEVEL)
 
 
 @device_function
-def body_hit(iota: Vec, bodies: Array, a: int, count: int, ignored: int) -> int:
+def body_hit(lane_ids: Vec, bodies: Array, a: int, count: int, ignored: int) -> int:
     """Return the first of `count` bodies, but for `ignored`, that has touched `a`; or NOTHING."""
     x, y, own_reach = bodies[X, a], bodies[Y, a], bodies[body.REACH, a]
-    hit = broadcast(iota, _LAST)
-    for b in range(0, count, width(iota)):
-        dx = load(iota, bodies, (X, b)) - x
-        dy = load(iota, bodies, (Y, b)) - y
-        reach = load(iota, bodies, (body.REACH, b)) + own_reach
-        near = (dx * dx + dy * dy < reach * reach) & (iota + b != a) & (iota + b != ignored)
+    hit = broadcast(lane_ids, _LAST)
+    for b in range(0, count, width(lane_ids)):
+        dx = load(lane_ids, bodies, (X, b)) - x
+        dy = load(lane_ids, bodies, (Y, b)) - y
+        reach = load(lane_ids, bodies, (body.REACH, b)) + own_reach
+        near = (dx * dx + dy * dy < reach * reach) & (lane_ids + b != a) & (lane_ids + b != ignored)
         if count_of(near):
-            hit = minimum(hit, where(near & bodies_touch(iota, bodies, a, b), iota + b, _LAST))
+            hit = minimum(
+                hit, where(near & bodies_touch(lane_ids, bodies, a, b), lane_ids + b, _LAST)
+            )
     return NOTHING if min_of(hit) == _LAST else min_of(hit)
 
 
 @device_function
-def nearest_height(iota: Vec, grids: Grid, s: int, segments: Segments) -> Vec:
+def nearest_height(lane_ids: Vec, grids: Grid, s: int, segments: Segments) -> Vec:
     """Return the height of each of a vector of segments, where it is nearest the viewer."""
     dx, dy, ux, uy, span = segments
     beyond = minimum(maximum(dx * ux + dy * uy, ZERO - span), span)
-    return load(iota, grids.heights, (MID_Z, s)) - load(iota, grids.heights, (SLOPE, s)) * beyond
+    return (
+        load(lane_ids, grids.heights, (MID_Z, s))
+        - load(lane_ids, grids.heights, (SLOPE, s)) * beyond
+    )
 
 
 @device_function
-def edge_touched(iota: Vec, bodies: Array, a: int, edges: Grid, grid: int) -> int:
+def edge_touched(lane_ids: Vec, bodies: Array, a: int, edges: Grid, grid: int) -> int:
     """Return the highest tag of a road edge that body `a` has touched in this tick, or NOTHING."""
     x, y, box = bodies[X, a], bodies[Y, a], box_of(0, bodies, a)
     move_x, move_y = bodies[body.MOVE_X, a], bodies[body.MOVE_Y, a]
@@ -159,10 +164,10 @@ def edge_touched(iota: Vec, bodies: Array, a: int, edges: Grid, grid: int) -> in
     first_row, stop_row, first, stop = window(
         edges, grid, x - HALF * move_x, y - HALF * move_y, reach
     )
-    touched = broadcast(iota, _NO_LINE)
+    touched = broadcast(lane_ids, _NO_LINE)
     for row in range(first_row, stop_row):
-        for s in row_segments(iota, edges, grid, row, first, stop):
-            segments = segments_from(iota, edges, s, x, y)
+        for s in row_segments(lane_ids, edges, grid, row, first, stop):
+            segments = segments_from(lane_ids, edges, s, x, y)
             dx, dy, ux, uy, span = segments
             # Nearly all fail this one of the tests, so it comes first.
             across = _half_extent(box, ZERO - uy, ux) + abs(move_y * ux - move_x * uy)
@@ -171,8 +176,8 @@ def edge_touched(iota: Vec, bodies: Array, a: int, edges: Grid, grid: int) -> in
             flat_box = (ux, uy, span, ZERO)
             touching = _touch(box, flat_box, dx, dy, -move_x, -move_y, bodies[body.SWING, a])
             if count_of(touching):
-                rise = bodies[BOTTOM, a] - nearest_height(iota, edges, s, segments)
-                line = truncate(segment_field(iota, edges, TAG, s))
+                rise = bodies[BOTTOM, a] - nearest_height(lane_ids, edges, s, segments)
+                line = truncate(segment_field(lane_ids, edges, TAG, s))
                 level = abs(rise) <= SAME_LEVEL
                 touched = maximum(touched, where(touching & level, line, _NO_LINE))
     return int(max_of(touched))

@@ -62,20 +62,20 @@ def build_grid(table: Array, tags: Array, cell_size: tuple[float, float]) -> Gri
 
 
 @device_function
-def segment_field(iota: Vec, grids: Grid, field: int, s: int) -> Vec:
+def segment_field(lane_ids: Vec, grids: Grid, field: int, s: int) -> Vec:
     """Return one field of a vector of segments, starting at `s`."""
-    return load(iota, grids.blocks, (spot(iota, s, FIELDS) + field * WIDTH,))
+    return load(lane_ids, grids.blocks, (spot(lane_ids, s, FIELDS) + field * WIDTH,))
 
 
 @device_function
-def segments_from(iota: Vec, grids: Grid, s: int, x: float, y: float) -> Segments:
+def segments_from(lane_ids: Vec, grids: Grid, s: int, x: float, y: float) -> Segments:
     """Return a vector of segments, starting at `s`, with their midpoints as seen from x, y."""
     return (
-        segment_field(iota, grids, MID_X, s) - x,
-        segment_field(iota, grids, MID_Y, s) - y,
-        segment_field(iota, grids, DIR_X, s),
-        segment_field(iota, grids, DIR_Y, s),
-        segment_field(iota, grids, HALF_SPAN, s),
+        segment_field(lane_ids, grids, MID_X, s) - x,
+        segment_field(lane_ids, grids, MID_Y, s) - y,
+        segment_field(lane_ids, grids, DIR_X, s),
+        segment_field(lane_ids, grids, DIR_Y, s),
+        segment_field(lane_ids, grids, HALF_SPAN, s),
     )
 
 
@@ -97,10 +97,12 @@ def window(grids: Grid, g: int, x: float, y: float, reach: float) -> tuple[int, 
 
 
 @device_function
-def row_segments(iota: Vec, grids: Grid, g: int, row: int, first: int, stop: int) -> range:
+def row_segments(lane_ids: Vec, grids: Grid, g: int, row: int, first: int, stop: int) -> range:
     """Return where each vector begins that holds segments of some columns in a row of cells."""
     cell = grids.shape[FIRST_CELL, g] + row * grids.shape[_COLUMNS, g]
     begin = grids.cell_start[nonnegative(cell + first)]
     end = grids.cell_start[nonnegative(cell + stop)]
     base = grids.shape[FIRST_SEGMENT, g]
-    return range(base + where(begin < end, begin & -width(iota), end), base + end, width(iota))
+    return range(
+        base + where(begin < end, begin & -width(lane_ids), end), base + end, width(lane_ids)
+    )

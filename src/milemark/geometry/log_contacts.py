@@ -18,7 +18,7 @@ from milemark.geometry.contact import NOTHING, body_hit, edge_touched
 from milemark.geometry.grid import Grid, build_grid
 from milemark.geometry.segments import LINE, map_segments
 from milemark.jit.compiler import device_function, kernel
-from milemark.jit.simd import WIDTH, full_iota, load, store
+from milemark.jit.simd import WIDTH, full_lane_ids, load, store
 from milemark.scene import MapKind, Scene
 
 
@@ -34,28 +34,28 @@ class LogContacts(NamedTuple):
 @device_function
 def move_bodies(bodies: Array, log: Array, step: int) -> None:
     """Move all bodies to where a log [T, MOVING, slots] has them at a step."""
-    iota = full_iota()
+    lane_ids = full_lane_ids()
     for b in range(0, bodies.shape[1], WIDTH):
-        remember_poses(iota, bodies, b)
+        remember_poses(lane_ids, bodies, b)
         for field in range(MOVING):
-            store(bodies, (field, b), load(iota, log, (step, field, b)))
-        measure_moves(iota, bodies, b)
+            store(bodies, (field, b), load(lane_ids, log, (step, field, b)))
+        measure_moves(lane_ids, bodies, b)
 
 
 @kernel
 def _find(log: Array, bodies: Array, edges: Grid, tested: Array, found: LogContacts) -> None:
-    iota, slots = full_iota(), bodies.shape[1]
+    lane_ids, slots = full_lane_ids(), bodies.shape[1]
     for step in range(len(log)):
         move_bodies(bodies, log, step)
         for agent in tested:
             if bodies[X, agent] == ABSENT:
                 continue
             if found.collision_step[agent] == NOTHING:
-                found.other_agent[agent] = body_hit(iota, bodies, agent, slots, NOTHING)
+                found.other_agent[agent] = body_hit(lane_ids, bodies, agent, slots, NOTHING)
                 if found.other_agent[agent] != NOTHING:
                     found.collision_step[agent] = step
             if found.offroad_step[agent] == NOTHING:
-                found.edge[agent] = edge_touched(iota, bodies, agent, edges, 0)
+                found.edge[agent] = edge_touched(lane_ids, bodies, agent, edges, 0)
                 if found.edge[agent] != NOTHING:
                     found.offroad_step[agent] = step
 

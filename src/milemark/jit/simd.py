@@ -1,6 +1,7 @@
 """Vectors: eight numbers that a CPU works on at once, in code that also runs a number at a time.
 
-A kernel takes a `iota`: `full_iota()`, the vector 0 to 7, on the CPU, and plain 0 on CUDA. `load`
+A kernel takes `lane_ids`, the numbers of a vector's lanes, which have nothing to do with a road's:
+`full_lane_ids()`, the vector 0 to 7, on the CPU, and plain 0 on CUDA. `load`
 then gives vectors or plain numbers, and arithmetic and the functions here work on either. Each
 function's body is its meaning for plain numbers. Vectors are never checked against an array's end,
 so arrays are padded by WIDTH.
@@ -14,10 +15,10 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.jit import simd_llvm as llvm
 from milemark.jit.compiler import device_function, nonnegative
-from milemark.jit.simd_llvm import full_iota
+from milemark.jit.simd_llvm import full_lane_ids
 from milemark.jit.simd_type import WIDTH, for_vectors
 
-__all__ = ["WIDTH", "full_iota"]
+__all__ = ["WIDTH", "full_lane_ids"]
 
 CACHE_LINE = 64  # bytes
 
@@ -40,25 +41,25 @@ def from_blocks(blocks: Array, fields: int) -> Array:
 
 
 @device_function
-def spot(iota: Vec, item: int, fields: int) -> int:
+def spot(lane_ids: Vec, item: int, fields: int) -> int:
     """Return where `in_blocks` puts an item's first field; each other is WIDTH further on."""
-    lane = item & (WIDTH - width(iota))  # vectors begin where blocks do
+    lane = item & (WIDTH - width(lane_ids))  # vectors begin where blocks do
     return nonnegative((item - lane) * fields + lane)
 
 
 @for_vectors(llvm.width)
-def width(iota: Vec) -> int:
+def width(lane_ids: Vec) -> int:
     return 1
 
 
 @for_vectors(llvm.load)
-def load(iota: Vec, array: Array, index: Index) -> Vec:
+def load(lane_ids: Vec, array: Array, index: Index) -> Vec:
     """Return the vector from `index` on, along the last axis."""
     return array[index]
 
 
 @for_vectors(llvm.load_swapped)
-def load_swapped(iota: Vec, array: Array, index: tuple[int]) -> Vec:
+def load_swapped(lane_ids: Vec, array: Array, index: tuple[int]) -> Vec:
     """Return what `load` does, if each item at an even place had changed places with the next."""
     return array[index[0] ^ 1]
 
@@ -78,7 +79,7 @@ def store_where(array: Array, index: Index, values: Vec, mask: Vec) -> None:
 
 
 @for_vectors(llvm.broadcast)
-def broadcast(iota: Vec, value: Any) -> Vec:
+def broadcast(lane_ids: Vec, value: Any) -> Vec:
     return value
 
 
@@ -146,7 +147,7 @@ def gather(array: Array, start: int, places: Vec) -> Vec:
 
 
 @for_vectors(llvm.zero_rows)
-def zero_rows(iota: Vec, array: Array, index: Index) -> None:
+def zero_rows(lane_ids: Vec, array: Array, index: Index) -> None:
     """Do `array[n, first:stop, :] = 0`, for the index (n, first, stop)."""
     n, first, stop = index
     for row in range(first, stop):
@@ -160,7 +161,7 @@ def bits_of(mask: Vec) -> int:
 
 
 @for_vectors(llvm.lowest_bit)
-def lowest_bit(iota: Vec, bits: int) -> int:
+def lowest_bit(lane_ids: Vec, bits: int) -> int:
     """Return the place of the lowest bit that is set."""
     return 0
 

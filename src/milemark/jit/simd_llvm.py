@@ -30,11 +30,11 @@ _CHOSEN = np.argsort(np.arange(256)[:, None] >> np.arange(WIDTH) & 1 == 0, kind=
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _iota(_: Any) -> Any:
+def _lane_ids(_: Any) -> Any:
     return INTEGERS(), lambda *_: INTEGERS.vector(list(range(WIDTH)))
 
 
-full_iota: Callable[[], Any] = _iota
+full_lane_ids: Callable[[], Any] = _lane_ids
 
 
 def _binary(for_floats: str, for_integers: str) -> Operation:

@@ -12,7 +12,7 @@ from milemark.learn.policy import Policy
 
 # What the route task's critic sees besides the observation: how far the log is ahead and how much
 # faster it is, and whether the world is generated, or has one driven agent.
-HINDSIGHT = 4
+PRIVILEGED_INPUTS = 4
 
 
 def _has_bf16(device: torch.device) -> bool:
@@ -28,7 +28,9 @@ class ActorCritic(nn.Module):
         if policy.sim.task == "route":
             flat = replace(policy.config, kind="mlp")
             like = flat if policy.config.kind == "table" else policy.config
-            self.critic = Network(self.actor.shapes | {"hindsight": (HINDSIGHT,)}, 1, like)
+            self.critic = Network(
+                self.actor.shapes | {"privileged_obs": (PRIVILEGED_INPUTS,)}, 1, like
+            )
         else:
             smaller = replace(policy.config, width=max(policy.config.width // 2, 1))
             self.critic = Network(self.actor.shapes, 1, smaller)

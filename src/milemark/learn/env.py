@@ -20,7 +20,7 @@ from milemark.sim.observation import Observation
 from milemark.sim.results import StepResult
 from milemark.sim.simulator import Simulator
 
-HINDSIGHT_SCALES = (5.0, 2.0)  # metres and m/s that read as 1
+PRIVILEGED_SCALES = (5.0, 2.0)  # metres and m/s that read as 1
 HIDDEN_LIMITS = 0.3  # share of the worlds
 LIMIT_FACTORS = (0.8, 1.4)  # the least and the most
 
@@ -70,7 +70,7 @@ class TrainingEnv:
         self._kinds = torch.tensor(kinds, dtype=torch.float32, device=sim.device)
         self.is_generated = torch.tensor(is_generated[sim.world], device=sim.device)  # by row
         self._is_not_a_scenario = (self.is_generated | ~self._kinds[:, 0].bool())[:, None]
-        self._hindsight_scales = torch.tensor(HINDSIGHT_SCALES, device=sim.device)
+        self._privileged_scales = torch.tensor(PRIVILEGED_SCALES, device=sim.device)
         self.mirrored = slice(0)  # the rows that see their world in a mirror
         random = np.random.default_rng(seed)
         sim.seeds.copy_(torch.from_numpy(random.integers(2**31, size=len(worlds))))
@@ -105,9 +105,9 @@ class TrainingEnv:
             inputs[self.mirrored] = self._mirror(inputs[self.mirrored])
         return inputs
 
-    def hindsight(self) -> Tensor:
+    def privileged_obs(self) -> Tensor:
         """[N, 4]: how each log goes on, and the kind of world. Only the critic gets it."""
-        logged = self.sim.hindsight().div_(self._hindsight_scales).clamp_(-5, 5)
+        logged = self.sim.privileged_obs().div_(self._privileged_scales).clamp_(-5, 5)
         return torch.cat([logged, self._kinds], dim=1)
 
     def advice(self, teacher: Teacher) -> Tensor:
@@ -122,12 +122,14 @@ class TrainingEnv:
         advice[:, CHOICE] *= self._is_not_a_scenario
         return advice
 
-    def step(self, samples: Tensor, feedback: Sequence[Tensor]) -> None:
+    def step(self, samples: Tensor, step_buffers: Sequence[Tensor]) -> None:
         """Step by the head's samples, into the tensors of a `StepResult` after its `obs`."""
         before, head = self.obs, self._policy.head
         samples[self.mirrored] = head.mirrored(samples[self.mirrored])
         actions = head.actions(samples, before._asdict())
-        result = self.sim.step(actions, restart=True, out=StepResult(self._spare_obs, *feedback))
+        result = self.sim.step(
+            actions, restart=True, out=StepResult(self._spare_obs, *step_buffers)
+        )
         self.obs, self._spare_obs = result.obs, before
         if terms := [self._users_term(name, before, actions, result) for name in self._rewards]:
             result.reward.add_(sum(terms))

@@ -14,7 +14,13 @@ from torch.nn import functional
 from milemark.scene import TIME_STEP
 from milemark.sim.config import SimConfig
 from milemark.sim.observation import DESIRED_SPEED, MIRRORED_SLOTS, SPEED, TABLE_COLUMN, TABLE_SLOTS
-from milemark.sim.table_reading import BRAKING, SPEEDING_UP, Table, acceleration_of, push_for
+from milemark.sim.table_reading import (
+    BRAKING,
+    SPEEDING_UP,
+    Table,
+    accel_action_for,
+    acceleration_of,
+)
 
 Fields = Mapping[str, Tensor]  # an observation's, by name
 HUBER_WIDTH = 0.1
@@ -97,22 +103,24 @@ class TableHead:
         self._mirror: dict[torch.device, Tensor] = {}
 
     def best(self, outputs: Tensor) -> Tensor:
-        pushes, logits = outputs.chunk(2, dim=1)
+        accel_actions, logits = outputs.chunk(2, dim=1)
         slot = logits.argmax(dim=1, keepdim=True)
-        return torch.cat([pushes.gather(1, slot), slot], dim=1)
+        return torch.cat([accel_actions.gather(1, slot), slot], dim=1)
 
     def sample(self, outputs: Tensor, log_std: Tensor, random: torch.Generator) -> Tensor:
-        pushes, logits = outputs.chunk(2, dim=1)
+        accel_actions, logits = outputs.chunk(2, dim=1)
         noise = torch.randn(len(outputs), 1, generator=random, device=outputs.device)
         chance = torch.rand(len(outputs), 1, generator=random, device=outputs.device)
         slot = (logits.softmax(dim=1).cumsum(dim=1)[:, :-1] < chance).sum(dim=1, keepdim=True)
-        return torch.cat([pushes.gather(1, slot) + noise * log_std[0].exp(), slot], dim=1)
+        return torch.cat([accel_actions.gather(1, slot) + noise * log_std[0].exp(), slot], dim=1)
 
     def log_prob(self, samples: Tensor, outputs: Tensor, log_std: Tensor) -> Tensor:
-        pushes, logits = outputs.chunk(2, dim=-1)
+        accel_actions, logits = outputs.chunk(2, dim=-1)
         slot = samples[..., 1:].long()
-        of_push = _normal_log_prob(samples[..., :1], pushes.gather(-1, slot), log_std[0])
-        return (of_push + logits.log_softmax(dim=-1).gather(-1, slot))[..., 0]
+        of_accel_action = _normal_log_prob(
+            samples[..., :1], accel_actions.gather(-1, slot), log_std[0]
+        )
+        return (of_accel_action + logits.log_softmax(dim=-1).gather(-1, slot))[..., 0]
 
     def mirrored_slots(self, device: torch.device) -> Tensor:
         """Return the slot that each becomes in a mirror."""
@@ -133,21 +141,23 @@ class TableHead:
     def labels(self, actions: Tensor, fields: Fields) -> Tensor:
         table = self.table(fields)
         slot = (table["steer"] - actions[:, 1:]).abs().argmin(dim=1)
-        return torch.stack([push_for(acceleration_of(actions[:, 0]) * table.way), slot], dim=1)
+        return torch.stack(
+            [accel_action_for(acceleration_of(actions[:, 0]) * table.way), slot], dim=1
+        )
 
     def imitation_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        pushes, logits = outputs.chunk(2, dim=1)
+        accel_actions, logits = outputs.chunk(2, dim=1)
         slot = labels[:, 1].long()
-        of_push = huber(pushes.gather(1, slot[:, None])[:, 0], labels[:, 0]).mean()
-        return of_push + self.SLOT_WEIGHT * functional.cross_entropy(logits, slot)
+        of_accel_action = huber(accel_actions.gather(1, slot[:, None])[:, 0], labels[:, 0]).mean()
+        return of_accel_action + self.SLOT_WEIGHT * functional.cross_entropy(logits, slot)
 
     def act_in_tensorflow(self, tf: Any, outputs: Any, fields: Mapping[str, Any]) -> Any:
-        pushes, logits = tf.split(outputs, 2, axis=1)
+        accel_actions, logits = tf.split(outputs, 2, axis=1)
         slot = tf.argmax(logits, axis=1)
         cell = tf.gather(fields["manoeuvres"], slot, batch_dims=1)
-        push = tf.clip_by_value(tf.gather(pushes, slot, batch_dims=1), -1.0, 1.0)
+        accel_action = tf.clip_by_value(tf.gather(accel_actions, slot, batch_dims=1), -1.0, 1.0)
         halting = cell[:, TABLE_COLUMN["speed"]] * -SPEED / (self._sim.action_repeat * TIME_STEP)
-        rate = tf.maximum(push * tf.where(push > 0, SPEEDING_UP, BRAKING), halting)
+        rate = tf.maximum(accel_action * tf.where(accel_action > 0, SPEEDING_UP, BRAKING), halting)
         rate *= tf.where(fields["ego"][:, DESIRED_SPEED] < 0, -1.0, 1.0)
-        push = tf.clip_by_value(rate / tf.where(rate > 0, SPEEDING_UP, BRAKING), -1.0, 1.0)
-        return tf.stack([push, cell[:, TABLE_COLUMN["steer"]]], axis=1)
+        accel_action = tf.clip_by_value(rate / tf.where(rate > 0, SPEEDING_UP, BRAKING), -1.0, 1.0)
+        return tf.stack([accel_action, cell[:, TABLE_COLUMN["steer"]]], axis=1)

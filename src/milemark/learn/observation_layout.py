@@ -15,7 +15,7 @@ from milemark.sim.observe.table import courses, movers, obstacles, paths, scratc
 from milemark.sim.tasks import route
 
 # By observation group: each column's name, and the quantity that its value is measured against.
-Layout = dict[str, list[tuple[str, float]]]
+InputLayout = dict[str, list[tuple[str, float]]]
 # The modules whose constants decide the values of each group.
 _DEPENDS_ON = {
     "ego": (dynamics,),
@@ -39,7 +39,7 @@ def _constants_of(module: ModuleType) -> dict[str, list[float]]:
 
 def describe_inputs(groups: Mapping[str, Group]) -> dict[str, Any]:
     """Return the columns, the slots and the constants of these groups, for a policy file."""
-    layout: Layout = {
+    layout: InputLayout = {
         name: [(column.name, float(column.scale)) for column in group.columns]
         for name, group in groups.items()
     }

@@ -146,7 +146,7 @@ class Optimiser:
 DEMONSTRATION_SHARE = 8  # a batch has one demonstration step for this many decisions
 
 
-class Shard:
+class PpoShard:
     """What it does depends on the seed and on its own number, and not on who runs it."""
 
     def __init__(
@@ -236,7 +236,7 @@ class PpoRound:
     def __init__(
         self,
         rank: Rank,
-        shards: Sequence[Shard],
+        shards: Sequence[PpoShard],
         agent: ActorCritic,
         optimiser: Optimiser,
         demonstrations: Batch,

@@ -15,7 +15,7 @@ from milemark.learn.env import TrainingEnv
 from milemark.learn.networks import Network
 from milemark.learn.teaching import ADVICE_ROWS, Teacher
 from milemark.sim.observation import TABLE_SLOTS, is_mask
-from milemark.sim.results import Feedback
+from milemark.sim.results import StepBuffers
 
 
 class RolloutBatch(NamedTuple):
@@ -118,7 +118,9 @@ class RolloutBuffer:
             advice=like.new_empty(horizon, rows, ADVICE_ROWS if teacher else 0, TABLE_SLOTS),
         )
         self._latest = env.sim.empty_result()[1:]
-        self._feedback = Feedback(*(part.new_empty(horizon, *part.shape) for part in self._latest))
+        self._step_buffers = StepBuffers(
+            *(part.new_empty(horizon, *part.shape) for part in self._latest)
+        )
         can_record = agent.is_built_in and not env.has_users_terms
         # One for each half that can be mirrored. A circle of references would hold its memory.
         self._deciders = [
@@ -139,7 +141,7 @@ class RolloutBuffer:
         decide = self._deciders[bool(env.mirrored.start)]
         for t in range(self._config.horizon):
             parts = (*decide(offsets), *self._latest)
-            for kept, part in zip((*self._steps, *self._feedback), parts, strict=True):
+            for kept, part in zip((*self._steps, *self._step_buffers), parts, strict=True):
                 kept[t] = part
         self._steps.value[-1] = self._observe(offsets)[1]
         return self._finished()
@@ -169,17 +171,17 @@ class RolloutBuffer:
         env, agent, inputs = self._env, self._agent, self._inputs
         torch.addcdiv(offsets, env.inputs(), agent.actor.scale, out=inputs[:, : agent.actor_inputs])
         if self._on_route:
-            inputs[:, agent.actor_inputs :] = env.hindsight()
+            inputs[:, agent.actor_inputs :] = env.privileged_obs()
         return inputs, as_configured(ActorCritic.value, self._config)(agent, inputs)
 
     def _finished(self) -> Rollout:
-        config, kept, feedback = self._config, self._steps, self._feedback
-        active = torch.cat([self._was_active[None], feedback.active[:-1]])
-        self._was_active = feedback.active[-1].clone()
-        ended = feedback.terminated | feedback.truncated
+        config, kept, step_buffers = self._config, self._steps, self._step_buffers
+        active = torch.cat([self._was_active[None], step_buffers.active[:-1]])
+        self._was_active = step_buffers.active[-1].clone()
+        ended = step_buffers.terminated | step_buffers.truncated
         # On the goal task the policy sees the time left, so running out of it is a real end.
-        cut_off = feedback.truncated & self._on_route
-        reward = torch.where(active, feedback.reward, 0)
+        cut_off = step_buffers.truncated & self._on_route
+        reward = torch.where(active, step_buffers.reward, 0)
         estimates = advantages(
             reward, kept.value, ended & ~cut_off, cut_off, config.gamma, config.gae_lambda
         )
@@ -192,14 +194,14 @@ class RolloutBuffer:
             advice=kept.advice,
             has_no_log=self._env.is_generated.expand_as(active),
         )
-        finished = feedback.truncated if self._on_route else feedback.terminated
+        finished = step_buffers.truncated if self._on_route else step_buffers.terminated
         counted = {
             "decisions": active,
             "ended": ended,
-            "completed": finished & ~feedback.collision & ~feedback.offroad,
-            "collision": feedback.collision & ended,
-            "offroad": feedback.offroad & ended,
-            "red_light": feedback.red_light,
+            "completed": finished & ~step_buffers.collision & ~step_buffers.offroad,
+            "collision": step_buffers.collision & ended,
+            "offroad": step_buffers.offroad & ended,
+            "red_light": step_buffers.red_light,
             "reward": reward,
         }
         counts = torch.stack([counted[name].sum().double() for name in Counts._fields])

@@ -27,12 +27,12 @@ def teaching_loss(outputs: Tensor, advice: Tensor, has_no_log: Tensor, config: P
 
     Its acceleration is imitated only by the rows [N] that have no human's to imitate.
     """
-    pushes, logits = outputs.chunk(2, dim=1)
+    accel_actions, logits = outputs.chunk(2, dim=1)
     choice, log_probs = advice[:, CHOICE], logits.log_softmax(dim=1)
     weights = choice + log_probs.detach().exp() + EVERY_SLOT
     of_choice = -(choice * log_probs).sum(dim=1)
-    of_push = (weights * huber(pushes, advice[:, PUSH])).sum(dim=1) * has_no_log
-    excess = torch.relu(pushes - advice[:, CEILING])
+    of_accel_action = (weights * huber(accel_actions, advice[:, PUSH])).sum(dim=1) * has_no_log
+    excess = torch.relu(accel_actions - advice[:, CEILING])
     of_excess = (weights * excess * (excess + EXCESS_SLOPE)).sum(dim=1)
-    imitation = config.choice_weight * of_choice + config.teacher_weight * of_push
+    imitation = config.choice_weight * of_choice + config.teacher_weight * of_accel_action
     return (imitation + config.ceiling_weight * of_excess).mean()

@@ -24,7 +24,7 @@ from milemark.learn.env import TrainingEnv, training_simulator
 from milemark.learn.heads import Fields, TableHead
 from milemark.learn.inputs import Mirror, blank_groups, flatten, input_fields
 from milemark.learn.policy import Policy
-from milemark.learn.ppo import FINE_TUNING_WARM_UP, WARM_UP, Optimiser, PpoRound, Shard
+from milemark.learn.ppo import FINE_TUNING_WARM_UP, WARM_UP, Optimiser, PpoRound, PpoShard
 from milemark.learn.ranks import LocalRanks, Rank, local_devices
 from milemark.learn.teaching import CHOICE, Teacher
 from milemark.learn.worlds import Corpus, WorldSampler
@@ -127,7 +127,7 @@ class Trainer:
         self._agent = ActorCritic(policy, config.ppo)
         warm_up = FINE_TUNING_WARM_UP if job.start else WARM_UP
         self._optimiser = Optimiser(self._agent, config.ppo, warm_up)
-        self._shards: list[Shard] = []
+        self._shards: list[PpoShard] = []
         self.state = TrainState()
         if checkpoint:
             self.state = load_checkpoint(checkpoint, self._agent, self._optimiser.parts)
@@ -166,7 +166,7 @@ class Trainer:
         numbers = rank.own_shards(config.ppo.shards)
         packers = 0 if rank.device == "cpu" else (threads - 1) // len(numbers)
         self._shards = [
-            Shard(
+            PpoShard(
                 number,
                 corpus,
                 self.policy,

@@ -25,7 +25,7 @@ from milemark.scenarios.config import LANE_PER_CAR
 from milemark.scenarios.traffic import NoTraffic, TrafficMap
 from milemark.scene import Scene
 from milemark.sim.config import SimConfig
-from milemark.sim.memory.packing import PackedWorld, Packer, casting_of
+from milemark.sim.memory.packing import PackedWorld, Packer, agent_selection_of
 from milemark.sim.spec import WorldSpec, has_far_to_go
 
 MAX_DRAWS = 10
@@ -123,12 +123,12 @@ class WorldSampler:
 
     def draw(self, name: object) -> list[TrainingWorld]:
         """Return some worlds, packed for the simulator. Those that come up twice are one object."""
-        casting, packed = casting_of(self._sim), {}
+        agent_selection, packed = agent_selection_of(self._sim), {}
         drawn = self._draw(name)
         for world in drawn:
             if id(world) not in packed:
                 packed[id(world)] = TrainingWorld(
-                    self._packer.pack(world.spec, casting), *world[1:]
+                    self._packer.pack(world.spec, agent_selection), *world[1:]
                 )
         return [packed[id(world)] for world in drawn]
 

@@ -24,7 +24,7 @@ from milemark.geometry.grid import (
 )
 from milemark.geometry.log_contacts import edge_grid, move_bodies
 from milemark.jit.compiler import device_function, f32, kernel, nonnegative
-from milemark.jit.simd import WIDTH, Vec, count_of, full_iota, load
+from milemark.jit.simd import WIDTH, Vec, count_of, full_lane_ids, load
 from milemark.scene import TIME_STEP, AgentKind, Link, MapKind, Scene
 from milemark.scene.rollouts import NEVER, Rollouts
 from milemark.sim.dynamics import REAR_AXLE
@@ -34,7 +34,7 @@ TTC_STOPPED = 0.005  # m/s: an agent that is no faster has no time to collision
 BEHIND = math.cos(math.radians(150))  # of the bearing of what hits from the rear
 AHEAD = math.cos(math.radians(30))
 ACROSS = math.cos(math.radians(30))  # a lane at more of an angle to the agent marks a junction
-HALF_LANE = 1.85  # metres; logs give no lane widths
+ASSUMED_HALF_LANE = 1.85  # metres; logs give no lane widths
 LANE_REACH = 2.5  # metres within which a lane may be the agent's
 TTC_TICKS = 9  # a projected contact this soon is under 0.95 s away
 LEAD_UP_TICKS = 30  # a near miss that began this soon before an excused contact is part of it
@@ -66,7 +66,7 @@ class Conduct(NamedTuple):
 
 class _Scratch(NamedTuple):
     log: Array  # [T, MOVING, slots]
-    trail: Array  # a copy, into which one world's tracks are put at a time
+    trajectory: Array  # a copy, into which one world's tracks are put at a time
     bodies: Array  # [BODY_FIELDS, slots]
     met: Array  # bool [slots]
     near_since: Array  # [slots]: the step of the first near miss with each, or NEVER
@@ -111,7 +111,7 @@ class Surroundings:
         log[:, body.VX :, np.flatnonzero(is_object)] = 0  # objects always count as standing
         self._scratch = _Scratch(
             log=log,
-            trail=log.copy(),
+            trajectory=log.copy(),
             bodies=body.blank_bodies(scene),
             met=np.zeros(log.shape[2], bool),
             near_since=np.full(log.shape[2], NEVER),
@@ -199,13 +199,15 @@ def _lane_holds(lanes: Grid, lane: int, x: float, y: float) -> bool:
     """Return whether a point is in the lane of segment `lane`, or in one that continues it."""
     lane_x, lane_y = segment_field(0, lanes, DIR_X, lane), segment_field(0, lanes, DIR_Y, lane)
     aside = _offset(lanes, lane, x, y)[1]
-    first_row, stop_row, first, stop = window(lanes, 0, f32(x), f32(y), f32(HALF_LANE))
+    first_row, stop_row, first, stop = window(lanes, 0, f32(x), f32(y), f32(ASSUMED_HALF_LANE))
     for row in range(first_row, stop_row):
         for s in row_segments(0, lanes, 0, row, first, stop):
             squared, left = _offset(lanes, s, x, y)
-            in_line = abs(aside - left) < HALF_LANE and _along(lanes, s, lane_x, lane_y) > ACROSS
+            in_line = (
+                abs(aside - left) < ASSUMED_HALF_LANE and _along(lanes, s, lane_x, lane_y) > ACROSS
+            )
             on_level = abs(lanes.heights[MID_Z, s] - lanes.heights[MID_Z, lane]) <= SAME_LEVEL
-            if squared <= HALF_LANE * HALF_LANE and in_line and on_level:
+            if squared <= ASSUMED_HALF_LANE * ASSUMED_HALF_LANE and in_line and on_level:
                 return True
     return False
 
@@ -275,13 +277,13 @@ def _overlap_in(bodies: Array, a: int, b: int, ticks: int) -> bool:
 
 
 @device_function
-def _may_meet(iota: Vec, bodies: Array, a: int, b: int) -> Vec:
+def _may_meet(lane_ids: Vec, bodies: Array, a: int, b: int) -> Vec:
     """Return whether each of a vector of bodies could touch `a` now, or within TTC_TICKS."""
-    closing = abs(load(iota, bodies, (body.VX, b)) - bodies[body.VX, a])
-    closing = closing + abs(load(iota, bodies, (body.VY, b)) - bodies[body.VY, a])
-    reach = load(iota, bodies, (body.REACH, b)) + bodies[body.REACH, a] + closing * _TTC_SECONDS
-    dx = load(iota, bodies, (body.X, b)) - bodies[body.X, a]
-    dy = load(iota, bodies, (body.Y, b)) - bodies[body.Y, a]
+    closing = abs(load(lane_ids, bodies, (body.VX, b)) - bodies[body.VX, a])
+    closing = closing + abs(load(lane_ids, bodies, (body.VY, b)) - bodies[body.VY, a])
+    reach = load(lane_ids, bodies, (body.REACH, b)) + bodies[body.REACH, a] + closing * _TTC_SECONDS
+    dx = load(lane_ids, bodies, (body.X, b)) - bodies[body.X, a]
+    dy = load(lane_ids, bodies, (body.Y, b)) - bodies[body.Y, a]
     return dx * dx + dy * dy < reach * reach
 
 
@@ -314,25 +316,25 @@ def _is_near_miss(bodies: Array, a: int, b: int, lanes: Grid, lane: int, in_junc
 
 
 @device_function
-def _put_tracks(trail: Array, tracks: Array, states: Array, valid: Array, world: int) -> None:
+def _put_tracks(trajectory: Array, tracks: Array, states: Array, valid: Array, world: int) -> None:
     for track in range(len(tracks)):
         if tracks[track, 0] == world:
             slot = nonnegative(tracks[track, 1])
-            for step in range(len(trail)):
+            for step in range(len(trajectory)):
                 for field in range(body.MOVING):
-                    trail[step, field, slot] = states[track, step, field]
+                    trajectory[step, field, slot] = states[track, step, field]
                 if not valid[track, step]:
-                    trail[step, body.X, slot] = body.ABSENT
+                    trajectory[step, body.X, slot] = body.ABSENT
 
 
 @device_function
-def _put_back(trail: Array, tracks: Array, log: Array, world: int) -> None:
+def _put_back(trajectory: Array, tracks: Array, log: Array, world: int) -> None:
     for track in range(len(tracks)):
         if tracks[track, 0] == world:
             slot = nonnegative(tracks[track, 1])
-            for step in range(len(trail)):
+            for step in range(len(trajectory)):
                 for field in range(body.MOVING):
-                    trail[step, field, slot] = log[step, field, slot]
+                    trajectory[step, field, slot] = log[step, field, slot]
 
 
 @kernel
@@ -343,7 +345,7 @@ def _judge(
     valid: Array,
     start: int,
     log: Array,
-    trail: Array,
+    trajectory: Array,
     bodies: Array,
     met: Array,
     near_since: Array,
@@ -359,17 +361,17 @@ def _judge(
     A contact before the episode's first collision is one that the simulator excused, as an
     artefact of the log. It is nobody's fault, and neither it nor its lead-up is a near miss.
     """
-    iota = full_iota()
+    lane_ids = full_lane_ids()
     for number in range(len(episodes)):
         episode, row = episodes[number], first_row + number
         a = nonnegative(episode.agent)
         if number == 0 or episodes[number - 1].world != episode.world:
-            _put_tracks(trail, tracks, states, valid, episode.world)
+            _put_tracks(trajectory, tracks, states, valid, episode.world)
         for b in range(len(met)):
             met[b], near_since[b] = b == a, NEVER
             bodies[body.X, b] = body.ABSENT
         for step in range(start, episode.last_step + 1):
-            move_bodies(bodies, trail, step)
+            move_bodies(bodies, trajectory, step)
             if NEVER < episode.offroad_step <= step:
                 out.outside[row] = max(out.outside[row], _beyond_edge(edges, bodies, a))
             x, y = bodies[body.X, a], bodies[body.Y, a]
@@ -381,7 +383,7 @@ def _judge(
                 line = int(segment_field(0, lanes, TAG, lane))
                 out.limit[row, step - start] = limits[line, 1 if in_junction else 0]
             for first in range(0, len(met), WIDTH):
-                if not count_of(_may_meet(iota, bodies, a, first) & (iota + first != a)):
+                if not count_of(_may_meet(lane_ids, bodies, a, first) & (lane_ids + first != a)):
                     continue
                 for b in range(first, first + WIDTH):
                     if met[b] or not _may_meet(0, bodies, a, b):
@@ -404,4 +406,4 @@ def _judge(
         for b in range(len(met)):
             out.near_miss[row] |= near_since[b] != NEVER
         if number + 1 == len(episodes) or episodes[number + 1].world != episode.world:
-            _put_back(trail, tracks, log, episode.world)
+            _put_back(trajectory, tracks, log, episode.world)

@@ -32,14 +32,14 @@ class Tracks(NamedTuple):
     scenes: list[tuple[SceneRef, list[str]]]
 
 
-class Traffic(NamedTuple):
+class MapAssignment(NamedTuple):
     """A map, and the number of worlds of traffic to generate on it."""
 
     map: SceneRef
     worlds: int
 
 
-class Shard(NamedTuple):
+class ShardAssignment(NamedTuple):
     content: bytes
     rows: list[Row]
     generated: int  # cars that had a place in generated traffic; the plan cannot know them
@@ -81,7 +81,7 @@ class Recorder:
     seed: int
     device: str
 
-    def __call__(self, task: Tracks | Traffic) -> Shard:
+    def __call__(self, task: Tracks | MapAssignment) -> ShardAssignment:
         torch.set_num_threads(1)
         is_logged = isinstance(task, Tracks)
         worlds = self._logged(task) if isinstance(task, Tracks) else self._generated(task)
@@ -101,7 +101,7 @@ class Recorder:
             Row(Unit.EPISODE, ids[i], tracks[i], None, f"{n} steps; {outcomes[i].describe()}", n)
             for i, n in zip(driven, episodes.steps.tolist(), strict=True)
         ]
-        return Shard(
+        return ShardAssignment(
             content=encode_episodes(episodes),
             rows=rows,
             generated=0 if is_logged else len(driven),
@@ -123,7 +123,7 @@ class Recorder:
                 worlds += [_World(spec, start, repeat) for repeat in range(self.repeats)]
         return worlds
 
-    def _generated(self, task: Traffic) -> list[_World]:
+    def _generated(self, task: MapAssignment) -> list[_World]:
         traffic = TrafficMap(task.map.load())
         seeds = (seed_of("recorded", self.seed, number) for number in range(task.worlds))
         return [_World(traffic.world(RECORDED_TRAFFIC, seed), 0, 0) for seed in seeds]

@@ -43,7 +43,7 @@ class Driven(NamedTuple):
     shield: Array  # [2, 2]: on logs and in endurance, the decisions overruled and all decisions
 
 
-def cast(
+def driven_world(
     scene: Scene, job: Assignment, config: SimConfig, wanted: Slice
 ) -> tuple[WorldSpec, list[Row]]:
     """Return who can be driven, and the ledger rows of those who cannot or are not wanted."""
@@ -97,7 +97,7 @@ class _Course:
         self.shield = np.zeros((2, 2), np.int64)  # as in `Driven`
         for job in batch:
             scene = job.load()
-            world, rows = cast(scene, job, subject.sim, wanted)
+            world, rows = driven_world(scene, job, subject.sim, wanted)
             self.worlds += [world] if len(world.agents) else []
             self.undriven += rows
             self.assumed_sizes += scene.assumed_sizes and job.agents != []

@@ -17,7 +17,7 @@ from milemark.ledger.accounting import Contents, Row, kept_rows
 from milemark.ledger.reasons import Reason, Unit
 from milemark.ledger.validity import merge
 from milemark.pipeline.config import RolloutConfig
-from milemark.pipeline.demonstrations import RECORDED_TRAFFIC, Recorder, Tracks, Traffic
+from milemark.pipeline.demonstrations import RECORDED_TRAFFIC, MapAssignment, Recorder, Tracks
 from milemark.pipeline.output import Output, batched
 from milemark.routes.builder import Fit
 from milemark.scenarios.config import TrafficConfig
@@ -171,12 +171,14 @@ def _track_tasks(
 
 def _traffic_tasks(
     scenes: SceneStore, selection: Path, maps: list[str], room: int
-) -> list[Traffic]:
+) -> list[MapAssignment]:
     """Share out the worlds that fit in `room` episodes among the used maps that have no log."""
     bare = sorted({row.scene for row in read_selection(selection) if row.is_map} & set(maps))
     worlds = min(-(-room // RECORDED_TRAFFIC.cars), WORLDS_PER_BARE_MAP * len(bare))
     counts = np.bincount(np.resize(np.arange(len(bare)), worlds)).tolist()
-    return [Traffic(ref, count) for ref, count in zip(scenes.find(bare), counts, strict=False)]
+    return [
+        MapAssignment(ref, count) for ref, count in zip(scenes.find(bare), counts, strict=False)
+    ]
 
 
 def _nothing_to_drive(out: Output, selection: Path, task: str) -> Exception:
@@ -227,7 +229,7 @@ def roll_out(
     device = choose_device(gpu_pays=False)  # most of the work is the host's
     writer = EpisodeWriter(out.folder / EPISODES_FOLDER, {"sim": asdict(sim)})
     record = Recorder(repeats, config.noise, sim, seed, device)
-    tasks: Iterator[Tracks | Traffic] = chain(_track_tasks(scenes, driven, repeats), traffic)
+    tasks: Iterator[Tracks | MapAssignment] = chain(_track_tasks(scenes, driven, repeats), traffic)
     successes = 0
     fits: Counter[Fit | None] = Counter()
     with Executor(planned // EPISODES_PER_WORKER, here=device != "cpu") as executor:

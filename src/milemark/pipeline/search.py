@@ -34,7 +34,7 @@ from milemark.pipeline.assignments import Assignment, given_assignments
 from milemark.pipeline.baseline_store import stored_content
 from milemark.pipeline.config import EvaluateConfig, Slice
 from milemark.pipeline.driver_spec import TRAINED, DriverSpec
-from milemark.pipeline.evaluation_batch import cast
+from milemark.pipeline.evaluation_batch import driven_world
 from milemark.pipeline.fingerprint import fingerprint
 from milemark.pipeline.output import Output
 from milemark.pipeline.scoring import evaluation_device
@@ -176,7 +176,7 @@ def _search_task(
     rows, worlds = [], []
     for job in task:
         scene = job.load()
-        world, undriven = cast(scene, job, subject.sim, wanted)
+        world, undriven = driven_world(scene, job, subject.sim, wanted)
         rows += undriven
         worlds += [world] if len(world.agents) else []
     is_planner = subject.features is not None

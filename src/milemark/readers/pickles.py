@@ -84,7 +84,7 @@ def _scan(data: Array, table: Array, stack: Array, memo: Array) -> int:
         lines = table[code, 3]  # of text that follow
         to_mark = table[code, 4]  # whether it takes all items down to a mark
         pops = table[code, 5]
-        pushes = table[code, 6]
+        accel_actions = table[code, 6]
         at += 1 + width
         if at > len(data):
             return _CUT_OFF
@@ -135,7 +135,7 @@ def _scan(data: Array, table: Array, stack: Array, memo: Array) -> int:
         elif not pops or stack[top] == 0:
             stack[top] = action != _MARK
         # Otherwise the result counts as its first operand, which may be what is left in place.
-        top += pushes
+        top += accel_actions
     return _TOO_LARGE
 
 

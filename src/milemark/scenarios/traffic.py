@@ -40,7 +40,7 @@ LAST_RESORT = 1e-3  # the weight of a place in a junction, on a route that has n
 SPAWNS_PER_CAR = 16
 SMALL_JITTER = 0.3  # of `TrafficConfig.jitter`, for a car that may appear in a narrow lane
 SPAWN_BRAKING = 1.5  # m/s2 at which a new car could stop before the next junction
-MISHAP_RATE = 0.08  # hard stops a second, of a car that makes them
+RANDOM_BRAKE_RATE = 0.08  # hard stops a second, of a car that makes them
 DAWDLE_RATE = 0.05  # likewise, of a pedestrian
 RECKLESS = 0.25  # the share of erratic cars that ignore others
 HAS_LIGHTS = 30.0  # metres from a junction's centre to a logged light that shows it has some
@@ -135,10 +135,10 @@ class TrafficMap:
             obstacles=obstacles.spawns,
             is_small=is_small | (cycles & (small == cars)),
             ignores_others=is_reckless,
-            mishap_rate=np.where(
-                number < cars, MISHAP_RATE * (is_erratic & ~is_reckless), DAWDLE_RATE
+            random_brake_rate=np.where(
+                number < cars, RANDOM_BRAKE_RATE * (is_erratic & ~is_reckless), DAWDLE_RATE
             ),
-            haste=np.where(
+            speed_factor=np.where(
                 cycles,
                 random.uniform(*CYCLING, len(number)),
                 1 + config.jitter * random.uniform(-0.25, 0.1, len(number)),
@@ -347,9 +347,9 @@ def _shifted(spawns: Array, aside: Array, turn: Array) -> Array:
 
 
 def _jittered(spawns: Array, jitter: float, random: np.random.Generator) -> Array:
-    aside, turn, haste = random.uniform(-jitter, jitter, (3, len(spawns)))
+    aside, turn, speed_factor = random.uniform(-jitter, jitter, (3, len(spawns)))
     moved = _shifted(spawns, 0.3 * aside, 0.04 * turn)
-    moved["speed"] *= 1 + 0.5 * haste.clip(0)
+    moved["speed"] *= 1 + 0.5 * speed_factor.clip(0)
     return moved
 
 

@@ -32,7 +32,7 @@ def require_vehicles(specs: Sequence[WorldSpec], driver: str) -> None:
             )
 
 
-class Caster:
+class AgentSelector:
     """Remembers each scene's resampled form and default agents for as long as it is in use."""
 
     def __init__(self, config: SimConfig) -> None:
@@ -42,7 +42,7 @@ class Caster:
         self.only_vehicles = True  # among the driven agents of all that it has cast
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Caster, (self._config,), {"only_vehicles": self.only_vehicles}
+        return AgentSelector, (self._config,), {"only_vehicles": self.only_vehicles}
 
     def cast(
         self, scenes: Sequence[Playable], agents: Sequence[ArrayLike] | None
@@ -74,7 +74,7 @@ class Caster:
         return WorldSpec(scene, self._agents[scene])
 
 
-def cast_worlds(
+def world_specs(
     scenes: Sequence[Playable], agents: Sequence[ArrayLike] | None, config: SimConfig
 ) -> list[WorldSpec]:
-    return Caster(config).cast(scenes, agents)
+    return AgentSelector(config).cast(scenes, agents)

@@ -11,7 +11,7 @@ from milemark.sim.tasks.goal import goal_distance, time_left
 from milemark.sim.tasks.route import pace_of, route_span
 from milemark.sim.traffic.idm import idm_actions
 
-EXPERT, PURSUIT, PLAN, HINDSIGHT, IDM, BLIND = range(6)
+EXPERT, PURSUIT, PLAN, PRIVILEGED_INPUTS, IDM, BLIND = range(6)
 SPEED_PREVIEW = 4  # ticks
 POSITION_GAIN = f32(2.5)  # m/s2 for each metre behind the path
 MIN_LOOKAHEAD = f32(2.5)  # metres
@@ -68,8 +68,8 @@ def pursue(actor: Actor, bodies: Array, a: int, seconds_left: float) -> tuple[fl
     ahead, left = seen_from(bodies, a, actor.goal_x, actor.goal_y)
     seconds = max(seconds_left - HALF, DT)
     needed = TWO * (goal_distance(actor) - actor.speed * seconds) / (seconds * seconds)
-    push = acceleration_action(max(needed, ZERO))
-    return push, steer_action(ahead, left, bodies[HALF_LENGTH, a], actor.speed)
+    accel_action = acceleration_action(max(needed, ZERO))
+    return accel_action, steer_action(ahead, left, bodies[HALF_LENGTH, a], actor.speed)
 
 
 @device_function
@@ -82,24 +82,35 @@ def control(
     actions[n, 0] = actions[n, 1] = ZERO
     if not pool.actors[world.first_actor + i].active:
         return
-    actor, part = pool.actors[world.first_actor + i], bank.parts[spec.first_part + i]
-    has_no_log = spec.is_generated or part.has_mission
-    if kind == HINDSIGHT:  # two numbers for a row, like an action
-        push, steer = actor.log_lead, ZERO if has_no_log else actor.log_speed - pace_of(actor)
+    actor, actor_spec = (
+        pool.actors[world.first_actor + i],
+        bank.actor_specs[spec.first_actor_spec + i],
+    )
+    has_no_log = spec.is_generated or actor_spec.has_mission
+    if kind == PRIVILEGED_INPUTS:  # two numbers for a row, like an action
+        accel_action, steer = (
+            actor.log_lead,
+            ZERO if has_no_log else actor.log_speed - pace_of(actor),
+        )
     elif kind == PURSUIT:
-        push, steer = pursue(actor, bodies, part.slot, time_left(world, spec))
+        accel_action, steer = pursue(actor, bodies, actor_spec.slot, time_left(world, spec))
     elif kind >= IDM or (kind == EXPERT and has_no_log):
-        route, hazards = bank.routes[route_span(part, actor)], pool.hazards[world.first_actor + i]
-        push, steer = idm_actions(
-            bank, world, spec, part, actor, bodies, route, hazards, rules.ticks, kind == BLIND
+        route, hazards = (
+            bank.routes[route_span(actor_spec, actor)],
+            pool.hazards[world.first_actor + i],
+        )
+        accel_action, steer = idm_actions(
+            bank, world, spec, actor_spec, actor, bodies, route, hazards, rules.ticks, kind == BLIND
         )
     else:
-        paths, first = bank.paths, int(part.first_path)
-        last = first + part.last_logged
+        paths, first = bank.paths, int(actor_spec.first_path)
+        last = first + actor_spec.last_logged
         now = min(first + world.tick, last)
         if kind == PLAN:
             points = plans.shape[1] // len(actions)
             paths, first = plans, n * points
             now, last = first, first + points - 1
-        push, steer = track(paths, first, now, last, bodies, part.slot, actor.speed, rules.ticks)
-    actions[n, 0], actions[n, 1] = push, steer
+        accel_action, steer = track(
+            paths, first, now, last, bodies, actor_spec.slot, actor.speed, rules.ticks
+        )
+    actions[n, 0], actions[n, 1] = accel_action, steer

@@ -4,7 +4,7 @@ from milemark.base.arrays import Array
 from milemark.jit.compiler import ZERO, device_function
 from milemark.sim.dynamics import acceleration_of
 from milemark.sim.frames import DT
-from milemark.sim.memory.tables import HISTORY, PAST_PUSH, PAST_STEER, Actor
+from milemark.sim.memory.tables import HISTORY, PAST_ACCEL, PAST_STEER, Actor
 
 
 @device_function
@@ -12,13 +12,13 @@ def action_given(history: Array, age: int) -> tuple[float, float]:
     """Return the action that was given for the tick `age` of an episode."""
     if age < 0:
         return ZERO, ZERO
-    return history[PAST_PUSH, age & (HISTORY - 1)], history[PAST_STEER, age & (HISTORY - 1)]
+    return history[PAST_ACCEL, age & (HISTORY - 1)], history[PAST_STEER, age & (HISTORY - 1)]
 
 
 @device_function
 def take_action(actor: Actor, history: Array, delay: int) -> tuple[float, float]:
     """Keep an actor's action for this tick, and return the one that takes effect in it."""
-    history[PAST_PUSH, actor.age & (HISTORY - 1)] = actor.push
+    history[PAST_ACCEL, actor.age & (HISTORY - 1)] = actor.accel_action
     history[PAST_STEER, actor.age & (HISTORY - 1)] = actor.steer
     actor.age += 1
     return action_given(history, actor.age - 1 - delay)

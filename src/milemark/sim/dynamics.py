@@ -38,9 +38,9 @@ def acceleration_action(acceleration: float) -> float:
 
 
 @device_function
-def acceleration_of(push: float) -> float:
+def acceleration_of(accel_action: float) -> float:
     """Return the m/s2 that an acceleration action stands for."""
-    return clip(push) * (MAX_ACCELERATION if push > ZERO else MAX_BRAKING)
+    return clip(accel_action) * (MAX_ACCELERATION if accel_action > ZERO else MAX_BRAKING)
 
 
 @device_function
@@ -51,21 +51,24 @@ def steer_action(ahead: float, left: float, half_length: float, speed: float) ->
 
 
 @device_function
-def path_height(iota: Vec, marks: Array, first: int, stop: int, x: float, y: float) -> float:
+def path_height(lane_ids: Vec, marks: Array, first: int, stop: int, x: float, y: float) -> float:
     """Return the underside's height at the nearest of these marks."""
-    best, height = broadcast(iota, FAR), broadcast(iota, ZERO)
-    for mark in range(first, stop, width(iota)):
-        at = spot(iota, mark, tables.MARK_FIELDS)
-        dx, dy = load(iota, marks, (at + X * WIDTH,)) - x, load(iota, marks, (at + Y * WIDTH,)) - y
-        squared, bottom = dx * dx + dy * dy, load(iota, marks, (at + BOTTOM * WIDTH,))
+    best, height = broadcast(lane_ids, FAR), broadcast(lane_ids, ZERO)
+    for mark in range(first, stop, width(lane_ids)):
+        at = spot(lane_ids, mark, tables.MARK_FIELDS)
+        dx, dy = (
+            load(lane_ids, marks, (at + X * WIDTH,)) - x,
+            load(lane_ids, marks, (at + Y * WIDTH,)) - y,
+        )
+        squared, bottom = dx * dx + dy * dy, load(lane_ids, marks, (at + BOTTOM * WIDTH,))
         best, height = minimum(squared, best), where(squared < best, bottom, height)
     return first_where(height, best == min_of(best))
 
 
 @device_function
-def bicycle(bodies: Array, a: int, before: float, push: float, steer: float) -> float:
+def bicycle(bodies: Array, a: int, before: float, accel_action: float, steer: float) -> float:
     """Move body `a` by one tick, its rear axle on an arc. Returns the new speed."""
-    speed = min(max(before + acceleration_of(push) * DT, -MAX_SPEED), MAX_SPEED)
+    speed = min(max(before + acceleration_of(accel_action) * DT, -MAX_SPEED), MAX_SPEED)
     distance = HALF * (before + speed) * DT
     curvature = clip(steer) * curvature_limit(before)
     # Half a tick's turn is under 0.08 rad, where these series are exact in float32.

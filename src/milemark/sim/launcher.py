@@ -19,9 +19,9 @@ from milemark.sim.memory.pool import WorldPool
 from milemark.sim.memory.tables import DRIVEN, LEARNED, SCRIPTED, Rules, Stepping
 from milemark.sim.observation import Observation, is_mask, observation_shapes, only_read
 from milemark.sim.observe.hazard_pass import HAZARDS
-from milemark.sim.observe.sensors import Sensors, make_sensors
+from milemark.sim.observe.sensors import SensorBuffers, make_sensors
 from milemark.sim.observe.table.writing import MANOEUVRES
-from milemark.sim.results import Feedback, StepResult
+from milemark.sim.results import StepBuffers, StepResult
 from milemark.sim.spec import SimulatorError
 
 ALIGNED_FROM = 2**17  # bytes. Vectors that span two cache lines then cost more than aligning does
@@ -41,11 +41,11 @@ def observation_specs(config: SimConfig) -> list[TensorSpec]:
     ]
 
 
-def feedback_specs(config: SimConfig) -> list[TensorSpec]:
+def step_buffer_specs(config: SimConfig) -> list[TensorSpec]:
     reals = {"reward": (), "reward_terms": (len(config.reward_weights),)}
     return [
         TensorSpec(name, reals.get(name, ()), _FLOAT if name in reals else _BOOL)
-        for name in Feedback._fields
+        for name in StepBuffers._fields
     ]
 
 
@@ -130,20 +130,20 @@ class Launcher:
             for role, own in self._configs.items()
         }
         self._no_observation = self._observations[SCRIPTED].allocate(0)[1]
-        self._feedback = Outputs(Feedback, feedback_specs(config), device)
-        self._sensors: dict[int, Sensors] = {}
+        self._step_buffers = Outputs(StepBuffers, step_buffer_specs(config), device)
+        self._sensors: dict[int, SensorBuffers] = {}
         self._no_actions = Buffer((0, 2), np.dtype(np.float32), device).view
         self._no_resets = Buffer((0,), np.dtype(bool), device).view
-        self._unused_feedback = self._feedback.allocate(0)[1]
+        self._unused_step_buffers = self._step_buffers.allocate(0)[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Launcher, (self.backend, self.config, self.traffic)
 
-    def allocate(self, rows: int) -> tuple[StepResult, Observation[Array], Feedback[Array]]:
+    def allocate(self, rows: int) -> tuple[StepResult, Observation[Array], StepBuffers[Array]]:
         """Return a result that is not yet filled, and the views of it that kernels write to."""
         tensors, obs = self._observations[DRIVEN].allocate(rows)
-        others, feedback = self._feedback.allocate(rows)
-        return StepResult(Observation(*tensors), *others), obs, feedback
+        others, step_buffers = self._step_buffers.allocate(rows)
+        return StepResult(Observation(*tensors), *others), obs, step_buffers
 
     def step(
         self,
@@ -155,15 +155,15 @@ class Launcher:
     ) -> StepResult:
         rows = len(pool.layout.row_world)
         if out is None:
-            out, obs, feedback = self.allocate(rows)
+            out, obs, step_buffers = self.allocate(rows)
         else:
             obs = self._observations[DRIVEN].views_of(out.obs, rows)
-            feedback = self._feedback.views_of(out[1:], rows)
+            step_buffers = self._step_buffers.views_of(out[1:], rows)
         learned = self._learned_actions(pool) if self.traffic is not None else self._no_actions
         if pool.bank.needs_idm:
             self._find_hazards(pool, SCRIPTED)
         stepping = Stepping(True, restart, self._mask(pool, resets), actions, learned)
-        self._launch(pool, stepping, feedback, DRIVEN, obs, None)
+        self._launch(pool, stepping, step_buffers, DRIVEN, obs, None)
         return out
 
     def observe(
@@ -184,9 +184,11 @@ class Launcher:
             obs = self._observations[DRIVEN].views_of(out, rows)
             if only_resets and isinstance(resets, np.ndarray):
                 worlds = resets.nonzero()[0]
-        if len(self._unused_feedback.reward) < rows:
-            self._unused_feedback = self._feedback.allocate(rows)[1]
-        self._launch(pool, self._standing(pool, resets), self._unused_feedback, DRIVEN, obs, worlds)
+        if len(self._unused_step_buffers.reward) < rows:
+            self._unused_step_buffers = self._step_buffers.allocate(rows)[1]
+        self._launch(
+            pool, self._standing(pool, resets), self._unused_step_buffers, DRIVEN, obs, worlds
+        )
         return out
 
     def moved(self, obs: Observation[Tensor], rows: Array) -> Observation[Tensor]:
@@ -215,15 +217,17 @@ class Launcher:
     def _mask(self, pool: WorldPool, resets: Array | None) -> Array:
         if resets is not None:
             return resets
-        if len(self._no_resets) < len(pool.layout.rooms):
-            shape = (len(pool.layout.rooms),)
+        if len(self._no_resets) < len(pool.layout.capacities):
+            shape = (len(pool.layout.capacities),)
             self._no_resets = Buffer(shape, np.dtype(bool), self.backend.device).view
         return self._no_resets
 
     def _learned_actions(self, pool: WorldPool) -> Array:
         assert self.traffic is not None
         tensors, obs = self._observations[LEARNED].allocate(int(pool.layout.first_learned[-1]))
-        self._launch(pool, self._standing(pool, None), self._unused_feedback, LEARNED, obs, None)
+        self._launch(
+            pool, self._standing(pool, None), self._unused_step_buffers, LEARNED, obs, None
+        )
         with torch.no_grad():
             actions = self.traffic(Observation(*tensors))
         if actions.shape != (len(obs.ego), 2):
@@ -237,13 +241,13 @@ class Launcher:
         self,
         pool: WorldPool,
         stepping: Stepping,
-        feedback: Feedback[Array],
+        step_buffers: StepBuffers[Array],
         role: int,
         obs: Observation[Array],
         worlds: Array | None,
     ) -> None:
         sensors = self._sensors_of(pool, role)
-        self.backend.step(pool, self._rules, stepping, feedback, sensors, obs, worlds)
+        self.backend.step(pool, self._rules, stepping, step_buffers, sensors, obs, worlds)
         for stage in _passes(self._configs[role]):
             self.backend.run_pass(stage, pool, sensors, obs, worlds)
 
@@ -251,7 +255,7 @@ class Launcher:
         sensors = self._sensors_of(pool, role)
         self.backend.run_pass(HAZARDS, pool, sensors, self._no_observation, None)
 
-    def _sensors_of(self, pool: WorldPool, role: int) -> Sensors:
+    def _sensors_of(self, pool: WorldPool, role: int) -> SensorBuffers:
         threads = self.backend.scratch_count(pool.layout)
         if role not in self._sensors or len(self._sensors[role].found) < threads:
             self._sensors[role] = make_sensors(

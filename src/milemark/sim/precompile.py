@@ -7,8 +7,8 @@ from milemark.sim.config import SimConfig
 from milemark.sim.controllers import IDM
 from milemark.sim.launcher import Launcher
 from milemark.sim.memory.bank import MapBank
-from milemark.sim.memory.packing import Casting
-from milemark.sim.memory.pool import Layout, WorldPool
+from milemark.sim.memory.packing import AgentSelection
+from milemark.sim.memory.pool import PoolLayout, WorldPool
 from milemark.sim.memory.tables import DRIVEN
 from milemark.sim.observe.sensors import make_sensors
 from milemark.sim.observe.table.writing import MANOEUVRES
@@ -21,9 +21,11 @@ def compile_passes(spec: WorldSpec) -> None:
     Another process can compile the step meanwhile.
     """
     backend, config = CpuBackend(threads=1), SimConfig(task="route", hazards=False, manoeuvres=True)
-    bank, casting = MapBank(backend.device, None), Casting(True, False, None)
-    numbers = np.array([bank.number_of(spec, casting)])
-    pool = WorldPool.create(bank, Layout(bank.rooms, False, backend.device), numbers, casting)
+    bank, agent_selection = MapBank(backend.device, None), AgentSelection(True, False, None)
+    numbers = np.array([bank.number_of(spec, agent_selection)])
+    pool = WorldPool.create(
+        bank, PoolLayout(bank.capacities, False, backend.device), numbers, agent_selection
+    )
     launcher = Launcher(backend, config, None)
     launcher.control(pool, IDM)
     _, obs, _ = launcher.allocate(len(spec.agents))

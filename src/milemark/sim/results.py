@@ -8,7 +8,7 @@ from milemark.base.arrays import Array
 from milemark.sim.observation import Observation, Values
 
 
-class Feedback(NamedTuple, Generic[Values]):
+class StepBuffers(NamedTuple, Generic[Values]):
     """The fields of a `StepResult` after `obs`, as kernels write them."""
 
     reward: Values

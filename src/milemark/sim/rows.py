@@ -31,12 +31,12 @@ def rows_of(pool: WorldPool, traffic: bool) -> Rows:
     place = np.arange(len(world)) - first[world] + skipped[world]
     is_spare = np.zeros(len(world), bool)
     if traffic:  # a world has rows for the most traffic that it has played
-        counts = np.array([(own.parts["role"] <= LEARNED).sum() for own in playing])
+        counts = np.array([(own.actor_specs["role"] <= LEARNED).sum() for own in playing])
         is_spare = place >= counts[world]
     place[is_spare] = 0
     actors = pool.actors.read()[layout.first_actor[world] + place]
     actors["active"][is_spare] = False
-    slots = [own.parts["slot"].tolist() for own in playing]
+    slots = [own.actor_specs["slot"].tolist() for own in playing]
     pairs = list(zip(world.tolist(), place.tolist(), strict=True))
     agent = np.array([slots[w][i] for w, i in pairs], np.int64)
     return Rows(world, agent, [playing[w].routes[i] for w, i in pairs], actors)

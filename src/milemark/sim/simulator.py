@@ -15,7 +15,7 @@ from milemark.geometry import bodies
 from milemark.routes.builder import Fit
 from milemark.scene import Scene, track_id
 from milemark.sim import controllers, episodes
-from milemark.sim.agent_selection import Caster, Playable, require_vehicles
+from milemark.sim.agent_selection import AgentSelector, Playable, require_vehicles
 from milemark.sim.arguments import (
     ActionReader,
     Worlds,
@@ -30,8 +30,8 @@ from milemark.sim.config import SimConfig
 from milemark.sim.launcher import Launcher, TrafficPolicy
 from milemark.sim.memory.bank import MapBank
 from milemark.sim.memory.buffers import kernel_view
-from milemark.sim.memory.packing import Casting, casting_of
-from milemark.sim.memory.pool import Layout, WorldPool
+from milemark.sim.memory.packing import AgentSelection, agent_selection_of
+from milemark.sim.memory.pool import PoolLayout, WorldPool
 from milemark.sim.observation import Observation
 from milemark.sim.parity import known_answer_check
 from milemark.sim.plans import plans_as_paths
@@ -40,13 +40,13 @@ from milemark.sim.rows import Rows, follow_plans, rows_of
 from milemark.sim.spec import SimulatorError, WorldSpec
 from milemark.sim.trajectories import (
     Perceived,
-    Trails,
+    Trajectories,
     perceived_past,
     played_scene,
     played_ticks,
     recent_ticks,
-    trail_of,
-    trails_of,
+    trajectories_of,
+    trajectory_of,
 )
 from milemark.sim.views import WorldView, view_of
 
@@ -55,7 +55,7 @@ class Snapshot(NamedTuple):
     """The whole state of a `Simulator`, for `Simulator.restore`. Its fields are private."""
 
     config: SimConfig
-    casting: Casting
+    agent_selection: AgentSelection
     pool: WorldPool
 
 
@@ -106,19 +106,19 @@ class Simulator:
             raise SimulatorError("Traffic needs a policy that was trained on the route task.")
         if bank is not None and bank.device != self.device:
             raise SimulatorError(f"The bank is on {bank.device}, and not on {self.device}.")
-        self._casting = casting_of(self.config, traffic is not None)
-        self._caster = Caster(self.config)
+        self._agent_selection = agent_selection_of(self.config, traffic is not None)
+        self._selector = AgentSelector(self.config)
         self._launcher = Launcher(backend, self.config, traffic)
         self._reader = ActionReader(self.config.action_bins, self.device)
         self.action_table = self._reader.table
         self._lock = threading.RLock()
-        specs = self._caster.cast(list(scenes), agents)
+        specs = self._selector.cast(list(scenes), agents)
         if not specs:
             raise SimulatorError("The simulator needs at least one scene.")
         bank = MapBank(self.device, None) if bank is None else bank.kept_for(specs)
-        numbers = np.array([bank.number_of(spec, self._casting) for spec in specs])
-        layout = Layout([bank.rooms[number] for number in numbers], record, self.device)
-        self._pool = WorldPool.create(bank, layout, numbers, self._casting)
+        numbers = np.array([bank.number_of(spec, self._agent_selection) for spec in specs])
+        layout = PoolLayout([bank.capacities[number] for number in numbers], record, self.device)
+        self._pool = WorldPool.create(bank, layout, numbers, self._agent_selection)
         self.start_steps.fill_(self.config.start_step)
         self.reset()
 
@@ -232,7 +232,7 @@ class Simulator:
             out: The latest observation. Only the rows of the reset worlds are then written again.
         """
         with self._lock:
-            count = len(self._pool.layout.rooms)
+            count = len(self._pool.layout.capacities)
             mask = world_mask(
                 np.ones(count, bool) if worlds is None else worlds, count, self.device
             )
@@ -262,9 +262,11 @@ class Simulator:
         """
         with self._lock:
             old = self._pool.layout
-            indices = one_world_each(worlds, len(old.rooms), len(scenes))
-            pool = self._pool.queued(indices, self._caster.cast(scenes, agents), self._casting)
-            new, mask = pool.layout, world_mask(indices, len(old.rooms), self.device)
+            indices = one_world_each(worlds, len(old.capacities), len(scenes))
+            pool = self._pool.queued(
+                indices, self._selector.cast(scenes, agents), self._agent_selection
+            )
+            new, mask = pool.layout, world_mask(indices, len(old.capacities), self.device)
             if out is not None and len(out.ego) != len(new.row_world):
                 is_latest = len(out.ego) == len(old.row_world) > 0
                 out = self._launcher.moved(out, new.rows_in(old)) if is_latest else None
@@ -291,16 +293,16 @@ class Simulator:
             seeds: New values for those worlds' `seeds`.
         """
         with self._lock:
-            rooms = self._pool.layout.rooms
-            indices = one_world_each(worlds, len(rooms), len(scenes))
-            specs = self._caster.cast(scenes, agents)
+            capacities = self._pool.layout.capacities
+            indices = one_world_each(worlds, len(capacities), len(scenes))
+            specs = self._selector.cast(scenes, agents)
             for world, spec in zip(indices, specs, strict=True):
-                if len(spec.agents) != (rows := rooms[world].rows):
+                if len(spec.agents) != (rows := capacities[world].rows):
                     raise SimulatorError(
                         f"World {world} has {rows} rows, and {spec.scene.id} has "
                         f"{len(spec.agents)} agents to drive. Use swap to change their number."
                     )
-            self._pool = self._pool.queued(indices, specs, self._casting)
+            self._pool = self._pool.queued(indices, specs, self._agent_selection)
             if seeds is not None:
                 self._pool.worlds.assign("seed", indices, seeds)
 
@@ -328,7 +330,7 @@ class Simulator:
             episode.
         """
         with self._lock:
-            count = len(self._pool.layout.rooms)
+            count = len(self._pool.layout.capacities)
             resets = None if reset is None else world_mask(reset, count, self.device)
             return self._launcher.step(
                 self._pool, self._checked(actions), bool(restart), resets, out
@@ -347,15 +349,15 @@ class Simulator:
     def snapshot(self) -> Snapshot:
         """Return a copy of the whole state, which can be restored any number of times."""
         with self._lock:
-            return Snapshot(self.config, self._casting, self._pool.copy())
+            return Snapshot(self.config, self._agent_selection, self._pool.copy())
 
     def restore(self, snapshot: Snapshot) -> Observation[Tensor]:
         """Go back to a `snapshot`, and return the observation there.
 
         The snapshot may come from another simulator with the same settings.
         """
-        settings = (snapshot.config, snapshot.casting, snapshot.pool.bank.device)
-        if settings != (self.config, self._casting, self.device):
+        settings = (snapshot.config, snapshot.agent_selection, snapshot.pool.bank.device)
+        if settings != (self.config, self._agent_selection, self.device):
             raise SimulatorError("The snapshot is of a simulator with other settings.")
         with self._lock:
             self._pool = snapshot.pool.copy()
@@ -454,17 +456,17 @@ class Simulator:
     def has_expert(self) -> Tensor:
         """Return whether the expert can drive each row: its log goes on, or it has none."""
         has_none = [
-            world.parts["has_mission"][: len(world.spec.agents)] | bool(world.spec.traffic)
+            world.actor_specs["has_mission"][: len(world.spec.agents)] | bool(world.spec.traffic)
             for world in self._pool.playing()
         ]
         return self.has_log() | torch.from_numpy(np.concatenate(has_none)).to(self.device)
 
-    def hindsight(self) -> Tensor:
+    def privileged_obs(self) -> Tensor:
         """Return [N, 2], for a critic: how far each row's log is ahead of it, and how much faster.
 
         They are metres along its route and m/s, and 0 where it has no log.
         """
-        return self._control(controllers.HINDSIGHT)
+        return self._control(controllers.PRIVILEGED_INPUTS)
 
     def events(self) -> Events:
         """Return what has happened to each row so far. On CUDA, NaN actions raise here."""
@@ -483,15 +485,15 @@ class Simulator:
         with self._lock:
             return view_of(self._pool, self._one_world(world))
 
-    def trail(self, world: int) -> Array:
+    def trajectory(self, world: int) -> Array:
         """Return a world's log [T, MOVING, slots], with what has been played in its place."""
         with self._lock:
-            return trail_of(self._pool, self._one_world(world))
+            return trajectory_of(self._pool, self._one_world(world))
 
-    def trails(self) -> Trails:
+    def trajectories(self) -> Trajectories:
         """Return every world's record at once. On the CPU it is a view, which steps write to."""
         with self._lock:
-            return trails_of(self._pool)
+            return trajectories_of(self._pool)
 
     def rows(self, *, traffic: bool = False) -> Rows:
         """Return the caller's rows as they are now, or those of the traffic policy."""
@@ -499,7 +501,7 @@ class Simulator:
             return rows_of(self._pool, traffic)
 
     def recent(self, world: int, ticks: int) -> Array:
-        """Return a world's last ticks, up to now, in the form of `trail`."""
+        """Return a world's last ticks, up to now, in the form of `trajectory`."""
         with self._lock:
             return recent_ticks(self._pool, self._one_world(world), ticks)
 
@@ -515,20 +517,20 @@ class Simulator:
         The simulated states replace the logged ones. It needs `record=True`.
         """
         with self._lock:
-            trail = self.trail(world)
+            trajectory = self.trajectory(world)
             scene = self._pool.playing_in(world).spec.scene
-            return played_scene(scene, trail, played_ticks(self._pool, world))
+            return played_scene(scene, trajectory, played_ticks(self._pool, world))
 
     def _control(self, kind: int, plans: Array | None = None) -> Tensor:
         with self._lock:
             return self._launcher.control(self._pool, kind, plans)
 
     def _require_vehicles(self, driver: str) -> None:
-        if not self._caster.only_vehicles:  # listing the specs at every step would be slow
+        if not self._selector.only_vehicles:  # listing the specs at every step would be slow
             require_vehicles(self.specs, driver)
 
     def _one_world(self, world: int) -> int:
-        (index,) = world_indices([world], len(self._pool.layout.rooms))
+        (index,) = world_indices([world], len(self._pool.layout.capacities))
         return index
 
     def _active_rows(self, rows: ArrayLike) -> Array:

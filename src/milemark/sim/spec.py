@@ -28,8 +28,8 @@ class TrafficPlan:
     obstacles: Array  # likewise: where the last so many agents stand
     is_small: Array  # bool [A]
     ignores_others: Array  # bool [A]
-    mishap_rate: Array  # [A]: hard stops a second
-    haste: Array  # [A]: desired speed over the limit
+    random_brake_rate: Array  # [A]: hard stops a second
+    speed_factor: Array  # [A]: desired speed over the limit
     lane_offset: Array  # [A]: metres left of its route
     clears_gridlocks: bool
 

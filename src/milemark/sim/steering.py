@@ -58,9 +58,9 @@ def curvature_toward(
     steepest = min(STEEPEST, SIDEWAYS_SPEED / max(speed, ONE))
     wanted = _within((target - offset) * (ONE / (APPROACH * settling)), steepest)
     most = SIDEWAYS_ACCELERATION / max(speed * speed, ONE)
-    feedback = _within((wanted - error) * (TWO / settling), most)
+    step_buffers = _within((wanted - error) * (TWO / settling), most)
     at_offset = bend / maximum(ONE - offset * bend, f32(0.3))
-    return _within(at_offset + feedback, curvature_limit(speed))
+    return _within(at_offset + step_buffers, curvature_limit(speed))
 
 
 @device_function

@@ -28,12 +28,12 @@ UNSEEN = 1e4  # metres: the distance to what is not there
 SPEEDING_UP, BRAKING = float(MAX_ACCELERATION), float(MAX_BRAKING)  # m/s2 at an action of 1 and -1
 
 
-def acceleration_of(push: Tensor) -> Tensor:
+def acceleration_of(accel_action: Tensor) -> Tensor:
     """Return the m/s2 that acceleration actions stand for."""
-    return push.clamp(-1, 1) * torch.where(push > 0, SPEEDING_UP, BRAKING)
+    return accel_action.clamp(-1, 1) * torch.where(accel_action > 0, SPEEDING_UP, BRAKING)
 
 
-def push_for(acceleration: Tensor) -> Tensor:
+def accel_action_for(acceleration: Tensor) -> Tensor:
     """Return the acceleration actions for so many m/s2."""
     return (acceleration / torch.where(acceleration > 0, SPEEDING_UP, BRAKING)).clamp(-1, 1)
 
@@ -111,4 +111,4 @@ class Table:
         """
         acceleration = acceleration.maximum(self.speed[:, 0] / -self.step_seconds)
         steer = self._values[..., TABLE_COLUMN["steer"]].gather(1, slot[:, None])[:, 0]
-        return torch.stack([push_for(acceleration * self.way), steer], dim=1)
+        return torch.stack([accel_action_for(acceleration * self.way), steer], dim=1)

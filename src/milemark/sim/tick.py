@@ -24,7 +24,7 @@ from milemark.sim.memory.tables import (
     Stepping,
     World,
 )
-from milemark.sim.results import Feedback
+from milemark.sim.results import StepBuffers
 from milemark.sim.tasks import episode, gridlock
 from milemark.sim.tasks.route import route_span
 from milemark.sim.traffic import followers, generated, replay, triggered
@@ -48,81 +48,103 @@ def _choose_action(bank: Bank, pool: Pool, ticks: int, stepping: Stepping, w: in
     """Begin a step for actor `i` of world `w`, with the action that its role gives it."""
     world, bodies = pool.worlds[w], pool.bodies[w]
     spec = bank.specs[world.spec]
-    part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
-    push = steer = ZERO
-    if part.role == DRIVEN:
+    actor_spec, actor = (
+        bank.actor_specs[spec.first_actor_spec + i],
+        pool.actors[world.first_actor + i],
+    )
+    accel_action = steer = ZERO
+    if actor_spec.role == DRIVEN:
         row = world.first_row + i
-        push, steer = stepping.actions[row, 0], stepping.actions[row, 1]
-    elif part.role == LEARNED:
+        accel_action, steer = stepping.actions[row, 0], stepping.actions[row, 1]
+    elif actor_spec.role == LEARNED:
         row = world.first_learned + i - spec.driven
-        push, steer = stepping.learned_actions[row, 0], stepping.learned_actions[row, 1]
-    elif part.role == SCRIPTED and actor.active:
-        route, hazards = bank.routes[route_span(part, actor)], pool.hazards[world.first_actor + i]
-        push, steer = idm_actions(
-            bank, world, spec, part, actor, bodies, route, hazards, ticks, part.ignores_others
+        accel_action, steer = stepping.learned_actions[row, 0], stepping.learned_actions[row, 1]
+    elif actor_spec.role == SCRIPTED and actor.active:
+        route, hazards = (
+            bank.routes[route_span(actor_spec, actor)],
+            pool.hazards[world.first_actor + i],
         )
-        push = generated.with_mishaps(part, actor, push, ticks)
-    elif part.role == WALKER and actor.active:
-        push = generated.walking_pace(spec, part, actor, bodies, ticks)
-    episode.begin_step(actor, push, steer, world.tick)
+        accel_action, steer = idm_actions(
+            bank,
+            world,
+            spec,
+            actor_spec,
+            actor,
+            bodies,
+            route,
+            hazards,
+            ticks,
+            actor_spec.ignores_others,
+        )
+        accel_action = generated.with_random_brakes(actor_spec, actor, accel_action, ticks)
+    elif actor_spec.role == WALKER and actor.active:
+        accel_action = generated.walking_pace(spec, actor_spec, actor, bodies, ticks)
+    episode.begin_step(actor, accel_action, steer, world.tick)
 
 
 @device_function
-def _tick(iota: Vec, bank: Bank, pool: Pool, rules: Rules, w: int, team: Team) -> None:
+def _tick(lane_ids: Vec, bank: Bank, pool: Pool, rules: Rules, w: int, team: Team) -> None:
     world, bodies = pool.worlds[w], pool.bodies[w]
     spec, now = bank.specs[world.spec], world.tick + 1
-    parts, actors = bank.parts[spec.first_part :], pool.actors[world.first_actor :]
+    actor_specs, actors = (
+        bank.actor_specs[spec.first_actor_spec :],
+        pool.actors[world.first_actor :],
+    )
     history, t, threads = pool.history[world.first_actor :], team.place, team.size
     for i in range(spec.driven + t, spec.actors, threads):
-        if parts[i].role == FOLLOWER:
-            followers.choose_pace(iota, bank.paths, spec, parts[i], actors[i], bodies, now - 1)
-        elif parts[i].role == TRIGGERED and actors[i].active:
-            triggered.watch_ego(bank, world, spec, parts[i], actors[i], bodies)
+        if actor_specs[i].role == FOLLOWER:
+            followers.choose_pace(
+                lane_ids, bank.paths, spec, actor_specs[i], actors[i], bodies, now - 1
+            )
+        elif actor_specs[i].role == TRIGGERED and actors[i].active:
+            triggered.watch_ego(bank, world, spec, actor_specs[i], actors[i], bodies)
     barrier(team)
     world.tick = now
-    for b in replay.vectors_of(iota, spec, t, threads):
-        replay.replay(iota, bank, pool, w, now, b)
+    for b in replay.vectors_of(lane_ids, spec, t, threads):
+        replay.replay(lane_ids, bank, pool, w, now, b)
     barrier(team)
     for i in range(t, spec.actors, threads):
-        part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
-        if part.role == FOLLOWER:
-            followers.follow(bank.paths, part, actor, bodies, now)
-        elif actor.active and part.role == WALKER:
-            generated.walk(actor, bodies, part.slot)
-        elif actor.active and part.role == TRIGGERED:
-            triggered.play(bank.routes[route_span(part, actor)], actor, bodies, part.slot)
+        actor_spec, actor = actor_specs[nonnegative(i)], actors[nonnegative(i)]
+        if actor_spec.role == FOLLOWER:
+            followers.follow(bank.paths, actor_spec, actor, bodies, now)
+        elif actor.active and actor_spec.role == WALKER:
+            generated.walk(actor, bodies, actor_spec.slot)
+        elif actor.active and actor_spec.role == TRIGGERED:
+            triggered.play(
+                bank.routes[route_span(actor_spec, actor)], actor, bodies, actor_spec.slot
+            )
         elif actor.active:
             episode.move(
-                iota,
+                lane_ids,
                 bank,
                 world,
                 spec,
-                part,
+                actor_spec,
                 actor,
                 history[nonnegative(i)],
                 bodies,
                 rules.delay,
             )
     barrier(team)
-    for b in replay.vectors_of(iota, spec, t, threads):
-        replay.track_motion(iota, spec, bodies, b)
-        replay.record(iota, pool.trail, world, spec, bodies, b)
+    for b in replay.vectors_of(lane_ids, spec, t, threads):
+        replay.track_motion(lane_ids, spec, bodies, b)
+        replay.record(lane_ids, pool.trajectory, world, spec, bodies, b)
     barrier(team)
     for i in range(t, spec.actors, threads):
-        part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
-        if actor.active and part.role < WALKER:
+        actor_spec, actor = actor_specs[nonnegative(i)], actors[nonnegative(i)]
+        if actor.active and actor_spec.role < WALKER:
             own = history[nonnegative(i)]
-            episode.find_faults(iota, bank, world, spec, part, actor, own, bodies)
+            episode.find_faults(lane_ids, bank, world, spec, actor_spec, actor, own, bodies)
     barrier(team)
     for i in range(t, spec.actors, threads):
-        part, actor = parts[nonnegative(i)], actors[nonnegative(i)]
-        if actor.active and part.role < WALKER:
-            episode.settle(bank, world, spec, part, actor, bodies, rules.on_contact)
+        actor_spec, actor = actor_specs[nonnegative(i)], actors[nonnegative(i)]
+        if actor.active and actor_spec.role < WALKER:
+            episode.settle(bank, world, spec, actor_spec, actor, bodies, rules.on_contact)
     barrier(team)
 
 
 @device_function
-def _rewind(iota: Vec, bank: Bank, pool: Pool, w: int, team: Team) -> None:
+def _rewind(lane_ids: Vec, bank: Bank, pool: Pool, w: int, team: Team) -> None:
     """Load the world's next spec at its start tick, with everyone replaying or absent."""
     world, bodies = pool.worlds[w], pool.bodies[w]
     spec = bank.specs[world.next_spec]
@@ -133,20 +155,23 @@ def _rewind(iota: Vec, bank: Bank, pool: Pool, w: int, team: Team) -> None:
         world.spec = world.next_spec
         world.tick = world.first_tick = start
     barrier(team)
-    for b in replay.vectors_of(iota, spec, t, threads):
-        replay.load_bodies(iota, bank, spec, bodies, b)
+    for b in replay.vectors_of(lane_ids, spec, t, threads):
+        replay.load_bodies(lane_ids, bank, spec, bodies, b)
         for past in range(max(start - replay.WARM_UP * spec.has_routes, 0), start + 1):
-            replay.replay(iota, bank, pool, w, past, b)
-            replay.track_motion(iota, spec, bodies, b)
+            replay.replay(lane_ids, bank, pool, w, past, b)
+            replay.track_motion(lane_ids, spec, bodies, b)
     barrier(team)
     for i in range(t, spec.actors, threads):
-        part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
+        actor_spec, actor = (
+            bank.actor_specs[spec.first_actor_spec + i],
+            pool.actors[world.first_actor + i],
+        )
         episode.clear_episode(actor, start)
         generated.clear_mileage(world, spec, actor, i)
-        if part.role == FOLLOWER:
-            followers.follow(bank.paths, part, actor, bodies, start)
-        elif part.role == OBSTACLE:
-            generated.place_obstacle(bank, part, bodies)
+        if actor_spec.role == FOLLOWER:
+            followers.follow(bank.paths, actor_spec, actor, bodies, start)
+        elif actor_spec.role == OBSTACLE:
+            generated.place_obstacle(bank, actor_spec, bodies)
     barrier(team)
 
 
@@ -160,25 +185,31 @@ def _enter(bank: Bank, pool: Pool, w: int, rows_too: bool, tries: int, team: Tea
     t, threads = team.place, team.size
     if not spec.is_generated:
         for i in range(first + t, spec.actors, threads):
-            part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
-            if bodies[REPLAYED, part.slot] != ZERO and part.role != FOLLOWER:
-                episode.take_over(bank, world, spec, part, actor, bodies)
+            actor_spec, actor = (
+                bank.actor_specs[spec.first_actor_spec + i],
+                pool.actors[world.first_actor + i],
+            )
+            if bodies[REPLAYED, actor_spec.slot] != ZERO and actor_spec.role != FOLLOWER:
+                episode.take_over(bank, world, spec, actor_spec, actor, bodies)
     elif t == 0 and world.tick < spec.last_tick:  # one at a time, as each takes up room
         for i in range(first, spec.actors):
-            part, actor = bank.parts[spec.first_part + i], pool.actors[world.first_actor + i]
-            if not actor.active and part.role != OBSTACLE:
-                generated.try_to_spawn(bank, world, spec, part, actor, bodies, tries)
+            actor_spec, actor = (
+                bank.actor_specs[spec.first_actor_spec + i],
+                pool.actors[world.first_actor + i],
+            )
+            if not actor.active and actor_spec.role != OBSTACLE:
+                generated.try_to_spawn(bank, world, spec, actor_spec, actor, bodies, tries)
     barrier(team)
 
 
 @device_function
 def step_world(
-    iota: Vec,
+    lane_ids: Vec,
     bank: Bank,
     pool: Pool,
     rules: Rules,
     stepping: Stepping,
-    feedback: Feedback[Array],
+    step_buffers: StepBuffers[Array],
     w: int,
     team: Team,
 ) -> None:
@@ -188,21 +219,23 @@ def step_world(
     t, threads = team.place, team.size
     for i in range(t, spec.driven, threads):
         if actors[i].was_moved:
-            episode.relocate(bank, bank.parts[spec.first_part + i], actors[i], bodies)
+            episode.relocate(bank, bank.actor_specs[spec.first_actor_spec + i], actors[i], bodies)
     if stepping.advance:
         for i in range(t, spec.actors, threads):
             _choose_action(bank, pool, rules.ticks, stepping, w, nonnegative(i))
         barrier(team)
         for _ in range(rules.ticks):
             if _is_running(world, spec, actors, stepping.restart):
-                _tick(iota, bank, pool, rules, w, team)
+                _tick(lane_ids, bank, pool, rules, w, team)
     for i in range(t, spec.driven, threads):
         n = nonnegative(world.first_row + i)
         if stepping.advance and actors[i].took_part:
-            part = bank.parts[spec.first_part + i]
-            episode.write_feedback(spec, part, actors[i], rules.reward_weights, feedback, n)
+            actor_spec = bank.actor_specs[spec.first_actor_spec + i]
+            episode.write_step_buffers(
+                spec, actor_spec, actors[i], rules.reward_weights, step_buffers, n
+            )
         else:
-            episode.clear_feedback(feedback, n)
+            episode.clear_step_buffers(step_buffers, n)
 
     restarts = stepping.restart and not _is_running(world, spec, actors, True)
     resets = restarts or stepping.resets[w]
@@ -211,17 +244,19 @@ def step_world(
     if restarts and t == 0:
         world.seed += 1
     if resets:
-        _rewind(iota, bank, pool, w, team)
+        _rewind(lane_ids, bank, pool, w, team)
     if resets or stepping.advance:
         _enter(bank, pool, w, resets or respawns, FIRST_TRIES if resets else LATER_TRIES, team)
     spec = bank.specs[world.spec]
     if resets:
-        for b in replay.vectors_of(iota, spec, t, threads):
-            replay.record(iota, pool.trail, world, spec, bodies, b)
+        for b in replay.vectors_of(lane_ids, spec, t, threads):
+            replay.record(lane_ids, pool.trajectory, world, spec, bodies, b)
     for i in range(t, spec.actors if spec.clears_gridlocks else 0, threads):
-        part = bank.parts[spec.first_part + i]
-        if actors[i].active and part.role < WALKER:
-            route = bank.routes[route_span(part, actors[i])]
-            gridlock.note_blocker(route, actors[i], bodies, nonnegative(part.slot), spec.slots)
+        actor_spec = bank.actor_specs[spec.first_actor_spec + i]
+        if actors[i].active and actor_spec.role < WALKER:
+            route = bank.routes[route_span(actor_spec, actors[i])]
+            gridlock.note_blocker(
+                route, actors[i], bodies, nonnegative(actor_spec.slot), spec.slots
+            )
     for i in range(t, spec.driven, threads):
-        feedback.active[world.first_row + i] = actors[i].active
+        step_buffers.active[world.first_row + i] = actors[i].active

@@ -10,17 +10,17 @@ from milemark.base.arrays import Array, starts
 from milemark.geometry import bodies as body
 from milemark.geometry.bodies import ABSENT, MOVING, X
 from milemark.jit.compiler import kernel
-from milemark.jit.simd import full_iota, padded
+from milemark.jit.simd import full_lane_ids, padded
 from milemark.scene import Scene, heading32
 from milemark.sim.config import SimConfig
 from milemark.sim.memory.pool import WorldPool
 from milemark.sim.memory.tables import DRIVEN, WALKER
 from milemark.sim.observe.perception import perceive_bodies
-from milemark.sim.observe.sensors import Sensors, make_sensors
+from milemark.sim.observe.sensors import SensorBuffers, make_sensors
 from milemark.sim.spec import SimulatorError
 
 
-class Trails(NamedTuple):
+class Trajectories(NamedTuple):
     """All worlds' records, end to end. Only a world's ticks from its start until now are set."""
 
     values: Array  # float32: for each world, [T, MOVING, slots]
@@ -29,13 +29,13 @@ class Trails(NamedTuple):
     step: Array  # [W]
 
 
-def trails_of(pool: WorldPool) -> Trails:
+def trajectories_of(pool: WorldPool) -> Trajectories:
     if not pool.layout.record:
-        raise SimulatorError("trails() needs a simulator made with record=True.")
+        raise SimulatorError("trajectories() needs a simulator made with record=True.")
     worlds = pool.worlds.read()
-    return Trails(
-        values=pool.trail.tensor.cpu().numpy(),
-        start=pool.layout.first_trail,
+    return Trajectories(
+        values=pool.trajectory.tensor.cpu().numpy(),
+        start=pool.layout.first_trajectory,
         first_step=worlds["first_tick"].astype(np.int64),
         step=worlds["tick"].astype(np.int64),
     )
@@ -48,22 +48,22 @@ def played_ticks(pool: WorldPool, world: int) -> slice:
     return slice(first if is_generated else first + 1, now + 1)
 
 
-def trail_of(pool: WorldPool, world: int) -> Array:
+def trajectory_of(pool: WorldPool, world: int) -> Array:
     """Return a world's log [T, MOVING, slots], with what has been played in its place."""
     if not pool.layout.record:
-        raise SimulatorError("trail() and played() need a simulator made with record=True.")
+        raise SimulatorError("trajectory() and played() need a simulator made with record=True.")
     packed = pool.playing_in(world)
     scene = packed.spec.scene
     if packed.spec.traffic:
-        trail = body.moving_fields(scene)
+        trajectory = body.moving_fields(scene)
     else:
-        trail = packed.scene.log.reshape(scene.steps, body.MOVING, -1).copy()
+        trajectory = packed.scene.log.reshape(scene.steps, body.MOVING, -1).copy()
     if overridden := int(pool.worlds.field("overridden")[world]):
-        trail[:, :, overridden - 1] = pool.overrides.tensor[world, : scene.steps].cpu().numpy()
-    first, ticks = pool.layout.first_trail[:-1][world], played_ticks(pool, world)
-    recorded = pool.trail.tensor[first : first + trail.size].cpu().numpy()
-    trail[ticks] = recorded.reshape(trail.shape)[ticks]
-    return trail
+        trajectory[:, :, overridden - 1] = pool.overrides.tensor[world, : scene.steps].cpu().numpy()
+    first, ticks = pool.layout.first_trajectory[:-1][world], played_ticks(pool, world)
+    recorded = pool.trajectory.tensor[first : first + trajectory.size].cpu().numpy()
+    trajectory[ticks] = recorded.reshape(trajectory.shape)[ticks]
+    return trajectory
 
 
 def recent_ticks(pool: WorldPool, world: int, ticks: int) -> Array:
@@ -75,15 +75,15 @@ def recent_ticks(pool: WorldPool, world: int, ticks: int) -> Array:
     first, now = (int(pool.worlds.field(name)[world]) for name in ("first_tick", "tick"))
     steps = np.arange(max(now + 1 - ticks, 0), now + 1)
     if not (packed.spec.traffic and pool.layout.record):
-        return trail_of(pool, world)[steps]
+        return trajectory_of(pool, world)[steps]
     slots = padded(len(packed.spec.scene.agents))
-    start, size = pool.layout.first_trail[world], body.MOVING * slots
-    recorded = pool.trail.tensor[start + steps[0] * size : start + (now + 1) * size]
+    start, size = pool.layout.first_trajectory[world], body.MOVING * slots
+    recorded = pool.trajectory.tensor[start + steps[0] * size : start + (now + 1) * size]
     past = recorded.cpu().numpy().reshape(len(steps), body.MOVING, slots).copy()
     # Newcomers appear after a tick has been recorded, so its record is of those who went before.
     present = pool.bodies.tensor[world, : body.MOVING, :slots].cpu().numpy()
     is_gone = (past[:, body.X] == body.ABSENT) | (steps < first)[:, None]
-    cars = packed.parts["slot"][packed.parts["role"] < WALKER]
+    cars = packed.actor_specs["slot"][packed.actor_specs["role"] < WALKER]
     ages = pool.actors.field("age")[pool.layout.first_actor[world] :][: len(cars)].cpu().numpy()
     is_gone[:, cars] |= (steps[:, None] <= now - ages) & (now - ages > first)
     past[:, body.X][np.logical_or.accumulate(is_gone[::-1])[::-1]] = body.ABSENT
@@ -91,10 +91,10 @@ def recent_ticks(pool: WorldPool, world: int, ticks: int) -> Array:
     return past
 
 
-def played_scene(scene: Scene, trail: Array, at: slice) -> Scene:
-    """`scene` with the states at the ticks `at` taken from `trail`. Other steps keep the log."""
+def played_scene(scene: Scene, trajectory: Array, at: slice) -> Scene:
+    """Return `scene` with the ticks `at` taken from `trajectory`. Other steps keep the log."""
     agents = scene.agents
-    fields = trail[at, :, : len(agents)].transpose(1, 2, 0)
+    fields = trajectory[at, :, : len(agents)].transpose(1, 2, 0)
     position = agents.position.copy()
     heading = agents.heading.copy()
     velocity = agents.velocity.copy()
@@ -127,10 +127,15 @@ class Perceived(NamedTuple):
 
 @kernel
 def _perceive_ticks(
-    worlds: Array, specs: Array, sensors: Sensors, bodies: Array, agent: Array, past: Perceived
+    worlds: Array,
+    specs: Array,
+    sensors: SensorBuffers,
+    bodies: Array,
+    agent: Array,
+    past: Perceived,
 ) -> None:
     """Turn true states into perceived ones. `worlds` has each row's own, and `bodies` one more."""
-    iota, values, seen = full_iota(), past.values, bodies[len(worlds)]
+    lane_ids, values, seen = full_lane_ids(), past.values, bodies[len(worlds)]
     for n in range(len(worlds)):
         world, spec, own = worlds[n], specs[worlds[n].spec], bodies[n]
         world.tick = past.first_step[n]
@@ -141,7 +146,7 @@ def _perceive_ticks(
             if sensors.occlusion and own[X, agent[n]] == ABSENT:  # it was not yet there to look
                 for slot in range(spec.slots):
                     own[X, slot] = ABSENT
-            perceive_bodies(iota, world, spec, sensors, own, agent[n], seen)
+            perceive_bodies(lane_ids, world, spec, sensors, own, agent[n], seen)
             for field in range(MOVING):
                 for slot in range(spec.slots):
                     values[place + field * spec.slots + slot] = seen[field, slot]
@@ -158,7 +163,7 @@ def perceived_past(
     true = {w: recent_ticks(pool, w, ticks).ravel() for w in set(world.tolist())}
     parts = [true[w] for w in world.tolist()]
     values = np.concatenate([np.zeros(0, np.float32), *parts])
-    past = Perceived(values, starts([len(part) for part in parts]), first)
+    past = Perceived(values, starts([len(actor_spec) for actor_spec in parts]), first)
     bodies = pool.bodies.read()[np.append(world, 0)]  # for their sizes, and as scratch
     sensors = make_sensors(config, DRIVEN, 0, torch.device("cpu"))
     _perceive_ticks(worlds, pool.bank.specs(), sensors, bodies, agent, past)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from milemark.base.arrays import Array, starts
 from milemark.base.errors import MilemarkError
 from milemark.base.files import write_json
-from milemark.base.shards import Place, ShardWriter, read_blob
+from milemark.base.shards import BlobPlace, ShardWriter, read_blob
 from milemark.base.versions import Migrations, upgrade
 
 VERSION = 1
@@ -76,7 +76,7 @@ class EpisodeWriter:
         folder.mkdir()
         self._folder = folder
         self._about = about
-        self._shards: list[tuple[str, Place]] = []
+        self._shards: list[tuple[str, BlobPlace]] = []
 
     def add(self, shard: bytes) -> None:
         with ShardWriter(self._folder) as writer:
@@ -98,7 +98,7 @@ class EpisodeStore:
             raise MilemarkError(f"{folder / MANIFEST} is missing or damaged: {error}") from error
         manifest = upgrade(folder, stored, stored.get("version"), VERSION, MIGRATIONS)
         self.about: dict[str, Any] = manifest["about"]
-        self._shards = [(folder / name, Place(*place)) for name, place in manifest["shards"]]
+        self._shards = [(folder / name, BlobPlace(*place)) for name, place in manifest["shards"]]
 
     def __len__(self) -> int:
         return len(self._shards)

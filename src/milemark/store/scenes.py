@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from milemark.base.shards import Place, read_blob
+from milemark.base.shards import BlobPlace, read_blob
 from milemark.base.tables import read_table, versioned
 from milemark.scene import Scene
 from milemark.store.codec import decode_scene
@@ -15,7 +15,7 @@ from milemark.store.codec import decode_scene
 VERSION = 2
 SCENES_FOLDER = "scenes"
 INDEX_FILE = "index.parquet"
-PLACE_COLUMNS = {"shard": pa.string()} | dict.fromkeys(Place._fields, pa.int64())
+PLACE_COLUMNS = {"shard": pa.string()} | dict.fromkeys(BlobPlace._fields, pa.int64())
 INDEX = versioned(
     VERSION,
     id=pa.string(),
@@ -42,7 +42,7 @@ class SceneRef(NamedTuple):
 
     id: str
     shard: Path
-    place: Place
+    place: BlobPlace
 
     @property
     def content_key(self) -> str:
@@ -73,6 +73,6 @@ class SceneStore:
 
     def refs(self, rows: pa.Table) -> Iterator[SceneRef]:
         """The scenes of some rows of the index."""
-        for batch in rows.select(["id", "shard", *Place._fields]).to_batches(4096):
+        for batch in rows.select(["id", "shard", *BlobPlace._fields]).to_batches(4096):
             for scene_id, shard, *place in zip(*batch.to_pydict().values(), strict=True):
-                yield SceneRef(scene_id, self._folder / shard, Place(*place))
+                yield SceneRef(scene_id, self._folder / shard, BlobPlace(*place))

@@ -105,7 +105,7 @@ class _Drawing:
     colours: Mapping[int, str]  # of the agents that do not have their kind's
     routes: Sequence[Array]  # [n, 2] each
     goals: Sequence[Array]  # [2] each
-    trails: Sequence[Array] = ()  # of the agents that fail
+    trajectories: Sequence[Array] = ()  # of the agents that fail
 
     def _layers(self) -> Iterator[tuple[Sequence[Array], str, float]]:
         """Yield lines with their colour and their width in metres, from the bottom up."""
@@ -114,7 +114,7 @@ class _Drawing:
         yield from ((lines, *LINES[kind]) for kind, lines in on_map.items())
         rings = [goal + GOAL_RING for goal in self.goals]
         yield [line for line in (*self.routes, *rings) if len(line)], PURPOSE, 0.35
-        yield self.trails, FAILED, 0.12
+        yield self.trajectories, FAILED, 0.12
 
     def _lights(self) -> Iterator[tuple[Array, list[str]]]:
         signals = self.scene.signals
@@ -250,7 +250,7 @@ class Picture:
             colours=dict.fromkeys(self.driven, DRIVEN) | dict.fromkeys(self.failed, FAILED),
             routes=list(self.routes.values()) or paths,
             goals=[] if self.routes else [path[-1] for path in paths],
-            trails=[played.position[agent, played.valid[agent], :2] for agent in self.failed],
+            trajectories=[played.position[agent, played.valid[agent], :2] for agent in self.failed],
         )
 
     def write(self, path: Path, step: int | None = None) -> None:

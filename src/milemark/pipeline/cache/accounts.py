@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
-from milemark.base.shards import Place
+from milemark.base.shards import BlobPlace
 from milemark.features.config import FeatureConfig
 from milemark.ledger.accounting import Row
 from milemark.ledger.reasons import Reason, Unit
@@ -24,7 +24,7 @@ class Kept(NamedTuple):
     id: str
     validation: bool
     facts: SceneFacts
-    place: Place
+    place: BlobPlace
 
     def index_row(self, shard: str) -> dict[str, Any]:
         facts = self.facts

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from milemark.base.progress import Progress, require_space
-from milemark.base.shards import Place, ShardWriter, is_sound, read_blobs
+from milemark.base.shards import BlobPlace, ShardWriter, is_sound, read_blobs
 from milemark.drivers.routes import LoggedRoutes
 from milemark.execution.executor import Executor
 from milemark.features.builders import Arrays
@@ -36,7 +36,7 @@ class SceneFeatures(msgspec.Struct):
 
     error: str = ""
     agents: list[str | None] = msgspec.field(default_factory=lambda: [None])  # None is the ego
-    samples: dict[str, Place] = {}  # by `sample_id`, without the scene
+    samples: dict[str, BlobPlace] = {}  # by `sample_id`, without the scene
     validity: Validity = {}
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from milemark.base.errors import MilemarkError
 from milemark.base.progress import Progress, require_space
-from milemark.base.shards import Place, ShardWriter, read_blobs
+from milemark.base.shards import BlobPlace, ShardWriter, read_blobs
 from milemark.execution.executor import Executor
 from milemark.ledger.reasons import Outcome, Reason
 from milemark.pipeline.cache.facts import SceneFacts, facts_of
@@ -36,7 +36,7 @@ class ReadFailure(msgspec.Struct, tag=True, frozen=True):
 
 class CachedScene(msgspec.Struct, tag=True):
     facts: SceneFacts
-    place: Place
+    place: BlobPlace
 
 
 class FileResult(msgspec.Struct):

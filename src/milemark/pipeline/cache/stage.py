@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from milemark.base.files import link_or_copy
-from milemark.base.shards import Place, read_blob
+from milemark.base.shards import BlobPlace, read_blob
 from milemark.base.tables import write_table
 from milemark.execution.executor import Executor
 from milemark.ledger.accounting import Contents, Row, kept_rows
@@ -258,7 +258,7 @@ def reopen(folder: Path) -> Contents:
         ids: list[str] = []
         rows = zip(*batch.to_pydict().values(), strict=True)
         for scene, agent, step, builders, shard, *place in rows:
-            read_blob(folder / FEATURES_FOLDER / shard, Place(*place))
+            read_blob(folder / FEATURES_FOLDER / shard, BlobPlace(*place))
             ids += map(partial(feature_id, scene, agent, step), builders)
         features.append(pa.array(ids, pa.string()))
     files = [file.id for file in read_files(folder / FILES_FILE)]

@@ -11,7 +11,7 @@ import numpy as np
 from milemark.base.arrays import Array
 from milemark.ledger.notes import NoteKind, noted
 from milemark.readers.opendrive.curves import attribute, in_force
-from milemark.readers.opendrive.signals import Meaning, Place, Signal
+from milemark.readers.opendrive.signals import Meaning, Signal, SignalPlace
 from milemark.readers.opendrive.strips import SPACING, TRAFFIC_TYPES, Road, Stretch, Strip
 from milemark.readers.polylines import Polyline
 from milemark.readers.xml_files import Element
@@ -194,10 +194,10 @@ class LaneGraph:
             for strip in stretch.strips.values()
         )
 
-    def road_at(self, place: Place) -> Road:
+    def road_at(self, place: SignalPlace) -> Road:
         return self._roads[place.road]
 
-    def courses_at(self, place: Place) -> list[Course]:
+    def courses_at(self, place: SignalPlace) -> list[Course]:
         """Return the courses for which a signal holds, each as it goes on from the signal's s.
 
         RoadRunner's references face away from their lanes, so named lanes outrank the orientation.

@@ -25,7 +25,7 @@ class Meaning(Enum):
     SPEED = auto()
 
 
-class Place(NamedTuple):
+class SignalPlace(NamedTuple):
     """Where a `<signal>` stands, or a `<signalReference>` to it."""
 
     road: Element
@@ -38,7 +38,7 @@ class Place(NamedTuple):
 class Signal(NamedTuple):
     element: Element
     meaning: Meaning
-    places: list[Place]  # its own comes first
+    places: list[SignalPlace]  # its own comes first
     limit: float | None  # m/s, of a speed sign; None ends the last one's
     controller: str | None
 
@@ -61,12 +61,12 @@ def _meaning(signal: Element) -> Meaning | None:
     return Meaning.YIELD if code in sign_codes.YIELD_SIGNS else None
 
 
-def _place(element: Element) -> Place:
+def _place(element: Element) -> SignalPlace:
     ranges = [
         (attribute(validity, "fromLane"), attribute(validity, "toLane"))
         for validity in element.iterchildren("validity")
     ]
-    return Place(
+    return SignalPlace(
         road=element.getparent().getparent(),
         s=attribute(element, "s"),
         t=attribute(element, "t", 0.0),

@@ -26,7 +26,7 @@ JOINED = 0.01  # metres between a lane's end and its successor's start
 
 
 @dataclass
-class Layout:
+class RoadLayout:
     """A road in the making. Lanes are joined wherever one starts at another's end."""
 
     speed_limit: float
@@ -94,7 +94,9 @@ def _count(name: str, value: int, least: int) -> int:
     return int(value)
 
 
-def add_carriageway(layout: Layout, line: Curve, lanes: int, oncoming: int, first: int = 0) -> None:
+def add_carriageway(
+    layout: RoadLayout, line: Curve, lanes: int, oncoming: int, first: int = 0
+) -> None:
     """Add lane `first` along `line`, the next ones to its left, and then oncoming -1, -2."""
     lanes, oncoming = _count("lanes", lanes, 1), _count("oncoming", oncoming, 0)
     for k in range(lanes + oncoming):
@@ -108,7 +110,7 @@ def add_carriageway(layout: Layout, line: Curve, lanes: int, oncoming: int, firs
             layout.abreast.append((number - 1, number) if k < lanes else (number, number + 1))
 
 
-def add_merge(layout: Layout, lanes: int, length: float, taper: float) -> None:
+def add_merge(layout: RoadLayout, lanes: int, length: float, taper: float) -> None:
     """Add a main road along +x, and a ramp from its right that has joined lane 0 at the origin."""
     width = layout.lane_width
     require("length", length, RAMP + 10, 10_000)
@@ -132,7 +134,7 @@ def _turned(curve: Curve, quarters: int) -> Curve:
     return Curve(points)
 
 
-def _add_arms(layout: Layout, mouth: float, length: float, inside: Sequence[Curve]) -> None:
+def _add_arms(layout: RoadLayout, mouth: float, length: float, inside: Sequence[Curve]) -> None:
     """Add four arms that end `mouth` metres from the origin, each with the lanes `inside`."""
     centre = Curve([(0, -mouth - require("length", length, 20, 10_000)), (0, -mouth)])
     half = layout.lane_width / 2
@@ -143,7 +145,9 @@ def _add_arms(layout: Layout, mouth: float, length: float, inside: Sequence[Curv
         layout.entries[arm], layout.exits[arm] = 10 * k, 10 * k + 1
 
 
-def add_junction(layout: Layout, radius: float, length: float, stop_signs: Iterable[str]) -> None:
+def add_junction(
+    layout: RoadLayout, radius: float, length: float, stop_signs: Iterable[str]
+) -> None:
     """Add a crossroads at the origin, whose left turns have this radius."""
     width = layout.lane_width
     mouth = require("radius", radius, width + 4.5, 100) - width / 2
@@ -163,7 +167,7 @@ def add_junction(layout: Layout, radius: float, length: float, stop_signs: Itera
         layout.markings.append(Polyline(MapKind.STOP_SIGN, post, controls=beyond))
 
 
-def add_roundabout(layout: Layout, radius: float, length: float) -> None:
+def add_roundabout(layout: RoadLayout, radius: float, length: float) -> None:
     """Add a ring of one lane around the origin, driven counter-clockwise."""
     aside = layout.lane_width / 2 + ENTRY_RADIUS
     require("radius", radius, aside * 1.5 - ENTRY_RADIUS, 200)

@@ -11,7 +11,7 @@ from milemark.readers.assemble import assemble, no_lights, no_tracks
 from milemark.readers.polylines import road_map
 from milemark.scenarios.authoring import layouts
 from milemark.scenarios.authoring.curves import Curve, ScenarioError, require
-from milemark.scenarios.authoring.layouts import Layout
+from milemark.scenarios.authoring.layouts import RoadLayout
 from milemark.scene import TIME_STEP, Link, Scene
 from milemark.scene.lane_graph import lanes_of, with_lane_graph
 
@@ -45,7 +45,7 @@ class Road:
         self._exits: Mapping[str, int] = {}
 
     @classmethod
-    def _of(cls, layout: Layout) -> "Road":
+    def _of(cls, layout: RoadLayout) -> "Road":
         road = cls(
             assemble(
                 scene_id="",
@@ -82,7 +82,7 @@ class Road:
             lane_width: In metres.
             shoulder: Metres of paving beyond the outer lanes.
         """
-        layout = Layout(speed_limit, lane_width, shoulder)
+        layout = RoadLayout(speed_limit, lane_width, shoulder)
         layouts.add_carriageway(layout, curve, lanes, oncoming)
         return cls._of(layout)
 
@@ -137,7 +137,7 @@ class Road:
             length: The length of each arm, in metres.
             stop_signs: The names of the arms that have a stop sign.
         """
-        layout = Layout(speed_limit, lane_width, shoulder)
+        layout = RoadLayout(speed_limit, lane_width, shoulder)
         layouts.add_junction(layout, radius, length, stop_signs)
         return cls._of(layout)
 
@@ -156,7 +156,7 @@ class Road:
         Each arm is `length` metres long. `speed_limit`, `lane_width` and `shoulder` are as for
         `along`.
         """
-        layout = Layout(speed_limit, lane_width, shoulder)
+        layout = RoadLayout(speed_limit, lane_width, shoulder)
         layouts.add_roundabout(layout, radius, length)
         return cls._of(layout)
 
@@ -180,7 +180,7 @@ class Road:
             length: Metres of main road on each side of the join.
             taper: The last metres of the ramp, in which it moves over.
         """
-        layout = Layout(speed_limit, lane_width, shoulder)
+        layout = RoadLayout(speed_limit, lane_width, shoulder)
         layouts.add_merge(layout, lanes, length, taper)
         return cls._of(layout)
 

@@ -12,11 +12,11 @@ from milemark.sim.backends import cpu_kernels
 from milemark.sim.backends.pass_spec import Pass, Sizes
 from milemark.sim.backends.protocol import PassScratch
 from milemark.sim.backends.threads import Job, ThreadPool, job_of
-from milemark.sim.memory.pool import Layout, WorldPool
+from milemark.sim.memory.pool import PoolLayout, WorldPool
 from milemark.sim.memory.tables import DRIVEN, Rules, Stepping
 from milemark.sim.observation import Observation
-from milemark.sim.observe.sensors import Sensors
-from milemark.sim.results import Feedback
+from milemark.sim.observe.sensors import SensorBuffers
+from milemark.sim.results import StepBuffers
 
 MIN_ACTORS_PER_THREAD = 128  # below this, another thread costs more than it saves
 
@@ -29,12 +29,12 @@ class CpuBackend:
         self.device = torch.device("cpu")
         self._threads, self._pool = threads, ThreadPool(threads)
         self._scratch = PassScratch(self.device)
-        self._planned: tuple[Layout, Job] | None = None
+        self._planned: tuple[PoolLayout, Job] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CpuBackend, (self._threads,)
 
-    def scratch_count(self, layout: Layout) -> int:
+    def scratch_count(self, layout: PoolLayout) -> int:
         return self._threads
 
     def step(
@@ -42,21 +42,21 @@ class CpuBackend:
         pool: WorldPool,
         rules: Rules,
         stepping: Stepping,
-        feedback: Feedback[Array],
-        sensors: Sensors,
+        step_buffers: StepBuffers[Array],
+        sensors: SensorBuffers,
         obs: Observation[Array],
         worlds: Array | None,
     ) -> None:
         self._pool.wait()
         job = self._job(pool.layout, worlds)
-        arguments = (pool.bank.tables(), pool.tables, rules, stepping, feedback, sensors, obs)
+        arguments = (pool.bank.tables(), pool.tables, rules, stepping, step_buffers, sensors, obs)
         self._pool.run(self._compiled(cpu_kernels.step, 0, job, *arguments), job, *arguments)
 
     def run_pass(
         self,
         stage: Pass,
         pool: WorldPool,
-        sensors: Sensors,
+        sensors: SensorBuffers,
         obs: Observation[Array],
         worlds: Array | None,
     ) -> None:
@@ -79,12 +79,12 @@ class CpuBackend:
             self._entry_points[kernel] = entry_point(kernel, *example)
         return self._entry_points[kernel]
 
-    def _job(self, layout: Layout, only: Array | None) -> Job:
+    def _job(self, layout: PoolLayout, only: Array | None) -> Job:
         """Return the job of some worlds; or of all, cut so that threads have as many actors."""
         if only is not None:
             return job_of(only, (0, len(only)))
         if self._planned is None or self._planned[0] is not layout:
-            actors, worlds = layout.first_actor[-1], len(layout.rooms)
+            actors, worlds = layout.first_actor[-1], len(layout.capacities)
             threads = max(1, min(self._threads, actors // MIN_ACTORS_PER_THREAD))
             firsts = np.searchsorted(layout.first_actor[:-1], np.arange(threads) * actors / threads)
             self._planned = layout, job_of(np.arange(worlds), [*firsts, worlds])

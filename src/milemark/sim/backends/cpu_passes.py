@@ -6,13 +6,13 @@ from typing import Any
 from milemark.base.arrays import Array
 from milemark.jit.compiler import device_function, nonnegative
 from milemark.jit.narrowing import narrowed
-from milemark.jit.simd import Vec, full_iota
+from milemark.jit.simd import Vec, full_lane_ids
 from milemark.jit.teams import ALONE
 from milemark.sim.backends.threads import NO_WORLD, Job, next_world
 from milemark.sim.memory.tables import Bank, Pool
 from milemark.sim.observation import Observation
 from milemark.sim.observe.passes import for_one_actor
-from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.sensors import SensorBuffers
 
 
 def for_each_world(observe: Callable[..., None]) -> Callable[..., None]:
@@ -24,7 +24,7 @@ def for_each_world(observe: Callable[..., None]) -> Callable[..., None]:
         job: Job,
         bank: Bank,
         pool: Pool,
-        sensors: Sensors,
+        sensors: SensorBuffers,
         scratch: Any,
         obs: Observation[Array],
     ) -> None:
@@ -32,7 +32,7 @@ def for_each_world(observe: Callable[..., None]) -> Callable[..., None]:
         t = nonnegative(thread)
         claimed = next_world(job, t)
         while claimed != NO_WORLD:
-            observe(full_iota(), bank, pool, sensors, scratch, obs, nonnegative(claimed), t)
+            observe(full_lane_ids(), bank, pool, sensors, scratch, obs, nonnegative(claimed), t)
             claimed = next_world(job, t)
 
     return each_world
@@ -44,16 +44,16 @@ def for_each_actor(observe: Callable[..., None]) -> Callable[..., None]:
 
     @device_function
     def each_actor(
-        iota: Vec,
+        lane_ids: Vec,
         bank: Bank,
         pool: Pool,
-        sensors: Sensors,
+        sensors: SensorBuffers,
         scratch: Any,
         obs: Observation[Array],
         w: int,
         t: int,
     ) -> None:
         for i in range(bank.specs[pool.worlds[w].spec].actors):
-            one_actor(iota, ALONE, bank, pool, sensors, scratch, obs, w, nonnegative(i), t)
+            one_actor(lane_ids, ALONE, bank, pool, sensors, scratch, obs, w, nonnegative(i), t)
 
     return for_each_world(each_actor)

@@ -12,11 +12,11 @@ from milemark.sim.backends.pass_spec import Pass, Sizes
 from milemark.sim.backends.protocol import PassScratch
 from milemark.sim.backends.warps import BLOCK_THREADS, SMALL_TEAM, Teams, teams_of, thread_count
 from milemark.sim.memory.buffers import CUDA_IS_SIMULATED
-from milemark.sim.memory.pool import Layout, WorldPool
+from milemark.sim.memory.pool import PoolLayout, WorldPool
 from milemark.sim.memory.tables import DRIVEN, Rules, Stepping
 from milemark.sim.observation import Observation
-from milemark.sim.observe.sensors import Sensors
-from milemark.sim.results import Feedback
+from milemark.sim.observe.sensors import SensorBuffers
+from milemark.sim.results import StepBuffers
 
 if not CUDA_IS_SIMULATED:
     from milemark.sim.backends.cuda_launch import Argument, context_of
@@ -30,12 +30,12 @@ class CudaBackend:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._prepared: dict[object, Argument] = {}  # the last argument of each type
         self._scratch = PassScratch(self.device)
-        self._planned: tuple[Layout, Teams] | None = None
+        self._planned: tuple[PoolLayout, Teams] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CudaBackend, (self._name,)
 
-    def scratch_count(self, layout: Layout) -> int:
+    def scratch_count(self, layout: PoolLayout) -> int:
         return int(layout.first_actor[-1] + layout.first_learned[-1])
 
     def step(
@@ -43,8 +43,8 @@ class CudaBackend:
         pool: WorldPool,
         rules: Rules,
         stepping: Stepping,
-        feedback: Feedback[Array],
-        sensors: Sensors,
+        step_buffers: StepBuffers[Array],
+        sensors: SensorBuffers,
         obs: Observation[Array],
         worlds: Array | None,
     ) -> None:
@@ -54,7 +54,7 @@ class CudaBackend:
         derived = obs.conflicts.shape[1]
         if sensors.role == DRIVEN:
             teams = self._teams(pool.layout)
-            stepped = (bank, tables, rules, stepping, feedback, teams)
+            stepped = (bank, tables, rules, stepping, step_buffers, teams)
             self._launch(cuda_kernels.advance, thread_count(teams), *stepped)
             self._launch(cuda_kernels.perceive, len(tables.actors), bank, tables, sensors)
         self._launch(cuda_kernels.observe_rows, rows, *seen)
@@ -66,7 +66,7 @@ class CudaBackend:
         self,
         stage: Pass,
         pool: WorldPool,
-        sensors: Sensors,
+        sensors: SensorBuffers,
         obs: Observation[Array],
         worlds: Array | None,
     ) -> None:
@@ -84,7 +84,7 @@ class CudaBackend:
         arguments = (pool.bank.tables(), pool.tables, rules, row_world, plans, actions, kind)
         self._launch(cuda_kernels.steer, len(actions), *arguments)
 
-    def _teams(self, layout: Layout) -> Teams:
+    def _teams(self, layout: PoolLayout) -> Teams:
         if self._planned is None or self._planned[0] is not layout:
             self._planned = layout, teams_of(layout.first_actor, layout.device)
         return self._planned[1]

@@ -27,7 +27,7 @@ from milemark.sim.observe import order
 from milemark.sim.observe.hazard_pass import hazards_of
 from milemark.sim.observe.passes import for_one_actor
 from milemark.sim.observe.risks import ACCELERATIONS, SPANS
-from milemark.sim.observe.sensors import HazardScratch, RayScratch, Sensors
+from milemark.sim.observe.sensors import HazardScratch, RayScratch, SensorBuffers
 from milemark.sim.observe.table.scratch import (
     ARCS,
     COURSE_FIELDS,
@@ -38,7 +38,7 @@ from milemark.sim.observe.table.scratch import (
     TableScratch,
 )
 from milemark.sim.observe.table.writing import foresee, manoeuvres_of
-from milemark.sim.results import Feedback
+from milemark.sim.results import StepBuffers
 from milemark.sim.tick import step_world
 
 vars(np).setdefault("row_stack", np.vstack)  # gone from NumPy 2.5, and numba-cuda looks for it
@@ -46,7 +46,7 @@ vars(np).setdefault("row_stack", np.vstack)  # gone from NumPy 2.5, and numba-cu
 from numba import cuda as _cuda  # noqa: E402
 
 cuda: Any = _cuda
-SCALAR = 0  # in place of `iota`: a CUDA thread takes one number at a time
+SCALAR = 0  # in place of `lane_ids`: a CUDA thread takes one number at a time
 OFFSET_TEAM = WARP // TABLE_SLOTS  # threads for each offset of an actor's table
 # Numba takes only constants for the shape of a thread's or a block's own arrays.
 OWN_RATES, TABLE_COLUMNS, FORECAST_MOMENTS = RATES // OFFSET_TEAM, len(MANOEUVRE), SPANS + 1
@@ -77,18 +77,18 @@ def advance(
     pool: Pool,
     rules: Rules,
     stepping: Stepping,
-    feedback: Feedback[Array],
+    step_buffers: StepBuffers[Array],
     teams: Teams,
 ) -> None:
     """Step and reset the worlds, with a team of threads for each."""
-    bank, pool, stepping, feedback = narrowed((bank, pool, stepping, feedback))
+    bank, pool, stepping, step_buffers = narrowed((bank, pool, stepping, step_buffers))
     place, team = world_team_of(teams, nonnegative(cuda.grid(1)))
     if place < len(teams.worlds):
         w = nonnegative(teams.worlds[place])
-        step_world(SCALAR, bank, pool, rules, stepping, feedback, w, team)
+        step_world(SCALAR, bank, pool, rules, stepping, step_buffers, w, team)
 
 
-def perceive(bank: Bank, pool: Pool, sensors: Sensors) -> None:
+def perceive(bank: Bank, pool: Pool, sensors: SensorBuffers) -> None:
     """Find whom each actor sees and its allowed speed, with a thread for each actor."""
     bank, pool, sensors = narrowed((bank, pool, sensors))
     t = nonnegative(cuda.grid(1))
@@ -98,7 +98,7 @@ def perceive(bank: Bank, pool: Pool, sensors: Sensors) -> None:
 
 
 def observe_rows(
-    bank: Bank, pool: Pool, sensors: Sensors, obs: Observation[Array], row_world: Array
+    bank: Bank, pool: Pool, sensors: SensorBuffers, obs: Observation[Array], row_world: Array
 ) -> None:
     """Write each row's whole groups, with a thread for each row."""
     bank, pool, sensors, obs = narrowed((bank, pool, sensors, obs))
@@ -110,7 +110,7 @@ def observe_rows(
 
 
 def observe_rays(
-    bank: Bank, pool: Pool, sensors: Sensors, obs: Observation[Array], row_world: Array
+    bank: Bank, pool: Pool, sensors: SensorBuffers, obs: Observation[Array], row_world: Array
 ) -> None:
     """Write the rays, with a small team for each row."""
     bank, pool, sensors, obs = narrowed((bank, pool, sensors, obs))
@@ -125,7 +125,12 @@ def observe_rays(
 
 
 def observe_slots(
-    bank: Bank, pool: Pool, sensors: Sensors, obs: Observation[Array], row_world: Array, slots: int
+    bank: Bank,
+    pool: Pool,
+    sensors: SensorBuffers,
+    obs: Observation[Array],
+    row_world: Array,
+    slots: int,
 ) -> None:
     """Write the groups that go by slot, with a thread for each row and slot."""
     bank, pool, sensors, obs = narrowed((bank, pool, sensors, obs))
@@ -136,7 +141,7 @@ def observe_slots(
         order.observe_slots(SCALAR, bank, pool, sensors, obs, w, i, n, n, slot, slot + 1)
 
 
-def observe_derived(sensors: Sensors, obs: Observation[Array], slots: int) -> None:
+def observe_derived(sensors: SensorBuffers, obs: Observation[Array], slots: int) -> None:
     """Write the groups made from others, with a thread for each row and slot."""
     sensors, obs = narrowed((sensors, obs))
     n, slot = _row_and_slot(slots)
@@ -144,7 +149,7 @@ def observe_derived(sensors: Sensors, obs: Observation[Array], slots: int) -> No
         order.observe_derived(SCALAR, sensors, obs, n, n, slot, slot + 1)
 
 
-def hazards(bank: Bank, pool: Pool, sensors: Sensors, of_members: Array, obs: Any) -> None:
+def hazards(bank: Bank, pool: Pool, sensors: SensorBuffers, of_members: Array, obs: Any) -> None:
     """Find the hazards, with a small team for each actor."""
     bank, pool, sensors, of_members, obs = narrowed((bank, pool, sensors, of_members, obs))
     placed = cuda.local.array((4, 1), f32)
@@ -162,7 +167,7 @@ def hazard_launches(sizes: Sizes) -> Launches:
     return [(hazards, sizes.actors * SMALL_TEAM)]
 
 
-def forecasts(bank: Bank, pool: Pool, sensors: Sensors, made: TableScratch, obs: Any) -> None:
+def forecasts(bank: Bank, pool: Pool, sensors: SensorBuffers, made: TableScratch, obs: Any) -> None:
     """Write the table's forecasts, with a thread for each view and body."""
     bank, pool, sensors, made = narrowed((bank, pool, sensors, made))
     course = cuda.local.array((ARCS, COURSE_FIELDS), f32)
@@ -176,7 +181,9 @@ def forecasts(bank: Bank, pool: Pool, sensors: Sensors, made: TableScratch, obs:
             foresee(SCALAR, bank, pool, sensors, w, viewers, b, made.moments, course, out)
 
 
-def manoeuvres(bank: Bank, pool: Pool, sensors: Sensors, made: TableScratch, obs: Any) -> None:
+def manoeuvres(
+    bank: Bank, pool: Pool, sensors: SensorBuffers, made: TableScratch, obs: Any
+) -> None:
     """Write the manoeuvre table, with a warp for each actor, and in it a team for each offset."""
     bank, pool, sensors, made, obs = narrowed((bank, pool, sensors, made, obs))
     # Lanes that write to one place of these write the same value.

@@ -66,7 +66,7 @@ def words_of(argument: Any) -> list[int]:
             *_extent(shape, size),
         ]
     if isinstance(argument, tuple):
-        return [word for part in argument for word in words_of(part)]
+        return [word for actor_spec in argument for word in words_of(actor_spec)]
     if isinstance(argument, np.float32):
         return [int(argument.view(np.int32))]
     return [int(argument)]

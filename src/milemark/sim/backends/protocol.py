@@ -6,11 +6,11 @@ import torch
 
 from milemark.base.arrays import Array
 from milemark.sim.backends.pass_spec import Pass, Sizes
-from milemark.sim.memory.pool import Layout, WorldPool
+from milemark.sim.memory.pool import PoolLayout, WorldPool
 from milemark.sim.memory.tables import Rules, Stepping
 from milemark.sim.observation import Observation
-from milemark.sim.observe.sensors import Sensors
-from milemark.sim.results import Feedback
+from milemark.sim.observe.sensors import SensorBuffers
+from milemark.sim.results import StepBuffers
 
 
 class PassScratch:
@@ -29,7 +29,7 @@ class PassScratch:
 class Backend(Protocol):
     device: torch.device
 
-    def scratch_count(self, layout: Layout) -> int:
+    def scratch_count(self, layout: PoolLayout) -> int:
         """Return the number of threads that need room to work in."""
 
     def step(
@@ -37,8 +37,8 @@ class Backend(Protocol):
         pool: WorldPool,
         rules: Rules,
         stepping: Stepping,
-        feedback: Feedback[Array],
-        sensors: Sensors,
+        step_buffers: StepBuffers[Array],
+        sensors: SensorBuffers,
         obs: Observation[Array],
         worlds: Array | None,
     ) -> None:
@@ -51,7 +51,7 @@ class Backend(Protocol):
         self,
         stage: Pass,
         pool: WorldPool,
-        sensors: Sensors,
+        sensors: SensorBuffers,
         obs: Observation[Array],
         worlds: Array | None,
     ) -> None:

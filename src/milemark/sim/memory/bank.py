@@ -19,7 +19,7 @@ from milemark.jit.simd import WIDTH
 from milemark.sim.memory import tables
 from milemark.sim.memory.buffers import Buffer
 from milemark.sim.memory.packing import (
-    Casting,
+    AgentSelection,
     PackedMap,
     PackedRoutes,
     PackedScene,
@@ -34,14 +34,14 @@ KEPT_BYTES = 256 * 2**20  # a bank this small keeps everything
 _SCENE_ARRAYS = ("sizes", "lights", "phases", "log", "paths", "marks", "triggers")
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """What a world needs to play a spec."""
 
     rows: int
     learned: int
     actors: int
     slots: int
-    trail: int
+    trajectory: int
 
 
 class _Shelf:
@@ -107,15 +107,15 @@ class _Shelf:
         self._waiting = []
 
 
-def _key_of(spec: WorldSpec, casting: Casting) -> Hashable:
-    return spec.scene, spec.agents.tobytes(), spec.traffic, casting
+def _key_of(spec: WorldSpec, agent_selection: AgentSelection) -> Hashable:
+    return spec.scene, spec.agents.tobytes(), spec.traffic, agent_selection
 
 
 class MapBank:
     def __init__(self, device: torch.device, packer: Packer | None = None) -> None:
         self.device, self.packer = device, packer or Packer()
         self.worlds: list[PackedWorld] = []  # by number
-        self.rooms: list[Room] = []
+        self.capacities: list[Capacity] = []
         self.needs_idm = False  # some agent has no log to follow
         self._numbers: dict[Hashable, int] = {}
         self._places: dict[object, Any] = {}  # where each packed map, scene and route begins
@@ -128,16 +128,19 @@ class MapBank:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restocked, (self.device, [(world.spec, world.casting) for world in self.worlds])
+        return _restocked, (
+            self.device,
+            [(world.spec, world.agent_selection) for world in self.worlds],
+        )
 
-    def number_of(self, spec: WorldSpec, casting: Casting) -> int:
+    def number_of(self, spec: WorldSpec, agent_selection: AgentSelection) -> int:
         """Return the number by which kernels know a spec. It is packed and added if it is new."""
-        number = self._numbers.get(_key_of(spec, casting))
-        return self.add(self.packer.pack(spec, casting)) if number is None else number
+        number = self._numbers.get(_key_of(spec, agent_selection))
+        return self.add(self.packer.pack(spec, agent_selection)) if number is None else number
 
     def add(self, world: PackedWorld) -> int:
         """Return the number of a world that any packer has packed. It is added if it is new."""
-        key = _key_of(world.spec, world.casting)
+        key = _key_of(world.spec, world.agent_selection)
         with self._lock:
             if key not in self._numbers:
                 self._numbers[key] = self._add(world)
@@ -213,24 +216,24 @@ class MapBank:
         scene, plan = world.spec.scene, world.spec.traffic
         first = self._place_scene(world.scene)
         self.needs_idm |= bool(plan or scene.missions)
-        parts = world.parts.copy()
-        parts["first_path"] += first["paths"]
-        parts["first_trigger"] += first["triggers"]
-        parts["stop_trigger"] += first["triggers"]
-        parts["first_mark"] += first["marks"] // MARK_FIELDS
-        parts["stop_mark"] += first["marks"] // MARK_FIELDS
+        actor_specs = world.actor_specs.copy()
+        actor_specs["first_path"] += first["paths"]
+        actor_specs["first_trigger"] += first["triggers"]
+        actor_specs["stop_trigger"] += first["triggers"]
+        actor_specs["first_mark"] += first["marks"] // MARK_FIELDS
+        actor_specs["stop_mark"] += first["marks"] // MARK_FIELDS
         self._shelve("routes", np.zeros(0, np.float32))  # a shelf takes its type from its first
-        parts["first_route"] = [self._place_routes(r) if r else 0 for r in world.routes]
+        actor_specs["first_route"] = [self._place_routes(r) if r else 0 for r in world.routes]
         none = np.zeros(0, dtype_of(Spawn))
         spawns = np.concatenate(plan.spawns).astype(none.dtype) if plan else none
-        parts["first_spawn"] += self._shelve("spawns", spawns)
+        actor_specs["first_spawn"] += self._shelve("spawns", spawns)
         slots = len(world.scene.sizes) // FIXED
-        room = Room(
+        capacity = Capacity(
             rows=len(world.spec.agents),
-            learned=int((parts["role"] == tables.LEARNED).sum()),
-            actors=len(parts),
+            learned=int((actor_specs["role"] == tables.LEARNED).sum()),
+            actors=len(actor_specs),
             slots=slots,
-            trail=scene.steps * MOVING * slots,
+            trajectory=scene.steps * MOVING * slots,
         )
         fields = {
             **self._place_map(world.map),
@@ -242,25 +245,25 @@ class MapBank:
             "lights": len(world.scene.phases) // scene.steps,
             "lines": len(world.scene.lights),
             "first_phase": first["phases"],
-            "first_part": self._shelve("parts", parts),
-            "actors": room.actors,
-            "driven": room.rows,
-            "learned": room.learned,
+            "first_actor_spec": self._shelve("actor_specs", actor_specs),
+            "actors": capacity.actors,
+            "driven": capacity.rows,
+            "learned": capacity.learned,
             "is_generated": plan is not None,
             "clears_gridlocks": plan is not None and plan.clears_gridlocks,
-            "has_routes": parts["has_route"].any(),
+            "has_routes": actor_specs["has_route"].any(),
             "seed": plan.seed % 2**32 if plan else 0,
             "ego": scene.ego or 0,
         }
         record = tuple(fields[name] for name in dtype_of(Spec).names or ())
         number = self._shelve("specs", np.array([record], dtype_of(Spec)))
         self.worlds += [world] * (number + 1 - len(self.worlds))
-        self.rooms += [room] * (number + 1 - len(self.rooms))
+        self.capacities += [capacity] * (number + 1 - len(self.capacities))
         return number
 
 
-def _restocked(device: torch.device, worlds: list[tuple[WorldSpec, Casting]]) -> MapBank:
+def _restocked(device: torch.device, worlds: list[tuple[WorldSpec, AgentSelection]]) -> MapBank:
     bank = MapBank(device)
-    for spec, casting in worlds:
-        bank._add(bank.packer.pack(spec, casting))
+    for spec, agent_selection in worlds:
+        bank._add(bank.packer.pack(spec, agent_selection))
     return bank

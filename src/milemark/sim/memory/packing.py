@@ -22,7 +22,7 @@ from milemark.scene.stop_lines import STOP_SIGN, StopLines, stop_lines
 from milemark.sim.config import SimConfig
 from milemark.sim.memory import tables
 from milemark.sim.memory.logged_paths import height_marks, logged_paths
-from milemark.sim.memory.tables import PATH_FIELDS, SEGMENT_LENGTH, Light, Part, TriggerRow
+from milemark.sim.memory.tables import PATH_FIELDS, SEGMENT_LENGTH, ActorSpec, Light, TriggerRow
 from milemark.sim.observe.road import road_rows
 from milemark.sim.spec import SimulatorError, TrafficPlan, WorldSpec
 from milemark.sim.tasks.law import note_human
@@ -32,7 +32,7 @@ ROAD_KINDS = (MapKind.ROAD_EDGE, MapKind.LANE, MapKind.ROAD_LINE)
 SEGMENT_TOLERANCE = 0.1  # metres between an observed segment and the map
 
 
-class Casting(NamedTuple):
+class AgentSelection(NamedTuple):
     """The settings that decide who does what in a world."""
 
     on_route: bool  # the driven agents have the route task
@@ -40,11 +40,11 @@ class Casting(NamedTuple):
     others: int | None  # the role of the other moving vehicles; None if they replay
 
 
-def casting_of(config: SimConfig, has_traffic_policy: bool = False) -> Casting:
+def agent_selection_of(config: SimConfig, has_traffic_policy: bool = False) -> AgentSelection:
     others = tables.FOLLOWER if config.traffic == "idm" else None
     is_impaired = bool(config.perception_noise or config.occlusion)
     on_route = config.task == "route"
-    return Casting(on_route, is_impaired, tables.LEARNED if has_traffic_policy else others)
+    return AgentSelection(on_route, is_impaired, tables.LEARNED if has_traffic_policy else others)
 
 
 @dataclass(eq=False)
@@ -94,11 +94,11 @@ class PackedScene:
 @dataclass(eq=False)
 class PackedWorld:
     spec: WorldSpec
-    casting: Casting
+    agent_selection: AgentSelection
     map: PackedMap
     scene: PackedScene
-    parts: Array  # of `Part`, with offsets from the scene's own paths and marks
-    routes: list[PackedRoutes | None]  # of each part
+    actor_specs: Array  # of `ActorSpec`, with offsets from the scene's own paths and marks
+    routes: list[PackedRoutes | None]  # of each actor
 
 
 def _pack_map(scene: Scene) -> PackedMap:
@@ -159,21 +159,21 @@ def _pack_scene(scene: Scene, has_log: bool) -> PackedScene:
     )
 
 
-def _roles(spec: WorldSpec, movers: Array, casting: Casting) -> Array:
+def _roles(spec: WorldSpec, movers: Array, agent_selection: AgentSelection) -> Array:
     """Return each agent's role, or -1 if it replays."""
     kinds, plan = spec.scene.agents.kind, spec.traffic
     roles = np.full(len(kinds), -1)
     if plan:
         roles[:] = np.where(kinds == AgentKind.PEDESTRIAN, tables.WALKER, tables.SCRIPTED)
         roles[len(roles) - len(plan.obstacles) :] = tables.OBSTACLE
-        if casting.others == tables.LEARNED:
+        if agent_selection.others == tables.LEARNED:
             is_orderly = (
-                ~plan.ignores_others & (plan.mishap_rate == 0) & (kinds == AgentKind.VEHICLE)
+                ~plan.ignores_others & (plan.random_brake_rate == 0) & (kinds == AgentKind.VEHICLE)
             )
             roles[is_orderly & (roles == tables.SCRIPTED)] = tables.LEARNED
-    elif casting.others is not None:
-        roles[movers] = casting.others
-    on_missions = tables.LEARNED if casting.others == tables.LEARNED else tables.SCRIPTED
+    elif agent_selection.others is not None:
+        roles[movers] = agent_selection.others
+    on_missions = tables.LEARNED if agent_selection.others == tables.LEARNED else tables.SCRIPTED
     roles[[mission.agent for mission in spec.scene.missions]] = on_missions
     roles[[script.agent for script in spec.scene.scripts]] = tables.TRIGGERED
     roles[spec.agents] = tables.DRIVEN
@@ -189,16 +189,16 @@ def _spawn_ranges(plan: TrafficPlan, roles: Array) -> Array:
     return np.stack([first, np.where(stands, 1, counts[group])])
 
 
-def _add_missions_and_scripts(scene: Scene, parts: Array) -> None:
-    """Write into a world's parts what its scene asks of the agents that have no log."""
+def _add_missions_and_scripts(scene: Scene, actor_specs: Array) -> None:
+    """Write into a world's actor specs what its scene asks of the agents that have no log."""
     for mission in scene.missions:
-        own = parts["slot"] == mission.agent
-        parts["has_mission"][own], parts["due_metres"][own] = True, mission.distance
+        own = actor_specs["slot"] == mission.agent
+        actor_specs["has_mission"][own], actor_specs["due_metres"][own] = True, mission.distance
     stop = 0
     for script in scene.scripts:
-        own, first, stop = parts["slot"] == script.agent, stop, stop + len(script.triggers)
-        parts["has_mission"][own] = True
-        parts["first_trigger"][own], parts["stop_trigger"][own] = first, stop
+        own, first, stop = actor_specs["slot"] == script.agent, stop, stop + len(script.triggers)
+        actor_specs["has_mission"][own] = True
+        actor_specs["first_trigger"][own], actor_specs["stop_trigger"][own] = first, stop
 
 
 def _check(spec: WorldSpec) -> None:
@@ -267,41 +267,41 @@ class Packer:
             packed.routes[agent] = PackedRoutes(np.concatenate([route, arcs]), len(route), fit, way)
         return packed.routes[agent]
 
-    def pack(self, spec: WorldSpec, casting: Casting) -> PackedWorld:
+    def pack(self, spec: WorldSpec, agent_selection: AgentSelection) -> PackedWorld:
         scene, plan = spec.scene, spec.traffic
         _check(spec)
         packed = self.pack_scene(scene, has_log=plan is None)
-        roles = _roles(spec, packed.movers, casting)
+        roles = _roles(spec, packed.movers, agent_selection)
         slots = np.flatnonzero(roles >= 0)
         slots = slots[np.argsort(roles[slots], kind="stable")]
-        parts = np.zeros(len(slots), dtype_of(Part))
-        parts["slot"], parts["role"] = slots, roles[slots]
+        actor_specs = np.zeros(len(slots), dtype_of(ActorSpec))
+        actor_specs["slot"], actor_specs["role"] = slots, roles[slots]
         on_foot_or_bike = (AgentKind.PEDESTRIAN, AgentKind.CYCLIST)
         kinds = scene.agents.kind[slots].tolist()  # NumPy's scalars are slow to compare with enums
-        parts["keeps_to_road"] = [kind not in on_foot_or_bike for kind in kinds]
-        parts["first_path"] = slots * scene.steps
-        parts["last_logged"] = packed.last_logged[slots]
-        parts["first_mark"], parts["stop_mark"] = packed.marked[slots].T
-        parts["haste"] = 1
+        actor_specs["keeps_to_road"] = [kind not in on_foot_or_bike for kind in kinds]
+        actor_specs["first_path"] = slots * scene.steps
+        actor_specs["last_logged"] = packed.last_logged[slots]
+        actor_specs["first_mark"], actor_specs["stop_mark"] = packed.marked[slots].T
+        actor_specs["speed_factor"] = 1
         routes: list[PackedRoutes | None]
         if plan:
-            parts["has_route"] = True
-            for name in ("ignores_others", "mishap_rate", "haste", "lane_offset"):
-                parts[name] = getattr(plan, name)[slots]
-            parts["first_spawn"], parts["spawns"] = _spawn_ranges(plan, roles)[:, slots]
+            actor_specs["has_route"] = True
+            for name in ("ignores_others", "random_brake_rate", "speed_factor", "lane_offset"):
+                actor_specs[name] = getattr(plan, name)[slots]
+            actor_specs["first_spawn"], actor_specs["spawns"] = _spawn_ranges(plan, roles)[:, slots]
             routes = [packed.routes.setdefault(-1, PackedRoutes(plan.routes, 0))] * len(slots)
         else:
-            is_driven = parts["role"] == tables.DRIVEN
-            _add_missions_and_scripts(scene, parts)
-            if not casting.on_route and (is_driven & parts["has_mission"]).any():
+            is_driven = actor_specs["role"] == tables.DRIVEN
+            _add_missions_and_scripts(scene, actor_specs)
+            if not agent_selection.on_route and (is_driven & actor_specs["has_mission"]).any():
                 raise SimulatorError(f"Scene {scene.id} is authored: it needs sim.task=route.")
-            parts["has_route"] = np.where(
-                is_driven, casting.on_route, parts["role"] != tables.FOLLOWER
+            actor_specs["has_route"] = np.where(
+                is_driven, agent_selection.on_route, actor_specs["role"] != tables.FOLLOWER
             )
             routes = [
                 self.route_of(scene, slot) if has_route else None
-                for slot, has_route in zip(slots.tolist(), parts["has_route"], strict=True)
+                for slot, has_route in zip(slots.tolist(), actor_specs["has_route"], strict=True)
             ]
-        parts["route_size"] = [route.size if route else 0 for route in routes]
-        parts["way"] = [route.way if route else 1 for route in routes]
-        return PackedWorld(spec, casting, self.map_of(scene), packed, parts, routes)
+        actor_specs["route_size"] = [route.size if route else 0 for route in routes]
+        actor_specs["way"] = [route.way if route else 1 for route in routes]
+        return PackedWorld(spec, agent_selection, self.map_of(scene), packed, actor_specs, routes)

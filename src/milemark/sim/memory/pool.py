@@ -15,9 +15,9 @@ from milemark.base.arrays import Array, owners, starts
 from milemark.geometry.bodies import BODY_FIELDS, MOVING
 from milemark.jit.records import dtype_of
 from milemark.jit.simd import WIDTH
-from milemark.sim.memory.bank import MapBank, Room
+from milemark.sim.memory.bank import Capacity, MapBank
 from milemark.sim.memory.buffers import Buffer
-from milemark.sim.memory.packing import Casting, PackedWorld
+from milemark.sim.memory.packing import AgentSelection, PackedWorld
 from milemark.sim.memory.tables import (
     HISTORY,
     HISTORY_ROWS,
@@ -32,36 +32,36 @@ from milemark.sim.spec import SimulatorError, WorldSpec
 _FLOAT = np.dtype(np.float32)
 
 
-class Layout:
-    """Where each world's rows, actors and trail are. It never changes, so copies share it."""
+class PoolLayout:
+    """Where each world's rows, actors and trajectory are. It never changes, so copies share it."""
 
-    def __init__(self, rooms: Sequence[Room], record: bool, device: torch.device) -> None:
+    def __init__(self, capacities: Sequence[Capacity], record: bool, device: torch.device) -> None:
         self.record, self.device = record, device
-        rows, learned, actors, slots, trail = map(np.array, zip(*rooms, strict=True))
+        rows, learned, actors, slots, trajectory = map(np.array, zip(*capacities, strict=True))
         # All worlds have room for the most bodies. An odd number of vectors spreads their fields
         # over the cache's sets.
         self.slots = int(slots.max()) | WIDTH
-        self.rooms = rooms
+        self.capacities = capacities
         self.first_row, self.first_learned = starts(rows), starts(learned)
-        self.first_actor, self.first_trail = starts(actors), starts(trail * record)
+        self.first_actor, self.first_trajectory = starts(actors), starts(trajectory * record)
         self.row_world = owners(self.first_row)
         place = np.arange(len(self.row_world)) - self.first_row[self.row_world]
         self.row_actor = self.first_actor[self.row_world] + place
 
-    def __deepcopy__(self, _: object) -> "Layout":
+    def __deepcopy__(self, _: object) -> "PoolLayout":
         return self
 
-    def fits(self, world: int, needed: Room) -> bool:
-        room = self.rooms[world]
+    def fits(self, world: int, needed: Capacity) -> bool:
+        capacity = self.capacities[world]
         return (
-            needed.rows == room.rows
-            and needed.learned <= room.learned
-            and needed.actors <= room.actors
+            needed.rows == capacity.rows
+            and needed.learned <= capacity.learned
+            and needed.actors <= capacity.actors
             and needed.slots <= self.slots
-            and (needed.trail <= room.trail or not self.record)
+            and (needed.trajectory <= capacity.trajectory or not self.record)
         )
 
-    def rows_in(self, old: "Layout") -> Array:
+    def rows_in(self, old: "PoolLayout") -> Array:
         """Return each row's number in an earlier layout, or 0 if its world had fewer rows there."""
         rows = np.arange(len(self.row_world)) + (old.first_row - self.first_row)[self.row_world]
         return np.where(rows < old.first_row[self.row_world + 1], rows, 0)
@@ -82,7 +82,7 @@ class WorldPool:
     """The state of a batch of worlds, in the buffers that `tables.Pool` describes."""
 
     bank: MapBank
-    layout: Layout
+    layout: PoolLayout
     worlds: Buffer
     actors: Buffer
     bodies: Buffer
@@ -91,15 +91,15 @@ class WorldPool:
     hazards: Buffer
     perceived: Buffer
     risks: Buffer
-    trail: Buffer
+    trajectory: Buffer
 
     @classmethod
     def create(
         cls,
         bank: MapBank,
-        layout: Layout,
+        layout: PoolLayout,
         numbers: Array,
-        casting: Casting,
+        agent_selection: AgentSelection,
         bodies: Buffer | None = None,
     ) -> "WorldPool":
         """Make worlds in which nobody is active until they are reset onto the specs `numbers`."""
@@ -108,14 +108,14 @@ class WorldPool:
         worlds["spec"] = worlds["next_spec"] = numbers
         worlds["limit_factor"] = 1
         worlds["first_actor"] = layout.first_actor[:-1]
-        worlds["first_trail"] = layout.first_trail[:-1]
+        worlds["first_trajectory"] = layout.first_trajectory[:-1]
         worlds["first_row"] = layout.first_row[:-1]
         worlds["stop_row"] = layout.first_row[1:]
         worlds["first_learned"] = layout.first_learned[:-1]
         worlds["stop_learned"] = layout.first_learned[1:]
         actors = np.zeros(layout.first_actor[-1], dtype_of(Actor))
         actors["world"] = owners(layout.first_actor)
-        observers = len(actors) * casting.is_impaired
+        observers = len(actors) * agent_selection.is_impaired
         return cls(
             bank=bank,
             layout=layout,
@@ -127,7 +127,7 @@ class WorldPool:
             hazards=Buffer((len(actors), len(HAZARD_SLOTS) + 1), dtype_of(Hazard), device),
             perceived=Buffer((observers, BODY_FIELDS, layout.slots), _FLOAT, device),
             risks=Buffer((len(actors), len(CONFLICT_ACCELERATIONS), 2), _FLOAT, device),
-            trail=Buffer((int(layout.first_trail[-1]),), _FLOAT, device),
+            trajectory=Buffer((int(layout.first_trajectory[-1]),), _FLOAT, device),
         )
 
     def __getstate__(self) -> dict[str, object]:
@@ -158,16 +158,19 @@ class WorldPool:
 
     def overridden(self, agents: Array, states: Array) -> "WorldPool":
         """Return the pool in which each world's agent, unless it is -1, replays these states."""
-        if agents.shape != (len(self.layout.rooms),) or states.shape[::2] != (len(agents), MOVING):
+        if agents.shape != (len(self.layout.capacities),) or states.shape[::2] != (
+            len(agents),
+            MOVING,
+        ):
             raise SimulatorError(
                 f"There must be an agent and states [T, {MOVING}] for each of the "
-                f"{len(self.layout.rooms)} worlds, not {agents.shape} and {states.shape}."
+                f"{len(self.layout.capacities)} worlds, not {agents.shape} and {states.shape}."
             )
         for world, agent in zip(self.playing(), agents.tolist(), strict=True):
             scene = world.spec.scene
             if agent == -1:
                 continue
-            if not 0 <= agent < len(scene.agents) or agent in world.parts["slot"]:
+            if not 0 <= agent < len(scene.agents) or agent in world.actor_specs["slot"]:
                 raise SimulatorError(f"Agent {agent} of scene {scene.id} does not replay a log.")
             if states.shape[1] < scene.steps:
                 raise SimulatorError(f"Scene {scene.id} needs states for {scene.steps} steps.")
@@ -177,38 +180,40 @@ class WorldPool:
         return replace(self, overrides=Buffer.of(states, self.bank.device))
 
     def queued(
-        self, worlds: list[int], specs: Sequence[WorldSpec], casting: Casting
+        self, worlds: list[int], specs: Sequence[WorldSpec], agent_selection: AgentSelection
     ) -> "WorldPool":
         """Return the pool in which these worlds next play these specs: this one, if they fit."""
         pool = self._without_unused_scenes() if self.bank.is_due_for_review else self
-        numbers = [pool.bank.number_of(spec, casting) for spec in specs]
-        needed = [pool.bank.rooms[number] for number in numbers]
+        numbers = [pool.bank.number_of(spec, agent_selection) for spec in specs]
+        needed = [pool.bank.capacities[number] for number in numbers]
         if not all(map(pool.layout.fits, worlds, needed)):
-            pool = pool._with_room_for(worlds, numbers, casting)
+            pool = pool._with_room_for(worlds, numbers, agent_selection)
         pool.worlds.assign("next_spec", worlds, numbers)
         return pool
 
     def _with_room_for(
-        self, worlds: list[int], numbers: list[int], casting: Casting
+        self, worlds: list[int], numbers: list[int], agent_selection: AgentSelection
     ) -> "WorldPool":
         """Return the pool that replaces this one so that these worlds can play these specs.
 
         The others keep their state, and so do these unless their number of rows changes.
         """
-        rooms, table = list(self.layout.rooms), self.worlds.read()
-        kept = np.ones(len(rooms), bool)
+        capacities, table = list(self.layout.capacities), self.worlds.read()
+        kept = np.ones(len(capacities), bool)
         now, upcoming = table["spec"].copy(), table["next_spec"].copy()
         for world, number in zip(worlds, numbers, strict=True):
-            needed = self.bank.rooms[number]
-            if needed.rows == rooms[world].rows:
-                rooms[world] = Room(*map(max, needed, rooms[world]))
+            needed = self.bank.capacities[number]
+            if needed.rows == capacities[world].rows:
+                capacities[world] = Capacity(*map(max, needed, capacities[world]))
             else:
-                rooms[world] = needed._replace(slots=max(needed.slots, rooms[world].slots))
+                capacities[world] = needed._replace(
+                    slots=max(needed.slots, capacities[world].slots)
+                )
                 kept[world] = False
                 now[world] = upcoming[world] = number
-        layout = Layout(rooms, self.layout.record, self.bank.device)
+        layout = PoolLayout(capacities, self.layout.record, self.bank.device)
         bodies = self.bodies if layout.slots == self.layout.slots else None
-        pool = WorldPool.create(self.bank, layout, now, casting, bodies)
+        pool = WorldPool.create(self.bank, layout, now, agent_selection, bodies)
         pool = replace(pool, overrides=self.overrides)
         pool._carry_over(self, kept, upcoming)
         return pool
@@ -226,7 +231,7 @@ class WorldPool:
             self.bodies.tensor[..., : old.layout.slots] = old.bodies.tensor
         for names, offsets in (
             (("actors", "history", "hazards", "perceived", "risks"), "first_actor"),
-            (("trail",), "first_trail"),
+            (("trajectory",), "first_trajectory"),
         ):
             before, after = getattr(old.layout, offsets), getattr(self.layout, offsets)
             world = owners(before)

@@ -22,12 +22,12 @@ SCRIPTED = 3  # along a generated route or its mission's, by IDM
 # From here on, actors have no episode: nothing that they do is a fault.
 WALKER = 4  # a generated pedestrian
 TRIGGERED = 5  # along its script's path, as its triggers say
-OBSTACLE = 6  # a generated body that stands where its part says
+OBSTACLE = 6  # a generated body that stands where its spec says
 
 # Rows of Pool.history. Each is a ring of HISTORY values.
 PAST_SPEED = 0  # by tick
 PAST_PROGRESS = 1  # the furthest arc, by the second of `Actor.free_ticks`
-PAST_PUSH, PAST_STEER = 2, 3  # the action that was given, by `Actor.age`
+PAST_ACCEL, PAST_STEER = 2, 3  # the action that was given, by `Actor.age`
 HISTORY_ROWS, HISTORY = 4, 32
 
 EDGES, ROAD, WALLS = range(3)  # a map's grids: exact edges, observed segments, edges for rays
@@ -52,7 +52,7 @@ class Spec:
     lights: Int
     lines: Int  # in Bank.lights: those lights, and then the stop signs
     first_phase: Long
-    first_part: Int
+    first_actor_spec: Int
     actors: Int
     driven: Int  # the first so many actors
     learned: Int  # the next so many
@@ -63,7 +63,7 @@ class Spec:
     ego: Int  # the slot that triggers watch
 
 
-class Part:
+class ActorSpec:
     """What is fixed of one actor in one spec."""
 
     slot: Int
@@ -77,8 +77,8 @@ class Part:
     first_route: Int  # in Bank.routes: of its own route, or of those of generated traffic
     route_size: Int  # floats. After its own route come the arcs of its log, one for each tick
     ignores_others: Flag
-    mishap_rate: Float  # hard stops a second
-    haste: Float  # its desired speed over the limit
+    random_brake_rate: Float  # hard stops a second
+    speed_factor: Float  # its desired speed over the limit
     lane_offset: Float  # metres left of its route, where IDM steers it
     first_spawn: Int  # in Bank.spawns: the places at which it may appear
     spawns: Int
@@ -111,7 +111,7 @@ class Spawn:
     cos: Float
     sin: Float
     speed: Float
-    route_offset: Int  # from Part.first_route
+    route_offset: Int  # from ActorSpec.first_route
     route_size: Int
     arc: Float
     last_arc: Float  # where it leaves
@@ -140,7 +140,7 @@ class World:
     stop_row: Int
     first_learned: Int  # likewise, among the traffic policy's rows
     stop_learned: Int
-    first_trail: Long
+    first_trajectory: Long
     overridden: Int  # the slot, plus 1, whose log `Pool.overrides` replaces; else 0
 
 
@@ -154,9 +154,9 @@ class Actor:
     speed: Float  # m/s along the heading; negative in reverse
     coming_speed: Float  # once its delayed actions have taken effect
     age: Int  # ticks since its episode began
-    push: Float  # the action of this step
+    accel_action: Float  # the action of this step
     steer: Float
-    last_push: Float  # and of the step before
+    last_accel_action: Float  # and of the step before
     last_steer: Float
 
     # This step.
@@ -195,13 +195,13 @@ class Actor:
     waits: Flag  # it began at its goal, which therefore counts only when the scene ends
 
     # The route task. A follower's `arc` is along its logged path.
-    route_offset: Int  # from Part.first_route
+    route_offset: Int  # from ActorSpec.first_route
     route_size: Int
     arc: Float
     first_arc: Float
     last_arc: Float  # where its log ends, or a generated car leaves
     offset: Float  # metres to the left of the route
-    way: Float  # as its part's
+    way: Float  # as its spec's
     furthest_arc: Float
     free_ticks: Int  # on its route with no red light ahead
     waited: Float  # seconds for which it has stood with no red light ahead
@@ -230,7 +230,7 @@ class Actor:
     offset_rate: Float  # m/s
     # Generated traffic, since the world's reset, over all the lives of this actor.
     random: Long
-    braking: Float  # m/s2, in a mishap
+    braking: Float  # m/s2, in a random brake
     braking_left: Float  # seconds
     distance: Float  # of progress along its routes
     driven_ticks: Int
@@ -255,8 +255,8 @@ class Hazard:
     gap: Float  # metres between bumpers along the route; negative alongside
     aside: Float  # metres to the left of the actor's own line
     side_gap: Float  # metres between the boxes' sides
-    facing: Float  # cosine and sine of its heading, from the route's
-    slant: Float
+    rel_cos: Float  # cosine and sine of its heading, from the route's
+    rel_sin: Float
     along_speed: Float  # m/s
     across_speed: Float
     enters: Float  # seconds until it is in the actor's way, or FAR
@@ -269,14 +269,14 @@ class Bank(NamedTuple):
     """All that is resident, end to end. Kernels only read it."""
 
     specs: Array  # Spec
-    parts: Array  # Part
+    actor_specs: Array  # ActorSpec
     spawns: Array  # Spawn
     triggers: Array  # TriggerRow
     lights: Array  # Light
     phases: Array  # uint8: from Spec.first_phase on, [T, lights]
     sizes: Array  # float32: from Spec.first_size on, [FIXED, slots]
     log: Array  # float32: from Spec.first_log on, [T, MOVING, slots]
-    paths: Array  # float32 [PATH_FIELDS, ..]: from Part.first_path on, a point for each tick
+    paths: Array  # float32 [PATH_FIELDS, ..]: from ActorSpec.first_path on, a point for each tick
     marks: Array  # float32, in blocks: points some way apart along a path
     routes: Array  # float32: flat routes
     road: Array  # float32: flat rows of the `road` group, one for each segment of a ROAD grid
@@ -294,7 +294,9 @@ class Pool(NamedTuple):
     hazards: Array  # Hazard [actor, HAZARD_SLOTS and a candidate]
     perceived: Array  # float32 [actor, BODY_FIELDS, slot]: as a row sees them; or empty
     risks: Array  # float32 [actor, accelerations, 2]
-    trail: Array  # float32: from World.first_trail on, its past in the form of its log; or empty
+    trajectory: (
+        Array  # float32: from World.first_trail on, its past in the form of its log; or empty
+    )
 
 
 class Rules(NamedTuple):

@@ -10,7 +10,7 @@ from milemark.sim.dynamics import curvature_limit
 from milemark.sim.frames import FAR
 from milemark.sim.observation import STEER, Observation
 from milemark.sim.observe.ego import PER_HALF_LENGTH, PER_HALF_WIDTH, PER_SPEED
-from milemark.sim.observe.sensors import PARTNERS, Sensors
+from milemark.sim.observe.sensors import PARTNERS, SensorBuffers
 
 SWERVE, SWERVE_LENGTH = f32(1.2), f32(8.0)  # metres aside, reached over this many metres ahead
 MAX_TURN = f32(1.5)  # radians
@@ -54,16 +54,16 @@ def risk(gap: Vec, seconds: Vec) -> float:
 
 @device_function
 def _observe_manoeuvre(
-    iota: Vec, sensors: Sensors, obs: Observation[Array], n: int, t: int, slot: int
+    lane_ids: Vec, sensors: SensorBuffers, obs: Observation[Array], n: int, t: int, slot: int
 ) -> None:
     """Write one acceleration's risks: swerving right, holding the course, and swerving left."""
     ego, out = obs.ego[n], obs.conflicts[n, slot]
     out[0] = out[1] = out[2] = ZERO
     partners = sensors.found[t, PARTNERS]
-    for moment in range(0, len(sensors.conflict_moments) if partners else 0, width(iota)):
-        seconds = load(iota, sensors.conflict_moments, (moment,))
+    for moment in range(0, len(sensors.conflict_moments) if partners else 0, width(lane_ids)):
+        seconds = load(lane_ids, sensors.conflict_moments, (moment,))
         ahead, left, swerve = course(ego, sensors.accelerations[slot], seconds)
-        to_right = straight = to_left = broadcast(iota, FAR)
+        to_right = straight = to_left = broadcast(lane_ids, FAR)
         for number in range(partners):
             partner = sensors.partner_courses[t, nonnegative(number)]
             along, across = partner[_ALONG], partner[_ACROSS]
@@ -80,7 +80,13 @@ def _observe_manoeuvre(
 
 @device_function
 def observe_conflicts(
-    iota: Vec, sensors: Sensors, obs: Observation[Array], n: int, t: int, first: int, stop: int
+    lane_ids: Vec,
+    sensors: SensorBuffers,
+    obs: Observation[Array],
+    n: int,
+    t: int,
+    first: int,
+    stop: int,
 ) -> None:
     """Write the slots from `first` to `stop` of row `n`.
 
@@ -92,4 +98,4 @@ def observe_conflicts(
         out = sensors.partner_courses[t, partner]
         _write_partner_course(obs.ego[n], obs.partners[n, partner], sensors.radius, out)
     for slot in range(first, stop):
-        _observe_manoeuvre(iota, sensors, obs, n, t, nonnegative(slot))
+        _observe_manoeuvre(lane_ids, sensors, obs, n, t, nonnegative(slot))

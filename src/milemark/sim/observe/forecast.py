@@ -32,7 +32,7 @@ YAW_NOISE = f32(0.015)  # rad/s
 Window = tuple[int, int, int]  # first, stop and stride, in a flat route
 
 
-class Place(NamedTuple):
+class RelativePlace(NamedTuple):
     """Where another body is, in metres from an actor."""
 
     ahead: Vec  # along the route
@@ -52,10 +52,10 @@ def route_window(route: Array, actor: Actor) -> tuple[Window, float]:
 
 @device_function
 def place_on_route(
-    iota: Vec, route: Array, window: Window, actor: Actor, x: Vec, y: Vec
+    lane_ids: Vec, route: Array, window: Window, actor: Actor, x: Vec, y: Vec
 ) -> tuple[Vec, Vec, Vec]:
     """Positions as metres ahead of an actor and left of its line, and their nearest points."""
-    nearest, place = broadcast(iota, FAR), broadcast(iota, i32(0))
+    nearest, place = broadcast(lane_ids, FAR), broadcast(lane_ids, i32(0))
     for point in range(window[0], window[1], window[2]):
         dx, dy = x - route[nonnegative(point) + points.X], y - route[nonnegative(point) + points.Y]
         squared = dx * dx + dy * dy
@@ -72,11 +72,11 @@ def place_on_route(
 
 
 @device_function
-def reaches(bodies: Array, a: int, b: int, facing: Vec, slant: Vec) -> tuple[Vec, Vec]:
+def reaches(bodies: Array, a: int, b: int, rel_cos: Vec, rel_sin: Vec) -> tuple[Vec, Vec]:
     """How far apart two centres are when their boxes touch: along the route, and across it."""
     long, wide = bodies[body.HALF_LENGTH, b], bodies[body.HALF_WIDTH, b]
-    along = abs(facing) * long + abs(slant) * wide + bodies[body.HALF_LENGTH, a]
-    return along, abs(slant) * long + abs(facing) * wide + bodies[body.HALF_WIDTH, a]
+    along = abs(rel_cos) * long + abs(rel_sin) * wide + bodies[body.HALF_LENGTH, a]
+    return along, abs(rel_sin) * long + abs(rel_cos) * wide + bodies[body.HALF_WIDTH, a]
 
 
 @device_function
@@ -100,24 +100,26 @@ def _course(bodies: Array, b: int, seconds: Vec) -> tuple[Vec, Vec, Vec, Vec]:
 
 @device_function
 def place_to_come(
-    iota: Vec,
+    lane_ids: Vec,
     route: Array,
     window: Window,
     actor: Actor,
     bodies: Array,
     a: int,
     b: int,
-    now: Place,
+    now: RelativePlace,
     seconds: Vec,
-) -> Place:
+) -> RelativePlace:
     """Return where body `b` will be in so many seconds, from where body `a` is now."""
     if bodies[body.SPEED, b] < STANDING:
-        ahead, aside = broadcast(iota, now.ahead), broadcast(iota, now.aside)
-        return Place(ahead, aside, broadcast(iota, now.long), broadcast(iota, now.wide))
+        ahead, aside = broadcast(lane_ids, now.ahead), broadcast(lane_ids, now.aside)
+        return RelativePlace(
+            ahead, aside, broadcast(lane_ids, now.long), broadcast(lane_ids, now.wide)
+        )
     x, y, cos, sin = _course(bodies, b, seconds)
-    ahead, aside, point = place_on_route(iota, route, window, actor, x, y)
-    facing, slant = turn_back(
+    ahead, aside, point = place_on_route(lane_ids, route, window, actor, x, y)
+    rel_cos, rel_sin = turn_back(
         cos, sin, gather(route, points.COS, point), gather(route, points.SIN, point)
     )
-    long, wide = reaches(bodies, a, b, facing, slant)
-    return Place(ahead, aside, long, wide)
+    long, wide = reaches(bodies, a, b, rel_cos, rel_sin)
+    return RelativePlace(ahead, aside, long, wide)

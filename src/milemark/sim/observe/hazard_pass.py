@@ -21,7 +21,7 @@ from milemark.sim.observe.ego import PER_ACCELERATION, PER_ASIDE, PER_SPEED
 from milemark.sim.observe.hazards import FOLLOWER, LEAD, hazard_finder, scratch_alone
 from milemark.sim.observe.passes import Viewer
 from milemark.sim.observe.route import clear_row, nearness
-from milemark.sim.observe.sensors import HazardScratch, Sensors
+from milemark.sim.observe.sensors import HazardScratch, SensorBuffers
 from milemark.sim.tasks.route import braking_needed, pace_of
 
 PER_FORECAST = f32(1 / FORECAST)
@@ -58,7 +58,7 @@ def observe_hazards(
         out[0] = nearness(other.gap) if other.is_ahead else -nearness(other.gap)
         out[1] = clip(other.aside * PER_ASIDE)
         out[2] = ONE / (ONE + max(other.side_gap, ZERO))
-        out[3], out[4] = clip(other.facing), clip(other.slant)
+        out[3], out[4] = clip(other.rel_cos), clip(other.rel_sin)
         out[5] = clip((other.along_speed - pace_of(actor)) * PER_SPEED)
         out[6] = clip(other.across_speed * PER_SPEED)
         out[7] = clip(bodies[body.ACCELERATION, b] * PER_ACCELERATION)
@@ -88,17 +88,17 @@ _find_hazards = hazard_finder(_note_nothing)
 
 @device_function
 def hazards_of(
-    iota: Vec,
+    lane_ids: Vec,
     team: Team,
     bank: Bank,
     pool: Pool,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     scratch: HazardScratch,
     obs: Observation[Array],
     me: Viewer,
     _: int,
 ) -> None:
-    _find_hazards(iota, team, pool, sensors, scratch, me, 0)
+    _find_hazards(lane_ids, team, pool, sensors, scratch, me, 0)
     if team.place == 0:
         observe_hazards(pool.hazards[me.number], me.actor, me.bodies, obs, me.row)
         observe_risks(pool.risks[me.number], obs, me.row)
@@ -106,18 +106,18 @@ def hazards_of(
 
 @device_function
 def _alone(
-    iota: Vec,
+    lane_ids: Vec,
     team: Team,
     bank: Bank,
     pool: Pool,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     _: Array,
     obs: Observation[Array],
     me: Viewer,
     t: int,
 ) -> None:
     scratch = scratch_alone(sensors, t, pool.hazards[me.number])
-    hazards_of(iota, team, bank, pool, sensors, scratch, obs, me, t)
+    hazards_of(lane_ids, team, bank, pool, sensors, scratch, obs, me, t)
 
 
 _each_actor = for_each_actor(_alone)

@@ -31,7 +31,7 @@ from milemark.sim.frames import FAR, turn_back
 from milemark.sim.memory.tables import Actor, Hazard, Pool
 from milemark.sim.observation import FORECAST, HAZARD_SLOTS
 from milemark.sim.observe.forecast import (
-    Place,
+    RelativePlace,
     Window,
     place_on_route,
     place_to_come,
@@ -49,7 +49,7 @@ from milemark.sim.observe.risks import (
     least_distance,
     write_risks,
 )
-from milemark.sim.observe.sensors import HazardScratch, Sensors
+from milemark.sim.observe.sensors import HazardScratch, SensorBuffers
 from milemark.sim.tasks.route import pace_of
 
 LEAD, FOLLOWER, LEFT, RIGHT, CROSSING, SECOND_CROSSING = range(len(HAZARD_SLOTS))
@@ -62,7 +62,7 @@ REAR_SIGHT = f32(30.0)  # metres
 
 @device_function
 def _note_conflict(
-    other: Hazard, began: Vec, seconds: Vec, before: tuple[Vec, Vec], after: Place
+    other: Hazard, began: Vec, seconds: Vec, before: tuple[Vec, Vec], after: RelativePlace
 ) -> float:
     """Note when a body is in the actor's way during some spans of time, and the least gap to it.
 
@@ -89,14 +89,14 @@ def _note_conflict(
 
 @device_function
 def _foresee(
-    iota: Vec,
+    lane_ids: Vec,
     route: Array,
     window: Window,
     actor: Actor,
     bodies: Array,
     a: int,
-    now: Place,
-    sensors: Sensors,
+    now: RelativePlace,
+    sensors: SensorBuffers,
     scratch: HazardScratch,
     other: Hazard,
 ) -> float:
@@ -105,14 +105,14 @@ def _foresee(
     other.enters, other.leaves, greatest_gap = FAR, ZERO, -FAR
     other.conflict_gap, other.conflict_speed = FAR, ZERO
     last_ahead, last_aside = now.ahead, now.aside
-    for span in range(0, SPANS, width(iota)):
-        began = load(iota, sensors.forecast_moments, (span,))
-        ended = load(iota, sensors.forecast_moments, (span + 1,))
-        after = place_to_come(iota, route, window, actor, bodies, a, b, now, ended)
+    for span in range(0, SPANS, width(lane_ids)):
+        began = load(lane_ids, sensors.forecast_moments, (span,))
+        ended = load(lane_ids, sensors.forecast_moments, (span + 1,))
+        after = place_to_come(lane_ids, route, window, actor, bodies, a, b, now, ended)
         ahead, aside = shifted(last_ahead, after.ahead), shifted(last_aside, after.aside)
         side_gap = least_distance(aside, after.aside) - after.wide
         if count_of(side_gap < RISKY_GAP):
-            add_risks(iota, scratch, side, span, ahead, after, side_gap)
+            add_risks(lane_ids, scratch, side, span, ahead, after, side_gap)
         if count_of(side_gap < IN_THE_WAY):
             gap = _note_conflict(other, began, ended - began, (ahead, aside), after)
             greatest_gap = max(greatest_gap, gap)
@@ -125,7 +125,7 @@ def _copy(source: Hazard, target: Hazard) -> None:
     target.urgency, target.slot, target.is_ahead = source.urgency, source.slot, source.is_ahead
     target.is_vehicle = source.is_vehicle
     target.gap, target.aside, target.side_gap = source.gap, source.aside, source.side_gap
-    target.facing, target.slant = source.facing, source.slant
+    target.rel_cos, target.rel_sin = source.rel_cos, source.rel_sin
     target.along_speed, target.across_speed = source.along_speed, source.across_speed
     target.enters, target.leaves = source.enters, source.leaves
     target.conflict_gap, target.conflict_speed = source.conflict_gap, source.conflict_speed
@@ -191,7 +191,7 @@ def _rank(hazards: Array, speed: float, greatest_gap: float, sight: float) -> No
 
 @device_function
 def _assess(
-    iota: Vec,
+    lane_ids: Vec,
     route: Array,
     window: Window,
     sight: float,
@@ -200,7 +200,7 @@ def _assess(
     a: int,
     b: int,
     lane: int,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     scratch: HazardScratch,
 ) -> None:
     """Take body `b` into the hazards and risks. Its present place is in `lane` of the scratch."""
@@ -210,22 +210,22 @@ def _assess(
     other.slot, other.aside = b, placed[ASIDE, lane]
     other.is_ahead = ahead > ZERO
     other.is_vehicle = bodies[body.IS_VEHICLE, b] != ZERO
-    other.facing, other.slant = turn_back(bodies[body.COS, b], bodies[body.SIN, b], cos, sin)
+    other.rel_cos, other.rel_sin = turn_back(bodies[body.COS, b], bodies[body.SIN, b], cos, sin)
     other.along_speed, other.across_speed = turn_back(
         bodies[body.VX, b], bodies[body.VY, b], cos, sin
     )
-    long, wide = reaches(bodies, a, b, other.facing, other.slant)
+    long, wide = reaches(bodies, a, b, other.rel_cos, other.rel_sin)
     other.gap, other.side_gap = abs(ahead) - long, abs(other.aside) - wide
     if other.gap < -ONE and other.side_gap < BESIDE:  # alongside, where the boxes' angles matter
         other.side_gap = box_gap(bodies, a, b)
-    now = Place(ahead, other.aside, long, wide)
-    greatest_gap = _foresee(iota, route, window, actor, bodies, a, now, sensors, scratch, other)
+    now = RelativePlace(ahead, other.aside, long, wide)
+    greatest_gap = _foresee(lane_ids, route, window, actor, bodies, a, now, sensors, scratch, other)
     _rank(hazards, pace_of(actor), greatest_gap, sight)
 
 
 @device_function
 def _place_bodies(
-    iota: Vec,
+    lane_ids: Vec,
     route: Array,
     window: Window,
     sight: float,
@@ -236,20 +236,20 @@ def _place_bodies(
     placed: Array,
 ) -> int:
     """Place a vector of bodies on the route. Returns a bit for each that could be a hazard."""
-    x, y = load(iota, bodies, (body.X, first)), load(iota, bodies, (body.Y, first))
-    travel = load(iota, bodies, (body.SPEED, first)) * HORIZON
+    x, y = load(lane_ids, bodies, (body.X, first)), load(lane_ids, bodies, (body.Y, first))
+    travel = load(lane_ids, bodies, (body.SPEED, first)) * HORIZON
     dx, dy, reach = x - actor.x, y - actor.y, travel + (sight + f32(5.0))
-    near = (dx * dx + dy * dy < reach * reach) & (iota + first != a)
+    near = (dx * dx + dy * dy < reach * reach) & (lane_ids + first != a)
     if not count_of(near):
         return 0
-    ahead, aside, place = place_on_route(iota, route, window, actor, x, y)
+    ahead, aside, place = place_on_route(lane_ids, route, window, actor, x, y)
     cos, sin = gather(route, points.COS, place), gather(route, points.SIN, place)
-    across = load(iota, bodies, (body.VY, first)) * cos
-    across = across - load(iota, bodies, (body.VX, first)) * sin
+    across = load(lane_ids, bodies, (body.VY, first)) * cos
+    across = across - load(lane_ids, bodies, (body.VX, first)) * sin
     nearing = maximum(where(aside > ZERO, ZERO - across, across), ZERO) * HORIZON
-    turning = minimum(abs(load(iota, bodies, (body.YAW_RATE, first))) * TWO, ONE) * travel
-    room = load(iota, bodies, (body.RADIUS, first)) + (BESIDE + ONE)
-    rise = abs(load(iota, bodies, (body.BOTTOM, first)) - gather(route, points.Z, place))
+    turning = minimum(abs(load(lane_ids, bodies, (body.YAW_RATE, first))) * TWO, ONE) * travel
+    room = load(lane_ids, bodies, (body.RADIUS, first)) + (BESIDE + ONE)
+    rise = abs(load(lane_ids, bodies, (body.BOTTOM, first)) - gather(route, points.Z, place))
     near = near & (abs(aside) < room + nearing * f32(1.3) + turning)
     near = near & (ahead > ZERO - minimum(travel, REAR_SIGHT) - room - room)
     near = near & (rise <= abs(aside) * f32(0.15) + (SAME_LEVEL + HALF))
@@ -261,7 +261,7 @@ def _place_bodies(
 
 
 @device_function
-def scratch_alone(sensors: Sensors, t: int, hazards: Array) -> HazardScratch:
+def scratch_alone(sensors: SensorBuffers, t: int, hazards: Array) -> HazardScratch:
     """Return the scratch of thread `t`, which finds an actor's `hazards` by itself."""
     return HazardScratch(hazards, sensors.placed[t], sensors.travel[t], sensors.closest[t])
 
@@ -271,10 +271,10 @@ def hazard_finder(note: Callable[..., None]) -> Callable[..., None]:
 
     @device_function
     def find_hazards(
-        iota: Vec,
+        lane_ids: Vec,
         team: Team,
         pool: Pool,
-        sensors: Sensors,
+        sensors: SensorBuffers,
         scratch: HazardScratch,
         me: Viewer,
         notes: Any,
@@ -283,25 +283,25 @@ def hazard_finder(note: Callable[..., None]) -> Callable[..., None]:
         route, actor, bodies, a, own = me.route, me.actor, me.bodies, me.a, scratch.hazards
         for slot in range(len(own)):
             own[slot].urgency = ZERO
-        begin_risks(iota, sensors, scratch, pace_of(actor))
+        begin_risks(lane_ids, sensors, scratch, pace_of(actor))
         window, sight = route_window(route, actor)
-        stride = team.size * width(iota)
-        first, others = team.place * width(iota) - stride, 0
+        stride = team.size * width(lane_ids)
+        first, others = team.place * width(lane_ids) - stride, 0
         while True:
             # Each member first finds a body of its own, so that a warp's lanes assess together.
             while not others and first + stride < me.spec.slots:
                 first = nonnegative(first + stride)
                 others = _place_bodies(
-                    iota, route, window, sight, actor, bodies, a, first, scratch.placed
+                    lane_ids, route, window, sight, actor, bodies, a, first, scratch.placed
                 )
             if not others:
                 break
-            lane = nonnegative(lowest_bit(iota, others))
+            lane = nonnegative(lowest_bit(lane_ids, others))
             b = nonnegative(first + lane)
-            _assess(iota, route, window, sight, actor, bodies, a, b, lane, sensors, scratch)
+            _assess(lane_ids, route, window, sight, actor, bodies, a, b, lane, sensors, scratch)
             note(own[len(own) - 1], sight, actor, bodies, notes)
             others &= others - 1
-        write_risks(iota, team, sensors, scratch, pool.risks[me.number])
+        write_risks(lane_ids, team, sensors, scratch, pool.risks[me.number])
         _pool_hazards(team, own, pool.hazards[me.number])
 
     return find_hazards

@@ -26,7 +26,7 @@ from milemark.sim.observe.nearest import (
     keep_nearest,
     key_of,
 )
-from milemark.sim.observe.sensors import LIGHTS, PARTNERS, Sensors
+from milemark.sim.observe.sensors import LIGHTS, PARTNERS, SensorBuffers
 from milemark.sim.tasks import lights
 
 GRADE = f32(0.1)  # a road may climb this much per metre to a light that is its own
@@ -34,12 +34,12 @@ GRADE = f32(0.1)  # a road may climb this much per metre to a light that is its 
 
 @device_function
 def choose_partners(
-    iota: Vec,
+    lane_ids: Vec,
     spec: Spec,
     actor: Actor,
     bodies: Array,
     a: int,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     t: int,
     wanted: int,
 ) -> None:
@@ -50,17 +50,22 @@ def choose_partners(
     count, limit, searching = 0, BEYOND, True
     while searching:
         count, limit = 0, key_of(reach * reach, radius)
-        for b in range(0, spec.slots, width(iota)):
-            dx, dy = load(iota, bodies, (body.X, b)) - x, load(iota, bodies, (body.Y, b)) - y
+        for b in range(0, spec.slots, width(lane_ids)):
+            dx, dy = (
+                load(lane_ids, bodies, (body.X, b)) - x,
+                load(lane_ids, bodies, (body.Y, b)) - y,
+            )
             keys = key_of(dx * dx + dy * dy, radius)
-            count = admit(lists, t, count, keys, iota + b, (keys <= limit) & (iota + b != a))
+            count = admit(
+                lists, t, count, keys, lane_ids + b, (keys <= limit) & (lane_ids + b != a)
+            )
             if is_full(lists, count):
-                count, limit = keep_nearest(iota, lists, t, count, wanted, limit)
+                count, limit = keep_nearest(lane_ids, lists, t, count, wanted, limit)
         searching = count < wanted and reach < radius
         reach = radius
-    if count > wanted + width(iota):  # a few too many are quicker to rank than to cut
-        count, limit = keep_nearest(iota, lists, t, count, wanted, limit)
-    in_order(iota, lists, t, count, sensors.chosen[t, PARTNERS])
+    if count > wanted + width(lane_ids):  # a few too many are quicker to rank than to cut
+        count, limit = keep_nearest(lane_ids, lists, t, count, wanted, limit)
+    in_order(lane_ids, lists, t, count, sensors.chosen[t, PARTNERS])
     sensors.found[t, PARTNERS] = min(count, wanted)
     last = nonnegative(where(count >= wanted, sensors.chosen[t, PARTNERS, wanted - 1], a))
     furthest = length(bodies[body.X, last] - x, bodies[body.Y, last] - y)
@@ -75,7 +80,7 @@ def choose_lights(
     spec: Spec,
     bodies: Array,
     a: int,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     t: int,
     wanted: int,
 ) -> None:
@@ -101,7 +106,7 @@ def choose_lights(
 
 @device_function
 def filled_slots(
-    iota: Vec, out: Array, mask: Array, n: int, found: int, first: int, stop: int
+    lane_ids: Vec, out: Array, mask: Array, n: int, found: int, first: int, stop: int
 ) -> range:
     """Set the mask of some slots and zero the empty ones, which come last. Returns the others."""
     stop = min(stop, mask.shape[1])
@@ -111,7 +116,7 @@ def filled_slots(
     for slot in range(filled, stop):
         row[nonnegative(slot)] = False
     if filled < stop:
-        zero_rows(iota, out, (n, filled, stop))
+        zero_rows(lane_ids, out, (n, filled, stop))
     return range(first, filled)
 
 
@@ -120,8 +125,8 @@ def _relative(me: Pose, other: Pose, reach: float) -> Pose:
     """Return a pose within `reach` in the frame of `me`, with its position over `reach`."""
     cos, sin = me[2] * ONE_MINUS_EPS, me[3] * ONE_MINUS_EPS
     x, y = turn_back(other[0] - me[0], other[1] - me[1], cos / reach, sin / reach)
-    facing, slant = turn_back(other[2], other[3], cos, sin)
-    return x, y, facing, slant
+    rel_cos, rel_sin = turn_back(other[2], other[3], cos, sin)
+    return x, y, rel_cos, rel_sin
 
 
 @device_function

@@ -55,11 +55,11 @@ def is_full(lists: Array, count: int) -> bool:
 
 
 @device_function
-def _probe(iota: Vec, lists: Array, t: int, count: int, probe: int) -> tuple[int, int, int]:
+def _probe(lane_ids: Vec, lists: Array, t: int, count: int, probe: int) -> tuple[int, int, int]:
     """Return how many keys are up to `probe`, the largest of those, and the least of the rest."""
-    under, largest, smallest = 0, broadcast(iota, NOUGHT), broadcast(iota, BEYOND)
-    for i in range(0, count, width(iota)):
-        keys = load(iota, lists, (t, KEYS, i))
+    under, largest, smallest = 0, broadcast(lane_ids, NOUGHT), broadcast(lane_ids, BEYOND)
+    for i in range(0, count, width(lane_ids)):
+        keys = load(lane_ids, lists, (t, KEYS, i))
         within = keys <= probe
         under += count_of(within)
         largest = maximum(largest, where(within, keys, NOUGHT))
@@ -68,15 +68,15 @@ def _probe(iota: Vec, lists: Array, t: int, count: int, probe: int) -> tuple[int
 
 
 @device_function
-def _tighten(iota: Vec, lists: Array, t: int, count: int, wanted: int, limit: int) -> int:
+def _tighten(lane_ids: Vec, lists: Array, t: int, count: int, wanted: int, limit: int) -> int:
     """Lower a limit that all keys are up to, until at most `wanted` are."""
-    store(lists, (t, KEYS, count), broadcast(iota, BEYOND))
+    store(lists, (t, KEYS, count), broadcast(lane_ids, BEYOND))
     # Close in on the wanted-th key: `below` keys are under `low`, and `upto` are up to `limit`.
     low, below, upto = NOUGHT, 0, count
     while upto > wanted and low < limit:
         share = (f32(wanted - below) + HALF) / f32(upto - below + 1)
         probe = min(low + int(f32(limit - low) * share), limit - 1)
-        under, largest, smallest = _probe(iota, lists, t, count, probe)
+        under, largest, smallest = _probe(lane_ids, lists, t, count, probe)
         enough = under >= wanted
         limit, upto = where(enough, largest, limit), where(enough, under, upto)
         low, below = where(enough, low, smallest), where(enough, below, under)
@@ -91,38 +91,38 @@ def _tighten(iota: Vec, lists: Array, t: int, count: int, wanted: int, limit: in
 
 @device_function
 def keep_nearest(
-    iota: Vec, lists: Array, t: int, count: int, wanted: int, limit: int
+    lane_ids: Vec, lists: Array, t: int, count: int, wanted: int, limit: int
 ) -> tuple[int, int]:
     """Cut a list of keys up to `limit` down to `wanted`. Returns the new count and limit."""
-    limit = _tighten(iota, lists, t, count, wanted, limit)
+    limit = _tighten(lane_ids, lists, t, count, wanted, limit)
     kept = 0
-    for i in range(0, count, width(iota)):
-        keys = load(iota, lists, (t, KEYS, i))
-        kept = admit(lists, t, kept, keys, load(iota, lists, (t, ITEMS, i)), keys <= limit)
+    for i in range(0, count, width(lane_ids)):
+        keys = load(lane_ids, lists, (t, KEYS, i))
+        kept = admit(lists, t, kept, keys, load(lane_ids, lists, (t, ITEMS, i)), keys <= limit)
     return kept, limit
 
 
 @device_function
 def take_nearest(
-    iota: Vec, lists: Array, t: int, count: int, wanted: int, limit: int, chosen: Array
+    lane_ids: Vec, lists: Array, t: int, count: int, wanted: int, limit: int, chosen: Array
 ) -> int:
     """Write the items that `keep_nearest` would keep into `chosen`. Returns the new limit."""
-    limit = _tighten(iota, lists, t, count, wanted, limit)
+    limit = _tighten(lane_ids, lists, t, count, wanted, limit)
     kept = 0
-    for i in range(0, count, width(iota)):
-        near = load(iota, lists, (t, KEYS, i)) <= limit
-        store_where(chosen, (kept,), load(iota, lists, (t, ITEMS, i)), near)
+    for i in range(0, count, width(lane_ids)):
+        near = load(lane_ids, lists, (t, KEYS, i)) <= limit
+        store_where(chosen, (kept,), load(lane_ids, lists, (t, ITEMS, i)), near)
         kept += count_of(near)
     return limit
 
 
 @device_function
-def in_order(iota: Vec, lists: Array, t: int, count: int, chosen: Array) -> None:
+def in_order(lane_ids: Vec, lists: Array, t: int, count: int, chosen: Array) -> None:
     """Write the items into `chosen`, nearest first. Each one's place is the number before it."""
-    for first in range(0, count, width(iota)):
-        keys, places = load(iota, lists, (t, KEYS, first)), broadcast(iota, NOUGHT)
+    for first in range(0, count, width(lane_ids)):
+        keys, places = load(lane_ids, lists, (t, KEYS, first)), broadcast(lane_ids, NOUGHT)
         for other in range(count):
-            bound = where(iota + first > other, keys + 1, keys)
+            bound = where(lane_ids + first > other, keys + 1, keys)
             before = lists[t, KEYS, nonnegative(other)] < bound
             places = where(before, places + 1, places)
         store(lists, (t, PLACES, first), places)

@@ -23,7 +23,7 @@ from milemark.sim.observe import ego, lists, road, route
 from milemark.sim.observe.conflicts import observe_conflicts
 from milemark.sim.observe.perception import bodies_seen, perceive_bodies
 from milemark.sim.observe.rays import cast_rays, write_rays
-from milemark.sim.observe.sensors import LIGHTS, PARTNERS, ROAD, RayScratch, Sensors
+from milemark.sim.observe.sensors import LIGHTS, PARTNERS, ROAD, RayScratch, SensorBuffers
 from milemark.sim.tasks.goal import time_left
 from milemark.sim.tasks.route import light_ahead, route_span, update_speeds
 
@@ -51,34 +51,34 @@ def observer(bank: Bank, pool: Pool, role: int, w: int, n: int) -> int:
 
 
 @device_function
-def perceive(iota: Vec, bank: Bank, pool: Pool, sensors: Sensors, w: int, i: int) -> None:
+def perceive(lane_ids: Vec, bank: Bank, pool: Pool, sensors: SensorBuffers, w: int, i: int) -> None:
     """Find whom world `w`'s actor `i` sees and, if it is on a route, its allowed speed."""
     world, bodies = pool.worlds[w], pool.bodies[w]
     spec, index = bank.specs[world.spec], nonnegative(world.first_actor + i)
     if i >= spec.actors or not pool.actors[index].active:
         return
-    part, actor = bank.parts[spec.first_part + i], pool.actors[index]
-    a, is_row = nonnegative(part.slot), part.role == DRIVEN
+    actor_spec, actor = bank.actor_specs[spec.first_actor_spec + i], pool.actors[index]
+    a, is_row = nonnegative(actor_spec.slot), actor_spec.role == DRIVEN
     if is_row and len(pool.perceived):
-        perceive_bodies(iota, world, spec, sensors, bodies, a, pool.perceived[index])
-    if part.has_route and part.role < WALKER:
-        own = bank.routes[route_span(part, actor)]
+        perceive_bodies(lane_ids, world, spec, sensors, bodies, a, pool.perceived[index])
+    if actor_spec.has_route and actor_spec.role < WALKER:
+        own = bank.routes[route_span(actor_spec, actor)]
         actor.coming_speed = coming_speed(actor, pool.history[index], sensors.delay * is_row)
         phase = light_ahead(bank, world, spec, actor)
         update_speeds(world, own, phase, actor, bodies[HALF_LENGTH, a])
 
 
 @device_function
-def _clear_group(iota: Vec, group: Array, mask: Array, n: int) -> None:
-    lists.filled_slots(iota, group, mask, n, 0, 0, mask.shape[1])
+def _clear_group(lane_ids: Vec, group: Array, mask: Array, n: int) -> None:
+    lists.filled_slots(lane_ids, group, mask, n, 0, 0, mask.shape[1])
 
 
 @device_function
 def observe_row(
-    iota: Vec,
+    lane_ids: Vec,
     bank: Bank,
     pool: Pool,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     obs: Observation[Array],
     w: int,
     i: int,
@@ -92,19 +92,19 @@ def observe_row(
         for column in range(obs.ego.shape[1]):
             obs.ego[n, column] = ZERO
         if obs.route.shape[1]:
-            _clear_group(iota, obs.route, obs.route_mask, n)
-            _clear_group(iota, obs.hazards, obs.hazard_mask, n)
-            _clear_group(iota, obs.stops, obs.stop_mask, n)
-            zero_rows(iota, obs.manoeuvres, (n, 0, obs.manoeuvres.shape[1]))
-            zero_rows(iota, obs.extra, (n, 0, obs.extra.shape[1]))
-            zero_rows(iota, obs.route_risks, (n, 0, obs.route_risks.shape[1]))
+            _clear_group(lane_ids, obs.route, obs.route_mask, n)
+            _clear_group(lane_ids, obs.hazards, obs.hazard_mask, n)
+            _clear_group(lane_ids, obs.stops, obs.stop_mask, n)
+            zero_rows(lane_ids, obs.manoeuvres, (n, 0, obs.manoeuvres.shape[1]))
+            zero_rows(lane_ids, obs.extra, (n, 0, obs.extra.shape[1]))
+            zero_rows(lane_ids, obs.route_risks, (n, 0, obs.route_risks.shape[1]))
         return
     world = pool.worlds[w]
     spec, index = bank.specs[world.spec], nonnegative(world.first_actor + i)
-    part, actor = bank.parts[spec.first_part + i], pool.actors[index]
-    bodies, a = bodies_seen(pool, part, w, index)
-    if part.has_route:
-        own = bank.routes[route_span(part, actor)]
+    actor_spec, actor = bank.actor_specs[spec.first_actor_spec + i], pool.actors[index]
+    bodies, a = bodies_seen(pool, actor_spec, w, index)
+    if actor_spec.has_route:
+        own = bank.routes[route_span(actor_spec, actor)]
         ego.observe_route_ego(own, actor, bodies, a, sensors.step_seconds, obs.ego[n])
         route.observe_route(own, actor, bodies, a, sensors.stations, obs, n)
         phase = light_ahead(bank, world, spec, actor)
@@ -112,20 +112,20 @@ def observe_row(
     else:
         ego.observe_goal_ego(actor, bodies, a, time_left(world, spec), obs.ego[n])
     if obs.partners.shape[1]:
-        lists.choose_partners(iota, spec, actor, bodies, a, sensors, t, obs.partners.shape[1])
+        lists.choose_partners(lane_ids, spec, actor, bodies, a, sensors, t, obs.partners.shape[1])
     if obs.road.shape[1]:
-        road.choose_road(iota, bank.grids, spec, actor, sensors, t, obs.road.shape[1])
+        road.choose_road(lane_ids, bank.grids, spec, actor, sensors, t, obs.road.shape[1])
     if obs.lights.shape[1]:
         lists.choose_lights(bank, world, spec, bodies, a, sensors, t, obs.lights.shape[1])
 
 
 @device_function
 def observe_rays(
-    iota: Vec,
+    lane_ids: Vec,
     team: Team,
     bank: Bank,
     pool: Pool,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     scratch: RayScratch,
     obs: Observation[Array],
     w: int,
@@ -137,20 +137,22 @@ def observe_rays(
     if i != NOBODY:
         world = pool.worlds[w]
         spec = bank.specs[world.spec]
-        bodies, a = bodies_seen(pool, bank.parts[spec.first_part + i], w, world.first_actor + i)
-        cast_rays(iota, team, bank.grids, spec, bodies, a, sensors, scratch)
-        write_rays(iota, team, bodies, a, sensors, scratch.hits, obs, n)
+        bodies, a = bodies_seen(
+            pool, bank.actor_specs[spec.first_actor_spec + i], w, world.first_actor + i
+        )
+        cast_rays(lane_ids, team, bank.grids, spec, bodies, a, sensors, scratch)
+        write_rays(lane_ids, team, bodies, a, sensors, scratch.hits, obs, n)
     elif team.place == 0:
-        zero_rows(iota, obs.rays, (n, 0, sensors.rays))
-        zero_rows(iota, obs.ray_mask, (n, 0, sensors.rays))
+        zero_rows(lane_ids, obs.rays, (n, 0, sensors.rays))
+        zero_rows(lane_ids, obs.ray_mask, (n, 0, sensors.rays))
 
 
 @device_function
 def observe_slots(
-    iota: Vec,
+    lane_ids: Vec,
     bank: Bank,
     pool: Pool,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     obs: Observation[Array],
     w: int,
     i: int,
@@ -164,28 +166,34 @@ def observe_slots(
     spec = bank.specs[world.spec]
     a = 0
     if i != NOBODY:
-        part = bank.parts[spec.first_part + i]
-        bodies, a = bodies_seen(pool, part, w, world.first_actor + i)
+        actor_spec = bank.actor_specs[spec.first_actor_spec + i]
+        bodies, a = bodies_seen(pool, actor_spec, w, world.first_actor + i)
     chosen, found, radius = sensors.chosen[t], sensors.found[t], sensors.radius
     me = pose_of(bodies, a)
 
     out, mask = obs.partners, obs.partner_mask
-    for slot in lists.filled_slots(iota, out, mask, n, found[PARTNERS], first, stop):
+    for slot in lists.filled_slots(lane_ids, out, mask, n, found[PARTNERS], first, stop):
         other = nonnegative(chosen[PARTNERS, nonnegative(slot)])
         lists.write_partner(out[n, nonnegative(slot)], me, bodies, other, radius)
 
     out, mask = obs.road, obs.road_mask
-    slots = lists.filled_slots(iota, out, mask, n, found[ROAD], first, stop)
-    road.write_road(iota, out[n], slots, me, bank.road, chosen[ROAD], radius)
+    slots = lists.filled_slots(lane_ids, out, mask, n, found[ROAD], first, stop)
+    road.write_road(lane_ids, out[n], slots, me, bank.road, chosen[ROAD], radius)
 
     out, mask = obs.lights, obs.light_mask
-    for slot in lists.filled_slots(iota, out, mask, n, found[LIGHTS], first, stop):
+    for slot in lists.filled_slots(lane_ids, out, mask, n, found[LIGHTS], first, stop):
         lists.write_light(out[n, slot], me, bank, world, spec, chosen[LIGHTS, slot], radius)
 
 
 @device_function
 def observe_derived(
-    iota: Vec, sensors: Sensors, obs: Observation[Array], n: int, t: int, first: int, stop: int
+    lane_ids: Vec,
+    sensors: SensorBuffers,
+    obs: Observation[Array],
+    n: int,
+    t: int,
+    first: int,
+    stop: int,
 ) -> None:
     """Write the slots from `first` to `stop` of each group that is made from the row's others."""
-    observe_conflicts(iota, sensors, obs, n, t, first, stop)
+    observe_conflicts(lane_ids, sensors, obs, n, t, first, stop)

@@ -14,7 +14,7 @@ from milemark.jit.teams import Team
 from milemark.sim.memory.tables import DRIVEN, Actor, Bank, Pool, Spec, World
 from milemark.sim.observation import Observation
 from milemark.sim.observe.perception import bodies_seen
-from milemark.sim.observe.sensors import Sensors
+from milemark.sim.observe.sensors import SensorBuffers
 from milemark.sim.tasks.route import route_span
 
 
@@ -38,8 +38,8 @@ def takes_part(bank: Bank, pool: Pool, role: int, w: int, i: int) -> bool:
     spec = bank.specs[world.spec]
     if i >= spec.actors or not pool.actors[nonnegative(world.first_actor + i)].active:
         return False
-    part = bank.parts[spec.first_part + i]
-    return bool(part.has_route and part.role == role)
+    actor_spec = bank.actor_specs[spec.first_actor_spec + i]
+    return bool(actor_spec.has_route and actor_spec.role == role)
 
 
 def for_one_actor(observe: Callable[..., None]) -> Callable[..., None]:
@@ -50,11 +50,11 @@ def for_one_actor(observe: Callable[..., None]) -> Callable[..., None]:
 
     @device_function
     def one_actor(
-        iota: Vec,
+        lane_ids: Vec,
         team: Team,
         bank: Bank,
         pool: Pool,
-        sensors: Sensors,
+        sensors: SensorBuffers,
         scratch: Any,
         obs: Observation[Array],
         w: int,
@@ -65,11 +65,13 @@ def for_one_actor(observe: Callable[..., None]) -> Callable[..., None]:
             return
         world = pool.worlds[w]
         spec, index = bank.specs[world.spec], nonnegative(world.first_actor + i)
-        part, actor = bank.parts[spec.first_part + i], pool.actors[index]
-        first_row = world.first_row if part.role == DRIVEN else world.first_learned - spec.driven
-        route, row = bank.routes[route_span(part, actor)], nonnegative(first_row + i)
-        bodies, a = bodies_seen(pool, part, w, index)
+        actor_spec, actor = bank.actor_specs[spec.first_actor_spec + i], pool.actors[index]
+        first_row = (
+            world.first_row if actor_spec.role == DRIVEN else world.first_learned - spec.driven
+        )
+        route, row = bank.routes[route_span(actor_spec, actor)], nonnegative(first_row + i)
+        bodies, a = bodies_seen(pool, actor_spec, w, index)
         me = Viewer(world, spec, actor, route, bodies, a, index, row)
-        observe(iota, team, bank, pool, sensors, scratch, obs, me, own)
+        observe(lane_ids, team, bank, pool, sensors, scratch, obs, me, own)
 
     return one_actor

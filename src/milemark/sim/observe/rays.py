@@ -26,7 +26,7 @@ from milemark.sim.frames import FAR, clip, to_frame, turn_back
 from milemark.sim.memory import tables
 from milemark.sim.memory.tables import Spec
 from milemark.sim.observation import RAY_GAP, Observation
-from milemark.sim.observe.sensors import RayScratch, Sensors
+from milemark.sim.observe.sensors import RayScratch, SensorBuffers
 
 TO_EDGE, TO_AGENT, CLOSING = range(3)  # rows of RayScratch.hits
 RIGHT, LEFT = range(2)
@@ -44,30 +44,34 @@ Counts = tuple[int, int]  # of the lists on the right and on the left
 
 
 @device_function
-def _directions(iota: Vec, sensors: Sensors, ray: int) -> tuple[Vec, Vec]:
-    return load(iota, sensors.ray_direction, (0, ray)), load(iota, sensors.ray_direction, (1, ray))
+def _directions(lane_ids: Vec, sensors: SensorBuffers, ray: int) -> tuple[Vec, Vec]:
+    return load(lane_ids, sensors.ray_direction, (0, ray)), load(
+        lane_ids, sensors.ray_direction, (1, ray)
+    )
 
 
 @device_function
-def _sides_of(iota: Vec, sensors: Sensors, ray: int) -> range:
+def _sides_of(lane_ids: Vec, sensors: SensorBuffers, ray: int) -> range:
     """Return the sides to which some rays point. The first half of all points to the right."""
     half = sensors.rays >> 1
-    return range(RIGHT if ray < half else LEFT, LEFT + 1 if ray + width(iota) > half else LEFT)
+    return range(RIGHT if ray < half else LEFT, LEFT + 1 if ray + width(lane_ids) > half else LEFT)
 
 
 @device_function
-def clear_hits(iota: Vec, hits: Array, ray: int) -> None:
-    store(hits, (TO_EDGE, ray), broadcast(iota, ONE / FAR))
-    store(hits, (TO_AGENT, ray), broadcast(iota, FAR))
-    store(hits, (CLOSING, ray), broadcast(iota, ZERO))
+def clear_hits(lane_ids: Vec, hits: Array, ray: int) -> None:
+    store(hits, (TO_EDGE, ray), broadcast(lane_ids, ONE / FAR))
+    store(hits, (TO_AGENT, ray), broadcast(lane_ids, FAR))
+    store(hits, (CLOSING, ray), broadcast(lane_ids, ZERO))
 
 
 @device_function
-def _meet_walls(iota: Vec, sensors: Sensors, scratch: RayScratch, counts: Counts, ray: int) -> None:
+def _meet_walls(
+    lane_ids: Vec, sensors: SensorBuffers, scratch: RayScratch, counts: Counts, ray: int
+) -> None:
     """Raise the rays' hits on edges, which are one over the distance, by the listed walls."""
-    rx, ry = _directions(iota, sensors, ray)
-    nearest = load(iota, scratch.hits, (TO_EDGE, ray))
-    for side in _sides_of(iota, sensors, ray):
+    rx, ry = _directions(lane_ids, sensors, ray)
+    nearest = load(lane_ids, scratch.hits, (TO_EDGE, ray))
+    for side in _sides_of(lane_ids, sensors, ray):
         walls = scratch.walls[side]
         for number in range(counts[LEFT] if side == LEFT else counts[RIGHT]):
             k = nonnegative(number)
@@ -85,12 +89,14 @@ def _slab(centre: float, direction: Vec, half: float) -> tuple[Vec, Vec]:
 
 
 @device_function
-def _meet_boxes(iota: Vec, sensors: Sensors, scratch: RayScratch, counts: Counts, ray: int) -> None:
+def _meet_boxes(
+    lane_ids: Vec, sensors: SensorBuffers, scratch: RayScratch, counts: Counts, ray: int
+) -> None:
     """Shorten the rays' hits on agents by the listed boxes, and note the closing speeds."""
-    rx, ry = _directions(iota, sensors, ray)
-    nearest = load(iota, scratch.hits, (TO_AGENT, ray))
-    closing = load(iota, scratch.hits, (CLOSING, ray))
-    for side in _sides_of(iota, sensors, ray):
+    rx, ry = _directions(lane_ids, sensors, ray)
+    nearest = load(lane_ids, scratch.hits, (TO_AGENT, ray))
+    closing = load(lane_ids, scratch.hits, (CLOSING, ray))
+    for side in _sides_of(lane_ids, sensors, ray):
         boxes = scratch.boxes[side]
         for number in range(counts[LEFT] if side == LEFT else counts[RIGHT]):
             k = nonnegative(number)
@@ -107,15 +113,19 @@ def _meet_boxes(iota: Vec, sensors: Sensors, scratch: RayScratch, counts: Counts
 
 
 @device_function
-def cast_at_walls(iota: Vec, sensors: Sensors, scratch: RayScratch, counts: Counts) -> None:
-    for ray in range(0, sensors.rays, width(iota)):
-        _meet_walls(iota, sensors, scratch, counts, nonnegative(ray))
+def cast_at_walls(
+    lane_ids: Vec, sensors: SensorBuffers, scratch: RayScratch, counts: Counts
+) -> None:
+    for ray in range(0, sensors.rays, width(lane_ids)):
+        _meet_walls(lane_ids, sensors, scratch, counts, nonnegative(ray))
 
 
 @device_function
-def cast_at_boxes(iota: Vec, sensors: Sensors, scratch: RayScratch, counts: Counts) -> None:
-    for ray in range(0, sensors.rays, width(iota)):
-        _meet_boxes(iota, sensors, scratch, counts, nonnegative(ray))
+def cast_at_boxes(
+    lane_ids: Vec, sensors: SensorBuffers, scratch: RayScratch, counts: Counts
+) -> None:
+    for ray in range(0, sensors.rays, width(lane_ids)):
+        _meet_boxes(lane_ids, sensors, scratch, counts, nonnegative(ray))
 
 
 @device_function
@@ -125,25 +135,25 @@ def _nearness(distance: Vec, own: Vec, ray_range: float) -> Vec:
 
 
 @device_function
-def _pool_hits(iota: Vec, team: Team, hits: Array, ray: int) -> tuple[Vec, Vec, Vec]:
+def _pool_hits(lane_ids: Vec, team: Team, hits: Array, ray: int) -> tuple[Vec, Vec, Vec]:
     """Return the nearest of all members' hits: metres to an edge and an agent, and its speed."""
-    own = load(iota, hits, (TO_AGENT, ray))
+    own = load(lane_ids, hits, (TO_AGENT, ray))
     nearest = least(team, own)
-    closing = greatest(team, where(own == nearest, load(iota, hits, (CLOSING, ray)), -FAR))
-    return ONE / greatest(team, load(iota, hits, (TO_EDGE, ray))), nearest, closing
+    closing = greatest(team, where(own == nearest, load(lane_ids, hits, (CLOSING, ray)), -FAR))
+    return ONE / greatest(team, load(lane_ids, hits, (TO_EDGE, ray))), nearest, closing
 
 
 @device_function
 def _scale_hits(
-    iota: Vec, team: Team, bodies: Array, a: int, sensors: Sensors, hits: Array, ray: int
+    lane_ids: Vec, team: Team, bodies: Array, a: int, sensors: SensorBuffers, hits: Array, ray: int
 ) -> None:
     """Turn the rays' hits into what body `a` observes."""
-    rx, ry = _directions(iota, sensors, ray)
+    rx, ry = _directions(lane_ids, sensors, ray)
     own = minimum(
         bodies[body.HALF_LENGTH, a] / maximum(abs(rx), TINY),
         bodies[body.HALF_WIDTH, a] / maximum(abs(ry), TINY),
     )
-    to_edge, to_agent, closing = _pool_hits(iota, team, hits, ray)
+    to_edge, to_agent, closing = _pool_hits(lane_ids, team, hits, ray)
     edge = _nearness(to_edge, own, sensors.ray_range)
     agent = _nearness(to_agent, own, sensors.ray_range)
     store(hits, (TO_EDGE, ray), edge * GAP_SCALE)
@@ -153,18 +163,18 @@ def _scale_hits(
 
 @device_function
 def write_rays(
-    iota: Vec,
+    lane_ids: Vec,
     team: Team,
     bodies: Array,
     a: int,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     hits: Array,
     obs: Observation[Array],
     n: int,
 ) -> None:
     """Write row `n`, whose body is `a`, once each member has cast the rays at its targets."""
-    for ray in range(0, sensors.rays, width(iota)):
-        _scale_hits(iota, team, bodies, a, sensors, hits, nonnegative(ray))
+    for ray in range(0, sensors.rays, width(lane_ids)):
+        _scale_hits(lane_ids, team, bodies, a, sensors, hits, nonnegative(ray))
     for number in share_of(team, range(sensors.rays)):
         ray = nonnegative(number)
         for column in range(3):
@@ -203,8 +213,8 @@ def _add(
 
 
 @device_function
-def _is_full(iota: Vec, lists: Array, counts: Counts) -> bool:
-    return max(counts[RIGHT], counts[LEFT]) + width(iota) > lists.shape[2]
+def _is_full(lane_ids: Vec, lists: Array, counts: Counts) -> bool:
+    return max(counts[RIGHT], counts[LEFT]) + width(lane_ids) > lists.shape[2]
 
 
 @device_function
@@ -219,79 +229,88 @@ def _wall_fields(bodies: Array, a: int, segments: Segments) -> tuple[Vec, Vec, V
 
 @device_function
 def _cast_at_edges(
-    iota: Vec,
+    lane_ids: Vec,
     team: Team,
     grids: Grid,
     g: int,
     bodies: Array,
     a: int,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     scratch: RayScratch,
 ) -> None:
     x, y, bottom = bodies[body.X, a], bodies[body.Y, a], bodies[body.BOTTOM, a]
     walls, counts = scratch.walls, (0, 0)
     first_row, stop_row, first_column, stop_column = window(grids, g, x, y, sensors.ray_range)
     for row in range(first_row, stop_row):
-        for s in share_of(team, row_segments(iota, grids, g, row, first_column, stop_column)):
-            segments = segments_from(iota, grids, s, x, y)
+        for s in share_of(team, row_segments(lane_ids, grids, g, row, first_column, stop_column)):
+            segments = segments_from(lane_ids, grids, s, x, y)
             dx, dy, ux, uy, half = segments
-            rise = load(iota, grids.heights, (MID_Z, s)) - bottom
+            rise = load(lane_ids, grids.heights, (MID_Z, s)) - bottom
             visible = _in_sight(sensors.ray_range, dx, dy, half + SEAM, rise)
             aside = to_frame(bodies, a, dx, dy)[1]
             extent = abs(to_frame(bodies, a, ux, uy)[1]) * half
             counts = _add(walls, counts, _wall_fields(bodies, a, segments), visible, aside, extent)
-            if _is_full(iota, walls, counts):
-                cast_at_walls(iota, sensors, scratch, counts)
+            if _is_full(lane_ids, walls, counts):
+                cast_at_walls(lane_ids, sensors, scratch, counts)
                 counts = (0, 0)
-    cast_at_walls(iota, sensors, scratch, counts)
+    cast_at_walls(lane_ids, sensors, scratch, counts)
 
 
 @device_function
-def _box_fields(iota: Vec, bodies: Array, a: int, b: int, dx: Vec, dy: Vec) -> tuple[Vec, ...]:
-    cos, sin = load(iota, bodies, (body.COS, b)), load(iota, bodies, (body.SIN, b))
+def _box_fields(lane_ids: Vec, bodies: Array, a: int, b: int, dx: Vec, dy: Vec) -> tuple[Vec, ...]:
+    cos, sin = load(lane_ids, bodies, (body.COS, b)), load(lane_ids, bodies, (body.SIN, b))
     centre = turn_back(dx, dy, cos, sin)
     heading = turn_back(bodies[body.COS, a], bodies[body.SIN, a], cos, sin)
-    size = load(iota, bodies, (body.HALF_LENGTH, b)), load(iota, bodies, (body.HALF_WIDTH, b))
-    vx = bodies[body.VX, a] - load(iota, bodies, (body.VX, b))
-    vy = bodies[body.VY, a] - load(iota, bodies, (body.VY, b))
+    size = (
+        load(lane_ids, bodies, (body.HALF_LENGTH, b)),
+        load(lane_ids, bodies, (body.HALF_WIDTH, b)),
+    )
+    vx = bodies[body.VX, a] - load(lane_ids, bodies, (body.VX, b))
+    vy = bodies[body.VY, a] - load(lane_ids, bodies, (body.VY, b))
     return centre + heading + size + to_frame(bodies, a, vx, vy)
 
 
 @device_function
 def _cast_at_bodies(
-    iota: Vec, team: Team, bodies: Array, a: int, slots: int, sensors: Sensors, scratch: RayScratch
+    lane_ids: Vec,
+    team: Team,
+    bodies: Array,
+    a: int,
+    slots: int,
+    sensors: SensorBuffers,
+    scratch: RayScratch,
 ) -> None:
     boxes, counts = scratch.boxes, (0, 0)
-    for b in share_of(team, range(0, slots, width(iota))):
-        dx = load(iota, bodies, (body.X, b)) - bodies[body.X, a]
-        dy = load(iota, bodies, (body.Y, b)) - bodies[body.Y, a]
-        rise = load(iota, bodies, (body.BOTTOM, b)) - bodies[body.BOTTOM, a]
-        radius = load(iota, bodies, (body.RADIUS, b))
-        visible = _in_sight(sensors.ray_range, dx, dy, radius, rise) & (iota + b != a)
+    for b in share_of(team, range(0, slots, width(lane_ids))):
+        dx = load(lane_ids, bodies, (body.X, b)) - bodies[body.X, a]
+        dy = load(lane_ids, bodies, (body.Y, b)) - bodies[body.Y, a]
+        rise = load(lane_ids, bodies, (body.BOTTOM, b)) - bodies[body.BOTTOM, a]
+        radius = load(lane_ids, bodies, (body.RADIUS, b))
+        visible = _in_sight(sensors.ray_range, dx, dy, radius, rise) & (lane_ids + b != a)
         if not count_of(visible):
             continue
-        fields = _box_fields(iota, bodies, a, b, dx, dy)
+        fields = _box_fields(lane_ids, bodies, a, b, dx, dy)
         counts = _add(boxes, counts, fields, visible, to_frame(bodies, a, dx, dy)[1], radius)
-        if _is_full(iota, boxes, counts):
-            cast_at_boxes(iota, sensors, scratch, counts)
+        if _is_full(lane_ids, boxes, counts):
+            cast_at_boxes(lane_ids, sensors, scratch, counts)
             counts = (0, 0)
-    cast_at_boxes(iota, sensors, scratch, counts)
+    cast_at_boxes(lane_ids, sensors, scratch, counts)
 
 
 @device_function
 def cast_rays(
-    iota: Vec,
+    lane_ids: Vec,
     team: Team,
     grids: Grid,
     spec: Spec,
     bodies: Array,
     a: int,
-    sensors: Sensors,
+    sensors: SensorBuffers,
     scratch: RayScratch,
 ) -> None:
     """Write into `scratch.hits` what body `a`'s rays meet among this member's share."""
-    for ray in range(0, sensors.rays, width(iota)):
-        clear_hits(iota, scratch.hits, ray)
+    for ray in range(0, sensors.rays, width(lane_ids)):
+        clear_hits(lane_ids, scratch.hits, ray)
     edges = nonnegative(spec.first_grid + tables.WALLS)
-    _cast_at_edges(iota, team, grids, edges, bodies, a, sensors, scratch)
-    _cast_at_bodies(iota, team, bodies, a, spec.slots, sensors, scratch)
+    _cast_at_edges(lane_ids, team, grids, edges, bodies, a, sensors, scratch)
+    _cast_at_bodies(lane_ids, team, bodies, a, spec.slots, sensors, scratch)

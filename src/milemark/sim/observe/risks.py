@@ -18,8 +18,8 @@ from milemark.jit.simd import (
 from milemark.jit.teams import Team, greatest
 from milemark.sim.frames import FAR
 from milemark.sim.observation import CONFLICT_ACCELERATIONS
-from milemark.sim.observe.forecast import Place
-from milemark.sim.observe.sensors import FORECAST_MOMENTS, HazardScratch, Sensors
+from milemark.sim.observe.forecast import RelativePlace
+from milemark.sim.observe.sensors import FORECAST_MOMENTS, HazardScratch, SensorBuffers
 
 AHEAD, BEHIND = range(2)  # columns of the risks
 ACCELERATIONS = len(CONFLICT_ACCELERATIONS)
@@ -34,52 +34,54 @@ def least_distance(before: Vec, after: Vec) -> Vec:
 
 
 @device_function
-def begin_risks(iota: Vec, sensors: Sensors, scratch: HazardScratch, speed: float) -> None:
+def begin_risks(
+    lane_ids: Vec, sensors: SensorBuffers, scratch: HazardScratch, speed: float
+) -> None:
     """Write how far the actor gets by each moment at each acceleration, with nobody near."""
     speed = max(speed, ZERO)
     for k in range(ACCELERATIONS):
         acceleration = sensors.accelerations[k]
         lasts = speed / -acceleration if acceleration < ZERO else FAR
         scratch.travel[k, 0] = ZERO
-        for span in range(0, SPANS, width(iota)):
-            seconds = minimum(load(iota, sensors.forecast_moments, (span + 1,)), lasts)
+        for span in range(0, SPANS, width(lane_ids)):
+            seconds = minimum(load(lane_ids, sensors.forecast_moments, (span + 1,)), lasts)
             travel = seconds * (seconds * (HALF * acceleration) + speed)
             store(scratch.travel, (k, span + 1), travel)
-            store(scratch.closest, (AHEAD, k, span), broadcast(iota, FAR))
-            store(scratch.closest, (BEHIND, k, span), broadcast(iota, FAR))
+            store(scratch.closest, (AHEAD, k, span), broadcast(lane_ids, FAR))
+            store(scratch.closest, (BEHIND, k, span), broadcast(lane_ids, FAR))
 
 
 @device_function
 def add_risks(
-    iota: Vec,
+    lane_ids: Vec,
     scratch: HazardScratch,
     side: int,
     span: int,
     before: Vec,
-    after: Place,
+    after: RelativePlace,
     side_gap: Vec,
 ) -> None:
     """Take in a body that moves from `before` metres ahead to `after`, in a vector of spans."""
     travel, closest = scratch.travel, scratch.closest[side]
     for k in range(ACCELERATIONS):
-        at_first = before - load(iota, travel, (k, span))
-        at_last = after.ahead - load(iota, travel, (k, span + 1))
+        at_first = before - load(lane_ids, travel, (k, span))
+        at_last = after.ahead - load(lane_ids, travel, (k, span + 1))
         gap = least_distance(at_first, at_last) - after.long
         distance = maximum(gap * f32(0.1), side_gap * HALF)
-        store(closest, (k, span), minimum(distance, load(iota, closest, (k, span))))
+        store(closest, (k, span), minimum(distance, load(lane_ids, closest, (k, span))))
 
 
 @device_function
 def write_risks(
-    iota: Vec, team: Team, sensors: Sensors, scratch: HazardScratch, risks: Array
+    lane_ids: Vec, team: Team, sensors: SensorBuffers, scratch: HazardScratch, risks: Array
 ) -> None:
     """Write an actor's risks [accelerations, 2], once everyone has been taken in."""
     for side in range(2):
         for k in range(ACCELERATIONS):
             worst = ZERO
-            for span in range(0, SPANS, width(iota)):
-                weight = ONE / (load(iota, sensors.forecast_moments, (span,)) * f32(0.4) + ONE)
-                risk = HALF - load(iota, scratch.closest, (side, k, span))
+            for span in range(0, SPANS, width(lane_ids)):
+                weight = ONE / (load(lane_ids, sensors.forecast_moments, (span,)) * f32(0.4) + ONE)
+                risk = HALF - load(lane_ids, scratch.closest, (side, k, span))
                 worst = max(worst, max_of(minimum(maximum(risk, ZERO), ONE) * weight))
             worst = greatest(team, worst)
             if team.place == 0:

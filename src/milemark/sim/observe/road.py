@@ -35,7 +35,7 @@ from milemark.sim.observe.nearest import (
     key_of,
     take_nearest,
 )
-from milemark.sim.observe.sensors import ROAD, Sensors
+from milemark.sim.observe.sensors import ROAD, SensorBuffers
 
 X, Y, COS, SIN = range(4)  # the columns that depend on the agent
 MARGIN = f32(0.02)  # metres, for rounding
@@ -54,9 +54,9 @@ def road_rows(observed: Grid) -> Array:
 
 
 @device_function
-def _squared_distances(iota: Vec, grids: Grid, s: int, x: float, y: float) -> Vec:
+def _squared_distances(lane_ids: Vec, grids: Grid, s: int, x: float, y: float) -> Vec:
     """Return the squared distances from x, y to a vector of segments, starting at `s`."""
-    dx, dy, ux, uy, half = segments_from(iota, grids, s, x, y)
+    dx, dy, ux, uy, half = segments_from(lane_ids, grids, s, x, y)
     beyond = maximum(abs(multiply_add(dx, ux, dy * uy)) - half, ZERO)
     across = multiply_add(dy, ux, ZERO - dx * uy)
     return multiply_add(beyond, beyond, across * across)
@@ -64,7 +64,13 @@ def _squared_distances(iota: Vec, grids: Grid, s: int, x: float, y: float) -> Ve
 
 @device_function
 def choose_road(
-    iota: Vec, grids: Grid, spec: Spec, actor: Actor, sensors: Sensors, t: int, wanted: int
+    lane_ids: Vec,
+    grids: Grid,
+    spec: Spec,
+    actor: Actor,
+    sensors: SensorBuffers,
+    t: int,
+    wanted: int,
 ) -> None:
     """Choose the road segments whose closest points are nearest, in no order."""
     lists, radius, x, y = sensors.lists, sensors.radius, actor.x, actor.y
@@ -76,14 +82,14 @@ def choose_road(
         count, limit = 0, key_of(reach * reach, radius)
         first_row, stop_row, first_column, stop_column = window(grids, g, x, y, reach)
         for row in range(first_row, stop_row):
-            for s in row_segments(iota, grids, g, row, first_column, stop_column):
-                keys = key_of(_squared_distances(iota, grids, s, x, y), radius)
-                count = admit(lists, t, count, keys, iota + (s + to_row), keys <= limit)
+            for s in row_segments(lane_ids, grids, g, row, first_column, stop_column):
+                keys = key_of(_squared_distances(lane_ids, grids, s, x, y), radius)
+                count = admit(lists, t, count, keys, lane_ids + (s + to_row), keys <= limit)
                 if is_full(lists, count):
-                    count, limit = keep_nearest(iota, lists, t, count, wanted, limit)
+                    count, limit = keep_nearest(lane_ids, lists, t, count, wanted, limit)
         searching = count < wanted and reach < radius
         reach = min(TWO * reach, radius)
-    limit = take_nearest(iota, lists, t, count, wanted, limit, sensors.chosen[t, ROAD])
+    limit = take_nearest(lane_ids, lists, t, count, wanted, limit, sensors.chosen[t, ROAD])
     next_move = (abs(actor.speed) + ONE) * sensors.step_seconds
     actor.road_reach = distance_of(limit, radius) + next_move + MARGIN
     sensors.found[t, ROAD] = min(count, wanted)
@@ -91,13 +97,13 @@ def choose_road(
 
 @device_function
 def write_road(
-    iota: Vec, out: Array, slots: range, me: Pose, rows: Array, chosen: Array, radius: float
+    lane_ids: Vec, out: Array, slots: range, me: Pose, rows: Array, chosen: Array, radius: float
 ) -> None:
     """Write some slots of one agent's `out`, from the `chosen` ones of the bank's `rows`."""
     x, y, cos, sin = me[0], me[1], me[2] * ONE_MINUS_EPS, me[3] * ONE_MINUS_EPS
     reach = radius + HALF_SEGMENT
-    for first in range(0, ROAD_COLUMNS, width(iota)):
-        column = iota + first
+    for first in range(0, ROAD_COLUMNS, width(lane_ids)):
+        column = lane_ids + first
         # A pair of columns is turned by mixing each with the other.
         own_origin = where(column == X, x, where(column == Y, y, ZERO))
         other_origin = where(column == X, y, where(column == Y, x, ZERO))
@@ -106,6 +112,6 @@ def write_road(
         other_share = where((column == Y) | (column == SIN), ZERO - other_share, other_share)
         for slot in range(nonnegative(slots.start), nonnegative(slots.stop)):
             at = (nonnegative(chosen[slot]) * ROAD_COLUMNS + first,)
-            own = (load(iota, rows, at) - own_origin) * own_share
-            other = (load_swapped(iota, rows, at) - other_origin) * other_share
+            own = (load(lane_ids, rows, at) - own_origin) * own_share
+            other = (load_swapped(lane_ids, rows, at) - other_origin) * other_share
             store(out, (slot, first), own + other)

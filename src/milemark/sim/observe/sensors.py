@@ -19,7 +19,7 @@ from milemark.sim.observe.nearest import SPARE_ROOM
 # Seconds ahead. Each has a whole vector of them, and the route's forecast begins with now.
 CONFLICT_MOMENTS = (0.3, 0.6, 1.0, 1.4, 1.8, 2.3, 2.8, 3.4)
 FORECAST_MOMENTS = (0.0, 0.4, 0.8, 1.3, 1.9, 2.6, 3.3, 4.1, FORECAST)
-PARTNERS, ROAD, LIGHTS = range(3)  # groups of Sensors.chosen and Sensors.found
+PARTNERS, ROAD, LIGHTS = range(3)  # groups of SensorBuffers.chosen and .found
 WALL_ROOM, BOX_ROOM = 136, 40  # on each side; few agents see more
 _MARGIN = 4 * WIDTH  # takes a vector's overrun, and keeps threads out of each other's cache lines
 
@@ -41,7 +41,7 @@ class HazardScratch(NamedTuple):
     closest: Array  # float32 [2, accelerations, moments]: how near those ahead and behind come
 
 
-class Sensors(NamedTuple):
+class SensorBuffers(NamedTuple):
     """Settings, and scratch for L threads. Scratch holds nothing from one row to the next."""
 
     role: int  # of the actors that observe
@@ -76,7 +76,7 @@ def ray_directions(count: int) -> Array:
     return np.stack([np.cos(angle), np.sin(angle)], dtype=np.float32)
 
 
-def make_sensors(config: SimConfig, role: int, threads: int, device: torch.device) -> Sensors:
+def make_sensors(config: SimConfig, role: int, threads: int, device: torch.device) -> SensorBuffers:
     def scratch(dtype: type, *shape: int, needed: object = True) -> Array:
         return Buffer((threads if needed else 0, *shape), np.dtype(dtype), device).view
 
@@ -87,7 +87,7 @@ def make_sensors(config: SimConfig, role: int, threads: int, device: torch.devic
     moments = len(FORECAST_MOMENTS)
     on_cpu = device.type == "cpu"
     apart = _MARGIN * on_cpu  # a GPU's threads gain by sharing lines
-    return Sensors(
+    return SensorBuffers(
         role=role,
         radius=f32(config.radius),
         ray_range=f32(config.ray_range),

@@ -75,6 +75,6 @@ def write_reward_terms(actor: Actor, terms: Array) -> None:
     terms[0] = ONE if actor.terminated and not touching else ZERO
     terms[1] = -ONE if touching else ZERO
     terms[2] = potential(actor) - actor.potential
-    terms[3] = -actor.push * actor.push
+    terms[3] = -actor.accel_action * actor.accel_action
     terms[4] = -ONE if actor.red_light else ZERO
     actor.potential = potential(actor)

@@ -10,7 +10,7 @@ from milemark.routes.points import FIELDS, NO_LINE, SPACING, locate, point_at
 from milemark.sim.dynamics import acceleration_of, curvature_limit
 from milemark.sim.frames import DT, length
 from milemark.sim.memory import tables
-from milemark.sim.memory.tables import Actor, Bank, Part, Spec, World
+from milemark.sim.memory.tables import Actor, ActorSpec, Bank, Spec, World
 from milemark.sim.tasks import law, lights
 from milemark.sim.tasks.law import LINE_GAP, SIGN_SPEED, SIGN_ZONE
 
@@ -34,9 +34,9 @@ WALKING_SPEED = f32(1.5)  # m/s, under which a car blocks a junction
 
 
 @device_function
-def route_span(part: Part, actor: Actor) -> slice:
+def route_span(actor_spec: ActorSpec, actor: Actor) -> slice:
     """Where an actor's present route is in `Bank.routes`."""
-    first = nonnegative(part.first_route + actor.route_offset)
+    first = nonnegative(actor_spec.first_route + actor.route_offset)
     return slice(first, nonnegative(first + actor.route_size))
 
 
@@ -53,8 +53,8 @@ def pace_of(actor: Actor) -> float:
 
 
 @device_function
-def logged_arc(bank: Bank, part: Part, tick: int) -> float:
-    return bank.routes[part.first_route + part.route_size + tick]
+def logged_arc(bank: Bank, actor_spec: ActorSpec, tick: int) -> float:
+    return bank.routes[actor_spec.first_route + actor_spec.route_size + tick]
 
 
 @device_function
@@ -113,15 +113,15 @@ def light_ahead(bank: Bank, world: World, spec: Spec, actor: Actor) -> int:
 
 
 @device_function
-def due_arc(bank: Bank, part: Part, route: Array, actor: Actor) -> float:
+def due_arc(bank: Bank, actor_spec: ActorSpec, route: Array, actor: Actor) -> float:
     """Return where an actor's log would end, had the human halted at each stop sign on the way."""
-    last_arc, seconds = logged_arc(bank, part, part.last_logged), ZERO
+    last_arc, seconds = logged_arc(bank, actor_spec, actor_spec.last_logged), ZERO
     sign_arc = actor.sign_arc
     while sign_arc < last_arc:
         seconds += HALT_SECONDS + law.human_speed_at_sign(route, sign_arc) / HALT_RATE
         following = route[_next_line(route, sign_arc, points.SIGN_ARC) + points.SIGN_ARC]
         sign_arc = following if following > sign_arc else NO_LINE
-    earlier = logged_arc(bank, part, max(part.last_logged - int(seconds / DT), 0))
+    earlier = logged_arc(bank, actor_spec, max(actor_spec.last_logged - int(seconds / DT), 0))
     return min(max(earlier, actor.sign_arc - SIGN_ZONE), last_arc)
 
 
@@ -243,27 +243,30 @@ def update_speeds(world: World, route: Array, phase: int, actor: Actor, half_len
 
 
 @device_function
-def compare_with_log(bank: Bank, world: World, part: Part, actor: Actor) -> None:
-    if part.has_mission:
+def compare_with_log(bank: Bank, world: World, actor_spec: ActorSpec, actor: Actor) -> None:
+    if actor_spec.has_mission:
         return
-    tick = min(world.tick, part.last_logged)
-    actor.log_lead = logged_arc(bank, part, tick) - actor.arc
-    actor.log_speed = bank.paths[tables.PATH_SPEED, part.first_path + tick] * actor.way
+    tick = min(world.tick, actor_spec.last_logged)
+    actor.log_lead = logged_arc(bank, actor_spec, tick) - actor.arc
+    actor.log_speed = bank.paths[tables.PATH_SPEED, actor_spec.first_path + tick] * actor.way
 
 
 @device_function
-def write_reward_terms(spec: Spec, part: Part, actor: Actor, terms: Array) -> None:
+def write_reward_terms(spec: Spec, actor_spec: ActorSpec, actor: Actor, terms: Array) -> None:
     """Write a step's terms, in the order of `RouteReward`."""
     slowest = fastest = actor.allowed_speed
     pace = pace_of(actor)
-    if not (spec.is_generated or part.has_mission):  # what the human did there is not wrong
+    if not (spec.is_generated or actor_spec.has_mission):  # what the human did there is not wrong
         slowest, fastest = min(slowest, actor.log_speed), max(fastest, actor.log_speed)
     error = max(slowest - pace, EXCESS_COST * (pace - fastest), ZERO)
     contact = ONE if actor.collision or actor.offroad else ZERO
-    acceleration = acceleration_of(actor.push) * f32(0.25)
+    acceleration = acceleration_of(actor.accel_action) * f32(0.25)
     sideways = abs(actor.steer) * curvature_limit(actor.speed) * actor.speed * actor.speed
     swerve = max(sideways - EASY_CORNERING, ZERO) * HALF
-    push_change, steer_change = actor.push - actor.last_push, actor.steer - actor.last_steer
+    accel_change, steer_change = (
+        actor.accel_action - actor.last_accel_action,
+        actor.steer - actor.last_steer,
+    )
     terms[0] = max(ONE - error / (actor.allowed_speed + SPEED_MARGIN), -ONE)
     terms[1] = -contact * (HALF if actor.hit_from_behind and not actor.offroad else ONE)
     terms[2] = -ONE if actor.red_light else ZERO
@@ -271,7 +274,7 @@ def write_reward_terms(spec: Spec, part: Part, actor: Actor, terms: Array) -> No
     terms[4] = -abs(actor.offset) * min(abs(actor.offset), ONE)
     terms[5] = -acceleration * acceleration
     terms[6] = -swerve * swerve
-    terms[7] = -push_change * push_change - steer_change * steer_change
+    terms[7] = -accel_change * accel_change - steer_change * steer_change
     logged_metres = max(actor.arc + actor.log_lead - actor.first_arc, ZERO)
     terms[8] = -min(max(actor.log_lead, ZERO) / (LAG_REACH + LAG_SHARE * logged_metres), MAX_LAG)
     terms[9] = -min(max(-actor.log_lead, ZERO) / LOG_REACH, MAX_LAG)

@@ -30,7 +30,7 @@ from milemark.sim.memory.tables import (
     PATH_X,
     PATH_Y,
     Actor,
-    Part,
+    ActorSpec,
     Spec,
 )
 from milemark.sim.traffic.idm import idm
@@ -59,33 +59,36 @@ def point_behind(paths: Array, first: int, stop: int, arc: float) -> int:
 
 
 @device_function
-def _nearest_point(iota: Vec, paths: Array, first: int, last: int, x: float, y: float) -> int:
+def _nearest_point(lane_ids: Vec, paths: Array, first: int, last: int, x: float, y: float) -> int:
     """Return the earliest of the path points from `first` to `last` that are nearest x, y."""
-    least, nearest = broadcast(iota, FAR), broadcast(iota, i32(first))
-    for point in range(first, last + 1, width(iota)):
-        dx, dy = x - load(iota, paths, (PATH_X, point)), y - load(iota, paths, (PATH_Y, point))
-        squared = where(iota + point <= last, dx * dx + dy * dy, FAR)
-        nearest = where(squared < least, iota + point, nearest)
+    least, nearest = broadcast(lane_ids, FAR), broadcast(lane_ids, i32(first))
+    for point in range(first, last + 1, width(lane_ids)):
+        dx, dy = (
+            x - load(lane_ids, paths, (PATH_X, point)),
+            y - load(lane_ids, paths, (PATH_Y, point)),
+        )
+        squared = where(lane_ids + point <= last, dx * dx + dy * dy, FAR)
+        nearest = where(squared < least, lane_ids + point, nearest)
         least = minimum(squared, least)
     return nonnegative(min_of(where(least == min_of(least), nearest, last)))
 
 
 @device_function
 def gap_to(
-    iota: Vec, paths: Array, bodies: Array, a: int, b: int, here: int, last: int, arc: float
+    lane_ids: Vec, paths: Array, bodies: Array, a: int, b: int, here: int, last: int, arc: float
 ) -> tuple[float, float]:
     """Return the room along `a`'s path up to `b`, or FAR if it is not in the way; and its speed."""
-    nearest = _nearest_point(iota, paths, here, last, bodies[body.X, b], bodies[body.Y, b])
+    nearest = _nearest_point(lane_ids, paths, here, last, bodies[body.X, b], bodies[body.Y, b])
     cos, sin = paths[PATH_COS, nearest], paths[PATH_SIN, nearest]
     dx, dy = bodies[body.X, b] - paths[PATH_X, nearest], bodies[body.Y, b] - paths[PATH_Y, nearest]
     along, aside = turn_back(dx, dy, cos, sin)
-    facing, slant = turn_back(bodies[body.COS, b], bodies[body.SIN, b], cos, sin)
+    rel_cos, rel_sin = turn_back(bodies[body.COS, b], bodies[body.SIN, b], cos, sin)
     long, wide = bodies[body.HALF_LENGTH, b], bodies[body.HALF_WIDTH, b]
     ahead = paths[PATH_ARC, nearest] + along - arc
-    gap = ahead - bodies[body.HALF_LENGTH, a] - long * abs(facing) - wide * abs(slant)
+    gap = ahead - bodies[body.HALF_LENGTH, a] - long * abs(rel_cos) - wide * abs(rel_sin)
     in_the_way = (
         (ahead > ZERO)
-        & (abs(aside) < bodies[body.HALF_WIDTH, a] + long * abs(slant) + wide * abs(facing))
+        & (abs(aside) < bodies[body.HALF_WIDTH, a] + long * abs(rel_sin) + wide * abs(rel_cos))
         & (abs(bodies[body.BOTTOM, b] - paths[tables.PATH_BOTTOM, nearest]) <= SAME_LEVEL)
         & (arc + gap < paths[PATH_ARC, last])
     )
@@ -94,22 +97,28 @@ def gap_to(
 
 @device_function
 def choose_pace(
-    iota: Vec, paths: Array, spec: Spec, part: Part, actor: Actor, bodies: Array, tick: int
+    lane_ids: Vec,
+    paths: Array,
+    spec: Spec,
+    actor_spec: ActorSpec,
+    actor: Actor,
+    bodies: Array,
+    tick: int,
 ) -> None:
     """Set a follower's speed for the coming tick, before anyone moves."""
-    a, first = nonnegative(part.slot), nonnegative(part.first_path)
+    a, first = nonnegative(actor_spec.slot), nonnegative(actor_spec.first_path)
     if bodies[body.X, a] == ABSENT:
         return
-    last = first + part.last_logged
+    last = first + actor_spec.last_logged
     here = point_behind(paths, first, min(first + tick, last) + 1, actor.arc)
     gap, lead_speed = FAR, ZERO
-    for slot in range(0, spec.slots, width(iota)):
-        x, y = load(iota, bodies, (body.X, slot)), load(iota, bodies, (body.Y, slot))
+    for slot in range(0, spec.slots, width(lane_ids)):
+        x, y = load(lane_ids, bodies, (body.X, slot)), load(lane_ids, bodies, (body.Y, slot))
         ahead, left = seen_from(bodies, a, x, y)
         others = bits_of((ahead > ZERO) & (sqrt(ahead * ahead + left * left) < SIGHT))
         while others:
-            b = nonnegative(slot + lowest_bit(iota, others))
-            room, speed = gap_to(iota, paths, bodies, a, b, here, last, actor.arc)
+            b = nonnegative(slot + lowest_bit(lane_ids, others))
+            room, speed = gap_to(lane_ids, paths, bodies, a, b, here, last, actor.arc)
             lead_speed = where(room < gap, speed, lead_speed)
             gap = minimum(room, gap)
             others &= others - 1
@@ -119,10 +128,10 @@ def choose_pace(
 
 
 @device_function
-def follow(paths: Array, part: Part, actor: Actor, bodies: Array, tick: int) -> None:
+def follow(paths: Array, actor_spec: ActorSpec, actor: Actor, bodies: Array, tick: int) -> None:
     """Move a follower on. It replays until it first appears, and leaves where its log ends."""
-    a, first = part.slot, part.first_path
-    last = first + part.last_logged
+    a, first = actor_spec.slot, actor_spec.first_path
+    last = first + actor_spec.last_logged
     now = min(first + tick, last)
     if bodies[body.REPLAYED, a] != ZERO:
         bodies[body.REPLAYED, a] = f32(paths[tables.PATH_VALID, first + tick] == ZERO)

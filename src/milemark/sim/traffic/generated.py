@@ -6,7 +6,7 @@ from milemark.geometry.bodies import ABSENT
 from milemark.jit.compiler import ONE, TWO, ZERO, device_function, f32
 from milemark.sim.frames import DT, length, seen_from, turn_back
 from milemark.sim.memory import tables
-from milemark.sim.memory.tables import Actor, Bank, Part, Spawn, Spec, World
+from milemark.sim.memory.tables import Actor, ActorSpec, Bank, Spawn, Spec, World
 from milemark.sim.random_numbers import WORD, draw, mixed
 from milemark.sim.tasks.episode import clear_episode, start_on_route
 from milemark.sim.traffic.idm import without_reversing
@@ -14,7 +14,10 @@ from milemark.sim.traffic.idm import without_reversing
 CLEARANCE = f32(0.5)  # metres between the circles around a new body and any other
 SAFE_GAP, SAFE_HEADWAY, SAFE_BRAKING = f32(2.0), f32(1.0), f32(2.5)  # metres, seconds, m/s2
 HALF_LANE, FAN = f32(2.2), f32(0.2)  # metres, and per metre ahead: what lies in someone's way
-MISHAP_BRAKING, MISHAP_SECONDS = (f32(2.5), f32(6.0)), (f32(1.0), f32(12.0))  # least and most
+RANDOM_BRAKE_DECELERATION, RANDOM_BRAKE_SECONDS = (
+    (f32(2.5), f32(6.0)),
+    (f32(1.0), f32(12.0)),
+)  # least and most
 WALKER_GAP = f32(0.6)  # metres at which a pedestrian waits for what is in front of them
 
 
@@ -73,23 +76,29 @@ def _appear(spawn: Spawn, bodies: Array, a: int, speed: float) -> None:
 
 
 @device_function
-def place_obstacle(bank: Bank, part: Part, bodies: Array) -> None:
-    _appear(bank.spawns[part.first_spawn], bodies, part.slot, ZERO)
+def place_obstacle(bank: Bank, actor_spec: ActorSpec, bodies: Array) -> None:
+    _appear(bank.spawns[actor_spec.first_spawn], bodies, actor_spec.slot, ZERO)
 
 
 @device_function
 def try_to_spawn(
-    bank: Bank, world: World, spec: Spec, part: Part, actor: Actor, bodies: Array, tries: int
+    bank: Bank,
+    world: World,
+    spec: Spec,
+    actor_spec: ActorSpec,
+    actor: Actor,
+    bodies: Array,
+    tries: int,
 ) -> None:
     """Start a new life at a random place at which nobody has to brake hard, if one is found."""
-    a, walks = part.slot, part.role == tables.WALKER
+    a, walks = actor_spec.slot, actor_spec.role == tables.WALKER
     cycles = not walks and bodies[body.IS_VEHICLE, a] == ZERO
-    first, count = part.first_spawn, part.spawns
+    first, count = actor_spec.first_spawn, actor_spec.spawns
     for _ in range(tries):
         spawn = bank.spawns[first + min(int(draw(actor) * f32(count)), count - 1)]
         if _is_free(spawn, spec, bodies, a):
             clear_episode(actor, world.tick)
-            _appear(spawn, bodies, a, spawn.speed * (part.haste if cycles else ONE))
+            _appear(spawn, bodies, a, spawn.speed * (actor_spec.speed_factor if cycles else ONE))
             actor.x, actor.y, actor.speed = spawn.x, spawn.y, bodies[body.SPEED, a]
             bodies[body.RECENCY, a] = ONE
             actor.active = True
@@ -97,35 +106,39 @@ def try_to_spawn(
             actor.braking_left = ZERO
             if not walks:
                 actor.route_offset, actor.route_size = spawn.route_offset, spawn.route_size
-                start_on_route(bank, part, actor, bodies, spawn.arc)
+                start_on_route(bank, actor_spec, actor, bodies, spawn.arc)
             return
 
 
 @device_function
-def _has_mishap(part: Part, actor: Actor, seconds: float) -> bool:
-    """Count a mishap down by a step, or perhaps begin one. Returns whether one is going on."""
+def _has_random_brake(actor_spec: ActorSpec, actor: Actor, seconds: float) -> bool:
+    """Count a random brake down by a step, or perhaps begin one. Return whether one is on."""
     actor.braking_left -= seconds
-    if actor.braking_left <= ZERO and draw(actor) < part.mishap_rate * seconds:
-        actor.braking = _between(actor, MISHAP_BRAKING)
-        actor.braking_left = _between(actor, MISHAP_SECONDS)
+    if actor.braking_left <= ZERO and draw(actor) < actor_spec.random_brake_rate * seconds:
+        actor.braking = _between(actor, RANDOM_BRAKE_DECELERATION)
+        actor.braking_left = _between(actor, RANDOM_BRAKE_SECONDS)
     return actor.braking_left > ZERO
 
 
 @device_function
-def with_mishaps(part: Part, actor: Actor, push: float, ticks: int) -> float:
-    """A scripted car's acceleration action: `push`, unless it brakes hard or has stalled."""
-    if _has_mishap(part, actor, f32(ticks) * DT):
-        return min(push, without_reversing(-actor.braking, actor, ticks))
-    return push
+def with_random_brakes(
+    actor_spec: ActorSpec, actor: Actor, accel_action: float, ticks: int
+) -> float:
+    """Return `accel_action`, unless this scripted car brakes hard or has stalled."""
+    if _has_random_brake(actor_spec, actor, f32(ticks) * DT):
+        return min(accel_action, without_reversing(-actor.braking, actor, ticks))
+    return accel_action
 
 
 @device_function
-def walking_pace(spec: Spec, part: Part, actor: Actor, bodies: Array, ticks: int) -> float:
+def walking_pace(
+    spec: Spec, actor_spec: ActorSpec, actor: Actor, bodies: Array, ticks: int
+) -> float:
     """1 if a pedestrian walks on in this step, or 0 if they dawdle or something is in the way."""
-    a = part.slot
+    a = actor_spec.slot
     x = actor.x + (ONE + WALKER_GAP) * bodies[body.COS, a]
     y = actor.y + (ONE + WALKER_GAP) * bodies[body.SIN, a]
-    waits = _has_mishap(part, actor, f32(ticks) * DT)
+    waits = _has_random_brake(actor_spec, actor, f32(ticks) * DT)
     for b in range(spec.slots):
         if bodies[body.IS_VEHICLE, b] != ZERO:
             ahead, left = seen_from(bodies, b, x, y)
@@ -137,7 +150,7 @@ def walking_pace(spec: Spec, part: Part, actor: Actor, bodies: Array, ticks: int
 @device_function
 def walk(actor: Actor, bodies: Array, a: int) -> None:
     """Move a pedestrian straight on by one tick. They leave at the end of their way."""
-    speed = actor.speed * actor.push
+    speed = actor.speed * actor.accel_action
     bodies[body.VX, a] = speed * bodies[body.COS, a]
     bodies[body.VY, a] = speed * bodies[body.SIN, a]
     actor.x += bodies[body.VX, a] * DT

@@ -8,7 +8,7 @@ from milemark.jit.compiler import HALF, ONE, TWO, ZERO, device_function, f32
 from milemark.routes.points import BEND_SPEED, NO_LINE
 from milemark.sim.dynamics import MAX_BRAKING, acceleration_action
 from milemark.sim.frames import DT, FAR
-from milemark.sim.memory.tables import Actor, Bank, Hazard, Part, Spec, World
+from milemark.sim.memory.tables import Actor, ActorSpec, Bank, Hazard, Spec, World
 from milemark.sim.observe.hazards import CROSSING, LEAD, SECOND_CROSSING
 from milemark.sim.steering import route_steer
 from milemark.sim.tasks import route as task
@@ -87,7 +87,7 @@ def idm_actions(
     bank: Bank,
     world: World,
     spec: Spec,
-    part: Part,
+    actor_spec: ActorSpec,
     actor: Actor,
     bodies: Array,
     route: Array,
@@ -96,14 +96,16 @@ def idm_actions(
     blind: bool,
 ) -> tuple[float, float]:
     """Follow the route at the desired speed. Unless `blind`, heed lights, signs and others."""
-    cruising = task.lawful_speed(route, actor, actor.arc) * part.haste
+    cruising = task.lawful_speed(route, actor, actor.arc) * actor_spec.speed_factor
     if blind:
         acceleration = _free_road(route, actor, cruising)
     else:
         phase, half_length = (
             task.light_ahead(bank, world, spec, actor),
-            bodies[HALF_LENGTH, part.slot],
+            bodies[HALF_LENGTH, actor_spec.slot],
         )
         acceleration = idm_acceleration(route, actor, hazards, phase, half_length, cruising)
-    push = without_reversing(acceleration, actor, ticks)
-    return push, route_steer(route, actor, bodies, part.slot, f32(ticks) * DT, part.lane_offset)
+    accel_action = without_reversing(acceleration, actor, ticks)
+    return accel_action, route_steer(
+        route, actor, bodies, actor_spec.slot, f32(ticks) * DT, actor_spec.lane_offset
+    )

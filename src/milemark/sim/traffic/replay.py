@@ -25,36 +25,36 @@ WARM_UP = 6  # ticks before a start from which the estimates are made
 
 
 @device_function
-def vectors_of(iota: Vec, spec: Spec, t: int, threads: int) -> range:
-    return range(t * width(iota), spec.slots, threads * width(iota))
+def vectors_of(lane_ids: Vec, spec: Spec, t: int, threads: int) -> range:
+    return range(t * width(lane_ids), spec.slots, threads * width(lane_ids))
 
 
 @device_function
-def load_bodies(iota: Vec, bank: Bank, spec: Spec, bodies: Array, b: int) -> None:
+def load_bodies(lane_ids: Vec, bank: Bank, spec: Spec, bodies: Array, b: int) -> None:
     """Give one vector of bodies their sizes. They are absent, and will replay if there is a log."""
     for field in range(body.BODY_FIELDS):
-        store(bodies, (field, b), broadcast(iota, ZERO))
+        store(bodies, (field, b), broadcast(lane_ids, ZERO))
     for field in range(FIXED):
-        size = load(iota, bank.sizes, (spec.first_size + field * spec.slots + b,))
+        size = load(lane_ids, bank.sizes, (spec.first_size + field * spec.slots + b,))
         store(bodies, (body.HALF_LENGTH + field, b), size)
-    store(bodies, (body.X, b), broadcast(iota, ABSENT))
-    store(bodies, (body.AGE, b), broadcast(iota, -LOST_TICKS))
-    store(bodies, (body.REPLAYED, b), broadcast(iota, ZERO if spec.is_generated else ONE))
+    store(bodies, (body.X, b), broadcast(lane_ids, ABSENT))
+    store(bodies, (body.AGE, b), broadcast(lane_ids, -LOST_TICKS))
+    store(bodies, (body.REPLAYED, b), broadcast(lane_ids, ZERO if spec.is_generated else ONE))
 
 
 @device_function
-def replay(iota: Vec, bank: Bank, pool: Pool, w: int, tick: int, b: int) -> None:
+def replay(lane_ids: Vec, bank: Bank, pool: Pool, w: int, tick: int, b: int) -> None:
     """Begin a tick for one vector of bodies: those that replay go where their logs are."""
     spec, bodies = bank.specs[pool.worlds[w].spec], pool.bodies[w]
-    body.remember_poses(iota, bodies, b)
+    body.remember_poses(lane_ids, bodies, b)
     if not spec.is_generated:
-        replayed = load(iota, bodies, (body.REPLAYED, b)) != ZERO
+        replayed = load(lane_ids, bodies, (body.REPLAYED, b)) != ZERO
         now = spec.first_log + tick * MOVING * spec.slots + b
         for field in range(MOVING):
-            logged = load(iota, bank.log, (now + field * spec.slots,))
-            store(bodies, (field, b), where(replayed, logged, load(iota, bodies, (field, b))))
+            logged = load(lane_ids, bank.log, (now + field * spec.slots,))
+            store(bodies, (field, b), where(replayed, logged, load(lane_ids, bodies, (field, b))))
         slot = pool.worlds[w].overridden - 1
-        if b <= slot < b + width(iota) and bodies[body.REPLAYED, slot] != ZERO:
+        if b <= slot < b + width(lane_ids) and bodies[body.REPLAYED, slot] != ZERO:
             for field in range(MOVING):
                 bodies[field, slot] = pool.overrides[w, tick, field]
 
@@ -65,50 +65,54 @@ def _blend(estimate: Vec, value: Vec, bound: float, gain: float) -> Vec:
 
 
 @device_function
-def _track_path(iota: Vec, bodies: Array, b: int, continuous: Vec, turn: Vec, speed: Vec) -> None:
+def _track_path(
+    lane_ids: Vec, bodies: Array, b: int, continuous: Vec, turn: Vec, speed: Vec
+) -> None:
     """Update the estimates that outlast a stop: the curvature, and how lately a body has moved."""
-    curvature, metres = load(iota, bodies, (body.CURVATURE, b)), speed * DT
+    curvature, metres = load(lane_ids, bodies, (body.CURVATURE, b)), speed * DT
     curvature = curvature + (turn - curvature * metres) / maximum(metres * f32(3), CURVE_METRES)
-    recency = load(iota, bodies, (body.RECENCY, b))
+    recency = load(lane_ids, bodies, (body.RECENCY, b))
     recency = where(recency > ZERO, maximum(recency * FADING, FAINTEST), ZERO)
     recency = where(speed > MOVING_SPEED, ONE, where(continuous, recency, ZERO))
     store(bodies, (body.CURVATURE, b), where(continuous, curvature, ZERO))
     store(bodies, (body.RECENCY, b), recency)
-    stood = load(iota, bodies, (body.STOOD, b)) + DT
+    stood = load(lane_ids, bodies, (body.STOOD, b)) + DT
     store(bodies, (body.STOOD, b), where(speed > MOVING_SPEED, ZERO, stood))
 
 
 @device_function
-def _count_age(iota: Vec, bodies: Array, b: int, continuous: Vec) -> None:
-    age = load(iota, bodies, (body.AGE, b))
+def _count_age(lane_ids: Vec, bodies: Array, b: int, continuous: Vec) -> None:
+    age = load(lane_ids, bodies, (body.AGE, b))
     on_return = where((age < ZERO) & (age > -LOST_TICKS), OLD, ZERO)
-    is_there = load(iota, bodies, (body.X, b)) < ABSENT
+    is_there = load(lane_ids, bodies, (body.X, b)) < ABSENT
     aged = where(continuous, age + ONE, on_return)
     store(bodies, (body.AGE, b), where(is_there, aged, minimum(age, ZERO) - ONE))
 
 
 @device_function
-def track_motion(iota: Vec, spec: Spec, bodies: Array, b: int) -> None:
+def track_motion(lane_ids: Vec, spec: Spec, bodies: Array, b: int) -> None:
     """End a tick for one vector of bodies: measure their moves, and update the estimates."""
-    continuous, turn = body.measure_moves(iota, bodies, b)
-    _count_age(iota, bodies, b, continuous)
+    continuous, turn = body.measure_moves(lane_ids, bodies, b)
+    _count_age(lane_ids, bodies, b, continuous)
     if spec.has_routes:
-        vx, vy = load(iota, bodies, (body.VX, b)), load(iota, bodies, (body.VY, b))
+        vx, vy = load(lane_ids, bodies, (body.VX, b)), load(lane_ids, bodies, (body.VY, b))
         speed = sqrt(vx * vx + vy * vy)
-        change = (speed - load(iota, bodies, (body.SPEED, b))) * (ONE / DT)
-        acceleration = load(iota, bodies, (body.ACCELERATION, b))
+        change = (speed - load(lane_ids, bodies, (body.SPEED, b))) * (ONE / DT)
+        acceleration = load(lane_ids, bodies, (body.ACCELERATION, b))
         acceleration = _blend(acceleration, change, MAX_CHANGE, ACCELERATION_GAIN)
-        yaw_rate = load(iota, bodies, (body.YAW_RATE, b))
+        yaw_rate = load(lane_ids, bodies, (body.YAW_RATE, b))
         yaw_rate = _blend(yaw_rate, turn * (ONE / DT), MAX_YAW_RATE, YAW_RATE_GAIN)
         store(bodies, (body.SPEED, b), speed)
         store(bodies, (body.ACCELERATION, b), where(continuous, acceleration, ZERO))
         store(bodies, (body.YAW_RATE, b), where(continuous, yaw_rate, ZERO))
-        _track_path(iota, bodies, b, continuous, turn, speed)
+        _track_path(lane_ids, bodies, b, continuous, turn, speed)
 
 
 @device_function
-def record(iota: Vec, trail: Array, world: World, spec: Spec, bodies: Array, b: int) -> None:
+def record(
+    lane_ids: Vec, trajectory: Array, world: World, spec: Spec, bodies: Array, b: int
+) -> None:
     """Keep where one vector of bodies is at this tick, if the simulator records."""
-    now = world.first_trail + world.tick * MOVING * spec.slots + b
-    for field in range(MOVING if len(trail) else 0):
-        store(trail, (now + field * spec.slots,), load(iota, bodies, (field, b)))
+    now = world.first_trajectory + world.tick * MOVING * spec.slots + b
+    for field in range(MOVING if len(trajectory) else 0):
+        store(trajectory, (now + field * spec.slots,), load(lane_ids, bodies, (field, b)))

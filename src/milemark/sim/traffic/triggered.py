@@ -9,7 +9,7 @@ from milemark.jit.compiler import HALF, ONE, ZERO, device_function, f32, nonnega
 from milemark.routes import points
 from milemark.scene import Cue
 from milemark.sim.frames import DT, length, seen_from
-from milemark.sim.memory.tables import Actor, Bank, Part, Spec, TriggerRow, World
+from milemark.sim.memory.tables import Actor, ActorSpec, Bank, Spec, TriggerRow, World
 from milemark.sim.tasks.route import field_at
 
 TIME, EGO_GAP, EGO_DISTANCE, EGO_ARRIVAL = map(int, Cue)
@@ -17,8 +17,8 @@ CREEPING = f32(0.1)  # m/s, under which an agent keeps its heading
 
 
 @device_function
-def begin_script(part: Part, actor: Actor) -> None:
-    actor.next_trigger = part.first_trigger
+def begin_script(actor_spec: ActorSpec, actor: Actor) -> None:
+    actor.next_trigger = actor_spec.first_trigger
     actor.target_speed, actor.target_offset = actor.speed, actor.offset
     actor.speed_rate = actor.offset_rate = ZERO
 
@@ -40,10 +40,10 @@ def _fires(trigger: TriggerRow, world: World, actor: Actor, bodies: Array, ego: 
 
 @device_function
 def watch_ego(
-    bank: Bank, world: World, spec: Spec, part: Part, actor: Actor, bodies: Array
+    bank: Bank, world: World, spec: Spec, actor_spec: ActorSpec, actor: Actor, bodies: Array
 ) -> None:
     """Take the targets of each next trigger whose cue has come, before anyone moves."""
-    while actor.next_trigger < part.stop_trigger:
+    while actor.next_trigger < actor_spec.stop_trigger:
         trigger = bank.triggers[nonnegative(actor.next_trigger)]
         if not _fires(trigger, world, actor, bodies, nonnegative(spec.ego)):
             return

@@ -41,28 +41,28 @@ def _along(pose: Pose, metres: float, curvature: float) -> Pose:
 
 @device_function
 def _angle_to_lane(
-    iota: Vec, grids: Grid, g: int, pose: Pose, bottom: float, climb: float
+    lane_ids: Vec, grids: Grid, g: int, pose: Pose, bottom: float, climb: float
 ) -> tuple[bool, float]:
     """Return whether a lane fits a pose, and the sine of the turn into the best one's direction."""
     x, y, cos, sin = pose
-    least, turn = broadcast(iota, LANE_REACH * LANE_REACH), broadcast(iota, ZERO)
+    least, turn = broadcast(lane_ids, LANE_REACH * LANE_REACH), broadcast(lane_ids, ZERO)
     first_row, stop_row, first, stop = window(grids, g, x, y, LANE_REACH)
     for row in range(first_row, stop_row):
-        for s in row_segments(iota, grids, g, row, first, stop):
-            dx, dy, ux, uy, half = segments_from(iota, grids, s, x, y)
+        for s in row_segments(lane_ids, grids, g, row, first, stop):
+            dx, dy, ux, uy, half = segments_from(lane_ids, grids, s, x, y)
             along, across = turn_back(dx, dy, ux, uy)
-            facing, slant = turn_back(ux, uy, cos, sin)
+            rel_cos, rel_sin = turn_back(ux, uy, cos, sin)
             beyond = maximum(abs(along) - half, ZERO)
-            cost = beyond * beyond + across * across + (ONE - facing) * ANGLE_COST
-            is_level = abs(load(iota, grids.heights, (MID_Z, s)) - bottom) < SAME_LEVEL + climb
-            is_better = (cost < least) & (segment_field(iota, grids, TAG, s) >= ZERO) & is_level
-            least, turn = where(is_better, cost, least), where(is_better, slant, turn)
+            cost = beyond * beyond + across * across + (ONE - rel_cos) * ANGLE_COST
+            is_level = abs(load(lane_ids, grids.heights, (MID_Z, s)) - bottom) < SAME_LEVEL + climb
+            is_better = (cost < least) & (segment_field(lane_ids, grids, TAG, s) >= ZERO) & is_level
+            least, turn = where(is_better, cost, least), where(is_better, rel_sin, turn)
     return min_of(least) < LANE_REACH * LANE_REACH, first_where(turn, least == min_of(least))
 
 
 @device_function
 def lay_course(
-    iota: Vec, grids: Grid, g: int, bodies: Array, b: int, metres: float, course: Array
+    lane_ids: Vec, grids: Grid, g: int, bodies: Array, b: int, metres: float, course: Array
 ) -> float:
     """Write the arcs [ARCS, fields] of a moving body's next `metres`. Returns their length."""
     speed, yaw_rate = bodies[body.SPEED, b], bodies[body.YAW_RATE, b]
@@ -81,7 +81,7 @@ def lay_course(
         if is_vehicle != ZERO:
             guess = _along(pose, length, curvature)
             fits, turn = _angle_to_lane(
-                iota, grids, g, guess, bodies[body.BOTTOM, b], GRADE * driven
+                lane_ids, grids, g, guess, bodies[body.BOTTOM, b], GRADE * driven
             )
             if arc == 0:
                 astray = -turn

@@ -73,7 +73,7 @@ def is_in_reach(actor: Actor, delay: float, bodies: Array, b: int) -> bool:
 
 @device_function
 def write_forecast(
-    iota: Vec,
+    lane_ids: Vec,
     grids: Grid,
     g: int,
     bodies: Array,
@@ -91,7 +91,7 @@ def write_forecast(
     stopping = speed * speed / (TWO * max(ITS_BRAKING, -rate))
     rate = min(rate - min(max(rate, -ACCELERATION_NOISE), ACCELERATION_NOISE), MOST_SPEEDING_UP)
     furthest = max(_metres_in(LAST_MOMENT + delay, speed, rate), stopping)
-    arc_length = lay_course(iota, grids, g, bodies, b, furthest, course)
+    arc_length = lay_course(lane_ids, grids, g, bodies, b, furthest, course)
     slip_cos, slip_sin = turn_back(
         bodies[body.COS, b], bodies[body.SIN, b], course[0, COS], course[0, SIN]
     )
@@ -124,38 +124,38 @@ def position_of(start: Start, forecast: Array, half_width: float) -> tuple[bool,
 
 
 @device_function
-def _squared_apart(iota: Vec, forecast: Array, places: Array, m: int) -> Vec:
+def _squared_apart(lane_ids: Vec, forecast: Array, places: Array, m: int) -> Vec:
     """Return the squared metres from a forecast body to a manoeuvre, at a vector of moments."""
-    dx = load(iota, forecast, (X, m)) - load(iota, places, (X, m))
-    dy = load(iota, forecast, (Y, m)) - load(iota, places, (Y, m))
+    dx = load(lane_ids, forecast, (X, m)) - load(lane_ids, places, (X, m))
+    dy = load(lane_ids, forecast, (Y, m)) - load(lane_ids, places, (Y, m))
     return dx * dx + dy * dy
 
 
 @device_function
 def moments_near(
-    iota: Vec, team: Team, start: Start, bodies: Array, b: int, scratch: TableScratch
+    lane_ids: Vec, team: Team, start: Start, bodies: Array, b: int, scratch: TableScratch
 ) -> tuple[int, int]:
     """Return the first and the stop moment at which any manoeuvre could be near a forecast body."""
     slowest, fastest, forecast = scratch.places[0], scratch.places[RATES - 1], scratch.forecasts[b]
-    first, last = broadcast(iota, i32(MOMENT_COUNT)), broadcast(iota, i32(-1))
+    first, last = broadcast(lane_ids, i32(MOMENT_COUNT)), broadcast(lane_ids, i32(-1))
     reach = reach_of(start) + bodies[body.RADIUS, b] + AHEAD + HALF * bodies[body.SPEED, b]
-    for number in share_of(team, range(0, MOMENT_COUNT, width(iota))):
+    for number in share_of(team, range(0, MOMENT_COUNT, width(lane_ids))):
         m = nonnegative(number)
         # The route between the two lies in an ellipse whose foci they are.
-        apart = sqrt(_squared_apart(iota, forecast, slowest, m))
-        apart = apart + sqrt(_squared_apart(iota, forecast, fastest, m))
-        between = load(iota, fastest, (METRES, m)) - load(iota, slowest, (METRES, m))
-        within = between + (load(iota, fastest, (SPEED, m)) * AHEAD_SECONDS + reach) * TWO
-        near = (apart < within) & (iota + m > 0) & (iota + m < MOMENT_COUNT)
-        first = minimum(first, where(near, iota + m, first))
-        last = where(near, iota + m, last)
+        apart = sqrt(_squared_apart(lane_ids, forecast, slowest, m))
+        apart = apart + sqrt(_squared_apart(lane_ids, forecast, fastest, m))
+        between = load(lane_ids, fastest, (METRES, m)) - load(lane_ids, slowest, (METRES, m))
+        within = between + (load(lane_ids, fastest, (SPEED, m)) * AHEAD_SECONDS + reach) * TWO
+        near = (apart < within) & (lane_ids + m > 0) & (lane_ids + m < MOMENT_COUNT)
+        first = minimum(first, where(near, lane_ids + m, first))
+        last = where(near, lane_ids + m, last)
     stop = int(greatest(team, f32(max_of(last)))) + 2
     return int(least(team, f32(min_of(first)))), min(stop, MOMENT_COUNT)
 
 
 @device_function
 def _separation(
-    iota: Vec,
+    lane_ids: Vec,
     start: Start,
     bodies: Array,
     b: int,
@@ -165,40 +165,40 @@ def _separation(
     speed: float,
 ) -> Vec:
     """Return the least gap between the boxes since the moment before `m`, over its margin."""
-    cos, sin = load(iota, poses, (m, COS, 0)), load(iota, poses, (m, SIN, 0))
+    cos, sin = load(lane_ids, poses, (m, COS, 0)), load(lane_ids, poses, (m, SIN, 0))
     before = nonnegative(max(m - 1, 1))  # the present is the same for all, so it is left out
-    end_x = forecast[X, m] - load(iota, poses, (m, X, 0))
-    end_y = forecast[Y, m] - load(iota, poses, (m, Y, 0))
-    slide_x = (end_x - forecast[X, before] + load(iota, poses, (before, X, 0))) * HALF
-    slide_y = (end_y - forecast[Y, before] + load(iota, poses, (before, Y, 0))) * HALF
+    end_x = forecast[X, m] - load(lane_ids, poses, (m, X, 0))
+    end_y = forecast[Y, m] - load(lane_ids, poses, (m, Y, 0))
+    slide_x = (end_x - forecast[X, before] + load(lane_ids, poses, (before, X, 0))) * HALF
+    slide_y = (end_y - forecast[Y, before] + load(lane_ids, poses, (before, Y, 0))) * HALF
     dx, dy = end_x - slide_x, end_y - slide_y
     its_cos, its_sin = forecast[COS, m], forecast[SIN, m]
-    facing, slant = turn_back(its_cos, its_sin, cos, sin)
-    facing, slant = abs(facing), abs(slant)
+    rel_cos, rel_sin = turn_back(its_cos, its_sin, cos, sin)
+    rel_cos, rel_sin = abs(rel_cos), abs(rel_sin)
     long, wide = bodies[body.HALF_LENGTH, b], bodies[body.HALF_WIDTH, b]
     ahead, aside = AHEAD + AHEAD_SECONDS * speed, ASIDE + ASIDE_SECONDS * speed
-    its_headway = slant * (ITS_SECONDS * bodies[body.SPEED, b])
+    its_headway = rel_sin * (ITS_SECONDS * bodies[body.SPEED, b])
 
     along, across = turn_back(dx, dy, cos, sin)
     slide_along, slide_across = turn_back(slide_x, slide_y, cos, sin)
-    gap = abs(along) - abs(slide_along) - (facing * long + slant * wide + start.half_length)
+    gap = abs(along) - abs(slide_along) - (rel_cos * long + rel_sin * wide + start.half_length)
     most = gap * (ONE / ahead)
-    gap = abs(across) - abs(slide_across) - (slant * long + facing * wide + start.half_width)
-    most = maximum(most, gap / (its_headway * slant + aside))
+    gap = abs(across) - abs(slide_across) - (rel_sin * long + rel_cos * wide + start.half_width)
+    most = maximum(most, gap / (its_headway * rel_sin + aside))
 
     along, across = turn_back(dx, dy, its_cos, its_sin)
     slide_along, slide_across = turn_back(slide_x, slide_y, its_cos, its_sin)
     gap = abs(along) - abs(slide_along) - long
-    gap = gap - (facing * start.half_length + slant * start.half_width)
-    most = maximum(most, gap / (facing * ahead + slant * aside + its_headway))
+    gap = gap - (rel_cos * start.half_length + rel_sin * start.half_width)
+    most = maximum(most, gap / (rel_cos * ahead + rel_sin * aside + its_headway))
     gap = abs(across) - abs(slide_across) - wide
-    gap = gap - (slant * start.half_length + facing * start.half_width)
-    return maximum(most, gap / (slant * ahead + facing * aside))
+    gap = gap - (rel_sin * start.half_length + rel_cos * start.half_width)
+    return maximum(most, gap / (rel_sin * ahead + rel_cos * aside))
 
 
 @device_function
 def risk_from(
-    iota: Vec,
+    lane_ids: Vec,
     team: Team,
     start: Start,
     bodies: Array,
@@ -213,22 +213,24 @@ def risk_from(
     What would happen beyond the `free` metres of a path does not count.
     """
     forecast, places, poses = scratch.forecasts[b], scratch.places[k], scratch.poses[k // team.size]
-    its_speed, worst = bodies[body.SPEED, b], broadcast(iota, ZERO)
+    its_speed, worst = bodies[body.SPEED, b], broadcast(lane_ids, ZERO)
     reach = reach_of(start) + bodies[body.RADIUS, b] + AHEAD + its_speed
-    for first in range(moments[0] & -width(iota), moments[1], width(iota)):
+    for first in range(moments[0] & -width(lane_ids), moments[1], width(lane_ids)):
         at = nonnegative(first)
-        within = load(iota, places, (SPEED, at)) + reach
-        rise = abs(load(iota, places, (Z, at)) - bodies[body.BOTTOM, b])
+        within = load(lane_ids, places, (SPEED, at)) + reach
+        rise = abs(load(lane_ids, places, (Z, at)) - bodies[body.BOTTOM, b])
         near = bits_of(
-            (_squared_apart(iota, forecast, places, at) < within * within)
-            & (rise < load(iota, scratch.moments, (at,)) * (GRADE * its_speed) + OTHER_LEVEL)
-            & (iota + at >= moments[0])
-            & (iota + at < moments[1])
+            (_squared_apart(lane_ids, forecast, places, at) < within * within)
+            & (rise < load(lane_ids, scratch.moments, (at,)) * (GRADE * its_speed) + OTHER_LEVEL)
+            & (lane_ids + at >= moments[0])
+            & (lane_ids + at < moments[1])
         )
         while near:
-            m = nonnegative(at + lowest_bit(iota, near))
+            m = nonnegative(at + lowest_bit(lane_ids, near))
             near &= near - 1
-            separation = _separation(iota, start, bodies, b, forecast, poses, m, places[SPEED, m])
+            separation = _separation(
+                lane_ids, start, bodies, b, forecast, poses, m, places[SPEED, m]
+            )
             depth, seconds = maximum(ONE - separation, ZERO), scratch.moments[m]
             cube = depth * depth * depth  # the risk never levels off, so a graze beats a full hit
             risk = cube / ((cube + HALF_RISK) * (ONE + FADING * seconds * seconds))

@@ -34,12 +34,12 @@ OTHER_LEVEL = SAME_LEVEL + HALF
 
 
 @device_function
-def _pose_at(iota: Vec, paths: Array, j: int) -> tuple[Vec, Vec, Vec, Vec]:
+def _pose_at(lane_ids: Vec, paths: Array, j: int) -> tuple[Vec, Vec, Vec, Vec]:
     return (
-        load(iota, paths, (j, X, 0)),
-        load(iota, paths, (j, Y, 0)),
-        load(iota, paths, (j, COS, 0)),
-        load(iota, paths, (j, SIN, 0)),
+        load(lane_ids, paths, (j, X, 0)),
+        load(lane_ids, paths, (j, Y, 0)),
+        load(lane_ids, paths, (j, COS, 0)),
+        load(lane_ids, paths, (j, SIN, 0)),
     )
 
 
@@ -59,24 +59,24 @@ def _squeeze(gap: Vec, comfort: float, start: Start, metres: float) -> Vec:
 
 @device_function
 def _gap_to_edges(
-    iota: Vec, grids: Grid, g: int, start: Start, scratch: TableScratch, j: int, long: float
+    lane_ids: Vec, grids: Grid, g: int, start: Start, scratch: TableScratch, j: int, long: float
 ) -> Vec:
     """Return the least gap to a road edge of a box of this half length, at a station."""
-    x, y, cos, sin = _pose_at(iota, scratch.paths, j)
+    x, y, cos, sin = _pose_at(lane_ids, scratch.paths, j)
     station = scratch.stations[X, j], scratch.stations[Y, j], scratch.stations[Z, j]
-    nearest, reach = broadcast(iota, FAR), reach_of(start) + EDGE_COMFORT
+    nearest, reach = broadcast(lane_ids, FAR), reach_of(start) + EDGE_COMFORT
     first_row, stop_row, first, stop = window(grids, g, station[X], station[Y], reach)
     for row in range(first_row, stop_row):
-        for s in row_segments(iota, grids, g, row, first, stop):
-            segments = segments_from(iota, grids, s, station[X], station[Y])
+        for s in row_segments(lane_ids, grids, g, row, first, stop):
+            segments = segments_from(lane_ids, grids, s, station[X], station[Y])
             along, across = turn_back(segments[0], segments[1], segments[2], segments[3])
             beyond = maximum(abs(along) - segments[4], ZERO)
-            rise = abs(nearest_height(iota, grids, s, segments) - station[Z])
+            rise = abs(nearest_height(lane_ids, grids, s, segments) - station[Z])
             near = bits_of(
                 (beyond * beyond + across * across < reach * reach) & (rise <= SAME_LEVEL)
             )
             while near:
-                one = nonnegative(s + lowest_bit(iota, near))
+                one = nonnegative(s + lowest_bit(lane_ids, near))
                 mid_x, mid_y, ux, uy, span = segments_from(0, grids, one, ZERO, ZERO)
                 own = (cos, sin, long, start.half_width)
                 gap = gap_between(own, (ux, uy, span, ZERO), mid_x - x, mid_y - y)
@@ -87,17 +87,17 @@ def _gap_to_edges(
 
 @device_function
 def meet_edges(
-    iota: Vec, team: Team, grids: Grid, g: int, start: Start, count: int, scratch: TableScratch
+    lane_ids: Vec, team: Team, grids: Grid, g: int, start: Start, count: int, scratch: TableScratch
 ) -> tuple[Vec, Vec]:
     """Return the metres to each path's last station before a road edge, and its squeeze."""
     stations = scratch.stations
-    now = _gap_to_edges(iota, grids, g, start, scratch, 0, start.half_length)
+    now = _gap_to_edges(lane_ids, grids, g, start, scratch, 0, start.half_length)
     margin = minimum(now - ROUNDING, EDGE_MARGIN)
-    free, squeeze = broadcast(iota, FAR), broadcast(iota, ZERO)
+    free, squeeze = broadcast(lane_ids, FAR), broadcast(lane_ids, ZERO)
     for number in share_of(team, range(1, count)):
         j, before = nonnegative(number), stations[METRES, nonnegative(number - 1)]
         long = max(start.half_length, HALF * (stations[METRES, j] - before))
-        gap = _gap_to_edges(iota, grids, g, start, scratch, j, long)
+        gap = _gap_to_edges(lane_ids, grids, g, start, scratch, j, long)
         free = minimum(free, where(gap < margin, before, FAR))
         squeeze = maximum(squeeze, _squeeze(gap, EDGE_COMFORT, start, before))
     return least(team, free), greatest(team, squeeze)
@@ -105,20 +105,22 @@ def meet_edges(
 
 @device_function
 def _stations_near(
-    iota: Vec, stations: Array, first: int, count: int, place: tuple[float, ...], reach: float
+    lane_ids: Vec, stations: Array, first: int, count: int, place: tuple[float, ...], reach: float
 ) -> int:
     """Return a bit for each of a vector of stations whose stretch lies within reach of a place."""
     x, y, bottom = place
-    dx, dy = load(iota, stations, (X, first)) - x, load(iota, stations, (Y, first)) - y
-    step = load(iota, stations, (METRES, first + 1)) - load(iota, stations, (METRES, first))
+    dx, dy = load(lane_ids, stations, (X, first)) - x, load(lane_ids, stations, (Y, first)) - y
+    step = load(lane_ids, stations, (METRES, first + 1)) - load(lane_ids, stations, (METRES, first))
     within = step * HALF + reach
-    is_level = abs(load(iota, stations, (Z, first)) - bottom) <= OTHER_LEVEL
-    return bits_of((dx * dx + dy * dy < within * within) & is_level & (iota + first < count - 1))
+    is_level = abs(load(lane_ids, stations, (Z, first)) - bottom) <= OTHER_LEVEL
+    return bits_of(
+        (dx * dx + dy * dy < within * within) & is_level & (lane_ids + first < count - 1)
+    )
 
 
 @device_function
 def meet_box(
-    iota: Vec,
+    lane_ids: Vec,
     team: Team,
     start: Start,
     count: int,
@@ -138,23 +140,27 @@ def meet_box(
     now = gap_between(own, box, pose[0] - start.x, pose[1] - start.y)
     margin = min(max(now - GIVE, LEAST_GAP), now - ROUNDING, BOX_MARGIN)
     reach = reach_of(start) + length(size[0], size[1]) + BOX_COMFORT
-    free, clear, squeeze = broadcast(iota, FAR), broadcast(iota, ZERO), broadcast(iota, ZERO)
-    for first in share_of(team, range(0, count - 1, width(iota))):
+    free, clear, squeeze = (
+        broadcast(lane_ids, FAR),
+        broadcast(lane_ids, ZERO),
+        broadcast(lane_ids, ZERO),
+    )
+    for first in share_of(team, range(0, count - 1, width(lane_ids))):
         place = (pose[0], pose[1], bottom)
-        near = _stations_near(iota, stations, nonnegative(first), count, place, reach)
+        near = _stations_near(lane_ids, stations, nonnegative(first), count, place, reach)
         while near:
-            j = nonnegative(first + lowest_bit(iota, near))
+            j = nonnegative(first + lowest_bit(lane_ids, near))
             near &= near - 1
             metres = stations[METRES, j]
             forth = HALF * (stations[METRES, j + 1] - metres)
             back = HALF * (metres - stations[METRES, nonnegative(max(j - 1, 0))])
-            x, y, cos, sin = _pose_at(iota, paths, j)
+            x, y, cos, sin = _pose_at(lane_ids, paths, j)
             shift, stretch = HALF * (forth - back), HALF * (forth + back)
             swept = (cos, sin, start.half_length + stretch, start.half_width)
             gap = gap_between(swept, box, pose[0] - x - cos * shift, pose[1] - y - sin * shift)
-            facing, slant = turn_back(pose[2], pose[3], cos, sin)
+            rel_cos, rel_sin = turn_back(pose[2], pose[3], cos, sin)
             ahead, _ = turn_back(pose[0] - x, pose[1] - y, cos, sin)
-            room = ahead - abs(facing) * size[0] - abs(slant) * size[1] - start.half_length
+            room = ahead - abs(rel_cos) * size[0] - abs(rel_sin) * size[1] - start.half_length
             room = minimum(maximum(room, -back), forth)
             free = minimum(free, where(gap < margin, room + metres, FAR))
             clear = where(gap < margin, metres + forth, clear)

@@ -65,8 +65,8 @@ def start_of(me: Viewer, history: Array, delay: int, own: Array) -> Start:
         own[field, 0] = me.bodies[field, me.a]
     speed = actor.speed
     for age in range(actor.age - delay, actor.age):
-        push, steer = action_given(history, age)
-        speed = bicycle(own, 0, speed, push, steer)
+        accel_action, steer = action_given(history, age)
+        speed = bicycle(own, 0, speed, accel_action, steer)
     x, y, half_length = own[body.X, 0], own[body.Y, 0], own[body.HALF_LENGTH, 0]
     arc, offset = locate(me.route, actor.arc, x, y)
     return Start(
@@ -97,7 +97,7 @@ def sight_at(speed: float) -> float:
 
 @device_function
 def lay_paths(
-    iota: Vec,
+    lane_ids: Vec,
     me: Viewer,
     start: Start,
     step_seconds: float,
@@ -106,9 +106,14 @@ def lay_paths(
 ) -> tuple[int, Vec]:
     """Write the stations and the paths. Returns the number of stations, and the first curvature."""
     route, stations, paths = me.route, scratch.stations, scratch.paths
-    x, y = broadcast(iota, start.x), broadcast(iota, start.y)
-    cos, sin = broadcast(iota, start.cos), broadcast(iota, start.sin)
-    metres, speed, count, first_curvature = ZERO, max(start.speed, ZERO), 0, broadcast(iota, ZERO)
+    x, y = broadcast(lane_ids, start.x), broadcast(lane_ids, start.y)
+    cos, sin = broadcast(lane_ids, start.cos), broadcast(lane_ids, start.sin)
+    metres, speed, count, first_curvature = (
+        ZERO,
+        max(start.speed, ZERO),
+        0,
+        broadcast(lane_ids, ZERO),
+    )
     sight = sight_at(speed)
     while count < STATIONS and metres < sight:
         j, arc = nonnegative(count), start.arc + metres
@@ -144,14 +149,14 @@ def lay_paths(
 
 
 @device_function
-def _between(iota: Vec, paths: Array, j: int, field: int, share: float) -> Vec:
-    before = load(iota, paths, (j, field, 0))
-    return before + (load(iota, paths, (j + 1, field, 0)) - before) * share
+def _between(lane_ids: Vec, paths: Array, j: int, field: int, share: float) -> Vec:
+    before = load(lane_ids, paths, (j, field, 0))
+    return before + (load(lane_ids, paths, (j + 1, field, 0)) - before) * share
 
 
 @device_function
 def pace_paths(
-    iota: Vec, team: Team, start: Start, count: int, line_gap: float, scratch: TableScratch
+    lane_ids: Vec, team: Team, start: Start, count: int, line_gap: float, scratch: TableScratch
 ) -> None:
     """Write where each acceleration has taken the actor at each moment.
 
@@ -178,7 +183,7 @@ def pace_paths(
             for field in (X, Y):
                 here = stations[field, j]
                 places[field, m] = here + (stations[field, j + 1] - here) * share
-                store(poses, (m, field, 0), _between(iota, paths, j, field, share))
+                store(poses, (m, field, 0), _between(lane_ids, paths, j, field, share))
             for field in (COS, SIN):
-                store(poses, (m, field, 0), _between(iota, paths, j, field, min(share, ONE)))
+                store(poses, (m, field, 0), _between(lane_ids, paths, j, field, min(share, ONE)))
             places[Z, m], places[METRES, m], places[SPEED, m] = stations[Z, j], metres, speed
