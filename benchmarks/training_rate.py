@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +18,8 @@ from milemark.learn.config import CloningConfig
 from milemark.learn.trainer import Trainer, TrainJob
 from milemark.learn.worlds import Corpus, WorldSampler, share_of_worlds
 from milemark.scene import Scene
-from milemark.settings.params import convert
-from milemark.settings.presets import Recipe
-from milemark.settings.schema import Settings, recipe_params
+from milemark.settings.presets import DRIVING_PRESETS, Recipe, recipe_values
+from milemark.settings.sections import Settings
 from milemark.sim.agent_selection import world_specs
 from milemark.sim.config import SimConfig
 from milemark.sim.simulator import Simulator
@@ -67,6 +67,15 @@ def _loaded(source: Source, agents: Array) -> tuple[Scene, Array]:
     return source(), agents
 
 
+def _recipe_settings(recipe: Recipe) -> Settings:
+    """Return a recipe's settings, without the libraries that read params.yaml."""
+    params = asdict(Settings())
+    for name, value in (recipe_values(DRIVING_PRESETS, recipe) | {"sim.task": recipe.task}).items():
+        *sections, key = name.split(".")
+        reduce(getitem, sections, params)[key] = value
+    return Settings(**params)
+
+
 @contextmanager
 def recipe_job(
     sources: Sequence[Source], corpus_size: int, recipe: Recipe, device: str, **ppo: object
@@ -75,7 +84,7 @@ def recipe_job(
 
     Its corpus repeats the sources up to that size. Training takes each repeat for another scene.
     """
-    own = convert(Settings, recipe_params(recipe))
+    own = _recipe_settings(recipe)
     settings = own.sim
     config = replace(
         own.train, cloning=CloningConfig(updates=100), ppo=replace(own.train.ppo, **ppo)
