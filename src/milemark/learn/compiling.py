@@ -61,10 +61,11 @@ class _Recorder:
         """Return the graph of what `work` launches, and the tensors that it will write."""
         graph = torch.cuda.CUDAGraph()
         if random is not None:
-            graph.register_generator_state(random)  # type: ignore[attr-defined]
+            graph.register_generator_state(random)
         # `torch.cuda.graph` would also wait for the device, and empty the allocator's cache.
         with torch.cuda.stream(self._stream):
-            graph.capture_begin(self._latest and self._latest.pool(), "thread_local")
+            pool = None if self._latest is None else self._latest.pool()
+            graph.capture_begin(pool, "thread_local")
             result = work()
             graph.capture_end()
         self._latest = graph
