@@ -43,7 +43,7 @@ def test_every_name_that_a_page_gives_with_its_module_exists():
     pages = [ROOT / "README.md", *DOCS.glob("*.md")]
     text = "".join(page.read_text() for page in pages)
     names = set(re.findall(r"(?<![\w./:-])milemark(?:\.\w+)+", text))
-    names -= {"milemark.parent", "milemark.promotion"}  # tags in MLflow
+    names -= {"milemark.error", "milemark.parent", "milemark.promotion"}  # tags in MLflow
     assert "milemark.scene.stop_lines.stop_lines" in names
     for name in names:
         pkgutil.resolve_name(name)

@@ -201,6 +201,8 @@ def test_a_second_run_does_no_work_and_a_setting_reruns_the_stages_that_read_it(
 
 def test_editing_a_module_reruns_the_stages_that_import_it(folder, tmp_path):
     package = shutil.copytree(ROOT / "src/milemark", tmp_path / "src/milemark")
+    for name in ("dvc.yaml", "prefect.yaml", "flows", "stages"):  # the rest of a checkout
+        (tmp_path / name).symlink_to(ROOT / name)
     for module, stages in (
         ("learn/ppo.py", ["train"]),
         ("readers/gpudrive_json.py", ["cache"]),

@@ -140,21 +140,6 @@ def test_a_run_from_the_command_line_links_to_the_port_that_up_serves(team):
     assert lines[-1].startswith(f"Open MLflow: {team.mlflow}/#/experiments/")
 
 
-def test_each_parameter_has_help_and_a_bad_setting_is_one_message_without_a_traceback(team):
-    for deployment in post(f"{team.api}/deployments/filter"):
-        parameters = deployment["parameter_openapi_schema"]["properties"].values()
-        assert parameters and all(own["description"].endswith(".") for own in parameters)
-    run = trigger(team, "pipeline", overrides=["filter.min_stepz=5"])
-    assert ending(team, run) == "FAILED"
-
-    def told():
-        logs = post(f"{team.api}/logs/filter", {"logs": {"flow_run_id": {"any_": [run]}}})
-        text = "\n".join(line["message"] for line in logs)
-        return text if "Finished in state" in text else None
-
-    assert wait_for(told).count("filter.min_stepz") == 1 and "Traceback" not in told()
-
-
 def last_runs(team, number):
     """Return the settings of the last runs, the oldest first, and their stages' statuses."""
     runs = select(team, "select id, settings from runs order by started")[-number:]
@@ -190,6 +175,21 @@ def test_a_sweep_ranks_its_trials_on_one_cache_and_a_queued_run_keeps_its_own_se
     _, after_the_sweep = runs[3]
     assert after_the_sweep == dict.fromkeys(STAGES, "up_to_date") | {"survey": "finished"}
     assert (team.folder / "outputs/train/policy.safetensors").read_bytes() == policy
+
+
+def test_each_parameter_has_help_and_a_bad_setting_is_one_message_without_a_traceback(team):
+    for deployment in post(f"{team.api}/deployments/filter"):
+        parameters = deployment["parameter_openapi_schema"]["properties"].values()
+        assert parameters and all(own["description"].endswith(".") for own in parameters)
+    run = trigger(team, "pipeline", overrides=["filter.min_stepz=5"])
+    assert ending(team, run) == "FAILED"
+
+    def told():
+        logs = post(f"{team.api}/logs/filter", {"logs": {"flow_run_id": {"any_": [run]}}})
+        text = "\n".join(line["message"] for line in logs)
+        return text if "Finished in state" in text else None
+
+    assert wait_for(told).count("filter.min_stepz") == 1 and "Traceback" not in told()
 
 
 def test_a_run_waits_its_turn_outlasts_a_restart_of_the_server_and_has_no_earlier_overrides(team):

@@ -145,7 +145,8 @@ def test_a_picture_has_the_driven_car_in_its_middle_and_north_up(kind):
     picture = env.render()
 
     def colour_at(east, north):
-        return picture[round(256 - north * 6.4), round(256 + east * 6.4)].tobytes().hex()
+        scale = 512 / 70  # pixels a metre
+        return picture[round(256 - north * scale), round(256 + east * scale)].tobytes().hex()
 
     assert (picture.shape, picture.dtype) == ((512, 512, 3), np.uint8)
     assert [colour_at(0, 0), colour_at(20, 5), colour_at(20, -3)] == ["1f6fd0", "8c959f", "fafbfc"]

@@ -84,7 +84,10 @@ def test_a_rank_that_dies_ends_a_run_whose_collectives_do_not_raise(tmp_path):
     assert "A training process died" in ended.stderr
 
 
-def test_an_error_in_setting_up_the_group_is_shown_as_itself():
+def test_an_error_in_setting_up_the_group_is_shown_as_itself(monkeypatch):
+    # PyTorch counts the failed group too. A later test's ranks would then differ on their group's
+    # name, and wait for ever, so the count is put back.
+    monkeypatch.setattr(torch.distributed.distributed_c10d._world, "group_count", 0)
     with (
         pytest.raises(MilemarkError, match=r"could not connect: .*nowhere://") as raised,
         ranks.joined(ranks.Rank(0, 2, "cpu"), "nowhere://"),

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -148,7 +149,7 @@ def test_a_change_of_a_constant_behind_the_inputs_refuses_a_policy(
 
 def test_a_change_of_scale_in_the_simulator_refuses_the_released_policy(released, monkeypatch):
     speed, *others = observation.GOAL_EGO
-    monkeypatch.setattr(observation, "GOAL_EGO", (speed._replace(scale=30.0), *others))
+    monkeypatch.setattr(observation, "GOAL_EGO", (replace(speed, scale=30.0), *others))
     with pytest.raises(MilemarkError, match="ego was speed / 40, and is now speed / 30"):
         load_policy(released / POLICY)
 

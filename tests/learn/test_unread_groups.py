@@ -18,7 +18,7 @@ def passes(monkeypatch):
     names, run_pass = set(), CpuBackend.run_pass
 
     def noting(self, stage, *arguments):
-        names.add(stage.cuda_kernel.partition(":")[2])
+        names.add(stage.cuda_launches.partition(":")[2])
         run_pass(self, stage, *arguments)
 
     monkeypatch.setattr(CpuBackend, "run_pass", noting)
@@ -41,9 +41,9 @@ def computed(driver, scenes, passes):
     ("group", "shield", "expected"),
     [
         ("rays", False, set()),
-        ("hazards", False, {"hazards"}),
-        ("manoeuvres", False, {"manoeuvres"}),
-        ("road", True, {"manoeuvres"}),
+        ("hazards", False, {"hazard_launches"}),
+        ("manoeuvres", False, {"table_launches"}),
+        ("road", True, {"table_launches"}),
     ],
 )
 def test_a_policys_own_settings_compute_only_what_it_and_its_shield_read(
@@ -59,4 +59,4 @@ def test_a_policys_own_settings_compute_only_what_it_and_its_shield_read(
 
 def test_lattice_needs_only_the_table(demo_scenes, passes):
     assert computed(load_driver("lattice"), demo_scenes[:2], passes) == ["manoeuvres"]
-    assert passes == {"manoeuvres"}
+    assert passes == {"table_launches"}

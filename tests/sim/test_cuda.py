@@ -16,7 +16,7 @@ import torch
 from milemark import MilemarkError, SimConfig, Simulator
 from milemark.gated.observation import GatedSimConfig
 from milemark.sim.backends import devices
-from milemark.sim.memory.bank import Room
+from milemark.sim.memory.bank import Capacity
 from milemark.sim.memory.buffers import DeviceArray
 from milemark.sim.memory.pool import PoolLayout
 from milemark.sim.parity import crossing
@@ -108,7 +108,7 @@ def test_an_array_is_passed_as_numbas_own_structure():
 
 def test_small_worlds_share_a_warp_and_each_team_waits_for_its_own_threads_alone():
     actors = [1, 30, 8, 9, 1, 2, 3]
-    rooms = [Room(rows=n, learned=0, actors=n, slots=32, trajectory=0) for n in actors]
+    rooms = [Capacity(rows=n, learned=0, actors=n, slots=32, trajectory=0) for n in actors]
     layout = PoolLayout(rooms, record=False, device=torch.device("cpu"))
     teams = warps.teams_of(layout.first_actor, layout.device)
     threads_of, masks = defaultdict(list), defaultdict(set)
