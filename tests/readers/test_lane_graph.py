@@ -8,6 +8,7 @@ import pytest
 import milemark
 from milemark.readers.mending import mend
 from milemark.readers.polylines import Polyline
+from milemark.routes.lanes import LaneNetwork
 from milemark.scene import Link, MapKind, Signals
 from milemark.scene.lane_graph import with_lane_graph
 from milemark.scene.stop_lines import stop_lines
@@ -81,6 +82,21 @@ def test_reading_adds_the_links_that_a_map_forgot_but_not_a_turn_that_it_left_ou
     assert linked(scene, Link.SUCCESSOR) == {(0, 1), (2, 3), (0, 4), (2, 4), (1, 5), (5, 7)}
     assert [(note.kind, note.amount) for note in scene.notes] == [("inferred_links", 4)]
     assert mend(scene).notes == scene.notes
+
+
+def test_the_stubs_of_a_cropped_fork_do_not_become_a_ring():
+    stubs = lane(1, (10, 0), (10.5, 0)), lane(2, (10, 0), (10.5, 0.02)), lane(3, (10, 0), (11, 0))
+    scene = mend(town(lane(0, (0, 0), (10, 0), successors=[1, 2, 3]), *stubs))
+    assert not linked(scene, Link.SUCCESSOR) & {(1, 2), (2, 1), (3, 1), (3, 2)}
+
+
+def test_a_stated_link_across_a_gap_is_driven_only_if_it_leads_away():
+    scene = town(
+        lane(0, (0, 0), (2, 0), successors=[1]),
+        lane(1, (2, 0), (2.5, 0), successors=[0, 2]),
+        lane(2, (5, 0), (20, 0)),
+    )
+    assert LaneNetwork(scene).successors == [[1], [2], []]
 
 
 @pytest.mark.parametrize("angle", [0, 1, 2.5, 4])

@@ -9,7 +9,14 @@ from milemark.base.arrays import Array
 from milemark.jit.compiler import compiled
 from milemark.ledger.notes import NoteKind, noted
 from milemark.scene import LaneType, Link, RoadMap, Scene
-from milemark.scene.lane_graph import JOIN_GAP, JOIN_STEP, lanes_of, meeting_lanes, sorted_links
+from milemark.scene.lane_graph import (
+    JOIN_GAP,
+    JOIN_STEP,
+    continues,
+    lanes_of,
+    meeting_lanes,
+    sorted_links,
+)
 
 LOOSE_GAP = 1.0  # metres from a lane that would lead nowhere to the nearest start that it joins
 SAMPLE_STEP = 3.0  # metres between the points at which a lane looks to its sides
@@ -32,9 +39,10 @@ def missing_successors(road: RoadMap) -> Array:
     before, after, gap = meeting_lanes(road, LOOSE_GAP)
     meets = (gap <= JOIN_GAP) & ~(leads_on[before] & is_entered[after])
     leads_on[before[meets]] = True
+    is_loose = ~leads_on[before] & continues(road, before, after, LOOSE_GAP)
     nearest = np.full(len(road), np.inf)
-    np.minimum.at(nearest, before, gap)
-    meets |= ~leads_on[before] & (gap <= nearest[before] + JOIN_GAP)
+    np.minimum.at(nearest, before[is_loose], gap[is_loose])
+    meets |= is_loose & (gap <= nearest[before] + JOIN_GAP)
     return sorted_links(before[meets], after[meets], Link.SUCCESSOR)
 
 

@@ -9,7 +9,7 @@ from milemark.geometry import segments as columns
 from milemark.geometry.grid import Grid, build_grid
 from milemark.jit.compiler import compiled
 from milemark.scene import Link, MapKind, Scene
-from milemark.scene.lane_graph import with_lane_graph
+from milemark.scene.lane_graph import continues, with_lane_graph
 
 POINT_SPACING = 1.0  # metres, at most
 BIKE_LANE = 3  # Waymo's subtype
@@ -62,14 +62,11 @@ class LaneNetwork:
         self.direction = chord / span[:, None]  # [P, 2]
         self.metres = span / 2  # [P]: the length of lane that each point stands for
         self.successors: list[list[int]] = [[] for _ in range(len(road))]
-        for lane, successor, link in road.links.tolist():
-            if link == Link.SUCCESSOR and is_lane[lane] and is_lane[successor]:
-                end, start = (
-                    road.points[road.start[lane + 1] - 1],
-                    road.points[road.start[successor]],
-                )
-                if math.dist(end[:2], start[:2]) <= MAX_LINK_GAP:
-                    self.successors[lane].append(successor)
+        links = road.links[road.links[:, 2] == Link.SUCCESSOR, :2]
+        links = links[is_lane[links].all(axis=1)]
+        is_linked = continues(road, links[:, 0], links[:, 1], MAX_LINK_GAP)
+        for lane, successor in links[is_linked].tolist():
+            self.successors[lane].append(successor)
         self.grid = self._point_grid()
 
     def _point_grid(self) -> Grid:

@@ -258,7 +258,7 @@ class TrafficMap:
         candidates, chains, fairness = [], [], []
         for way, offset in zip(ways, offsets, strict=False):
             last_arc = min(way.arcs[-1], _dead_end(way.table)) - END_MARGIN
-            point = way.table.take((way.arcs / points.SPACING).round().astype(int), 0, mode="clip")
+            point = way.table[(way.arcs / points.SPACING).round().astype(int)]
             is_crossed = self._in_junction[way.chain] | (point[:, points.CROSSING] > CROSSED)
             inner = np.append(way.arcs[is_crossed], np.inf)
             to_junction = inner[np.searchsorted(inner, way.arcs)] - way.arcs - LARGEST_CAR[0]

@@ -96,6 +96,18 @@ def meeting_lanes(road: RoadMap, reach: float) -> tuple[Array, Array, Array]:
     return _meeting(road.points, road.start, lanes_of(road, least_points=1), reach)
 
 
+def continues(road: RoadMap, before: Array, after: Array, reach: float) -> Array:
+    """Return whether each lane of `after` goes on from the end of its lane of `before`.
+
+    It must start within `reach` of that end. Across a gap it must also lead away from there:
+    cropping a map leaves stubs that start near each other's ends, and would link up in a ring.
+    """
+    end, next_end = (road.points[road.start[lanes + 1] - 1, :2] for lanes in (before, after))
+    gap = np.hypot(*(road.points[road.start[after], :2] - end).T)
+    leads_away = np.hypot(*(next_end - end).T) > gap
+    return (gap <= JOIN_GAP) | ((gap <= reach) & leads_away)
+
+
 def infer_successors(road: RoadMap) -> Array:
     """Return links [K, 3] from each lane to those that start where it ends, and go its way."""
     before, after, _ = meeting_lanes(road, JOIN_GAP)
