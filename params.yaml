@@ -130,7 +130,7 @@ train:
     rounds: 0               # in which the policy drives and the expert corrects it
     updates: 1000           # gradient steps in each round
   ppo:
-    steps: 3000000          # decisions of active agents; 0 turns PPO off
+    steps: 1500000          # decisions of active agents; 0 turns PPO off
     scenes: 32              # worlds in self-play at a time
     replay_worlds: 400      # further worlds, each with one driven agent
     generated_worlds: 24    # further worlds of generated traffic, on the route task

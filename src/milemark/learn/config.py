@@ -59,7 +59,7 @@ class DaggerConfig(Section):
 class PpoConfig(Section):
     prefix = "train.ppo."
 
-    steps: int = ranged(3_000_000, 0, 10**13)  # decisions of active agents; 0 turns PPO off
+    steps: int = ranged(1_500_000, 0, 10**13)  # decisions of active agents; 0 turns PPO off
     scenes: int = ranged(32, 1, 10**6)  # worlds in self-play at a time
     replay_worlds: int = ranged(400, 0, 10**6)  # and worlds with one driven agent
     generated_worlds: int = ranged(24, 0, 10**6)  # and worlds of generated traffic, on a route
