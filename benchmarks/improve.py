@@ -3,7 +3,7 @@
     python -m benchmarks.improve TRAIN VALIDATION POLICY FOLDER --seed 0
 
 POLICY is a `standard` policy of TRAIN. FOLDER keeps the workspaces and `results.json`. The three
-drivers then get a search with a new seed, of as many validation scenes as `--scenes` says.
+drivers then get a search of VALIDATION with a new seed.
 """
 
 import argparse
@@ -12,20 +12,20 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import milemark
 from benchmarks.workspaces import CHAMPION, POLICY, command, crown, scores_of
-from milemark.base.hashing import rank_of
+from milemark.settings.sections import ImproveConfig
 
 FRESH_SEED = 1000  # is added to the run's, so that the search is none that a verdict has seen
 
 
-def searched(scenes: list[milemark.Scene], policy: Path, seed: int) -> dict[str, Any]:
-    found = {}
-    for name, shield in (("shielded", True), ("alone", False)):
-        summary = milemark.search(scenes, policy, shield=shield, seed=FRESH_SEED + seed).summary
-        families = {family: own["failed"] for family, own in summary["families"].items()}
-        found[name] = {"passed": summary["passed"], "failed": summary["failed"], **families}
-    return found
+def searched(source: Path, policy: Path, shield: bool, seed: int, output: Path) -> dict[str, int]:
+    """Return how many agents pass unedited, and for how many a search finds a failure."""
+    flags = ["--shield" if shield else "--no-shield", f"--set=seed={FRESH_SEED + seed}"]
+    flags += [f"--rollouts={ImproveConfig.rollouts}", f"--output={output}", "--json"]
+    done = command(output.parent, "search", source, f"--policy={policy}", *flags)
+    summary = json.loads(done.output)
+    families = {family: own["failed"] for family, own in summary["families"].items()}
+    return {"passed": summary["passed"], "failed": summary["failed"], **families}
 
 
 def main() -> None:
@@ -34,7 +34,6 @@ def main() -> None:
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--scenes", type=int, help="Default: all")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     given = parser.parse_args()
     improved, control = given.folder / "improved", given.folder / "control"
@@ -67,9 +66,10 @@ def main() -> None:
     note("control", **scores_of(control))
     policies["control"] = control / POLICY
 
-    logs = sorted(milemark.read(given.validation), key=lambda log: rank_of(given.seed, log.id))
     for name, policy in policies.items():
-        note(name, **searched(logs[: given.scenes], policy, given.seed))
+        for mode, shield in (("shielded", True), ("alone", False)):
+            output = given.folder / f"search-{name}-{mode}"
+            note(name, **{mode: searched(given.validation, policy, shield, given.seed, output)})
 
 
 if __name__ == "__main__":
