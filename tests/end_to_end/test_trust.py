@@ -477,4 +477,4 @@ def test_a_stages_line_that_starts_like_dvcs_error_hides_nothing(tmp_path):
     ):
         started.repro([], said.append)
     assert said[-2:] == ["ERROR: first\n", "second\n"]
-    assert str(failure.value).startswith("ERROR: failed to reproduce")
+    assert str(failure.value).startswith("mine failed to run: ")

@@ -308,6 +308,7 @@ def test_the_viewer_works_by_keyboard(page):
     page.locator("#rows tr").first.press("End")
     page.keyboard.press("Space")
     expect(page.locator("#rows tr").last).to_have_attribute("aria-current", "true")
+    expect(page.locator("#player")).to_have_attribute("aria-busy", "false")
     page.keyboard.press("Tab")
     expect(page.locator("canvas").first).to_be_focused()
     page.keyboard.press("ArrowLeft")
