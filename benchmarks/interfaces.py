@@ -17,7 +17,8 @@ import milemark
 from benchmarks.commands import children_seconds
 
 HERE = Path(__file__).parents[1]
-BRIEF = ("train.ppo.steps=0", "train.cloning.updates=300", "cache.anchor_stride=20")
+BRIEF = ("sim.task=goal", "train.ppo.steps=0", "train.cloning.updates=300")
+BRIEF += ("cache.anchor_stride=20",)
 PARTS = ("commands", "evaluation", "apis", "compiling")
 FEW = ("--set", "cache.limit=24")
 
@@ -29,7 +30,6 @@ class Checkout:
         self.workspace, self.outside = folder / "workspace", folder
         path = os.pathsep.join([str(root / "src"), str(HERE)])
         self.environment = os.environ | {"PYTHONPATH": path, "MILEMARK_WORKERS": "1"}
-        self.is_ours = root == HERE
         folder.mkdir()
 
     def _python(self, *words: object, inside: bool = True) -> str:
@@ -71,17 +71,16 @@ def time_first_run(checkouts: list[Checkout], logs: Path) -> None:
     """This makes the workspaces that the rest need."""
 
     def run(own):
-        task = ("sim.task=goal",) * own.is_ours
-        return own.seconds("run", logs, *(f"--set={setting}" for setting in (*task, *BRIEF)))
+        return own.seconds("run", logs, *(f"--set={setting}" for setting in BRIEF))
 
     compare(checkouts, "init", "s", lambda own: own.seconds("init", "workspace", inside=False), 1)
     compare(checkouts, "run, with brief cloning", "s", run, 1)
 
 
 def time_commands(checkouts: list[Checkout], logs: Path, rounds: int) -> None:
-    def row(name, *words, new=False, once=False, inside=True):
+    def row(name, *words, once=False, inside=True):
         measure = lambda own: own.seconds(*words, inside=inside)  # noqa: E731
-        compare(checkouts[:1] if new else checkouts, name, "s", measure, 1 if once else rounds)
+        compare(checkouts, name, "s", measure, 1 if once else rounds)
 
     scene = next(iter(milemark.read(logs))).id
     row("--help", "--help", inside=False)
@@ -89,30 +88,28 @@ def time_commands(checkouts: list[Checkout], logs: Path, rounds: int) -> None:
     row("run, with nothing to do", "run", once=True)
     for words in (["ledger"], ["explain", scene], ["runs"], ["render", scene]):
         row(words[0], *words)
-    row("render to PNG", "render", scene, "-o", "a.png", new=True)
-    row("render to GIF", "render", scene, "-o", "a.gif", new=True, once=True)
+    row("render to PNG", "render", scene, "-o", "a.png")
+    row("render to GIF", "render", scene, "-o", "a.gif", once=True)
     row("render --policy", "render", scene, "--policy", "pursuit", once=True)
-    row("compare", "compare", "expert", ".", new=True)
+    row("compare", "compare", "expert", ".")
     row("export episodes", "export", "episodes", "episodes", once=True)
     row("gc", "gc", once=True)
 
 
 def time_evaluation(checkouts: list[Checkout], logs: Path, policy: Path, rounds: int) -> None:
-    def reusing(own):
-        """0.1.0 keeps no baselines, and logs no evaluation to MLflow."""
-        return [*words, *["--no-track"] * own.is_ours]
-
     row, words = partial(compare, checkouts, unit="s", rounds=rounds), [logs, "--policy", policy]
     row("evaluate: the command", measure=lambda own: own.seconds("evaluate", *words, inside=False))
     row("evaluate: its last stage", measure=lambda own: own.probe("evaluate_stage", *words))
-    checkouts[0].seconds("evaluate", *reusing(checkouts[0]))
+    reusing = [*words, "--no-track"]
+    for own in checkouts:
+        own.seconds("evaluate", *reusing)
     row(
         "evaluate, with kept baselines: the command",
-        measure=lambda own: own.seconds("evaluate", *reusing(own)),
+        measure=lambda own: own.seconds("evaluate", *reusing),
     )
     row(
         "evaluate, with kept baselines: its last stage",
-        measure=lambda own: own.probe("evaluate_stage", *reusing(own), inside=True),
+        measure=lambda own: own.probe("evaluate_stage", *reusing, inside=True),
     )
 
 
@@ -132,7 +129,7 @@ def time_apis(checkouts: list[Checkout], logs: Path, policy: Path, rounds: int) 
         title = f"a planner with four features that returns {returned}"
         compare(checkouts, title, "steps/s", partial(planner, name), 1)
     from_python = lambda own: own.probe("evaluate", logs, policy)  # noqa: E731
-    compare(checkouts[:1], "milemark.evaluate", "scenes/s", from_python, 1)
+    compare(checkouts, "milemark.evaluate", "scenes/s", from_python, 1)
 
 
 def time_compiling(own: Checkout, logs: Path) -> float:

@@ -1,6 +1,6 @@
 """What `interfaces` times inside a process. Each probe prints one number.
 
-They use only what 0.1.0 has too, where they can, so that another checkout can be timed alike.
+They use only what the last release has too, so that another checkout can be timed alike.
 """
 
 import atexit

@@ -13,7 +13,7 @@ import psutil
 import psycopg
 import pytest
 
-from milemark.cli.funnel import next_steps
+from milemark.cli.next_steps import next_steps
 from milemark.runner.request import NewSettings, Request
 from milemark.runner.runs import last_run
 from milemark.store.workspace import Workspace

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 import milemark
 from milemark.base.hashing import tree_hash
-from milemark.cli.funnel import _found
 from milemark.cli.main import app
+from milemark.cli.next_steps import _found
 from milemark.falsification.config import SearchConfig
 from milemark.falsification.failures import groups_of
 from milemark.falsification.searching import Searcher

@@ -117,6 +117,17 @@ def test_render_draws_a_bare_map_and_says_that_it_has_nobody_to_drive(
         output_of("render", "A", "--policy", "idm", "-o", tmp_path / "b.svg")
 
 
+def test_commands_that_read_no_database_do_not_import_its_library(route_run):
+    script = """if True:
+        import sys
+        from milemark.cli.main import app
+        for words in (["ledger"], ["explain", "convoy"]):
+            app(words, standalone_mode=False)
+        assert "sqlalchemy" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=route_run.workspace.root, check=True)
+
+
 def test_render_writes_png_and_gif_and_a_log_needs_no_heavy_library(route_run, tmp_path):
     script = """if True:
         import sys

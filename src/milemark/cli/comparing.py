@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from milemark.cli.funnel import table
+from milemark.cli.tables import table
 from milemark.metrics.comparison import UNCLEAR
 from milemark.viz.labels import FIGURES, OUTCOME_WORDS, TRIAL_FIGURES
 

@@ -13,8 +13,9 @@ from milemark.base.errors import MilemarkError, ServiceError
 from milemark.base.files import write_whole
 from milemark.base.hashing import file_hash
 from milemark.base.progress import say
-from milemark.cli.funnel import failure_lines, funnel, score_lines, total_failed
+from milemark.cli.score_tables import score_lines
 from milemark.cli.scoring import chosen_scenes, opened_subject, with_traffic
+from milemark.cli.tables import failure_lines, funnel, total_failed
 from milemark.pipeline.source_facts import facts_kept_in
 from milemark.readers.sources import check_exists
 from milemark.readers.storage.urls import parse_source

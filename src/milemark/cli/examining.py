@@ -9,8 +9,8 @@ from typing import Any
 from milemark.base.errors import SettingError
 from milemark.base.files import written_aside
 from milemark.cli.evaluating import Wanted
-from milemark.cli.funnel import table
 from milemark.cli.scoring import opened_subject
+from milemark.cli.tables import table
 from milemark.settings.schema import current_settings
 from milemark.viz.labels import OUTCOME_WORDS, drivers_of
 

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from milemark.base.errors import MilemarkError
-from milemark.cli.funnel import table
+from milemark.cli.tables import table
 from milemark.ledger.accounting import Row, read_rows
 from milemark.ledger.reasons import Unit
 from milemark.pipeline.surveyed import FILES_FILE, read_files, read_locations

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from milemark.base.errors import MilemarkError
-from milemark.cli.funnel import funnel, table
+from milemark.cli.tables import funnel, table
 from milemark.runner.runs import catch_up
 from milemark.settings.params import leaves
 from milemark.settings.templates import template_of

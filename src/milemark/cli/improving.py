@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from milemark.base.progress import say
-from milemark.cli.funnel import table
+from milemark.cli.tables import table
 from milemark.runner.improving import Improvement
 from milemark.runner.launch import turn
 from milemark.store.workspace import Workspace

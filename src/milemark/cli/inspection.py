@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from milemark.cli.funnel import table
+from milemark.cli.tables import table
 from milemark.ledger.notes import NoteTally
 from milemark.readers.logs import Problem, scan
 from milemark.readers.sources import absent_shards, printable, source_files

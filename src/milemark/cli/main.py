@@ -141,7 +141,8 @@ def run(
     ] = None,
 ) -> None:
     """Run the stages that are out of date. Sources and settings are saved in params.yaml."""
-    from milemark.cli.funnel import next_steps, run_funnel, run_scores
+    from milemark.cli.funnel import run_funnel, run_scores
+    from milemark.cli.next_steps import next_steps
     from milemark.runner.launch import launch
     from milemark.runner.request import Request
     from milemark.store.workspace import Workspace

@@ -6,8 +6,8 @@ from typing import Any
 
 from milemark.base.errors import MilemarkError, SettingError
 from milemark.base.files import remove_tree, write_json, write_whole
-from milemark.cli.funnel import failure_lines, funnel, table, total_failed
 from milemark.cli.scoring import chosen_scenes, opened_subject
+from milemark.cli.tables import failure_lines, funnel, table, total_failed
 from milemark.falsification.config import SearchConfig
 from milemark.readers.sources import check_exists
 from milemark.readers.storage.urls import parse_source
