@@ -12,9 +12,7 @@ from milemark.runner.runs import RunView
 from milemark.settings.templates import template_of
 from milemark.tracking.descriptions import listed
 from milemark.tracking.records import Status
-from milemark.viz.labels import (
-    SCORES_FILE,
-)
+from milemark.viz.labels import SCORES_FILE
 
 _SCORE_LINES = {"driving": score_lines, "traces": trace_score_lines}
 

@@ -9,10 +9,7 @@ from milemark.settings.templates import DRIVING, template_of
 from milemark.tracking.addresses import mlflow_command
 from milemark.tracking.publish import mlflow_link
 from milemark.tracking.records import Journal
-from milemark.viz.labels import (
-    SEARCH_FILE,
-    SEARCH_FOLDER,
-)
+from milemark.viz.labels import SEARCH_FILE, SEARCH_FOLDER
 
 LOCAL_UI = "http://127.0.0.1:5000"  # where `mlflow ui` listens
 

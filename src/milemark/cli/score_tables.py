@@ -22,6 +22,10 @@ def trace_score_lines(scores: Mapping[str, Any], caveats: Sequence[str]) -> list
     return [title + (f" ({', '.join(caveats)})" if caveats else ""), *table(rows, left=1)]
 
 
+def _success_interval(figures: Mapping[str, Any]) -> str:
+    return " to ".join(f"{end:.1%}" for end in figures["intervals"]["success"] or [])
+
+
 def _mode_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[str]:
     shown = key_figures(scores.get("task", "goal"))
     labels = [FIGURES[name].label.removeprefix("success of ").removeprefix("+ ") for name in shown]
@@ -32,9 +36,7 @@ def _mode_lines(scores: Mapping[str, Any], drivers: Mapping[str, Any]) -> list[s
             figures = [
                 "-" if v is None else FIGURES[n].show(v) for n, v in zip(shown, values, strict=True)
             ]
-            interval = " to ".join(
-                f"{end:.1%}" for end in modes[mode]["intervals"]["success"] or []
-            )
+            interval = _success_interval(modes[mode])
             label = "" if number else mode.replace("_", " ")
             rows.append([label, driver, figures[0], interval, *figures[1:]])
     return table(rows, left=2) if len(rows) > 1 else []
@@ -46,7 +48,7 @@ def _tag_lines(scores: Mapping[str, Any]) -> list[str]:
     rivals = list(drivers)[1:]
     rows = [["tag", "agents", "success", "95% interval", "at fault", *rivals]]
     for tag, own in tags.items():
-        interval = " to ".join(f"{end:.1%}" for end in own["intervals"]["success"] or [])
+        interval = _success_interval(own)
         others = (f"{drivers[name]['tags'][tag]['success']:.1%}" for name in rivals)
         figures = [f"{own['success']:.1%}", interval, f"{own['at_fault_collision']:.1%}"]
         rows.append([tag, f"{own['agents']:,}", *figures, *others])
